@@ -1,0 +1,1 @@
+"""The `hoofprint` command and the write side. Private: Hoofprint is an application."""

@@ -1,0 +1,1 @@
+"""The read side, as Datasette plugins. Private: Hoofprint is an application."""
