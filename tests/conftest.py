@@ -1,0 +1,92 @@
+"""Fixtures that start real servers and end them with the test.
+
+For a wider scope, use the classes of tests.support as context managers.
+"""
+
+import contextlib
+import shlex
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
+
+_LOG_TAIL_CHARACTERS = 6000
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_redis(cleanup, tmp_path_factory):
+    """Start a RedisServer: `start_redis("--maxmemory", "10mb", binary="valkey")`."""
+
+    def start(*config, **options):
+        server = RedisServer(tmp_path_factory.mktemp("redis"), *config, **options)
+        return cleanup.enter_context(server)
+
+    return start
+
+
+@pytest.fixture
+def redis_server(start_redis):
+    return start_redis()
+
+
+@pytest.fixture
+def start_bullmq(cleanup):
+    """Start a BullMQ: `start_bullmq(server, version="6", prefix="shop")`."""
+    return lambda *arguments, **options: cleanup.enter_context(BullMQ(*arguments, **options))
+
+
+@pytest.fixture
+def bullmq(start_bullmq, redis_server):
+    """The newest BullMQ 5 on `redis_server`."""
+    return start_bullmq(redis_server)
+
+
+@pytest.fixture
+def make_hoofprint(cleanup, tmp_path):
+    """Make a Hoofprint without starting it. All those of one test share a history file."""
+
+    def make(*arguments, **settings):
+        hoofprint = Hoofprint(tmp_path, *arguments, **settings)
+        cleanup.callback(hoofprint.close)
+        return hoofprint
+
+    return make
+
+
+@pytest.fixture
+def start_hoofprint(make_hoofprint, request):
+    """Start a Hoofprint, on `redis_server` unless a setting says where Redis is."""
+
+    def start(*arguments, **settings):
+        if not settings.keys() & {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS"}:
+            settings["REDIS_URL"] = request.getfixturevalue("redis_server").url
+        return make_hoofprint(*arguments, **settings).start()
+
+    return start
+
+
+@pytest.fixture
+def hoofprint(start_hoofprint):
+    """`hoofprint run` on `redis_server`."""
+    return start_hoofprint()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for process in Process.recent:
+            with contextlib.suppress(FileNotFoundError):
+                title = f"Log of {shlex.join(process.command)[:200]}"
+                report.sections.append((title, process.log[-_LOG_TAIL_CHARACTERS:]))
+    if report.when == "teardown":
+        Process.recent[:] = [process for process in Process.recent if process.running]
+    return report

@@ -1,0 +1,94 @@
+// Answers the calls of tests/support/bullmq.py: one JSON line in, one JSON line out.
+
+const readline = require("node:readline");
+const { Traffic, sleep, until } = require("./traffic");
+
+const BULK = 200;
+const traffic = new Traffic(JSON.parse(process.argv[2]));
+const workers = new Map();
+let producers = [];
+let producing = false;
+
+function obey(behaviour) {
+  return async (job) => {
+    const told = { ...behaviour, ...(job.data?.constructor === Object && job.data) };
+    if (told.sleep_ms) await sleep(told.sleep_ms);
+    const earlierRuns = job.attemptsMade - (traffic.version === "4" ? 1 : 0);
+    if (earlierRuns < (told.fail_times ?? (told.fail ? Infinity : 0))) {
+      throw new Error(told.fail ?? "failed on purpose");
+    }
+    return told.result;
+  };
+}
+
+// Adds jobAt(0), jobAt(1) and so on while they are below total(), at `rate` a second if given.
+async function addPaced(queue, jobAt, total, rate) {
+  const ids = [];
+  const start = performance.now();
+  while (ids.length < total()) {
+    const due = rate ? Math.ceil(((performance.now() - start) / 1000) * rate) : Infinity;
+    const length = Math.min(due, total(), ids.length + BULK) - ids.length;
+    if (length > 0) {
+      const jobs = Array.from({ length }, (_, n) => jobAt(ids.length + n));
+      ids.push(...(await traffic.queue(queue).addBulk(jobs)).map((job) => job.id));
+    }
+    if (ids.length >= due) await sleep(5);
+  }
+  return ids;
+}
+
+const commands = {
+  add: ({ queue, jobs, rate }) => addPaced(queue, (n) => jobs[n], () => jobs.length, rate),
+
+  addFlow: async ({ tree }) => (await traffic.addFlow(tree)).job.id,
+
+  produce({ queue, job, rate }) {
+    const template = JSON.stringify(job);
+    const jobAt = (n) => JSON.parse(template.replaceAll("{n}", n));
+    producing = true;
+    producers.push(addPaced(queue, jobAt, () => (producing ? Infinity : 0), rate));
+  },
+
+  async stopProducing() {
+    producing = false;
+    const ids = await Promise.all(producers);
+    producers = [];
+    return ids.flat().length;
+  },
+
+  async work({ queues, behaviour, options }) {
+    for (const queue of queues.filter((name) => !workers.has(name))) {
+      workers.set(queue, traffic.worker(queue, obey(behaviour), { concurrency: 10, ...options }));
+      await workers.get(queue).waitUntilReady();
+    }
+  },
+
+  async stopWorking() {
+    await Promise.all([...workers.values()].map((worker) => worker.close()));
+    workers.clear();
+  },
+
+  async finishes({ atLeast }) {
+    const { finishes } = traffic;
+    await until(() => finishes.length >= atLeast, () => `${atLeast} finishes; saw ${finishes.length}`);
+    return finishes;
+  },
+
+  queue: ({ queue, method, args }) => traffic.queue(queue)[method](...args),
+
+  job: async ({ queue, id, method, args }) => (await traffic.queue(queue).getJob(id))[method](...args),
+
+  scenarios: ({ names }) => require("./scenarios").play(traffic, names),
+};
+
+readline
+  .createInterface({ input: process.stdin })
+  .on("close", () => process.exit())
+  .on("line", async (line) => {
+    const [command, args] = JSON.parse(line);
+    try {
+      console.log(JSON.stringify({ value: await commands[command](args) }));
+    } catch (error) {
+      console.log(JSON.stringify({ error: error.stack }));
+    }
+  });

@@ -1,0 +1,73 @@
+// Producers and workers on one connection, and a record of what the workers saw.
+
+const { setTimeout: sleep } = require("node:timers/promises");
+const IORedis = require("ioredis");
+
+const PATIENCE_MS = 120_000;
+
+async function until(condition, describe = () => String(condition)) {
+  const deadline = Date.now() + PATIENCE_MS;
+  while (!(await condition())) {
+    if (Date.now() > deadline) throw new Error(`Gave up waiting for ${describe()}`);
+    await sleep(10);
+  }
+}
+
+function connect({ cluster, ...options }) {
+  const redisOptions = { ...options, maxRetriesPerRequest: null };
+  const client = cluster ? new IORedis.Cluster(cluster, { redisOptions }) : new IORedis(redisOptions);
+  return client.setMaxListeners(0).on("error", report);
+}
+
+// Tests take Redis away on purpose, so an error is only worth a line.
+function report(error) {
+  console.error(`bullmq: ${error.message}`);
+}
+
+class Traffic {
+  constructor({ connection, version, prefix }) {
+    this.version = version;
+    this.lib = require(`bullmq-${version}`);
+    this.options = { connection: connect(connection), prefix };
+    this.queues = new Map();
+    this.finishes = [];
+  }
+
+  queue(name) {
+    if (!this.queues.has(name)) {
+      this.queues.set(name, new this.lib.Queue(name, this.options).on("error", report));
+    }
+    return this.queues.get(name);
+  }
+
+  addFlow(tree) {
+    this.flows ??= new this.lib.FlowProducer(this.options).on("error", report);
+    return this.flows.add(tree);
+  }
+
+  worker(queue, handler, options = {}) {
+    const saw = (state, job, { result = null, error = "" }) =>
+      this.finishes.push({
+        queue,
+        id: job.id,
+        name: job.name,
+        data: job.data,
+        state,
+        attempts: job.attemptsMade,
+        error,
+        result,
+        created_at: job.timestamp,
+        processed_at: job.processedOn,
+        finished_at: job.finishedOn,
+      });
+    return new this.lib.Worker(queue, handler, { ...this.options, ...options })
+      .on("error", report)
+      .on("completed", (job, result) => saw("Completed", job, { result, error: job.failedReason }))
+      .on("failed", (job, error) => {
+        // A worker also says "failed" of a run that will be retried.
+        if (job?.finishedOn) saw("Failed", job, { error: job.failedReason ?? error.message });
+      });
+  }
+}
+
+module.exports = { Traffic, sleep, until };

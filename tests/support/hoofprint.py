@@ -1,0 +1,129 @@
+"""The real `hoofprint` command, as a user runs it."""
+
+import contextlib
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from scripts.install_programs import SEARCH_PATH
+from tests.support.processes import Process, free_port, program
+from tests.support.waiting import PATIENCE_SECONDS
+
+_QUICK = {
+    "STORE_FLUSH_MILLIS": 20,
+    "WORKLOAD_METRICS_POLL_SECONDS": 0.1,
+    "METRICS_POLL_SECONDS": 0.2,
+    "RATE_LIMIT_PER_SECOND": 0,
+}
+
+
+class Hoofprint(Process):
+    """`hoofprint run`, `collect`, `serve` or `demo`, with a file and ports of its own.
+
+    Keywords are settings; None leaves one at the product's default. Changes to `.env` count
+    from the next start. Without a REDIS_ setting it points at a port where nothing listens.
+    """
+
+    def __init__(self, directory, command="run", *arguments, executable=None, **settings):
+        self._executable = executable or Path(sys.executable).with_name("hoofprint")
+        own = {
+            "STORE_DB_PATH": directory / "history.db",
+            "SERVER_PORT": free_port(),
+            "METRICS_PORT": free_port(),
+            "REDIS_ADDR": f"127.0.0.1:{free_port()}",
+        }
+        system = {"PATH": SEARCH_PATH, "HOME": directory, "TMPDIR": directory, "LANG": "C.UTF-8"}
+        env = _environment(system | _QUICK | own | settings)
+        super().__init__([self._executable, command, *arguments], directory, env)
+        self.db_path = directory / env.get("STORE_DB_PATH", "history.db")
+        self.url = f"http://127.0.0.1:{env['SERVER_PORT']}"
+        self.metrics_url = f"http://127.0.0.1:{env['METRICS_PORT']}"
+        only = {"collect": [self.metrics_url], "serve": [self.url]}
+        self._urls = only.get(command, [self.metrics_url, self.url])
+        # Plain HTTP only; loading the certificate store would slow every test.
+        self.http = httpx.Client(
+            base_url=self.url, timeout=PATIENCE_SECONDS, trust_env=False, verify=False
+        )
+
+    def start(self, wait=True):
+        super().start()
+        if wait:
+            self.wait_until(self._is_ready, ignoring=httpx.TransportError)
+        return self
+
+    def _is_ready(self):
+        return all(self.http.get(f"{url}/ready").is_success for url in self._urls)
+
+    def get(self, path, **params):
+        """The console's reply, whatever its status. `.http` is the client, for anything more."""
+        return self.http.get(path, params=params or None)
+
+    def json(self, path, **params):
+        """The body of a reply that must be a 200."""
+        reply = self.get(path, **params)
+        assert reply.status_code == 200, f"{reply.url} gave {reply.status_code}: {reply.text}"
+        return reply.json()
+
+    def samples(self):
+        """Every Prometheus sample (`.name`, `.labels`, `.value`) of the sides that run."""
+        pages = (self.http.get(f"{url}/metrics").raise_for_status().text for url in self._urls)
+        families = (family for page in pages for family in text_string_to_metric_families(page))
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, /, **labels):
+        """The sum of the series that have these labels, or None if there is none."""
+        values = [
+            sample.value
+            for sample in self.samples()
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+        return sum(values) if values else None
+
+    def rows(self, sql, *parameters):
+        """Query the history file read-only; each row is a dict."""
+        uri = f"{self.db_path.as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=PATIENCE_SECONDS)) as db:
+            db.row_factory = sqlite3.Row
+            return [dict(row) for row in db.execute(sql, parameters)]
+
+    def count(self, where="true", *parameters):
+        """How many rows of `jobs` meet a condition."""
+        return self.rows(f"select count(*) as n from jobs where {where}", *parameters)[0]["n"]
+
+    def call(self, *arguments, input="", timeout=2 * PATIENCE_SECONDS, **settings):
+        """Run a one-shot command on the same settings; returns the CompletedProcess."""
+        return subprocess.run(
+            [self._executable, *map(str, arguments)],
+            cwd=self.directory,
+            env=_environment(self.env | settings),
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    def children(self):
+        """The process ids of what `run` or `demo` started."""
+        found = subprocess.run([program("pgrep"), "-P", str(self.pid)], capture_output=True)
+        return [int(pid) for pid in found.stdout.split()]
+
+    def kill(self):
+        """SIGKILL, for both sides too, which have process groups of their own."""
+        for pid in self.children() if self.running else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        super().kill()
+
+    def close(self):
+        super().close()
+        self.http.close()
+
+
+def _environment(values):
+    return {name: str(value) for name, value in values.items() if value is not None}
