@@ -6,6 +6,7 @@ Servers are unpacked into .tools/ rather than installed, so that no system servi
 """
 
 import functools
+import importlib.util
 import os
 import shlex
 import shutil
@@ -31,6 +32,7 @@ class Source:
 
 
 PROGRAMS = {
+    "venv": Source(apt="python{}.{}-venv".format(*sys.version_info)),
     "redis-server": Source(
         apt="redis-tools", apt_unpack="redis-server redis-tools", brew="redis", conda="redis-server"
     ),
@@ -41,7 +43,8 @@ PROGRAMS = {
     "openssl": Source(apt="openssl", brew="openssl", conda="openssl"),
     "nginx": Source(apt="openssl", apt_unpack="nginx", brew="nginx", conda="nginx"),
     "prometheus": Source(apt_unpack="prometheus", brew="prometheus", conda="prometheus"),
-    "promtool": Source(apt_unpack="promtool", brew="prometheus", conda="prometheus"),
+    # Debian 12 has promtool inside the prometheus package.
+    "promtool": Source(apt_unpack="^prom(tool|etheus)$", brew="prometheus", conda="prometheus"),
     "helm": Source(brew="helm", conda="kubernetes-helm"),
     "etcd": Source(brew="etcd", conda="etcd"),
     "kube-apiserver": Source(conda="kubernetes-server=1.34"),
@@ -66,7 +69,16 @@ def find(name: str) -> str | None:
     return next(filter(None, paths), None)
 
 
-def install(name: str) -> None:
+def _is_present(name: str) -> bool:
+    if name == "venv":  # Debian's Python comes without the part that puts pip in one.
+        importlib.invalidate_caches()
+        return bool(importlib.util.find_spec("ensurepip"))
+    if "=" in PROGRAMS[name].conda:  # The version matters, so one on PATH will not do.
+        return (TOOLS / "bin" / name).exists()
+    return bool(find(name))
+
+
+def _install(name: str) -> None:
     source = PROGRAMS[name]
     folder = TOOLS / name
     shutil.rmtree(folder, ignore_errors=True)  # What an interrupted run left.
@@ -81,7 +93,7 @@ def install(name: str) -> None:
         print(f"Installing {name} from conda-forge into {folder}", flush=True)
         _from_conda_forge(source.conda, folder)
     _link(name, folder, source.executable or name)
-    if not find(name):
+    if not _is_present(name):
         sys.exit(f"{name} could not be installed. Put it on PATH and try again.")
 
 
@@ -110,10 +122,12 @@ def _apt_as_root(*arguments: str) -> None:
 
 def _from_conda_forge(package: str, folder: Path) -> None:
     client = next(filter(None, map(find, ("micromamba", "mamba", "conda"))), None)
-    if not client:
-        sys.exit("Install micromamba, mamba or conda, and try again.")
-    options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-    _run(client, "create", *options, "--prefix", str(folder), package)
+    if client:
+        options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+        _run(client, "create", *options, "--prefix", str(folder), package)
+    else:
+        _run(sys.executable, "-m", "pip", "install", "--quiet", "py-rattler")
+        _run(sys.executable, str(Path(__file__).with_name("conda_create.py")), str(folder), package)
 
 
 def _link(name: str, folder: Path, executable: str) -> None:
@@ -137,8 +151,8 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(PROGRAMS):
         sys.exit(f"Unknown program {min(unknown)}. Choose from: {', '.join(PROGRAMS)}.")
     for name in names or PROGRAMS:
-        if not find(name):
-            install(name)
+        if not _is_present(name):
+            _install(name)
 
 
 if __name__ == "__main__":

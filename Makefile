@@ -1,0 +1,45 @@
+# `make demo` and `make test` need only Python 3.11 or newer. They bring in the rest.
+
+PYTHON ?= python3
+# Tests mostly wait for servers, so more processes than cores finish sooner.
+TEST_PROCESSES ?= 4
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python scripts/install_programs.py
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test lint bench programs bullmq
+
+demo: .venv/.has-demo
+	@$(INSTALL) redis-server
+	$(BIN)/hoofprint demo $(ARGS)
+
+test: lint programs
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadscope $(ARGS)
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: bullmq
+	@$(INSTALL) redis-server
+	$(BIN)/python -m benchmarks $(ARGS)
+
+programs: bullmq
+	@$(INSTALL)
+
+bullmq: .venv/.has-dev tests/node/node_modules/.package-lock.json
+
+tests/node/node_modules/.package-lock.json: tests/node/package-lock.json | $(BIN)/pip
+	@$(INSTALL) node npm
+	cd tests/node && npm ci
+
+.venv/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Hoofprint needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.13")'
+	@$(PYTHON) scripts/install_programs.py venv
+	$(PYTHON) -m venv .venv
