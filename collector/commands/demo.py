@@ -1,0 +1,75 @@
+"""`hoofprint demo`: `run` on a Redis of its own, with a shop's traffic, in a temporary folder."""
+
+import os
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import click
+
+from collector.commands.options import with_settings
+from collector.commands.run import supervise
+from collector.demo.processes import is_listening, shop_on_private_redis
+from collector.settings import SPECS, Settings, load
+
+_DEFAULTS = {
+    "WORKLOAD_METRICS_POLL_SECONDS": "1",
+    "METRICS_POLL_SECONDS": "2",
+    "STORE_MAX_BYTES": "1GiB",
+    "LOG_LEVEL": "warning",
+}
+
+
+@click.command()
+@with_settings("SERVER_HOST", "SERVER_PORT", "METRICS_PORT")
+def demo(settings: Settings) -> None:
+    """Try Hoofprint on a made-up shop.
+
+    Starts a Redis of its own with real BullMQ traffic, and removes everything on Ctrl-C.
+    Settings that name a Redis, queues or a history file are ignored.
+    """
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Clean up even if ended while starting.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory(prefix="hoofprint-demo-") as folder,
+        shop_on_private_redis(Path(folder)) as redis_url,
+    ):
+        history = Path(folder, "history.db")
+        _point_at(redis_url, history)
+        threading.Thread(target=_announce, args=(settings, redis_url, history), daemon=True).start()
+        supervise(load(os.environ))
+
+
+def _point_at(redis_url: str, history: Path) -> None:
+    for name in SPECS:
+        if name.startswith(("REDIS_", "QUEUE_")):
+            os.environ.pop(name, None)
+    os.environ.update(REDIS_URL=redis_url, STORE_DB_PATH=str(history))
+    for name, value in _DEFAULTS.items():
+        os.environ[name] = os.environ.get(name, "").strip() or value
+
+
+def _announce(settings: Settings, redis_url: str, history: Path) -> None:
+    console = _reachable(settings.server_host), settings.server_port
+    metrics = _reachable(settings.metrics_host or settings.server_host), settings.metrics_port
+    while not (is_listening(*console) and is_listening(*metrics)):
+        time.sleep(0.1)
+    click.echo(
+        f"\nThe shop is open: {_url(*console)}{settings.base_url}\n"
+        "Try a search for cus_1317, creme brulee or ECONNREFUSED.\n\n"
+        f"  Metrics  {_url(*metrics)}/metrics\n"
+        f"  Redis    {redis_url}\n"
+        f"  History  {history}\n\n"
+        "Ctrl-C stops the demo and removes its data."
+    )
+
+
+def _reachable(host: str) -> str:
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

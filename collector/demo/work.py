@@ -1,0 +1,127 @@
+"""How the shop's jobs run: how long they take, what they return and how they go wrong."""
+
+import asyncio
+import collections
+import time
+from collections.abc import Awaitable, Callable
+
+from bullmq import DelayedError, Job, UnrecoverableError
+
+from collector.demo.data import Json, dice, new_id, new_uuid
+
+# From then on, one error that was never seen before keeps coming.
+_BAD_DEPLOY_AT = time.monotonic() + 20
+
+_chances: collections.Counter[str] = collections.Counter()
+
+
+class UpstreamError(Exception):
+    pass
+
+
+def _one_in(count: int, trouble: str) -> bool:
+    """By chance, but surely on the third occasion, so that each trouble shows up early."""
+    _chances[trouble] += 1
+    return _chances[trouble] == 3 or dice.randrange(count) == 0
+
+
+async def _take(median_ms: float, spread: float = 0.6) -> None:
+    await asyncio.sleep(min(median_ms * dice.lognormvariate(0, spread), 20_000) / 1000)
+
+
+async def _orders(job: Job) -> Json:
+    await _take(30)
+    return {"status": "fulfilled", "steps": len(await job.getChildrenValues())}
+
+
+async def _payments(job: Job) -> Json:
+    if job.name == "check-fraud":
+        await _take(80)
+        return {"risk": round(dice.betavariate(1, 12), 3)}
+    if _one_in(9, "gateway"):
+        await _take(1000, spread=0.05)
+        raise TimeoutError(f"connect ETIMEDOUT 203.0.113.{dice.randrange(10, 40)}:443")
+    await _take(320)
+    if job.name == "refund-payment":
+        return {"refundId": new_id("re")}
+    if _one_in(25, "declined"):
+        who = job.data["customerId"]
+        raise UnrecoverableError(f"Card declined for {who}: insufficient funds ({new_id('ch')})")
+    return {"chargeId": new_id("ch"), "captured": job.data["amount"]}
+
+
+async def _warehouse(job: Job) -> Json:
+    if job.name == "pack-parcel":
+        await _take(250)
+        return {"weightGrams": dice.randrange(200, 6000)}
+    await _take(25)
+    if _one_in(30, "deadlock"):
+        first, second = dice.sample(range(2000, 9000), 2)
+        raise RuntimeError(f"deadlock detected: process {first} waits for process {second}")
+    return {"shelf": f"{dice.choice('ABCD')}-{dice.randrange(1, 40)}"}
+
+
+async def _shipping(job: Job) -> Json:
+    await _take(450, spread=1.1)
+    return {"trackingUrl": f"https://track.example.org/{new_id('pcl')}"}
+
+
+async def _documents(job: Job) -> Json:
+    await _take(600)
+    country, order = job.data["country"], job.data["orderId"]
+    if time.monotonic() > _BAD_DEPLOY_AT and country == "FR":
+        raise LookupError(f"No VAT rate for country {country} while rendering invoice of {order}")
+    return {"file": f"invoices/{order}.pdf", "pages": dice.choice((1, 1, 2))}
+
+
+async def _emails(job: Job) -> Json:
+    await _take(120)
+    if _one_in(40, "bounce"):
+        raise UnrecoverableError(f"SMTP 550 mailbox unavailable: {job.data['to']}")
+    return {"messageId": f"<{new_uuid()}@mail.example.com>"}
+
+
+async def _webhooks(job: Job) -> Json:
+    await _take(90, spread=0.9)
+    url = job.data["url"]
+    if _one_in(45, "gone"):
+        raise UnrecoverableError(f"HTTP 404 from {url}")
+    if _one_in(3 if job.attemptsMade else 14, "server"):
+        raise UpstreamError(f"HTTP 500 from {url} (request {new_uuid()})")
+    if _one_in(30, "refused"):
+        raise ConnectionRefusedError(f"connect ECONNREFUSED 198.51.100.{dice.randrange(2, 99)}:443")
+    return {"status": 200}
+
+
+async def _catalog(job: Job) -> Json:
+    await _take(700 if job.data["part"] == "translations" else 35)
+    return {"updated": int(dice.expovariate(1 / 40))}
+
+
+async def _images(job: Job) -> Json:
+    await _take(1100, spread=0.4)
+    if _one_in(60, "crash"):
+        # BullMQ then leaves the job active and lets its lock run out, as after a worker's crash.
+        raise DelayedError
+    if _one_in(25, "corrupt"):
+        raise ValueError(f"Premature end of JPEG file {job.data['source']}")
+    return {"variants": len(job.data["widths"])}
+
+
+async def _reports(job: Job) -> Json:
+    await _take(1500 if job.name == "build-sales-report" else 150)
+    return {"rows": dice.randrange(50, 5000)}
+
+
+HANDLERS: dict[str, Callable[[Job], Awaitable[Json]]] = {
+    "orders": _orders,
+    "payments": _payments,
+    "warehouse": _warehouse,
+    "shipping": _shipping,
+    "documents": _documents,
+    "emails": _emails,
+    "webhooks": _webhooks,
+    "catalog": _catalog,
+    "images": _images,
+    "reports": _reports,
+}
