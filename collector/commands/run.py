@@ -1,0 +1,73 @@
+"""`hoofprint run`: the collector and the console as two processes that live and die together."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import click
+
+from collector.commands.options import ListsSettings, with_settings
+from collector.errors import HoofprintError, UsageError
+from collector.lifetime import PARENT_PIPE, stop_on_signals
+from collector.settings import Settings
+
+_STOP_SECONDS = 25
+
+
+@click.command(cls=ListsSettings)
+@with_settings(
+    "REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH", "SERVER_HOST", "SERVER_PORT", "METRICS_PORT"
+)
+def run(settings: Settings) -> None:
+    """Run the collector and the console."""
+    supervise(settings)
+
+
+def supervise(settings: Settings) -> None:
+    """Run both sides, on the settings in `os.environ`, until a signal or until one ends."""
+    if settings.server_port == settings.metrics_port:
+        raise UsageError("SERVER_PORT and METRICS_PORT are the same. Give each its own port.")
+    stop = threading.Event()
+    stop_on_signals(stop)
+    sides = {side: _start(side) for side in ("collect", "serve")}
+    try:
+        while not stop.wait(0.1):
+            for side, process in sides.items():
+                if (code := process.poll()) is not None:
+                    _report_death(side, code)
+    finally:
+        for process in sides.values():
+            process.terminate()
+        codes = {side: _reap(process) for side, process in sides.items()}
+    for side, code in codes.items():
+        # SIGTERM ends a side outright if it comes before the side's own handler is set.
+        if code not in (0, -signal.SIGTERM):
+            _report_death(side, code)
+
+
+def _start(side: str) -> subprocess.Popen[bytes]:
+    # -P keeps a folder named `collector` in the working directory from shadowing ours.
+    # In its own session, a side gets one SIGTERM from us and no Ctrl-C from the terminal.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "collector", side],
+        env=os.environ | {PARENT_PIPE: "1"},
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
+def _reap(process: subprocess.Popen[bytes]) -> int:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(_STOP_SECONDS)
+    process.kill()
+    return process.wait()
+
+
+def _report_death(side: str, code: int) -> None:
+    if code in (HoofprintError.exit_code, UsageError.exit_code):
+        sys.exit(code)  # The side has said why.
+    how = f"signal {-code}" if code < 0 else f"exit code {code}"
+    raise HoofprintError(f"`hoofprint {side}` ended with {how}, so both sides were stopped.")

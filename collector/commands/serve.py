@@ -1,0 +1,16 @@
+"""`hoofprint serve`: become the read side, which this package starts but never imports."""
+
+import os
+import sys
+
+import click
+
+from collector.commands.options import ListsSettings, with_settings
+from collector.settings import Settings
+
+
+@click.command(cls=ListsSettings)
+@with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH", "SERVER_HOST", "SERVER_PORT")
+def serve(settings: Settings) -> None:
+    """Run the console and the JSON API."""
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "datasette_plugins"])

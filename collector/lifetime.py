@@ -1,0 +1,26 @@
+"""How a Hoofprint process learns that it should stop."""
+
+import os
+import signal
+import threading
+
+PARENT_PIPE = "_HOOFPRINT_PARENT_PIPE"
+
+
+def stop_on_signals(stop: threading.Event) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # Honour nohup.
+            # Set from a thread: the interrupted code may itself hold the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+
+
+def stop_with_parent() -> None:
+    """Under `hoofprint run`, send ourselves SIGTERM if it dies, even by `kill -9`."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if os.environ.get(PARENT_PIPE):
+        threading.Thread(target=watch, name="parent", daemon=True).start()

@@ -1,0 +1,307 @@
+"""Every setting, declared once. Flags, `--help` and docs/settings.md derive from this."""
+
+import ipaddress
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from collector import values
+from collector.errors import UsageError
+from collector.values import Address, boolean, choice, integer, items, number, size
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Spec:
+    parse: Callable[[str], Any]
+    default: str
+    help: str
+    flag: str | None
+    secret: bool
+
+
+def _setting(
+    parse: Callable[[str], Any],
+    default: str,
+    help: str,
+    *,
+    flag: str | None = None,
+    secret: bool = False,
+) -> Any:
+    spec = Spec(parse, default, help, flag, secret)
+    unset: Any = {str: "", items: (), _addresses: (), _networks: ()}.get(parse)
+    value = parse(default) if default else unset
+    return field(default=value, repr=not secret, metadata={"spec": spec})
+
+
+def _redis_url(text: str) -> str:
+    expected = "a URL such as redis://user:password@host:6379/0, special characters %-encoded"
+    try:
+        url = urlsplit(text)
+        valid = url.hostname and url.port != 0 and re.fullmatch(r"/?[0-9]*", url.path)
+    except ValueError:
+        raise ValueError(expected) from None
+    if not valid or url.scheme not in ("redis", "rediss") or url.fragment:
+        raise ValueError(expected)
+    if not re.fullmatch(r"(db=[0-9]+)?", url.query):
+        raise ValueError("a URL without options after `?`; TLS files go in REDIS_TLS_*_FILE")
+    return text
+
+
+def _addresses(text: str) -> tuple[Address, ...]:
+    return tuple(values.address(item, default_port=26379) for item in items(text))
+
+
+def _networks(text: str) -> tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]:
+    try:
+        return tuple(ipaddress.ip_network(item, strict=False) for item in items(text))
+    except ValueError:
+        raise ValueError("IP addresses or networks, such as 10.0.0.0/8,::1") from None
+
+
+def _prefixes(text: str) -> tuple[str, ...]:
+    if not items(text):
+        raise ValueError("one or more prefixes, such as bull,{bull}")
+    return items(text)
+
+
+def _start_id(text: str) -> str:
+    if not re.fullmatch(r"\$|[0-9]{1,15}(-[0-9]{1,15})?", text):
+        raise ValueError("0, $ or a stream id such as 1767225600000-0")
+    return text
+
+
+def _base_url(text: str) -> str:
+    if not re.fullmatch(r"[\w./~-]+", text, re.ASCII):
+        raise ValueError("a path without scheme or host, such as /hoofprint/")
+    return "".join(f"/{part}" for part in text.split("/") if part) + "/"
+
+
+def _url_template(text: str) -> str:
+    if not re.match(r"https?://[^{/]", text) or re.search(r"\{(?!(queue|id|prefix)\})", text):
+        raise ValueError("an http(s) URL with {queue}, {id} or {prefix} in its path or query")
+    return text
+
+
+def _redact_keys(text: str) -> tuple[str, ...]:
+    keys = tuple(filter(None, (re.sub("[_-]", "", key).lower() for key in items(text))))
+    if not keys:
+        raise ValueError("key names, or none")
+    return () if keys == ("none",) else keys
+
+
+_port = integer(1, 65535)
+_seconds = number(0.01, 86400)
+_SECRET_KEYS = (
+    "password,passwordhash,secret,secretkey,accesskey,privatekey,apikey,token,authorization,cookie"
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A field is its environment variable in lower case."""
+
+    redis_url: str | None = _setting(
+        _redis_url,
+        "",
+        "`redis://` or `rediss://` URL. What it states wins over the next four settings.",
+        flag="--redis",
+        secret=True,
+    )
+    redis_addr: Address = _setting(
+        values.address, "127.0.0.1:6379", "Host and port of Redis, or of any node of a cluster."
+    )
+    redis_username: str = _setting(str, "", "ACL user.")
+    redis_password: str = _setting(str, "", "Password.", secret=True)
+    redis_db: int = _setting(integer(0), "0", "Database number.")
+    redis_sentinel_master: str = _setting(str, "", "Name of the master that Sentinel watches.")
+    redis_sentinel_addrs: tuple[Address, ...] = _setting(
+        _addresses, "", "The Sentinels, as a list of host:port."
+    )
+    redis_sentinel_username: str = _setting(str, "", "ACL user on the Sentinels.")
+    redis_sentinel_password: str = _setting(str, "", "Password of the Sentinels.", secret=True)
+    redis_tls: bool = _setting(boolean, "false", "Connect with TLS. Certificates are verified.")
+    redis_tls_ca_file: Path | None = _setting(
+        values.existing_file, "", "PEM file of a private certificate authority."
+    )
+    redis_tls_cert_file: Path | None = _setting(values.existing_file, "", "Client certificate.")
+    redis_tls_key_file: Path | None = _setting(values.existing_file, "", "Its private key.")
+
+    queue_prefix: tuple[str, ...] = _setting(
+        _prefixes,
+        "bull",
+        "BullMQ key prefixes. Queues under any but the first prefix that the file recorded "
+        "are named `<prefix>:<queue>`.",
+        flag="--prefix",
+    )
+    queue_include: tuple[str, ...] = _setting(
+        items, "", "Queues to follow: names, or globs with `*` and `?`. Names alone avoid SCAN."
+    )
+    queue_exclude: tuple[str, ...] = _setting(items, "", "Queues to leave out: names or globs.")
+
+    server_host: str = _setting(
+        values.host, "127.0.0.1", "Address of the console and API.", flag="--host"
+    )
+    server_port: int = _setting(_port, "8080", "Port of the console and API.", flag="--port")
+    base_url: str = _setting(_base_url, "/", "Path under which a reverse proxy serves the console.")
+    console_password: str = _setting(str, "", "Password of the login page.", secret=True)
+    api_token: str = _setting(str, "", "Bearer token for scripts and Grafana.", secret=True)
+    allow_anonymous: bool = _setting(
+        boolean, "false", "Serve any address and host name without a password or token."
+    )
+    trusted_proxies: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...] = _setting(
+        _networks, "", "Addresses or networks whose `X-Forwarded-*` headers are believed."
+    )
+    rate_limit_per_second: float = _setting(
+        number(0), "50", "Requests per client, in bursts of four seconds' worth. 0 is off."
+    )
+    console_sql_enabled: bool = _setting(boolean, "true", "Allow ad-hoc SQL in the console.")
+    console_job_url: str | None = _setting(
+        _url_template,
+        "",
+        "Link from a job's page to a tool that can retry it, with `{queue}`, `{id}`, `{prefix}`.",
+    )
+
+    metrics_host: str | None = _setting(
+        values.host, "", "Address of the collector's metrics. Unset, it follows SERVER_HOST."
+    )
+    metrics_port: int = _setting(
+        _port, "8081", "Port of the collector's metrics.", flag="--metrics-port"
+    )
+    metrics_poll_seconds: float = _setting(_seconds, "10", "Time between polls of queue depths.")
+    workload_metrics_enabled: bool = _setting(
+        boolean, "true", "False removes the per-job series. History is still recorded."
+    )
+    workload_metrics_poll_seconds: float = _setting(
+        _seconds, "10", "Least time between searches for new queues."
+    )
+    workload_metrics_block_seconds: float = _setting(
+        number(0.01, 300), "1", "How long one XREAD waits for an event."
+    )
+    workload_metrics_batch_size: int = _setting(
+        integer(1, 10_000), "1000", "Most events read from one stream at once."
+    )
+    workload_metrics_max_job_names_per_queue: int = _setting(
+        integer(0), "100", "Job names with series of their own. The rest count as `__other__`."
+    )
+    workload_metrics_start_id: str = _setting(
+        _start_id,
+        "0",
+        "Where a queue with no saved cursor starts. `$` is the collector's start time.",
+    )
+
+    store_enabled: bool = _setting(
+        boolean, "true", "False keeps no history: metrics and live pages only."
+    )
+    store_db_path: Path = _setting(
+        values.path, "history.db", "The history file, on a local disk.", flag="--db"
+    )
+    store_write_buffer: int = _setting(integer(1), "4096", "Finishes that may wait for the disk.")
+    store_batch_size: int = _setting(
+        integer(1), "256", "Waiting finishes that start a write. A write takes all that wait."
+    )
+    store_flush_millis: int = _setting(
+        integer(1, 600_000), "500", "Longest time that a finish waits for its write."
+    )
+    store_completed_ttl_hours: float = _setting(
+        number(0, 1e6), "24", "How long completed jobs are kept. 0 is for ever."
+    )
+    store_failed_ttl_hours: float = _setting(
+        number(0, 1e6), "336", "How long failed jobs are kept. 0 is for ever."
+    )
+    store_totals_ttl_days: float = _setting(
+        number(0, 1e5), "90", "How long trends, error groups and gaps are kept. 0 is for ever."
+    )
+    store_max_rows: int = _setting(integer(0), "0", "Most rows; the newest stay. 0 is no cap.")
+    store_max_bytes: int = _setting(
+        size(2**20, or_zero=True),
+        "0",
+        "Most bytes in use, such as `10GiB`; completed jobs go first. 0 is no cap.",
+    )
+    store_sweep_seconds: float = _setting(_seconds, "300", "Time between retention sweeps.")
+    store_sweep_batch: int = _setting(integer(1, 100_000), "2000", "Rows deleted at once.")
+    store_sweep_pause_millis: int = _setting(
+        integer(0, 60_000), "25", "Pause between a sweep's batches."
+    )
+    store_trace_keys: tuple[str, ...] = _setting(
+        items,
+        "",
+        "Payload keys, or paths such as `meta.traceId`. The first found, on the job or else "
+        "its nearest ancestor, becomes `trace_id`.",
+    )
+    store_max_field_bytes: int = _setting(
+        size(256, 4 * 2**20), "256KiB", "A longer payload, result or stack is cut and marked."
+    )
+    store_redact_keys: tuple[str, ...] = _setting(
+        _redact_keys,
+        _SECRET_KEYS,
+        "Redact JSON keys that end in one of these, ignoring case, `_` and `-`. "
+        "`none` turns redaction off.",
+    )
+    store_skip_payload_queues: tuple[str, ...] = _setting(
+        items, "", "Queues, as names or globs, of which no payload or result is kept."
+    )
+    store_read_concurrency: int = _setting(
+        integer(1, 1000), "16", "History requests at once. Beyond it the reply is 503."
+    )
+
+    log_level: str = _setting(
+        choice("debug", "info", "warning", "error", warn="warning"),
+        "info",
+        "`debug`, `info`, `warning` or `error`.",
+    )
+    log_format: str = _setting(choice("text", "json"), "text", "`text` or `json`.")
+
+
+SPECS: dict[str, Spec] = {item.name.upper(): item.metadata["spec"] for item in fields(Settings)}
+
+
+def load(environment: Mapping[str, str]) -> Settings:
+    """Parse and check the settings, or raise a UsageError that names the wrong one."""
+    parsed = {}
+    for name, spec in SPECS.items():
+        text = environment.get(name, "").strip()
+        if name.endswith("_PORT") and text.startswith("tcp://"):
+            log.warning("Ignoring %s=%s, which Kubernetes sets for a Service", name, text)
+        elif text:
+            parsed[name.lower()] = _parse(name, spec, text)
+    settings = Settings(**parsed)
+    _check_together(settings)
+    return settings
+
+
+def _parse(name: str, spec: Spec, text: str) -> Any:
+    try:
+        # `docker run --env-file` passes quotes on. Only a free-form secret may mean them.
+        if re.fullmatch(r"\"[^\"]*\"|'[^']*'", text) and not (spec.secret and spec.parse is str):
+            raise ValueError("a value without quotes around it")
+        return spec.parse(text)
+    except ValueError as error:
+        label = f"{name} ({spec.flag})" if spec.flag else name
+        shown = "" if spec.secret or "@" in text else f", not {text!r}"
+        raise UsageError(f"{label} takes {error}{shown}.") from None
+
+
+def _check_together(settings: Settings) -> None:
+    if bool(settings.redis_sentinel_master) != bool(settings.redis_sentinel_addrs):
+        raise UsageError("Set both REDIS_SENTINEL_MASTER and REDIS_SENTINEL_ADDRS, or neither.")
+    if settings.redis_tls_key_file and not settings.redis_tls_cert_file:
+        raise UsageError("REDIS_TLS_KEY_FILE needs its certificate in REDIS_TLS_CERT_FILE.")
+    if (settings.redis_tls_ca_file or settings.redis_tls_cert_file) and not uses_tls(settings):
+        raise UsageError("TLS files are set but TLS is off. Set REDIS_TLS=true or use rediss://.")
+
+
+def uses_tls(settings: Settings) -> bool:
+    return settings.redis_tls or urlsplit(settings.redis_url or "").scheme == "rediss"
+
+
+def glob_matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    """Match names against globs. Brackets are literal, since queue names may hold them."""
+    patterns = (re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") for glob in globs)
+    compiled = re.compile("|".join(patterns), re.DOTALL)
+    return lambda name: bool(globs and compiled.fullmatch(name))

@@ -1,0 +1,112 @@
+"""Parsers for values as people type them. A ValueError says what the value should be."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+_TRUE = {"1", "true", "t", "yes", "y", "on"}
+_FALSE = {"0", "false", "f", "no", "n", "off"}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUE | _FALSE:
+        raise ValueError("true or false")
+    return text.lower() in _TRUE
+
+
+def number(low: float, high: float = 1e9) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not _is_number(text) or not low <= float(text) <= high:
+            raise ValueError(f"a number from {low:g} to {high:.0f}, without a unit")
+        return float(text)
+
+    return parse
+
+
+def integer(low: int, high: int = 10**15) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        # Helm and spreadsheets write large whole numbers as 1e+06.
+        if not _is_number(text) or not low <= float(text) <= high or float(text) % 1:
+            limit = f"from {low} to {high}" if high < 10**15 else f"of {low} or more"
+            raise ValueError(f"a whole number {limit}, in digits only")
+        return int(float(text))
+
+    return parse
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text, re.I))
+
+
+def size(low: int, high: int = 2**60, *, or_zero: bool = False) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if match := re.fullmatch(r"([0-9][0-9.e+]*) *(?:([kmgt])(i?))?b?", text.lower()):
+            digits, unit, binary = match.groups()
+            scale = (1024 if binary else 1000) ** " kmgt".index(unit or " ")
+            amount = float(digits) * scale if _is_number(digits) else -1
+            if low <= amount <= high or (or_zero and amount == 0):
+                return int(amount)
+        limit = f"from {show_size(low)} to {show_size(high)}"
+        if high == 2**60:
+            limit = f"of {show_size(low)} or more"
+        raise ValueError(f"a size {limit}, such as 512KiB or 10GB" + ", or 0" * or_zero)
+
+    return parse
+
+
+def show_size(amount: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if amount < 1000:
+            return f"{amount:.3g} {unit}"
+        amount /= 1024
+    return f"{amount:.3g} TiB"
+
+
+def choice(*options: str, **aliases: str) -> Callable[[str], str]:
+    known = {option.lower(): option for option in options} | aliases
+
+    def parse(text: str) -> str:
+        if text.lower() not in known:
+            raise ValueError(f"{', '.join(options[:-1])} or {options[-1]}")
+        return known[text.lower()]
+
+    return parse
+
+
+def items(text: str) -> tuple[str, ...]:
+    """A comma-separated list, without blanks or repeats."""
+    stripped = (item.strip() for item in text.split(","))
+    return tuple(dict.fromkeys(item for item in stripped if item))
+
+
+def address(text: str, default_port: int = 6379) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?", text)
+    if not match or not 0 < int(match[3] or default_port) < 65536:
+        raise ValueError("host:port, such as redis:6379 (a URL goes in REDIS_URL)")
+    return Address(match[1] or match[2] or "127.0.0.1", int(match[3] or default_port))
+
+
+def host(text: str) -> str:
+    bare = text.removeprefix("[").removesuffix("]")
+    if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*", bare):
+        raise ValueError("a host name or IP address without a port, such as 0.0.0.0")
+    return bare
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def existing_file(text: str) -> Path:
+    if not path(text).is_file():
+        raise ValueError("the path of a file that exists")
+    return path(text)
