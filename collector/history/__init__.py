@@ -1,0 +1,1 @@
+"""The history store: one SQLite file, its writer, its retention and its search."""

@@ -1,0 +1,135 @@
+"""The filters that the API, the console and the command line share, parsed from text."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from collector import values
+from collector.clock import now_ms
+from collector.errors import UsageError
+from collector.history.schema import STATES
+
+MAX_QUERY_LENGTH = 2000
+MAX_NAMES = 2000
+_EVERYTHING = (".*", "All", "$__all")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class FilterError(UsageError):
+    """A malformed parameter."""
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A field is its parameter's name. None is no filter."""
+
+    q: str | None = None
+    queue: tuple[str, ...] | None = None
+    name: tuple[str, ...] | None = None
+    state: str | None = None
+    errored: bool | None = None
+    error_group: str | None = None
+    trace_id: str | None = None
+    min_duration_ms: int | None = None
+    since_ms: int | None = None
+    until_ms: int | None = None
+
+    def is_empty(self) -> bool:
+        return self == Filters()
+
+
+PARAMETERS = tuple(item.name for item in fields(Filters))
+
+
+def parse_filters(parameters: Mapping[str, str | Sequence[str] | None]) -> Filters:
+    """Read the parameters that are filters, each a text or its repeats, and ignore the others."""
+    parsed: dict[str, Any] = {}
+    for name in PARAMETERS:
+        given = parameters.get(name) or ()
+        texts = [storable(text) for text in ([given] if isinstance(given, str) else given)]
+        texts = list(dict.fromkeys(text for text in texts if text.strip()))
+        if not texts:
+            continue
+        if name in ("queue", "name"):
+            parsed[name] = _names(name, texts)
+        elif len(texts) > 1:
+            raise FilterError(f"{name} is given more than once. Give it one value.")
+        else:
+            parsed[name] = parse_parameter(name, texts[0], _PARSERS[name])
+    return Filters(**parsed)
+
+
+def parse_parameter(name: str, text: str, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(text.strip())
+    except ValueError as error:
+        raise FilterError(f"{name} takes {error}, not {text[:80]!r}.") from None
+
+
+def storable(text: str) -> str:
+    """Text as rows hold it: NUL ends a string in SQLite, and a lone surrogate is not UTF-8."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def _names(parameter: str, texts: list[str]) -> tuple[str, ...] | None:
+    if any(text in _EVERYTHING for text in texts):
+        return None
+    names = tuple(dict.fromkeys(name for text in texts for name in _split_names(text)))
+    if len(names) > MAX_NAMES:
+        raise FilterError(f"{parameter} takes up to {MAX_NAMES} names. Leave it out for all.")
+    return names or None
+
+
+def _split_names(text: str) -> list[str]:
+    if text.startswith("["):
+        try:
+            array = json.loads(text)
+        except (ValueError, RecursionError):
+            return [text]
+        if all(isinstance(item, str) for item in array):
+            return [storable(item) for item in array]
+    # Grafana's {a,b}. With no comma, the braces are a cluster hash tag and part of the name.
+    if re.fullmatch(r"\{.*,.*\}", text, re.DOTALL):
+        return [*text[1:-1].split(","), text]
+    return [text]
+
+
+def _query(text: str) -> str:
+    if len(text) > MAX_QUERY_LENGTH:
+        raise ValueError(f"up to {MAX_QUERY_LENGTH} characters")
+    return text
+
+
+def _state(text: str) -> str | None:
+    listed = [] if text in _EVERYTHING else _split_names(text)
+    if text.startswith("{"):
+        listed = listed[:-1] or listed
+    states = set(map(values.choice(*STATES), listed))
+    return states.pop() if len(states) == 1 else None
+
+
+def epoch_ms(text: str) -> int:
+    try:
+        return values.integer(0)(text)
+    except ValueError:
+        raise ValueError("a time in epoch milliseconds, such as 1767225600000") from None
+
+
+def since_ms(text: str) -> int:
+    """A time, or from 1,000 to 10^11 a number of milliseconds before now."""
+    amount = epoch_ms(text)
+    return now_ms() - amount if 1000 <= amount <= 10**11 else amount
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "q": _query,
+    "state": _state,
+    "errored": values.boolean,
+    "error_group": str,
+    "trace_id": str,
+    "min_duration_ms": values.integer(0),
+    "since_ms": since_ms,
+    "until_ms": epoch_ms,
+}

@@ -1,0 +1,71 @@
+"""The `gaps` table: where history may be missing, and how far repair has come."""
+
+import sqlite3
+from typing import NamedTuple
+
+from collector.clock import MINUTE, SECOND
+from collector.history.record import Gap
+
+OPEN = "open"
+REPAIRED = "repaired"
+PARTIAL = "partial"  # Repair is done, but Redis had already deleted jobs of that time.
+
+MAX_GAPS = 10_000
+# Gaps are timed by Redis's clock and jobs by the workers', so repair reads a little beyond.
+MARGIN_MS = 5 * SECOND
+_JOIN_WITHIN_MS = 5 * MINUTE
+
+
+class OpenGap(NamedTuple):
+    id: int
+    queue: str
+    from_ms: int
+    to_ms: int
+    reason: str
+    completed_to: int
+    failed_to: int
+
+
+def note(db: sqlite3.Connection, gap: Gap) -> None:
+    """Store a gap, as part of a neighbour if it has one: a very short stream loses all the time."""
+    values = gap._asdict() | {"start": gap.from_ms - MARGIN_MS, "near": _JOIN_WITHIN_MS}
+    joined = db.execute(
+        """
+        update gaps set
+          from_ms = min(from_ms, :from_ms), to_ms = max(to_ms, :to_ms), status = 'open',
+          events_lost = events_lost + :events_lost,
+          completed_to = iif(status = 'open', min(completed_to, :start), :start),
+          failed_to = iif(status = 'open', min(failed_to, :start), :start)
+        where id = (
+          select max(id) from gaps where queue = :queue and reason = :reason
+            and :from_ms <= to_ms + :near and :to_ms >= from_ms - :near
+        )
+        """,
+        values,
+    )
+    if not joined.rowcount:
+        db.execute(
+            "insert into gaps values"
+            " (null, :queue, :from_ms, :to_ms, :reason, 'open', :events_lost, 0, :start, :start)",
+            values,
+        )
+
+
+def still_open(db: sqlite3.Connection) -> list[OpenGap]:
+    sql = f"select {', '.join(OpenGap._fields)} from gaps where status = ? order by id"
+    return [OpenGap(*row) for row in db.execute(sql, (OPEN,))]
+
+
+def advance(db: sqlite3.Connection, gap: OpenGap, state: str, read_to: int, recovered: int) -> None:
+    """Save repair's progress, unless the gap has grown meanwhile and must be read again."""
+    db.execute(
+        f"update gaps set jobs_recovered = jobs_recovered + ?, {state.lower()}_to"
+        f" = iif(from_ms = ? and to_ms = ?, ?, {state.lower()}_to) where id = ?",
+        (recovered, gap.from_ms, gap.to_ms, read_to, gap.id),
+    )
+
+
+def close(db: sqlite3.Connection, gap: OpenGap, status: str) -> bool:
+    """End the repair, unless the gap has grown meanwhile."""
+    sql = "update gaps set status = ? where id = ? and from_ms = ? and to_ms = ?"
+    return bool(db.execute(sql, (status, gap.id, gap.from_ms, gap.to_ms)).rowcount)

@@ -1,0 +1,37 @@
+"""Single values that the history file keeps about itself."""
+
+import sqlite3
+from typing import Any
+
+FIRST_PREFIX = "first_prefix"  # Queues under this prefix go by their bare names.
+FIRST_START = "first_start"  # When a collector first followed streams into this file.
+COPIED_TO = "copied_to"  # The newest finish that came from anywhere but a stream.
+
+
+def swept_to(state: str) -> str:
+    """The newest finish of this state that retention has deleted."""
+    return f"swept_to_{state}"
+
+
+def folded_to(state: str) -> str:
+    """The hour before which this state's totals are folded."""
+    return f"folded_to_{state}"
+
+
+def get(db: sqlite3.Connection, key: str, default: Any = 0) -> Any:
+    row = db.execute("select value from meta where key = ?", (key,)).fetchone()
+    return row[0] if row else default
+
+
+def set_once(db: sqlite3.Connection, key: str, value: Any) -> Any:
+    """Store the value unless the key has one, and return the one that stands."""
+    if get(db, key, None) is None:
+        db.execute("insert or ignore into meta values (?, ?)", (key, value))
+    return get(db, key)
+
+
+def raise_to(db: sqlite3.Connection, key: str, value: int) -> None:
+    db.execute(
+        "insert into meta values (?, ?) on conflict do update set value = max(value, ?)",
+        (key, value, value),
+    )

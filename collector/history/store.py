@@ -1,0 +1,24 @@
+"""Committing a batch: rows, gaps and cursors together, or not at all."""
+
+import sqlite3
+from collections.abc import Callable
+
+from collector.history import gaps, meta, rows
+from collector.history.database import insert_rows, transaction
+from collector.history.record import Batch, Cursor
+
+
+def commit(
+    db: sqlite3.Connection, batch: Batch, on_progress: Callable[[], None] = lambda: None
+) -> rows.Added:
+    with transaction(db):
+        if batch.first_start is not None:
+            meta.set_once(db, meta.FIRST_START, batch.first_start)
+        for gap in batch.gaps:
+            gaps.note(db, gap)
+        insert_rows(db, "replace into streams", list(batch.cursors.values()))
+        return rows.add(db, batch.records, on_progress)
+
+
+def saved_cursors(db: sqlite3.Connection) -> list[Cursor]:
+    return [Cursor(*row) for row in db.execute(f"select {', '.join(Cursor._fields)} from streams")]

@@ -1,0 +1,96 @@
+"""Searchable text. Jobs and queries are folded alike, and SQLite's `ascii` tokenizer splits them.
+
+Folding here, not in SQLite, gives one definition of a word that both sides can compute.
+"""
+
+import re
+import unicodedata
+
+from collector.history.record import Record
+
+_FIELD_BREAK = " ¶ "
+_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
+_TOKEN = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_UNICODE_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+_ESCAPE = re.compile(_UNICODE_ESCAPES.pattern + r"|\\.", re.DOTALL)
+# Thai, Lao, Burmese, Khmer, kana and Han have no spaces, so each character is a token.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
+    "\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+# Letters whose accent Unicode does not split off.
+_PLAIN = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"}
+
+
+class _Folded(dict[int, str]):
+    """A translation table that fills itself."""
+
+    def __missing__(self, code: int) -> str:
+        split = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
+        folded = "".join(map(_fold_character, split))
+        if len(self) < 30_000:
+            self[code] = folded
+        return folded
+
+
+def _fold_character(character: str) -> str:
+    category = unicodedata.category(character)
+    if category in ("Mn", "Me", "Cf"):
+        return ""
+    if character == "\ufffd" or (category[0] not in "LNM" and category != "So"):
+        return " "
+    if category == "So" or _UNSPACED.match(character):
+        return f" {character} "
+    return _PLAIN.get(character, character)
+
+
+_FOLDED = _Folded()
+
+
+def fold(text: str) -> str:
+    """Remove accents and, outside ASCII, case and punctuation."""
+    if text.isascii():
+        return text
+    return _NON_ASCII.sub(lambda match: match[0].translate(_FOLDED), text)
+
+
+def tokens(text: str) -> list[str]:
+    """The tokens that the index holds for this text."""
+    return _TOKEN.findall(fold(text).encode().lower().decode())
+
+
+def query_tokens(text: str) -> list[str]:
+    """Like `tokens`, for text that may have been copied out of raw JSON."""
+    return tokens(_UNICODE_ESCAPES.sub(_decode_escape, text))
+
+
+def search_text(record: Record) -> str | None:
+    """The text to index, or None where the `jobs_text` view can read it off the columns."""
+    trace = "" if record.trace_id == record.id else record.trace_id
+    data = record.data
+    plain = data.isascii() and "\\" not in data
+    if plain and f"{record.id}{record.name}{trace}{record.last_error}".isascii():
+        return None
+    parts = (record.id, record.name, _unescape(data), trace, record.last_error)
+    return _FIELD_BREAK.join(fold(part) for part in parts if part)
+
+
+def _unescape(json_text: str, depth: int = 3) -> str:
+    """Decode the escapes in JSON's strings, also of JSON that a string holds."""
+
+    def decode(literal: re.Match[str]) -> str:
+        if "\\" not in literal[0]:
+            return literal[0]
+        value = _ESCAPE.sub(_decode_escape, literal[0][1:])
+        return " " + (_unescape(value, depth - 1) if depth and value[0] in "{[" else value)
+
+    return _JSON_STRING.sub(decode, json_text) if "\\" in json_text else json_text
+
+
+def _decode_escape(match: re.Match[str]) -> str:
+    escape = match[0]
+    if len(escape) > 2:
+        decoded = bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be", "replace")
+        return decoded.replace("\0", " ")
+    return " " if escape[1] in "nrtbf" else escape[1]
