@@ -1,6 +1,8 @@
 // Answers the calls of tests/support/bullmq.py: one JSON line in, one JSON line out.
 
 const readline = require("node:readline");
+const { scenariosFor } = require("./scenarios");
+const { play } = require("./stage");
 const { Traffic, sleep, until } = require("./traffic");
 
 const BULK = 200;
@@ -78,7 +80,7 @@ const commands = {
 
   job: async ({ queue, id, method, args }) => (await traffic.queue(queue).getJob(id))[method](...args),
 
-  scenarios: ({ names }) => require("./scenarios").play(traffic, names),
+  scenarios: ({ liveUrl }) => play(traffic, scenariosFor(traffic.version), liveUrl),
 };
 
 readline

@@ -5,11 +5,11 @@ const IORedis = require("ioredis");
 
 const PATIENCE_MS = 120_000;
 
-async function until(condition, describe = () => String(condition)) {
+async function until(condition, describe = () => String(condition), pauseMs = 5) {
   const deadline = Date.now() + PATIENCE_MS;
   while (!(await condition())) {
     if (Date.now() > deadline) throw new Error(`Gave up waiting for ${describe()}`);
-    await sleep(10);
+    await sleep(pauseMs);
   }
 }
 
@@ -46,27 +46,36 @@ class Traffic {
   }
 
   worker(queue, handler, options = {}) {
-    const saw = (state, job, { result = null, error = "" }) =>
-      this.finishes.push({
-        queue,
-        id: job.id,
-        name: job.name,
-        data: job.data,
-        state,
-        attempts: job.attemptsMade,
-        error,
-        result,
-        created_at: job.timestamp,
-        processed_at: job.processedOn,
-        finished_at: job.finishedOn,
-      });
     return new this.lib.Worker(queue, handler, { ...this.options, ...options })
       .on("error", report)
-      .on("completed", (job, result) => saw("Completed", job, { result, error: job.failedReason }))
-      .on("failed", (job, error) => {
-        // A worker also says "failed" of a run that will be retried.
-        if (job?.finishedOn) saw("Failed", job, { error: job.failedReason ?? error.message });
-      });
+      .on("completed", (job, result) => this.saw("Completed", job, result))
+      // A worker also says "failed" of a run that will be retried.
+      .on("failed", (job) => job?.finishedOn && this.saw("Failed", job));
+  }
+
+  saw(state, job, result = null) {
+    this.finishes.push({
+      key: `${job.queueQualifiedName}:${job.id}`,
+      queue: job.queueName,
+      id: job.id,
+      name: job.name,
+      data: job.data,
+      state,
+      attempts: job.attemptsMade,
+      error: job.failedReason ?? "",
+      result,
+      parent: job.parent ?? null,
+      scheduler_id: job.repeatJobKey ?? "",
+      created_at: job.timestamp,
+      processed_at: job.processedOn ?? null,
+      finished_at: job.finishedOn,
+      seen_at: Date.now(),
+    });
+  }
+
+  // The same connection, with a record of its own.
+  fork() {
+    return Object.assign(Object.create(this), { finishes: [] });
   }
 }
 

@@ -1,0 +1,292 @@
+"""The API and the metrics, held against what real BullMQ workers saw.
+
+One module, so that xdist makes the recording once.
+"""
+
+import itertools
+import json
+import re
+from collections import Counter
+
+import pytest
+
+from tests.bullmq.cases import AUTO_REMOVED, OLD, OUTCOMES, SCENARIOS, on, plays
+from tests.bullmq.recording import queue_of
+
+# Redis, Node and Python share one clock here, but each rounds it in its own way.
+ROUNDING_MS = 1
+
+
+def legible(text):
+    """Without NUL and halves of surrogate pairs, which may be replaced on the way."""
+    return re.sub("[\0\ud800-\udfff\ufffd ]+", " ", text)
+
+
+def still_in_redis(finish):
+    stored = finish["hash"]
+    same_time = stored.get("timestamp") == str(finish["created_at"])
+    return same_time and json.loads(stored["data"]) == finish["data"]
+
+
+def untouched_since(finish):
+    return still_in_redis(finish) and finish["hash"].get("finishedOn") == str(finish["finished_at"])
+
+
+def outcomes(job):
+    return [run["outcome"] for run in job["runs"]]
+
+
+def in_order(*times):
+    return all(a <= b + ROUNDING_MS for a, b in itertools.pairwise(times))
+
+
+def test_every_scenario_that_is_played_is_checked(recording, library):
+    assert set(recording.reports[library]) == {name for name in SCENARIOS if plays(library, name)}
+
+
+def test_nothing_but_finishes_is_stored_and_nothing_is_missed(recording, collector):
+    history = recording.histories[collector]
+    assert history.rows_after_stop == len(recording.finishes(collector))
+    assert [gap for gap in history.gaps if not gap["queue"].startswith("obliterated@")] == []
+
+
+@on(*SCENARIOS)
+def test_each_finish_has_the_row_that_its_worker_would_write(case, scenario):
+    for finish, job in case(scenario).pairs:
+        assert legible(job["name"]) == legible(finish["name"])
+        assert job["state"] == finish["state"]
+        assert job["attempts"] == finish["attempts"] or not untouched_since(finish)
+        assert job["source"] == "stream"
+        assert job["scheduler_id"] == finish["scheduler_id"]
+        assert in_order(finish["finished_at"], job["finished_at"], finish["seen_at"])
+        if job["state"] == "Failed" and scenario != "odd_throws":
+            assert legible(job["last_error"]) == legible(finish["error"])
+        if job["state"] == "Completed" and scenario != "large_result":
+            assert json.loads(job["result"]) == finish["result"]
+
+
+@on(*SCENARIOS)
+def test_a_job_still_in_redis_is_recorded_whole(case, scenario, collector):
+    for finish, job in case(scenario).pairs:
+        if still_in_redis(finish):
+            assert job["payload"] in ("full", "cut")
+            assert job["created_at"] == finish["created_at"]
+            assert json.loads(job["opts"]) == json.loads(finish["hash"]["opts"])
+        elif collector == "late":
+            assert (job["payload"], job["data"]) == ("missed", "")
+        if untouched_since(finish):
+            assert job["finished_at"] == finish["finished_at"]
+        if untouched_since(finish) and scenario != "broken_text":
+            assert job["stacktrace"] == json.loads(finish["hash"].get("stacktrace", "[]"))
+
+
+@on(*(scenario for scenario in SCENARIOS if scenario != "broken_text"))
+def test_a_row_never_carries_another_payload(case, scenario):
+    for finish, job in case(scenario).pairs:
+        if job["payload"] == "missed":
+            assert job["data"] == ""
+        else:
+            assert json.loads(job["data"]) == finish["data"]
+
+
+@on(*OUTCOMES)
+def test_runs_enclose_what_the_handler_saw(case, scenario):
+    played = case(scenario)
+    finish, job = next(pair for pair in played.pairs if pair[0] is played.finishes[-1])
+    assert outcomes(job) == OUTCOMES[scenario]
+    for run, handled in zip(job["runs"], finish["runs"][-len(job["runs"]) :], strict=True):
+        assert in_order(run["ready_at"], run["started_at"], handled["started_at"])
+        assert in_order(handled["started_at"], run["ended_at"], finish["seen_at"])
+    last, handled = job["runs"][-1], finish["runs"][-1]
+    assert in_order(finish["processed_at"], last["started_at"])
+    assert in_order(handled["ended_at"] - handled["started_at"], job["duration_ms"] + ROUNDING_MS)
+    assert in_order(job["duration_ms"], finish["seen_at"] - finish["processed_at"] + ROUNDING_MS)
+    assert job["wait_ms"] == max(0, last["started_at"] - last["ready_at"])
+
+
+@on("retry", "backoff")
+def test_a_recovered_job_keeps_its_error(case, scenario):
+    job = case(scenario).job
+    assert (job["state"], job["last_error"]) == ("Completed", "first try failed")
+    assert ["first try failed" in stack for stack in job["stacktrace"]] == [True]
+
+
+@on("success", "stall", "move_to_delayed", "rate_limit_error")
+def test_a_second_run_is_no_error(case, scenario):
+    job = case(scenario).job
+    assert (job["last_error"], job["stacktrace"]) == ("", [])
+    assert job["stalls"] == (1 if scenario == "stall" else 0)
+
+
+@on("stall_limit")
+def test_a_job_that_stalls_too_often_fails(case, scenario, library):
+    job = case(scenario).job
+    assert job["last_error"] == "job stalled more than allowable limit"
+    assert job["stalls"] == 2
+    assert outcomes(job) == ["stalled"] * (1 if library in OLD else 2) + ["failed"]
+
+
+@on("delay")
+def test_the_wait_after_a_delay_counts_from_the_due_time(case, scenario):
+    played = case(scenario)
+    [run] = played.job["runs"]
+    assert run["ready_at"] == pytest.approx(played.report["due_at"], abs=ROUNDING_MS)
+    assert played.job["wait_ms"] >= 290  # The scenario starts its worker 300 ms late.
+
+
+@on("backoff", "move_to_delayed")
+def test_a_pause_between_runs_is_not_waiting(case, scenario):
+    played = case(scenario)
+    first_run = played.finishes[0]["runs"][0]
+    assert in_order(first_run["started_at"] + 200, played.job["runs"][1]["ready_at"])
+
+
+@on("retry_failed_by_hand", "retry_completed_by_hand", "retry_all_failed")
+def test_a_manual_retry_is_a_second_row(case, scenario):
+    first, second = case(scenario).jobs
+    assert (first["attempts"], second["attempts"]) == (1, 2)
+    assert [other["record"] for other in first["other_finishes"]] == [second["record"]]
+    assert [other["record"] for other in second["other_finishes"]] == [first["record"]]
+    assert not any("try 2" in stack for stack in first["stacktrace"])
+
+
+@on(*AUTO_REMOVED)
+def test_an_auto_removed_job_has_its_attempts_and_times(case, scenario):
+    played = case(scenario)
+    assert not played.pairs[0][0]["hash"]
+    for finish, job in played.pairs:
+        assert job["attempts"] == finish["attempts"]
+        assert in_order(finish["created_at"], job["created_at"], finish["runs"][0]["started_at"])
+        assert job["duration_ms"] is not None
+    assert outcomes(played.named("recovers")) == ["retried", "completed"]
+
+
+@pytest.mark.parametrize("collector", ["live"])
+@on(*AUTO_REMOVED)
+def test_a_live_collector_keeps_what_auto_removal_deletes(case, scenario):
+    played = case(scenario)
+    assert {played.named(name)["payload"] for name in ("succeeds", "fails", "recovers")} == {"full"}
+    assert played.named("recovers")["last_error"] == "first try failed"
+
+
+@on("large_result")
+def test_a_large_result_is_cut_to_valid_json(case, scenario):
+    result = case(scenario).job["result"]
+    assert len(result.encode()) <= 256 * 1024
+    assert "xxxx" in json.dumps(json.loads(result))
+
+
+@on("named_worker")
+def test_the_worker_is_named_where_bullmq_records_it(case, scenario, library):
+    assert case(scenario).job["worker"] == ("" if library == "4" else "worker-7")
+
+
+@on("scheduler")
+def test_scheduled_jobs_share_their_scheduler_id(case, scenario, library):
+    [scheduler_id] = {job["scheduler_id"] for job in case(scenario).jobs}
+    assert scheduler_id if library in OLD else scheduler_id == "reports:eu"
+
+
+@on("odd_throws")
+def test_a_throw_without_a_message_is_stored_as_bullmq_stores_it(case, scenario):
+    for finish, job in case(scenario).pairs:
+        assert job["last_error"] == finish["hash"].get("failedReason", "")
+
+
+@on("broken_text")
+def test_text_that_is_not_unicode_stays_legible(case, scenario):
+    for finish, job in case(scenario).pairs:
+        assert legible(json.loads(job["data"])["text"]) == legible(finish["data"]["text"])
+
+
+@on("flow")
+def test_a_flow_is_traced_across_queues_and_prefixes(case, scenario):
+    root, branch, twig, leaf = map(case(scenario).named, ("root", "branch", "twig", "leaf"))
+    assert leaf["queue"].startswith("shop:{eu}:")
+    assert {job["trace_id"] for job in (root, branch, twig, leaf)} == {root["id"]}
+    assert [job["execution_depth"] for job in (root, branch, twig, leaf)] == [0, 1, 1, 2]
+    assert root["parent"] is None
+    for child, parent in ((branch, root), (twig, root), (leaf, branch)):
+        assert child["parent"] == {"queue": parent["queue"], "id": parent["id"]}
+    # Waiting for children is not waiting in the queue.
+    assert in_order(branch["finished_at"], root["runs"][0]["ready_at"])
+
+
+@on("colon_in_queue_name", "move_to_waiting_children", "fail_parent", "ignore_failed_child")
+def test_a_child_names_its_parent(case, scenario):
+    played = case(scenario)
+    child = played.named("child")
+    [parent] = (job for job in played.jobs if job is not child)
+    assert child["parent"] == {"queue": parent["queue"], "id": parent["id"]}
+    assert (child["trace_id"], child["execution_depth"]) == (parent["id"], 1)
+    assert (parent["trace_id"], parent["execution_depth"]) == (parent["id"], 0)
+
+
+@on("fail_parent")
+def test_a_parent_fails_with_its_child(case, scenario, library):
+    played = case(scenario)
+    parent, child = played.named("parent"), played.named("child")
+    assert parent["last_error"] == f"child bull:{child['queue']}:{child['id']} failed"
+    if library in OLD:  # It never ran.
+        assert (parent["runs"], parent["duration_ms"], parent["wait_ms"]) == ([], None, None)
+
+
+@on("ignore_failed_child")
+def test_a_parent_that_ignores_a_failure_has_no_error(case, scenario):
+    assert case(scenario).named("parent")["last_error"] == ""
+
+
+@on("trace_keys")
+def test_a_trace_key_comes_from_the_nearest_ancestor_that_has_one(case, scenario):
+    assert {
+        job["name"]: (job["trace_id"], job["execution_depth"]) for job in case(scenario).jobs
+    } == {
+        "req-root": ("req-root", 0),
+        "plain": ("req-root", 1),
+        "under plain": ("req-root", 2),
+        "req-branch": ("req-branch", 1),
+        "under branch": ("req-branch", 2),
+    }
+
+
+@on("removed_parent")
+def test_a_removed_parent_stays_named(case, scenario, collector):
+    root, branch, leaf = map(case(scenario).named, ("root", "branch", "leaf"))
+    assert leaf["parent"] == {"queue": branch["queue"], "id": branch["id"]}
+    if collector == "live":
+        assert [job["execution_depth"] for job in (root, branch, leaf)] == [0, 1, 2]
+        assert {job["trace_id"] for job in (root, branch, leaf)} == {root["id"]}
+
+
+def series(history, name, *labels):
+    """The values of a metric that are not zero, by these labels."""
+    totals = Counter()
+    for sample in history.samples:
+        if sample.name == name:
+            totals[tuple(legible(sample.labels[label]) for label in labels)] += sample.value
+    return +totals
+
+
+@pytest.mark.parametrize(
+    "metric", ["bullmq_jobs_finished_total", "bullmq_job_completion_duration_seconds_count"]
+)
+def test_the_counters_are_exact(recording, metric):
+    expected = Counter(
+        (legible(queue_of(finish)), legible(finish["name"]), finish["state"].lower())
+        for finish in recording.finishes("live")
+        if finish["processed_at"] or metric.endswith("_total")
+    )
+    counted = series(recording.histories["live"], metric, "queue", "name", "result")
+    # An obliterated queue's series may be removed before it comes back.
+    differences = (expected - counted) + (counted - expected)
+    assert [key for key in differences if not key[0].startswith("obliterated@")] == []
+
+
+def test_stalls_are_counted(recording, library):
+    stalls = series(recording.histories["live"], "bullmq_jobs_stalled_total", "queue")
+    assert stalls[f"stall@{library}",] == 1
+    assert stalls[f"retry@{library}",] == 0
+
+
+def test_finishes_from_before_a_first_start_are_not_counted(recording):
+    assert series(recording.histories["late"], "bullmq_jobs_finished_total", "queue") == {}

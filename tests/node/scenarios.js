@@ -1,0 +1,316 @@
+// Everything that BullMQ can do to a job, one scenario each. tests/bullmq/ checks the history.
+
+const { sleep, until } = require("./traffic");
+
+const QUICK_STALLS = { stalledInterval: 100 };
+const OTHER_PREFIX = "shop:{eu}";
+
+const fail = (message) => {
+  throw new Error(message);
+};
+const failOnce = (job, run) => (run === 1 ? fail("first try failed") : "done");
+
+// The commonest shape: one job, one worker, one finish.
+const single = (handler, opts, workerOptions) => async (s) => {
+  await s.add("job", undefined, opts);
+  s.work((...args) => handler(...args, s), workerOptions);
+  await s.finished(1);
+};
+
+// The jobs exist while the live collector catches up, and are gone the moment they finish.
+const autoRemoved = (opts, workerOptions) => async (s) => {
+  await s.add("succeeds", { customer: "cus_1" }, opts);
+  await s.add("fails", { customer: "cus_2" }, opts);
+  await s.add("recovers", { customer: "cus_3" }, { ...opts, attempts: 2 });
+  let caughtUp;
+  const handler = async (job, run) => {
+    if (job.name === "recovers" && run === 1) fail("first try failed");
+    await until(() => caughtUp);
+    return job.name === "fails" ? fail("card declined") : { for: job.data.customer };
+  };
+  s.work(handler, { concurrency: 4, ...workerOptions });
+  await until(() => s.runs.length === 4);
+  await s.collectorHasCaughtUp();
+  caughtUp = true;
+  await s.finished(3);
+};
+
+const childFails = (opts) => async (s) => {
+  const { job } = await s.traffic.addFlow(s.node("parent", {}, s.node("child", { opts })));
+  s.work((each) => (each.name === "child" ? fail("child broke") : "done"));
+  await s.finished(1);
+  return job;
+};
+
+const jobs = {
+  success: single(() => ({ charged: 12.5, receipt: "Crème" }), { jobId: "order-1" }),
+  no_result: single(() => undefined),
+  large_result: single(() => "x".repeat(2_000_000)),
+  named_worker: single(() => "done", {}, { name: "worker-7" }),
+  retry: single(failOnce, { attempts: 3 }),
+  backoff: single(failOnce, { attempts: 3, backoff: 200 }),
+  failure: single(() => fail("no luck")),
+  exhausted: single((job, run) => fail(`try ${run} failed`), { attempts: 3 }),
+  stack_limit: single((job, run) => fail(`try ${run} failed`), { attempts: 3, stackTraceLimit: 1 }),
+  priority: single(() => "done", { priority: 5 }),
+  fast_producer_clock: (s) => single(() => "done", { timestamp: Date.now() + 60_000 })(s),
+
+  unrecoverable: single(
+    (job, run, token, s) => {
+      throw new s.lib.UnrecoverableError("never again");
+    },
+    { attempts: 3 },
+  ),
+
+  async retry_failed_by_hand(s) {
+    await single(failOnce)(s);
+    await (await s.queue.getJob("1")).retry();
+    await s.finished(2);
+  },
+
+  async retry_completed_by_hand(s) {
+    await single((job, run) => `result ${run}`)(s);
+    await s.queue.retryJobs({ state: "completed" });
+    await s.finished(2);
+  },
+
+  async retry_all_failed(s) {
+    await single((job, run) => fail(`try ${run} failed`))(s);
+    await s.queue.retryJobs();
+    await s.finished(2);
+  },
+
+  // No worker is there when it falls due, so its wait begins well before its promotion.
+  async delay(s) {
+    const job = await s.add("job", undefined, { delay: 500 });
+    s.notes.due_at = job.timestamp + 500;
+    await sleep(800);
+    s.work();
+    await s.finished(1);
+  },
+
+  async promoted(s) {
+    const job = await s.add("job", undefined, { delay: 3_600_000 });
+    await job.promote();
+    s.work();
+    await s.finished(1);
+  },
+
+  async limiter(s) {
+    for (const n of [1, 2]) await s.add("job", { n });
+    s.work(undefined, { limiter: { max: 1, duration: 200 } });
+    await s.finished(2);
+  },
+
+  async rate_limit_error(s) {
+    await s.add("job");
+    const handler = async (job, run) => {
+      if (run > 1) return "done";
+      await (s.isNew ? s.queue : worker).rateLimit(200);
+      throw s.lib.Worker.RateLimitError();
+    };
+    const worker = s.work(handler, { limiter: { max: 100, duration: 200 } });
+    await s.finished(1);
+  },
+
+  move_to_delayed: single(async (job, run, token, s) => {
+    if (run > 1) return "done";
+    await job.moveToDelayed(Date.now() + 200, token);
+    throw new s.lib.DelayedError();
+  }),
+
+  async move_to_waiting_children(s) {
+    await s.add("parent");
+    s.work(async (job, run, token) => {
+      if (job.name === "child" || run > 1) return "done";
+      await s.add("child", undefined, { parent: { id: job.id, queue: job.queueQualifiedName } });
+      await job.moveToWaitingChildren(token);
+      throw new s.lib.WaitingChildrenError();
+    });
+    await s.finished(2);
+  },
+
+  stall: single(
+    async (job, run, token, s) => {
+      if (run > 1) return "done";
+      await s.abandon(job);
+      throw null;
+    },
+    {},
+    QUICK_STALLS,
+  ),
+
+  stall_limit: single(
+    async (job, run, token, s) => {
+      await s.abandon(job);
+      throw new s.lib.DelayedError();
+    },
+    {},
+    QUICK_STALLS,
+  ),
+
+  async duplicate_id(s) {
+    await s.add("first", { n: 1 }, { jobId: "same" });
+    await s.add("second", { n: 2 }, { jobId: "same" });
+    s.work();
+    await s.finished(1);
+  },
+
+  async other_events(s) {
+    await s.queue.pause();
+    await (await s.add("removed before it ran")).remove();
+    await s.add("job", { step: "before" });
+    await s.queue.resume();
+    s.work(async (job) => {
+      await job.updateProgress({ done: 50 });
+      await job.log("halfway");
+      await job.updateData({ step: "after" });
+    });
+    await s.finished(1);
+  },
+
+  async cleaned(s) {
+    await single(() => "done")(s);
+    await s.collectorHasCaughtUp();
+    await s.queue.clean(0, 1, "completed");
+  },
+
+  removed_by_job: autoRemoved({ removeOnComplete: true, removeOnFail: true }),
+  removed_by_worker: autoRemoved({}, { removeOnComplete: { count: 0 }, removeOnFail: { count: 0 } }),
+  removed_by_count: autoRemoved({ removeOnComplete: 1, removeOnFail: 1 }),
+
+  async reused_id(s) {
+    s.work((job) => (job.data.use % 3 ? job.data.use : fail(`use ${job.data.use} failed`)));
+    for (let use = 1; use <= 20; use++) {
+      const removed = use < 20;
+      const opts = { jobId: "same", removeOnComplete: removed, removeOnFail: removed };
+      await s.add("job", { use }, opts);
+      await s.finished(use);
+    }
+  },
+
+  async obliterated(s) {
+    await s.add("before", { life: 1 });
+    const worker = s.work();
+    await s.finished(1);
+    await s.collectorHasCaughtUp();
+    await worker.close();
+    await s.queue.obliterate();
+    s.notes.erased = s.traffic.finishes.length;
+    await s.add("after", { life: 2 });
+    s.work();
+    await s.finished(2);
+  },
+
+  async scheduler(s) {
+    const repeat = { every: 200, limit: 2 };
+    const data = { report: "sales" };
+    if (s.isNew) await s.queue.upsertJobScheduler("reports:eu", repeat, { name: "tick", data });
+    else await s.add("tick", data, { repeat });
+    s.work();
+    await s.finished(2);
+  },
+};
+
+const flows = {
+  async flow(s) {
+    const leaf = s.node("leaf", { on: "-far", prefix: OTHER_PREFIX });
+    const branch = s.node("branch", { on: "-near" }, leaf);
+    await s.traffic.addFlow(s.node("root", {}, branch, s.node("twig")));
+    s.work();
+    s.work(undefined, { queue: `${s.name}-near` });
+    s.work(undefined, { queue: `${s.name}-far`, prefix: OTHER_PREFIX });
+    await s.finished(4);
+  },
+
+  async trace_keys(s) {
+    const traced = (name, ...children) => s.node(name, { data: { requestId: name } }, ...children);
+    const own = traced("req-branch", s.node("under branch"));
+    await s.traffic.addFlow(traced("req-root", own, s.node("plain", {}, s.node("under plain"))));
+    s.work();
+    await s.finished(5);
+  },
+
+  async removed_parent(s) {
+    const branch = s.node("branch", { opts: { removeOnComplete: true } }, s.node("leaf"));
+    await s.traffic.addFlow(s.node("root", {}, branch));
+    s.work((job) => (job.name === "branch" ? s.collectorHasCaughtUp() : "done"), { concurrency: 2 });
+    await s.finished(3);
+  },
+
+  async fail_parent(s) {
+    const parent = await childFails({ failParentOnFailure: true })(s);
+    // An old BullMQ fails the parent inside Redis, where no worker sees it.
+    if (!s.isNew) s.traffic.saw("Failed", await s.queue.getJob(parent.id));
+    await s.finished(2);
+  },
+
+  parent_keeps_waiting: childFails({}),
+};
+
+const oddities = {
+  async odd_queue_names(s) {
+    const queues = [" é 注文", "{tag}.dot", "*?[x]\\", "a,b"].map((odd) => s.name + odd);
+    for (const queue of queues) {
+      await s.traffic.queue(queue).add("job", { queue });
+      s.work(undefined, { queue });
+    }
+    await s.finished(queues.length);
+  },
+
+  // Only a FlowProducer takes the colon on every version; the worker reaches the same keys.
+  async colon_in_queue_name(s) {
+    await s.traffic.addFlow(s.node("root", { on: ":eu" }, s.node("child", { on: ":eu" })));
+    s.work(undefined, { queue: "eu", prefix: `bull:${s.name}` });
+    await s.finished(2);
+  },
+
+  async odd_ids(s) {
+    const ids = ["x:y:events", "a/b?c#d%41 e", "注文-é"];
+    for (const jobId of ids) await s.add("job", { jobId }, { jobId });
+    s.work();
+    await s.finished(ids.length);
+  },
+
+  async odd_payloads(s) {
+    const payloads = ["text", 0, false, [1, [2]], undefined, { "": "a\nb \"c\" 🎁", n: 1e21 }];
+    for (const data of payloads) await s.queue.add("<b>job</b> \"é\"", data);
+    s.work((job) => job.data);
+    await s.finished(payloads.length);
+  },
+
+  async broken_text(s) {
+    for (const text of ["nul \0 inside", "half \ud800 pair"]) await s.add(text, { text });
+    s.work((job) => fail(job.data.text));
+    await s.finished(2);
+  },
+
+  async odd_throws(s) {
+    const thrown = { text: "text", number: 7, object: { code: 7 }, empty: new Error("") };
+    for (const name of Object.keys(thrown)) await s.add(name);
+    s.work((job) => Promise.reject(thrown[job.name]));
+    await s.finished(4);
+  },
+};
+
+const since5 = {
+  async ignore_failed_child(s) {
+    await childFails({ ignoreDependencyOnFailure: true })(s);
+    await s.finished(2);
+  },
+};
+
+const onlyNew = {
+  async deduplication(s) {
+    for (const n of [1, 2]) await s.add("job", { n }, { deduplication: { id: "once" } });
+    s.work();
+    await s.finished(1);
+  },
+};
+
+function scenariosFor(version) {
+  const later = { 4: {}, 5.12: since5 }[version] ?? { ...since5, ...onlyNew };
+  return { ...jobs, ...flows, ...oddities, ...later };
+}
+
+module.exports = { scenariosFor };

@@ -1,0 +1,89 @@
+// What a scenario acts through. Its queues carry its name, so that all can play at once.
+
+const { until } = require("./traffic");
+
+const MARKER = "marker";
+
+class Stage {
+  constructor(traffic, name, liveUrl) {
+    this.traffic = traffic.fork();
+    this.lib = traffic.lib;
+    this.redis = traffic.options.connection;
+    this.version = traffic.version;
+    this.isNew = ["5", "6"].includes(traffic.version);
+    this.name = `${name}@${traffic.version}`;
+    this.liveUrl = liveUrl;
+    this.workers = [];
+    this.runs = [];
+    this.notes = {};
+  }
+
+  get queue() {
+    return this.traffic.queue(this.name);
+  }
+
+  add(name, data = { of: this.name }, opts = {}) {
+    return this.queue.add(name, data, opts);
+  }
+
+  // A node of a flow, on this stage's queue or on one with a suffix.
+  node(name, { on = "", data = { step: name }, ...rest } = {}, ...children) {
+    return { name, queueName: this.name + on, data, ...rest, ...(children.length && { children }) };
+  }
+
+  // The handler is given the job, which run of it this is (from 1) and the lock's token.
+  work(handler = () => "done", { queue = this.name, ...options } = {}) {
+    const recorded = async (job, token) => {
+      const run = { key: `${job.queueQualifiedName}:${job.id}`, started_at: Date.now() };
+      this.runs.push(run);
+      try {
+        const count = this.runs.filter(({ key }) => key === run.key).length;
+        return job.name === MARKER ? null : await handler(job, count, token);
+      } finally {
+        run.ended_at = Date.now();
+      }
+    };
+    const worker = this.traffic.worker(queue, recorded, options);
+    this.workers.push(worker);
+    return worker;
+  }
+
+  finished(count) {
+    const seen = () => this.traffic.finishes.filter(({ name }) => name !== MARKER).length;
+    return until(() => seen() >= count, () => `${count} finishes in ${this.name}; saw ${seen()}`);
+  }
+
+  // Once a marker job shows in the live history, all before it in the stream has been read.
+  async collectorHasCaughtUp() {
+    const { id } = await this.add(MARKER);
+    const url = `${this.liveUrl}/v1/jobs/${id}?queue=${encodeURIComponent(this.name)}`;
+    await until(async () => (await fetch(url)).ok, () => url, 200);
+    this.notes.caught_up = true;
+  }
+
+  // As a worker's crash would, leave the job active without its lock.
+  async abandon(job) {
+    await this.redis.del(`${job.queueQualifiedName}:${job.id}:lock`);
+  }
+
+  async report() {
+    await Promise.all(this.workers.map((worker) => worker.close()));
+    const finishes = this.traffic.finishes.map(async (finish) => ({
+      ...finish,
+      hash: await this.redis.hgetall(finish.key),
+      runs: this.runs.filter(({ key }) => key === finish.key),
+    }));
+    return { ...this.notes, finishes: await Promise.all(finishes) };
+  }
+}
+
+async function play(traffic, scenarios, liveUrl) {
+  const reports = Object.entries(scenarios).map(async ([name, scenario]) => {
+    const stage = new Stage(traffic, name, liveUrl);
+    await scenario(stage);
+    return [name, await stage.report()];
+  });
+  return Object.fromEntries(await Promise.all(reports));
+}
+
+module.exports = { play };

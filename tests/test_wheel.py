@@ -1,0 +1,53 @@
+"""The built wheel works on its own: outside the checkout, with no extra installed."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, wait_for
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The `hoofprint` command of a fresh environment."""
+    folder = tmp_path_factory.mktemp("wheel")
+    # This builds the source distribution, and the wheel from that.
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    [wheel] = folder.glob("*.whl")
+    run(sys.executable, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", "--no-compile", wheel)
+    return folder / "venv/bin/hoofprint"
+
+
+def test_a_finished_job_becomes_history_and_metrics(installed, start_hoofprint, bullmq):
+    hoofprint = start_hoofprint(executable=installed)
+
+    [finish] = bullmq.run("orders", "charge", {"email": "zoe@example.com", "dessert": "Crème"})
+
+    [row] = wait_for(lambda: hoofprint.json("/v1/search", q="zoe@example.com creme"))
+    assert (row["id"], row["name"], row["state"]) == (finish["id"], "charge", "Completed")
+    assert hoofprint.metric("bullmq_jobs_finished_total", queue="orders") == 1
+    assert hoofprint.stop() == 0
+
+
+def test_the_console_has_its_templates_and_static_files(installed, start_hoofprint):
+    hoofprint = start_hoofprint(executable=installed)
+    page = hoofprint.http.get("/console", follow_redirects=True)
+    assert page.status_code == 200
+    assets = re.findall(r'(?:src|href)="(/[^"]+\.(?:css|js))\b', page.text)
+    assert assets
+    assert {hoofprint.get(asset).status_code for asset in assets} == {200}
+
+
+def test_the_demo_names_the_extra_that_it_needs(installed, make_hoofprint):
+    result = make_hoofprint(executable=installed).call("demo")
+    assert result.returncode == 1
+    assert "[demo]" in result.stderr
+    assert "Traceback" not in result.stderr
