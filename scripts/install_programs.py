@@ -100,7 +100,8 @@ def _install(name: str) -> None:
 def _from_apt(source: Source, folder: Path) -> None:
     _update_apt()
     if source.apt:
-        _apt_as_root("install", "--yes", "--no-install-recommends", *source.apt.split())
+        options = ["--yes", "--no-install-recommends", "--no-upgrade"]
+        _apt_as_root("install", *options, *source.apt.split())
     if source.apt_unpack:
         folder.mkdir()
         quiet_as_root = "-oAPT::Sandbox::User=root"
