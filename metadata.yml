@@ -1,1 +1,436 @@
+# Datasette's configuration, and the SQL behind /v1.
+#
+# A query with an `operation` (its label in the metrics) is run by a /v1 route, which decodes its
+# `json_columns`. The others are examples. datasette_plugins/history/functions.py has the SQL
+# functions, and a name in double braces is replaced by the fragment of that name.
 title: Hoofprint
+
+fragments:
+  search_row: |
+    id, name, state, attempts, execution_depth, trace_id, created_at, finished_at, last_error,
+    queue, cast(seq as text) as record, duration_ms, wait_ms, payload
+  parent: |
+    iif(parent_id = '', null, json_object('queue', parent_queue, 'id', parent_id)) as parent
+  range: parameter('since_ms', :since_ms), parameter('until_ms', :until_ms)
+  in_queue: |
+    (parameter('queue', :queue) is null
+      or queue in (select value from json_each(parameter('queue', :queue))))
+  filters: |
+    {{in_queue}}
+    and (parameter('name', :name) is null
+      or name in (select value from json_each(parameter('name', :name))))
+    and state = coalesce(parameter('state', :state), state)
+    and (only_state is null or state = only_state)
+  in_group: (parameter('error_group', :error_group) is null
+    or error_group = parameter('error_group', :error_group))
+  part_columns: |
+    value ->> 'span' as part_span, value ->> 'from_ms' as from_ms, value ->> 'to_ms' as to_ms,
+    value ->> 'state' as only_state
+  from_totals: |
+    from parts cross join totals on span = part_span and start >= from_ms and start < to_ms
+    where
+      {{filters}}
+  from_rows: |
+    from parts cross join jobs on part_span = 0 and seq >= from_ms << 10 and seq < to_ms << 10
+    where
+      {{filters}}
+  parts_by_step: |
+    parts as materialized (
+      select
+        {{part_columns}}
+      from json_each(seen_parts(
+        {{range}},
+        (select steps ->> 'step_ms' from timeline)
+      ))
+    )
+  offset: offset coalesce(parameter('offset', :offset), 0)
+
+databases:
+  history:
+    description: One row for each finish of a BullMQ job. Times are epoch milliseconds.
+    tables:
+      jobs:
+        description: One row per finish. The job_records view adds payloads.
+        sort_desc: seq
+        sortable_columns: [seq]
+        facets: [queue, name, state, errored]
+        size: 50
+        label_column: id
+        fts_pk: seq
+        columns: &job_columns
+          seq: The key of this finish, in finish order. The API calls it `record`.
+          id: BullMQ's job id. Several finishes may share it.
+          queue: The queue's name.
+          name: The job's name; empty if it was never seen.
+          state: Completed or Failed.
+          finished_at: When the job finished.
+          created_at: When the job was added; 0 if unknown.
+          duration_ms: How long the last run took; null if unknown.
+          wait_ms: How long the job was ready before a worker took it; null if unknown.
+          attempts: BullMQ's count of attempts.
+          stalls: How often a worker lost the job.
+          errored: 1 if the job has an error or took more than one attempt.
+          last_error: The latest error, also of a job that then completed.
+          error_group: The fingerprint that similar errors share.
+          payload: Whether the payload is full, cut, skipped or missed.
+          trace_id: The flow root's job id, the job's own, or a value of STORE_TRACE_KEYS.
+          execution_depth: The distance from the flow's root.
+          parent_queue: The parent's queue in a flow.
+          parent_id: The parent's job id in a flow.
+          worker: The worker's name, if it has one.
+          scheduler_id: The job scheduler that added the job.
+          source: "How the row arrived: stream, repair, backfill or import."
+      job_records:
+        description: Every finish with its payload, options, result and stack traces.
+        sort_desc: seq
+        sortable_columns: [seq]
+        size: 20
+        columns: &record_columns
+          <<: *job_columns
+          finished: finished_at as UTC text.
+          data: The payload as JSON, redacted; null if it was not kept.
+          opts: The job's options as JSON.
+          result: The return value as JSON.
+          stacktrace: A JSON array of stack traces.
+      failures:
+        description: The rows of job_records whose state is Failed.
+        sort_desc: seq
+        sortable_columns: [seq]
+        size: 20
+        columns: *record_columns
+      hourly_totals:
+        description: Counts and times per hour, queue, name and state. They outlive the rows.
+        columns:
+          hour: The hour as UTC text.
+          hour_ms: The start of the hour.
+          queue: The queue's name.
+          name: The job's name. Rare names become __other__ once their rows are gone.
+          state: Completed or Failed.
+          jobs: How many finished.
+          errored: How many of them have an error or took more than one attempt.
+          avg_duration_ms: The mean run time.
+          max_duration_ms: The longest run time.
+          avg_wait_ms: The mean wait.
+          max_wait_ms: The longest wait.
+      _sqlite_migrations: &private {hidden: true}
+      error_groups: *private
+      gaps: *private
+      job_details: *private
+      jobs_terms: {allow: false, hidden: true}
+      jobs_text: {allow: false}
+      meta: *private
+      purged: *private
+      sqlite_sequence: *private
+      streams: *private
+      totals: *private
+
+    queries:
+      search:
+        title: Search
+        description: /v1/search. The newest finishes that match.
+        operation: search
+        sql: |
+          select
+            {{search_row}}
+          from jobs
+          where seq in (select value from json_each(newest_matches(
+            json_object(
+              'q', :q, 'queue', :queue, 'name', :name, 'state', :state, 'errored', :errored,
+              'error_group', :error_group, 'trace_id', :trace_id,
+              'min_duration_ms', :min_duration_ms, 'since_ms', :since_ms, 'until_ms', :until_ms
+            ),
+            page_size(:limit, 100, 1000),
+            parameter('before', :before)
+          )))
+          order by seq desc
+
+      job:
+        title: One job
+        description: /v1/jobs/{id}. The latest finish of an id, or the one that `record` names.
+        operation: get
+        json_columns: [stacktrace, runs, parent, other_finishes]
+        sql: |
+          with job as materialized (
+            select * from jobs where seq = (
+              select max(seq) from jobs
+              where id = :id and
+                {{in_queue}}
+                and seq = coalesce(parameter('record', :record), seq)
+            )
+          )
+          select
+            {{search_row}},
+            data, opts, result, stacktrace,
+            (
+              select json_group_array(json_object(
+                'ready_at', value ->> 0, 'started_at', value ->> 1,
+                'ended_at', value ->> 2, 'outcome', value ->> 3
+              )) from json_each(runs)
+            ) as runs,
+            {{parent}},
+            iif(root_id = '', null, json_object('queue', root_queue, 'id', root_id)) as root,
+            worker, scheduler_id, stalls, source, error_group,
+            (
+              select json_group_array(json_object(
+                'id', id, 'name', name, 'state', state, 'attempts', attempts,
+                'execution_depth', execution_depth, 'trace_id', trace_id,
+                'created_at', created_at, 'finished_at', finished_at, 'last_error', last_error,
+                'queue', queue, 'record', cast(seq as text), 'duration_ms', duration_ms,
+                'wait_ms', wait_ms, 'payload', payload
+              )) from (
+                select * from jobs where id = :id and seq != (select seq from job)
+                order by queue = (select queue from job) desc, seq desc limit 50
+              )
+            ) as other_finishes
+          from job join job_details using (seq)
+
+      job_names:
+        title: Job names
+        description: /v1/stats/job-names. Exact counts of the stored rows.
+        operation: stats_job_names
+        sql: |
+          with parts as materialized (
+            select
+              {{part_columns}}
+            from json_each(stored_parts(
+              {{range}}
+            ))
+          ),
+          counts as (
+            select name, queue, state, stored
+            {{from_totals}}
+              and stored > 0
+            union all
+            select name, queue, state, 1
+            {{from_rows}}
+          )
+          select name, queue, state, sum(stored) as count
+          from counts group by name, queue, state
+          order by count desc, name, queue, state
+          limit page_size(:limit, 100, 100000)
+          {{offset}}
+
+      timeseries:
+        title: Time series
+        description: /v1/stats/timeseries. Counts and times per step, zero-filled.
+        operation: stats_timeseries
+        sql: |
+          with recursive timeline as materialized (
+            select timeline(
+              {{range}},
+              parameter('step_ms', :step_ms), 180
+            ) as steps
+          ),
+          {{parts_by_step}},
+          steps (time_ms, step_ms, until_ms) as (
+            select steps ->> 'first_ms', steps ->> 'step_ms', steps ->> 'until_ms' from timeline
+            where steps ->> 'first_ms' < steps ->> 'until_ms'
+            union all
+            select time_ms + step_ms, step_ms, until_ms from steps
+            where time_ms + step_ms < until_ms
+          ),
+          figures as (
+            select time_ms as start, null as state, 0 as seen, 0 as errored,
+              0 as run_count, 0 as run_sum, null as run_max,
+              0 as wait_count, 0 as wait_sum, null as wait_max
+            from steps
+            union all
+            select start, state, seen, errored,
+              run_count, run_sum, run_max, wait_count, wait_sum, wait_max
+            {{from_totals}}
+              and {{in_group}}
+            union all
+            select finished_at, state, 1, errored,
+              duration_ms is not null, duration_ms, duration_ms,
+              wait_ms is not null, wait_ms, wait_ms
+            {{from_rows}}
+              and {{in_group}}
+          )
+          select
+            start - start % (select steps ->> 'step_ms' from timeline) as time_ms,
+            (select steps ->> 'step_ms' from timeline) as step_ms,
+            sum(iif(state = 'Completed', seen, 0)) as completed,
+            sum(iif(state = 'Failed', seen, 0)) as failed,
+            sum(iif(state = 'Completed', errored, 0)) as recovered,
+            sum(run_sum) / sum(run_count) as duration_avg_ms,
+            iif(sum(run_count), max(run_max), null) as duration_max_ms,
+            sum(wait_sum) / sum(wait_count) as wait_avg_ms,
+            iif(sum(wait_count), max(wait_max), null) as wait_max_ms
+          from figures group by 1 order by 1
+
+      durations:
+        title: Durations
+        description: /v1/stats/durations. Percentiles are within 5%; counts and maxima are exact.
+        operation: stats_durations
+        sql: |
+          with parts as materialized (
+            select
+              {{part_columns}}
+            from json_each(seen_parts(
+              {{range}},
+              3600000
+            ))
+          ),
+          figures as (
+            select queue, name, seen, iif(state = 'Failed', seen, 0) as failed,
+              iif(run_count, run_max, null) as run_max, run_histogram, null as run,
+              iif(wait_count, wait_max, null) as wait_max, wait_histogram, null as wait
+            {{from_totals}}
+            union all
+            select queue, name, 1, state = 'Failed',
+              duration_ms, null, duration_ms, wait_ms, null, wait_ms
+            {{from_rows}}
+          ),
+          page as materialized (
+            select queue, name, sum(seen) as count, sum(failed) as failed,
+              max(run_max) as run_max, max(wait_max) as wait_max,
+              group_concat(hex(run_histogram)) as run_histograms, group_concat(run) as runs,
+              group_concat(hex(wait_histogram)) as wait_histograms, group_concat(wait) as waits
+            from figures group by queue, name
+            order by count desc, queue, name
+            limit page_size(:limit, 100, 10000)
+            {{offset}}
+          ),
+          ranked as materialized (
+            select queue, name, count, failed, run_max, wait_max,
+              percentiles(run_histograms, runs, run_max) as run,
+              percentiles(wait_histograms, waits, wait_max) as wait
+            from page
+          )
+          select queue, name, count, failed,
+            run ->> 0 as duration_p50_ms, run ->> 1 as duration_p95_ms,
+            run ->> 2 as duration_p99_ms, run_max as duration_max_ms,
+            wait ->> 0 as wait_p50_ms, wait ->> 1 as wait_p95_ms,
+            wait ->> 2 as wait_p99_ms, wait_max as wait_max_ms
+          from ranked order by count desc, queue, name
+
+      errors:
+        title: Error groups
+        description: /v1/errors. Similar errors together, also those of jobs that then completed.
+        operation: errors
+        json_columns: [queues, trend]
+        sql: |
+          with timeline as materialized (
+            select timeline(
+              {{range}},
+              null, 30
+            ) as steps
+          ),
+          {{parts_by_step}},
+          figures as (
+            select error_group, start, queue, state, seen
+            {{from_totals}}
+              and error_group != '' and {{in_group}}
+            union all
+            select error_group, finished_at, queue, state, 1
+            {{from_rows}}
+              and error_group != '' and {{in_group}}
+          ),
+          page as materialized (
+            select error_group, pattern, sample, count, recovered, first_seen, last_seen,
+              queues, counts
+            from (
+              select error_group, sum(seen) as count,
+                sum(iif(state = 'Completed', seen, 0)) as recovered,
+                json_group_array(distinct queue) as queues,
+                group_concat(start || ',' || seen) as counts
+              from figures group by error_group
+            ) join error_groups on id = error_group
+            where first_seen >= coalesce(parameter('new_since_ms', :new_since_ms), 0)
+            order by count desc, error_group
+            limit page_size(:limit, 100, 10000)
+            {{offset}}
+          )
+          select error_group, pattern, sample, count, recovered, first_seen, last_seen, queues,
+            per_step((select steps from timeline), counts) as trend
+          from page order by count desc, error_group
+
+      flow:
+        title: One flow
+        description: /v1/flows/{trace_id}. Every finish of a trace, parents first.
+        operation: flow
+        json_columns: [parent]
+        sql: |
+          with found as materialized (
+            select newest_matches(json_object('trace_id', :trace_id), 200001) as keys
+            where parameter('trace_id', :trace_id) is not null
+          ),
+          trace as materialized (
+            select * from (
+              select seq, execution_depth as depth, finished_at,
+                iif(root_id = '', queue, root_queue) as queue,
+                iif(root_id = '', id, root_id) as root_id
+              from jobs where seq in (select value from found, json_each(keys))
+            )
+            where
+              {{in_queue}}
+              and root_id = coalesce(parameter('root_id', :root_id), root_id)
+          ),
+          roots as materialized (
+            select queue, root_id, count(*) as count, max(finished_at) as finished_at
+            from trace group by queue, root_id order by 4 desc limit 100
+          ),
+          page as (
+            select seq from trace
+            where (select case
+              when (select json_array_length(keys) from found) > 200000 then
+                refuse(400, 'This trace has over 200,000 finishes. Page through /v1/search.')
+              when count(*) > 1 then
+                refuse(
+                  409, 'Unrelated flows share this trace id. Choose one by queue and root_id.',
+                  json_object('choices', json_group_array(json_object(
+                    'queue', queue, 'root_id', root_id, 'count', count, 'finished_at', finished_at
+                  )))
+                )
+              else true end from roots)
+            order by depth, seq
+            limit page_size(:limit, 1000, 20000)
+            {{offset}}
+          )
+          select
+            {{search_row}},
+            {{parent}},
+            (select runs ->> '$[0][1]' from job_details where seq = jobs.seq) as started_at
+          from jobs where seq in page order by execution_depth, seq
+
+      queues:
+        title: Queues
+        description: /v1/queues. What the history holds of each queue.
+        operation: queues
+        sql: |
+          with figures as (
+            select queue, recorded_since, 0 as stored, 0 as with_payload from streams
+            union all
+            select queue, null, stored, with_payload from totals
+            where span = 3600000 and stored > 0
+              and start > (select min(seq) >> 10 from jobs) - 3600000
+          ),
+          page as materialized (
+            select queue, min(recorded_since) as recorded_since, sum(stored) as stored,
+              sum(with_payload) as with_payload
+            from figures where
+              {{in_queue}}
+            group by queue order by queue
+            limit page_size(:limit, 10000, 10000)
+            {{offset}}
+          )
+          select queue, recorded_since, stored as rows,
+            newest_matches(json_object('queue', json_array(queue)), 1) ->> 0 >> 10
+              as newest_finished_at,
+            1.0 * with_payload / stored as payload_share
+          from page order by queue
+
+      history_gaps:
+        title: Gaps
+        description: /v1/gaps. Spans in which finishes may be missing, newest first.
+        operation: gaps
+        sql: |
+          select queue, from_ms, to_ms, reason, status, events_lost, jobs_recovered
+          from gaps
+          where
+            {{in_queue}}
+            and to_ms >= coalesce(parameter('since_ms', :since_ms), to_ms)
+            and from_ms < coalesce(parameter('until_ms', :until_ms), from_ms + 1)
+          order by to_ms desc, id desc
+          limit page_size(:limit, 1000, 10000)
+          {{offset}}

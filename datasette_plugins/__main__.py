@@ -1,0 +1,73 @@
+"""`python -m datasette_plugins`, which `hoofprint serve` becomes."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+
+from collector import logs
+from collector.errors import HoofprintError
+from collector.lifetime import stop_with_parent
+from collector.settings import Settings, load
+from collector.values import Address
+
+log = logging.getLogger("datasette_plugins")
+
+
+def main() -> None:
+    # Uvicorn shuts down on these, then raises them again for the handlers that it found.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
+    stop_with_parent()
+    try:
+        logging.disable()  # `hoofprint serve` has given the warnings about settings.
+        settings = load(os.environ)
+        logging.disable(logging.NOTSET)
+        logs.configure(settings)
+        _serve(settings)
+    except HoofprintError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+def _serve(settings: Settings) -> None:
+    # Imported late, so that a signal during the second that this takes ends us cleanly too.
+    import uvicorn
+
+    from datasette_plugins.app import build
+
+    config = uvicorn.Config(
+        build(settings),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=[str(network) for network in settings.trusted_proxies],
+        timeout_graceful_shutdown=5,
+    )
+    address = Address(settings.server_host, settings.server_port)
+    listener = _listen(address)
+    log.info("The console is at http://%s%s", address, settings.base_url)
+    uvicorn.Server(config).run([listener])
+
+
+def _listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        listener = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
+    except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise HoofprintError(
+            f"The console cannot listen on {address}: {reason}. "
+            "Set another SERVER_PORT (--port) or SERVER_HOST (--host)."
+        ) from error
+    # Without this, a reply's body waits 40 ms for the client to acknowledge its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+main()

@@ -1,0 +1,1 @@
+"""Reading the history file: connections, their SQL functions, and canned queries."""

@@ -1,0 +1,126 @@
+"""Plugin: the SQL functions that canned queries use. docs/sql.md lists the public ones."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import orjson
+from datasette import hookimpl
+
+from collector.history import histogram, search
+from collector.history.database import as_json
+from collector.history.filters import PARAMETERS, FilterError, Filters, storable
+from collector.history.query import match_expression
+from datasette_plugins.history import parameters, windows
+from datasette_plugins.history.connection import Connection
+from datasette_plugins.refusal import Refusal
+
+_MAX_MATCHES = 200_001
+_PERCENTS = (50, 95, 99)
+
+
+def _parameter(db: Connection, name: str, text: object) -> Any:
+    """A parameter as the API reads it: null if empty, and a JSON array for a list of names."""
+    value = parameters.parse(db.run, name, _text(text))
+    return as_json(value) if isinstance(value, tuple) else value
+
+
+def _page_size(db: Connection, text: object, default: int, most: int) -> int:
+    size = min(_parameter(db, "limit", text) or default, most)
+    if db.run.looks_ahead:
+        db.run.page_size = size
+    return size + db.run.looks_ahead
+
+
+def _newest_matches(db: Connection, given: str, limit: int, before: int | None = None) -> str:
+    """The keys of the newest rows that match a JSON object of search parameters."""
+    filters = Filters()
+    for name, text in orjson.loads(given).items():
+        if name not in PARAMETERS:
+            raise FilterError(f"newest_matches takes {', '.join(PARAMETERS)}, not {name!r}.")
+        text = as_json(text) if isinstance(text, list) else _text(text)
+        filters = replace(filters, **{name: parameters.parse(db.run, name, text)})
+    if not 0 < limit <= _MAX_MATCHES:
+        raise FilterError(f"newest_matches takes a limit from 1 to {_MAX_MATCHES - 1}.")
+    return as_json(search.newest(db, filters, limit, before))
+
+
+def _search_words(db: Connection, text: object) -> str:
+    return match_expression(storable(_text(text)))
+
+
+def _stored_parts(db: Connection, since: int | None, until: int | None) -> str:
+    return as_json([part._asdict() for part in windows.stored_parts(db, since, until)])
+
+
+def _seen_parts(db: Connection, since: int | None, until: int | None, step: int) -> str:
+    return as_json([part._asdict() for part in windows.seen_parts(db, since, until, step)])
+
+
+def _timeline(db: Connection, *arguments: Any) -> str:
+    return as_json(windows.timeline(db, *arguments)._asdict())
+
+
+def _per_step(db: Connection, timeline: str, counts: str) -> str:
+    """A zero-filled JSON array of counts, from `time,count,time,count…`."""
+    first, until, step = windows.Timeline(**orjson.loads(timeline))
+    totals = [0] * len(range(first, until, step))
+    numbers = orjson.loads(f"[{counts}]")
+    for time_ms, count in zip(numbers[::2], numbers[1::2], strict=True):
+        totals[min(max(time_ms - first, 0) // step, len(totals) - 1)] += count
+    return as_json(totals)
+
+
+def _percentiles(db: Connection, stored: str | None, values: str | None, most: int | None) -> str:
+    """p50, p95 and p99 of stored histograms in hex and of single values, both joined by commas."""
+    total = histogram.Histogram()
+    for text in stored.split(",") if stored else ():
+        total.merge(bytes.fromhex(text))
+    for ms in orjson.loads(f"[{values or ''}]"):
+        total.add(ms)
+    # A bucket's middle may lie above the greatest value in it.
+    return as_json([ms and min(ms, most or 0) for ms in total.percentiles(_PERCENTS)])
+
+
+def _refuse(db: Connection, status: int, message: str, details: str = "{}") -> None:
+    raise Refusal(status, message, **orjson.loads(details))
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+_FUNCTIONS: tuple[Callable[..., Any], ...] = (
+    _parameter,
+    _page_size,
+    _newest_matches,
+    _search_words,
+    _stored_parts,
+    _seen_parts,
+    _timeline,
+    _per_step,
+    _percentiles,
+    _refuse,
+)
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def prepare_connection(conn: object) -> None:
+    if isinstance(conn, Connection):
+        for function in _FUNCTIONS:
+            _register(conn, function.__name__.lstrip("_"), function)
+
+
+def _register(db: Connection, name: str, function: Callable[..., Any]) -> None:
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(db, *arguments)
+        except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError):
+            db.run.failure = FilterError(f"{name}() cannot use these arguments.")
+            raise
+        except Exception as error:
+            db.run.failure = error
+            raise
+
+    # Deterministic, so that SQLite calls it once per query where its arguments are constant.
+    db.create_function(name, -1, call, deterministic=function is not _refuse)

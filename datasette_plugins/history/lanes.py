@@ -1,0 +1,42 @@
+"""Lanes: threads and a quota of requests, so that ad-hoc SQL cannot crowd out the rest."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from datasette_plugins.metrics import REJECTED
+from datasette_plugins.refusal import Refusal
+
+
+class Lane:
+    def __init__(self, *, threads: int, quota: int, reason: str, advice: str) -> None:
+        self.threads = ThreadPoolExecutor(threads, thread_name_prefix=reason)
+        self._quota = quota
+        self._reason = reason
+        self._advice = advice
+        self._inside: set[Visit] = set()
+
+    def enter(self, visit: "Visit") -> None:
+        """Take a place at a request's first query, so that other requests never need one."""
+        if visit not in self._inside and len(self._inside) >= self._quota:
+            REJECTED.labels(self._reason).inc()
+            raise Refusal(503, f"Too many queries at once (limit {self._quota}). {self._advice}")
+        self._inside.add(visit)
+
+    def leave(self, visit: "Visit") -> None:
+        self._inside.discard(visit)
+
+
+@dataclass(eq=False)
+class Visit:
+    """One request, as the history database needs to know it."""
+
+    lane: Lane
+    path: str
+    arguments: dict[str, list[str]]
+    # The canned query that it asks Datasette for, and the page that follows the reply.
+    canned: str | None = None
+    next_page: dict[str, str] = field(default_factory=dict)
+
+
+VISIT: ContextVar[Visit] = ContextVar("visit")

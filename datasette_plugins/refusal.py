@@ -1,0 +1,12 @@
+"""The one way in which the read side turns a request down."""
+
+from typing import Any
+
+from datasette.views.base import DatasetteError
+
+
+class Refusal(DatasetteError):  # type: ignore[misc]
+    """A status and a message that names the cause and the remedy. `details` join a JSON reply."""
+
+    def __init__(self, status: int, message: str, **details: Any) -> None:
+        super().__init__(message, status=status, error_dict=details)

@@ -1,0 +1,83 @@
+"""Datasette, configured from Hoofprint's settings and metadata.yml."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from datasette.app import Datasette
+from datasette_auth_passwords.utils import hash_password
+
+from collector.settings import Settings
+from datasette_plugins.history.connection import TIME_LIMIT_MS
+from datasette_plugins.history.database import History
+
+_PACKAGE = Path(__file__).parent
+_DATASETTE_SETTINGS = {
+    "sql_time_limit_ms": TIME_LIMIT_MS,
+    "facet_time_limit_ms": 1000,
+    "default_cache_ttl": 0,
+    "suggest_facets": False,
+    "allow_download": False,
+    "allow_csv_stream": False,  # It reports a failure as text inside a 200.
+}
+
+
+class Site(Datasette):  # type: ignore[misc]
+    """What every hook and route receives as `datasette`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._credentials = _credentials(settings)
+        metadata = read_metadata()
+        self.history = History(self, settings, metadata["databases"]["history"]["queries"])
+        super().__init__(
+            metadata=metadata,
+            template_dir=str(_PACKAGE / "console" / "templates"),
+            static_mounts=[("static", str(_PACKAGE / "console" / "static"))],
+            settings=_DATASETTE_SETTINGS
+            | {"base_url": settings.base_url, "default_allow_sql": settings.console_sql_enabled},
+        )
+        self.remove_database("_memory")
+        self.add_database(self.history, name="history")
+
+    def plugin_config(self, plugin_name: str, *args: Any, **options: Any) -> Any:
+        """Credentials stay out of the metadata, which /-/metadata shows."""
+        if plugin_name in self._credentials:
+            return self._credentials[plugin_name]
+        return super().plugin_config(plugin_name, *args, **options)
+
+    async def refresh_schemas(self) -> None:
+        """Nothing here reads Datasette's catalogue, and filling it would need the history file."""
+
+
+def read_metadata() -> dict[str, Any]:
+    """metadata.yml, with each `{{fragment}}` in its queries written out."""
+    in_wheel = _PACKAGE / "metadata.yml"
+    path = in_wheel if in_wheel.exists() else _PACKAGE.parent / "metadata.yml"
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    metadata: dict[str, Any] = yaml.load(path.read_bytes(), loader)
+    fragments = metadata.pop("fragments")
+
+    def expand(sql: str) -> str:
+        return re.sub(
+            r"( *)\{\{(\w+)\}\}",
+            lambda use: re.sub("(?m)^", use[1], expand(fragments[use[2]]).strip()),
+            sql,
+        )
+
+    for query in metadata["databases"]["history"]["queries"].values():
+        query["sql"] = expand(query["sql"])
+        query["params"] = list(dict.fromkeys(re.findall(r"(?<![\w%']):([a-z]\w*)", query["sql"])))
+    return metadata
+
+
+def _credentials(settings: Settings) -> dict[str, dict[str, Any]]:
+    accounts, tokens = {}, []
+    if settings.console_password:
+        # A slow hash would protect nothing, as the password is in our environment,
+        # and the plugin checks it on the event loop.
+        accounts["console_password_hash"] = hash_password(settings.console_password, None, 1000)
+    if settings.api_token:
+        tokens.append({"token": settings.api_token, "actor": {"id": "api"}})
+    return {"datasette-auth-passwords": accounts, "datasette-auth-tokens": {"tokens": tokens}}

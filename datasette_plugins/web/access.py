@@ -1,0 +1,92 @@
+"""Who may come in. Every path is closed unless it is named here, so no route can forget to ask."""
+
+import ipaddress
+import re
+from typing import Any
+from urllib.parse import urlencode
+
+from datasette import Request, Response
+from datasette.plugins import pm
+from datasette.utils import await_me_maybe
+
+from collector.errors import UsageError
+from collector.settings import Settings
+from datasette_plugins.site import Site
+from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start, reject
+
+_LOGIN = "/-/login"
+_PUBLIC = re.compile(r"/-/login$|/favicon\.ico$|(/-)?/static/")
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_REMEDY = "Set CONSOLE_PASSWORD or API_TOKEN, or ALLOW_ANONYMOUS=true behind a login of your own."
+
+
+def wrap(site: Site, app: App) -> App:
+    settings = site.settings
+    needs_login = bool(settings.console_password or settings.api_token)
+    local_only = not needs_login and not settings.allow_anonymous
+    if local_only and not _is_loopback(settings.server_host):
+        raise UsageError(
+            f"SERVER_HOST={settings.server_host} would show job payloads to the network. {_REMEDY}"
+        )
+    if not re.fullmatch("[ -~]*", settings.api_token):
+        raise UsageError("API_TOKEN takes printable ASCII, since it travels in an HTTP header.")
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        scope = {**scope, "headers": _with_bearer_only(scope["headers"])}
+        request = Request(scope, receive)
+        if local_only and not _is_loopback(re.sub(r":\d*$", "", request.host).strip("[]")):
+            # Otherwise any web page could read the history by pointing its own name at 127.0.0.1.
+            await reject(send, "host", 403, f"Only localhost is served without a login. {_REMEDY}")
+        elif needs_login and not _PUBLIC.match(request.path) and not await _actor(site, request):
+            await _ask_for_credentials(settings, request, send)
+        else:
+            harden = on_start(send, lambda _, headers: _hardened(settings, request, headers))
+            await app(scope, receive, harden)
+
+    return guarded
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return f".{host.lower()}".removesuffix(".").endswith(".localhost")
+
+
+def _with_bearer_only(headers: Headers) -> Headers:
+    """Drop other credentials: the password plugin would try Basic ones, past the login limit."""
+    kept = [header for header in headers if header[0] != b"authorization"]
+    if token := re.fullmatch(rb"(?i:bearer) +([ -~]+)", dict(headers).get(b"authorization", b"")):
+        kept.append((b"authorization", b"Bearer " + token[1]))
+    return kept
+
+
+async def _actor(site: Site, request: Request) -> Any:
+    for answer in pm.hook.actor_from_request(datasette=site, request=request):
+        if actor := await await_me_maybe(answer):
+            return actor
+    return None
+
+
+async def _ask_for_credentials(settings: Settings, request: Request, send: Send) -> None:
+    is_page = "text/html" in request.headers.get("accept", "") and request.method == "GET"
+    if is_page and settings.console_password:
+        login = f"{_LOGIN}?{urlencode({'next': request.full_path})}"
+        await Response.redirect(login).asgi_send(send)
+        return
+    message = "Send `Authorization: Bearer` with the API_TOKEN, or log in with CONSOLE_PASSWORD."
+    await reject(send, "unauthorized", 401, message, www_authenticate="Bearer")
+
+
+def _hardened(settings: Settings, request: Request, headers: Headers) -> Headers:
+    """Keep cookies from scripts and neighbours, and lead a login back to the page it came from."""
+    flags = f"Path={settings.base_url}; HttpOnly" + "; Secure" * (request.scheme == "https")
+    wanted = request.args.get("next", "") if request.path == _LOGIN else ""
+    edited = [(b"x-content-type-options", b"nosniff")]
+    for name, value in headers:
+        if name == b"set-cookie":
+            value = re.sub(rb"(?i); *path=[^;]*", b"", value) + f"; {flags}".encode()
+        elif name == b"location" and _LOCAL_PATH.fullmatch(wanted):
+            value = wanted.encode()
+        edited.append((name, value))
+    return edited

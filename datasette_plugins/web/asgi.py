@@ -1,0 +1,48 @@
+"""What the layers share: ASGI's types, and replies that are made outside Datasette."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import orjson
+from datasette import Request, Response
+
+from datasette_plugins.metrics import REJECTED
+from datasette_plugins.site import Site
+
+Scope = Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+
+def on_start(send: Send, edit: Callable[[int, Headers], Headers]) -> Send:
+    """Let `edit` see a reply's status and replace its headers, whose names are in lower case."""
+
+    async def edited(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = [(name.lower(), value) for name, value in message.get("headers", ())]
+            message = {**message, "headers": edit(message["status"], headers)}
+        await send(message)
+
+    return edited
+
+
+def json_response(value: object, status: int = 200, **headers: str) -> Response:
+    body = orjson.dumps(value)
+    headers |= {"content-length": str(len(body)), "cache-control": "no-store"}
+    headers = {name.replace("_", "-"): text for name, text in headers.items()}
+    return Response(body, status, headers, "application/json; charset=utf-8")
+
+
+async def reject(send: Send, reason: str, status: int, message: str, **headers: str) -> None:
+    REJECTED.labels(reason).inc()
+    await json_response({"error": message}, status, **headers).asgi_send(send)
+
+
+def next_link(site: Site, request: Request, changes: dict[str, str]) -> str:
+    """A Link header without scheme and host, which a proxy may have changed."""
+    kept = [pair for pair in parse_qsl(request.query_string) if pair[0] not in changes]
+    path = site.settings.base_url + request.path[1:]
+    return f'<{path}?{urlencode([*kept, *changes.items()])}>; rel="next"'
