@@ -1,0 +1,1 @@
+"""One module per scenario. Its `run` yields the rows of the table."""

@@ -1,0 +1,12 @@
+"""Searches over HTTP on a million rows, against the baseline's SQL."""
+
+from collections.abc import Iterator
+
+from benchmarks import histories, questions, timing
+from benchmarks.report import Row
+from benchmarks.rig import Bench
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    asked = questions.searches(histories.history(bench.rows))
+    return timing.race(bench, "Search", asked, speedup=20, most_ms=100)
