@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+REDIS_PORT = 6379
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}
 
@@ -88,7 +89,7 @@ def items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item for item in stripped if item))
 
 
-def address(text: str, default_port: int = 6379) -> Address:
+def address(text: str, default_port: int = REDIS_PORT) -> Address:
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?", text)
     if not match or not 0 < int(match[3] or default_port) < 65536:
         raise ValueError("host:port, such as redis:6379 (a URL goes in REDIS_URL)")

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-_EXACT_BELOW = 16
+_EXACT_BELOW = 64
 _PER_DOUBLING = 8
 _DENSE = 0xFF
 _COUNTER_BYTES = 5

@@ -47,6 +47,13 @@ def without_known(db: sqlite3.Connection, records: list[Record]) -> list[Record]
     return [record for index, record in enumerate(records) if index not in known]
 
 
+def worth_reading(db: sqlite3.Connection, copies: list[Record]) -> list[Record]:
+    """Without writing, leave out the copies that would surely be refused."""
+    numbered = dict(enumerate(copies))
+    known = {index for distance, index, *_ in _candidates(db, numbered) if distance < 0}
+    return [record for index, record in numbered.items() if index not in known]
+
+
 def _candidates(db: sqlite3.Connection, records: dict[int, Record]) -> list[list[int]]:
     """Rows that each record may be, as (distance, record's index, seq, row lacks an identifier)."""
     wanted = [

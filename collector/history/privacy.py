@@ -54,6 +54,7 @@ class Privacy:
         self._always_parse = not "".join(self._suffixes).isascii()
         self._max_bytes = settings.store_max_field_bytes
         self._trace_keys = settings.store_trace_keys
+        self.traces = bool(self._trace_keys)
         self.skips = glob_matcher(settings.store_skip_payload_queues)
 
     def payload(self, queue: str, raw: Raw) -> Cleaned:

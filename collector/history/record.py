@@ -1,11 +1,12 @@
 """What the history stores: finishes, gaps and stream cursors."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Payload = Literal["full", "cut", "skipped", "missed"]
 Source = Literal["stream", "repair", "backfill", "import"]
 GapReason = Literal["trimmed", "reset", "dropped", "write_failed"]
+GAP_REASONS = get_args(GapReason)
 
 
 @dataclass(slots=True)

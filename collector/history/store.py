@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from collector.history import gaps, meta, rows
 from collector.history.database import insert_rows, transaction
-from collector.history.record import Batch, Cursor
+from collector.history.record import Batch, Cursor, Record
 
 
 def commit(
@@ -18,6 +18,25 @@ def commit(
             gaps.note(db, gap)
         insert_rows(db, "replace into streams", list(batch.cursors.values()))
         return rows.add(db, batch.records, on_progress)
+
+
+def refused(
+    db: sqlite3.Connection, records: list[Record], is_about_a_record: Callable[[Exception], bool]
+) -> list[Record]:
+    """The records that cannot be stored, found by halving, so that one does not cost its batch."""
+    db.execute("begin immediate")
+    try:
+        rows.add(db, records)
+        return []
+    except Exception as error:
+        if not is_about_a_record(error):
+            raise
+    finally:
+        db.rollback()
+    if len(records) == 1:
+        return records
+    halves = records[: len(records) // 2], records[len(records) // 2 :]
+    return [record for half in halves for record in refused(db, half, is_about_a_record)]
 
 
 def saved_cursors(db: sqlite3.Connection) -> list[Cursor]:

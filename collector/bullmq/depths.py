@@ -1,0 +1,122 @@
+"""What queues hold right now, read with commands whose cost does not grow with their size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from collector.bullmq import keys
+from collector.bullmq.hashes import JobHash
+from collector.bullmq.keys import JOB_FIELDS, Queue, whole_number
+from collector.bullmq.streams import StreamInfo, id_ms
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import Command
+
+STATES = (*keys.LISTS, *keys.SORTED_SETS)
+_QUEUES_PER_PIPELINE = 50
+
+# When a waiting job became ready to run, if the caller knows better than the job's hash.
+ReadySince = Callable[[Queue, bytes], int | None]
+
+
+@dataclass
+class Depths:
+    counts: dict[str, int]  # By state. One that Redis refused to count is left out.
+    is_paused: bool
+    max_events: int
+    stream: StreamInfo | None
+    oldest_waiting_ms: int | None = None
+
+    def window_seconds(self, now: int) -> float | None:
+        """How long the stream takes to turn over at its recent rate: the outage it can absorb."""
+        if not self.stream or not self.stream.first_id:
+            return None
+        span = max(0, now - id_ms(self.stream.first_id)) / 1000
+        return span * self.max_events / self.stream.length
+
+
+def read_depths(
+    redis: Redis, queues: Sequence[Queue], ready_since: ReadySince = lambda *_: None
+) -> dict[Queue, Depths]:
+    found: dict[Queue, Depths] = {}
+    for start in range(0, len(queues), _QUEUES_PER_PIPELINE):
+        group = queues[start : start + _QUEUES_PER_PIPELINE]
+        replies = iter(redis.pipeline("depths", [c for queue in group for c in _commands(queue)]))
+        depths = {queue: _parse(replies) for queue in group}
+        _date_oldest(redis, depths, _oldest_jobs(redis, depths), ready_since)
+        found |= depths
+    return found
+
+
+def _commands(queue: Queue) -> list[Command]:
+    return [
+        *(("LLEN", queue.key(suffix)) for suffix in keys.LISTS.values()),
+        *(("ZCARD", queue.key(suffix)) for suffix in keys.SORTED_SETS.values()),
+        ("HMGET", queue.key(keys.META), keys.META_PAUSED, keys.META_MAX_EVENTS),
+        ("XINFO", "STREAM", queue.events),
+    ]
+
+
+def _parse(replies: Iterator[Any]) -> Depths:
+    counts = {state: count for state in STATES if type(count := next(replies)) is int}
+    paused, max_events = _list(next(replies)) or (None, None)
+    info = _list(next(replies))
+    return Depths(
+        counts,
+        is_paused=paused is not None,
+        max_events=whole_number(max_events) or keys.DEFAULT_MAX_EVENTS,
+        stream=StreamInfo.parse(info) if info else None,
+    )
+
+
+def _oldest_jobs(redis: Redis, depths: dict[Queue, Depths]) -> list[tuple[Queue, bytes]]:
+    """The jobs at the front of each line. Also takes BullMQ 4's markers out of the counts."""
+    lines = [(q, s) for q, d in depths.items() for s in ("waiting", "paused") if d.counts.get(s)]
+    ranked = [queue for queue, depth in depths.items() if depth.counts.get("prioritized")]
+    sets = [queue.key(keys.SORTED_SETS["prioritized"]) for queue in ranked]
+    replies = redis.pipeline(
+        "depths",
+        [
+            *(("LRANGE", queue.key(keys.LISTS[state]), -2, -1) for queue, state in lines),
+            *(("ZRANGE", key, -1, -1, "WITHSCORES") for key in sets),
+        ],
+    )
+    oldest = []
+    for (queue, state), reply in zip(lines, replies, strict=False):
+        jobs = [job for job in _list(reply) if not job.startswith(keys.V4_MARKER)]
+        counts = depths[queue].counts
+        counts[state] = max(0, counts[state] - len(_list(reply)) + len(jobs))
+        oldest += [(queue, job) for job in jobs[-1:]]
+
+    # Prioritized jobs are not in order of age: take the first of the highest and lowest priority.
+    fronts = []
+    for queue, key, last in zip(ranked, sets, replies[len(lines) :], strict=True):
+        lowest = float(last[1]) // keys.PRIORITY_STEP * keys.PRIORITY_STEP if _list(last) else 0
+        for score in ("-inf", lowest):
+            fronts.append((queue, ("ZRANGE", key, score, "+inf", "BYSCORE", "LIMIT", 0, 1)))
+    replies = redis.pipeline("depths", [command for _, command in fronts])
+    for (queue, _), reply in zip(fronts, replies, strict=True):
+        oldest += [(queue, job) for job in _list(reply)]
+    return oldest
+
+
+def _date_oldest(
+    redis: Redis,
+    depths: dict[Queue, Depths],
+    jobs: list[tuple[Queue, bytes]],
+    ready_since: ReadySince,
+) -> None:
+    fields = [JOB_FIELDS[name] for name in ("created_at", "processed_on", "opts")]
+    replies = redis.pipeline("depths", [("HMGET", q.base + job, *fields) for q, job in jobs])
+    for (queue, job), reply in zip(jobs, replies, strict=True):
+        since = ready_since(queue, job) or _ready_since_by_hash(*_list(reply) or (None,) * 3)
+        if since:
+            depths[queue].oldest_waiting_ms = min(since, depths[queue].oldest_waiting_ms or since)
+
+
+def _ready_since_by_hash(created: bytes | None, started: bytes | None, opts: bytes | None) -> int:
+    delay = whole_number(str(JobHash(opts=opts).option("delay")).encode()) or 0
+    return whole_number(started) or (whole_number(created) or -delay) + delay
+
+
+def _list(reply: Any) -> list[Any]:
+    return reply if isinstance(reply, list) else []

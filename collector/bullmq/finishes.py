@@ -1,0 +1,79 @@
+"""The record of a finish seen on a stream, from its events and whatever hash can be trusted."""
+
+import orjson
+
+from collector.bullmq.events import Finish
+from collector.bullmq.hashes import JobHash
+from collector.bullmq.keys import whole_number
+from collector.bullmq.lineage import Lineage
+from collector.bullmq.records import add_outcome, describe
+from collector.clock import MINUTE
+from collector.history.privacy import Privacy, label
+from collector.history.record import Record
+from collector.history.schema import COMPLETED, FAILED
+
+MAX_CLOCK_SKEW_MS = 2 * MINUTE
+_NO_HASH = JobHash()
+
+
+def assemble(
+    queue: str, finish: Finish, final: JobHash | None, lineage: Lineage | None, privacy: Privacy
+) -> Record:
+    """`final` is this job's hash as read after the finish, which a retry may have changed."""
+    job = finish.job
+    record = Record(queue, label(job.id), finish.state, finish.event_ms)
+    record.stream_id = finish.event_id.decode()
+    record.created_at = job.added_ms or 0
+    record.stalls = job.stalls
+    if job.runs:
+        record.runs = orjson.dumps(job.runs).decode()
+        ready, started, ended, outcome = job.runs[-1]
+        if outcome in ("completed", "failed"):
+            record.duration_ms = ended - started
+            record.wait_ms = None if ready is None else max(0, started - ready)
+
+    max_stacks = None
+    if final and _describes(final, finish):
+        add_outcome(record, final)
+        if record.finished_on and abs(record.finished_on - finish.event_ms) <= MAX_CLOCK_SKEW_MS:
+            record.finished_at = record.finished_on
+    else:
+        record.attempts = _attempts(finish)
+        if final:  # It has run again since, and the later stacks are not this finish's.
+            max_stacks = max(0, record.attempts - (finish.state == COMPLETED))
+            final = final._replace(
+                failed_reason=None, worker=(job.early and job.early.worker) or None
+            )
+    known = final or job.early or _NO_HASH
+    if known.name is None:
+        record.name = label(job.name)
+    describe(record, known, lineage, privacy, outcome=finish.outcome, max_stacks=max_stacks)
+    return record
+
+
+def _describes(final: JobHash, finish: Finish) -> bool:
+    if finish.retried or not final.finished_on:
+        return False
+    too_large = isinstance(final.stacktrace, int)
+    return finish.state != FAILED or too_large or final.failed_reason == finish.outcome
+
+
+def _attempts(finish: Finish) -> int:
+    """BullMQ's own count, for a job whose hash no longer tells it."""
+    job, early = finish.job, finish.job.early or _NO_HASH
+    if finish.attempts is not None:
+        return finish.attempts
+    if job.added_ms is not None and not job.starts:
+        return 0  # A parent that was failed by its child.
+    # Read during the last run, the hash lacks only that run. BullMQ 4 has counted it already.
+    current = job.early is not None and job.early_starts == job.starts
+    if (started := whole_number(early.v4_attempts)) is not None:
+        return started if current else max(started, job.starts)
+    ended = whole_number(early.attempts) or 0
+    if early.finished_on:
+        return ended
+    if current:
+        return ended + 1
+    # Events do not tell a retry from a rate limit or a step, but the options may rule it out.
+    allowed = early.option("attempts") if job.early else job.setbacks + 1
+    return max(ended + 1, min(job.setbacks + 1, allowed if type(allowed) is int else 1))

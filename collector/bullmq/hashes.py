@@ -1,0 +1,137 @@
+"""Reading jobs' hashes in pipelines that are bounded in bytes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from collector.bullmq.keys import JOB_FIELDS
+from collector.history.privacy import MAX_READ_BYTES, Raw
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import Command, Oversize, ReplyError
+
+_PIPELINE_BYTES = 2 * 2**20
+_PIPELINE_JOBS = 1000
+_OTHER_FIELDS_BYTES = 500
+
+
+class JobHash(NamedTuple):
+    """The raw fields, in the order of JOB_FIELDS. One that is too large to fetch is its size."""
+
+    name: bytes | None = None
+    data: Raw = None
+    opts: bytes | None = None
+    created_at: bytes | None = None
+    processed_on: bytes | None = None
+    finished_on: bytes | None = None
+    attempts: bytes | None = None
+    v4_attempts: bytes | None = None
+    failed_reason: bytes | None = None
+    stacktrace: Raw = None
+    stalls: bytes | None = None
+    old_stalls: bytes | None = None
+    worker: bytes | None = None
+    scheduler: bytes | None = None
+    parent: bytes | None = None
+    result: Raw = None
+    progress: Raw = None
+
+    @property
+    def size(self) -> int:
+        large = (self.data, self.opts, self.stacktrace, self.failed_reason)
+        return sum(len(value) for value in large if isinstance(value, bytes))
+
+    def option(self, name: str) -> Any:
+        opts = _parse(self.opts)
+        return opts.get(name) if isinstance(opts, dict) else None
+
+    def parent_link(self) -> tuple[str, str] | None:
+        """The parent's queue key and id. `parentKey` cannot be split: both may hold colons."""
+        match _parse(self.parent) if self.parent else None:
+            case {"queueKey": str(queue_key), "id": str(job_id) | int(job_id)}:
+                return queue_key, str(job_id)
+        return None
+
+
+class Lookup(NamedTuple):
+    key: bytes
+    # The fields that may be large, whose sizes are asked for first.
+    measure: tuple[str, ...] = ("data", "stacktrace", "result", "progress")
+    known_bytes: int = 0
+
+
+# A hash, None if the job is gone, or Redis's reason for refusing.
+Found = JobHash | ReplyError | None
+
+WITHOUT_RESULT = JobHash._fields[:-2]  # For callers that have the result from the event.
+
+
+def read_hashes(
+    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = JobHash._fields
+) -> Iterator[list[Found]]:
+    """The hashes in order, one pipeline's worth at a time. `fields` starts JobHash's fields."""
+    for start in range(0, len(lookups), _PIPELINE_JOBS):
+        group = lookups[start : start + _PIPELINE_JOBS]
+        probes = [("HSTRLEN", key, JOB_FIELDS[name]) for key, names, _ in group for name in names]
+        sizes = iter(redis.pipeline("hstrlen", probes))
+        names = tuple(JOB_FIELDS[name] for name in fields)
+        plans: list[_Plan] = []
+        total = 0
+        for lookup in group:
+            plan = _plan(lookup, sizes, names)
+            if plans and total + plan.size > _PIPELINE_BYTES:
+                yield _fetch(redis, plans)
+                plans, total = [], 0
+            plans.append(plan)
+            total += plan.size
+        yield _fetch(redis, plans)
+
+
+class _Plan(NamedTuple):
+    command: Command | None
+    size: int
+    too_large: dict[str, Any] | None
+
+
+def _plan(lookup: Lookup, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Plan:
+    total = lookup.known_bytes + _OTHER_FIELDS_BYTES
+    too_large = None
+    gone = False
+    for field in lookup.measure:
+        size = next(sizes)
+        if type(size) is not int:
+            continue  # HMGET will meet the same error.
+        if size > MAX_READ_BYTES:
+            too_large = (too_large or {}) | {field: size}
+            # The error's message is part of its stack, and about as large.
+            left_out = (field, "failed_reason") if field == "stacktrace" else (field,)
+            names = tuple(b"" if n in map(JOB_FIELDS.get, left_out) else n for n in names)
+        else:
+            total += size
+            gone |= size == 0 and field == "data"
+    return _Plan(None if gone else ("HMGET", lookup.key, *names), total, too_large)
+
+
+def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
+    replies = iter(redis.pipeline("hmget", [plan.command for plan in plans if plan.command]))
+    found: list[Found] = []
+    for command, _, too_large in plans:
+        reply = next(replies) if command else None
+        if type(reply) is list:
+            reply = JobHash(*reply) if any(reply) else None
+            if reply and too_large:
+                reply = reply._replace(**too_large)
+        found.append(reply)
+    return found
+
+
+def raw(value: Raw) -> Raw:
+    """A value for Privacy: one that the connection had to cut short becomes its size."""
+    return value.size if type(value) is Oversize else value
+
+
+def _parse(text: bytes | None) -> Any:
+    try:
+        return orjson.loads(text or b"null")
+    except orjson.JSONDecodeError:
+        return None

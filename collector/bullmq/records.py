@@ -1,0 +1,74 @@
+"""Turning what a job's hash says into a record, the same way for streams and for repair."""
+
+import re
+
+import orjson
+
+from collector.bullmq.hashes import JobHash, raw
+from collector.bullmq.keys import scheduler_of, whole_number
+from collector.bullmq.lineage import Lineage
+from collector.history.privacy import Privacy, Raw, label
+from collector.history.record import Record
+from collector.history.schema import COMPLETED
+
+
+def describe(
+    record: Record,
+    job: JobHash,
+    lineage: Lineage | None,
+    privacy: Privacy,
+    *,
+    outcome: Raw,
+    max_stacks: int | None = None,
+) -> None:
+    """Fill in what holds for a job whenever its hash is read, and its result or final error."""
+    queue = record.queue
+    payload = privacy.payload(queue, raw(job.data))
+    secrets = payload.secrets
+    record.data, record.payload = payload.text, payload.status
+    if job.name is not None:
+        record.name = label(job.name)
+        record.created_at = whole_number(job.created_at) or record.created_at
+        opts = privacy.json(raw(job.opts))
+        record.opts = opts.text
+        secrets += opts.secrets
+    record.worker = label(job.worker)
+    record.scheduler_id = label(job.scheduler) or scheduler_of(record.id)
+
+    record.trace_id = privacy.trace_id(queue, raw(job.data)) if privacy.traces else ""
+    if lineage:
+        record.parent_queue, record.parent_id, record.root_queue, record.root_id = lineage[:4]
+        record.execution_depth = lineage.depth
+        record.trace_id = record.trace_id or lineage.trace_id or lineage.root_id
+    record.trace_id = record.trace_id or record.id
+
+    error = outcome
+    if record.state == COMPLETED:
+        result = privacy.payload(queue, raw(outcome))
+        record.result = result.text
+        secrets += result.secrets
+        error = job.failed_reason if max_stacks != 0 else None
+    stacks = privacy.stacks(raw(job.stacktrace), secrets)[:max_stacks] if job.stacktrace else []
+    if stacks:
+        record.stacktrace = orjson.dumps(stacks).decode()
+    if error is None and stacks:  # A manual retry deletes the reason and keeps the stack.
+        error = _message(stacks[-1]).encode()
+    if isinstance(error, bytes):
+        record.last_error = privacy.error(error, secrets)
+
+
+def add_outcome(record: Record, job: JobHash) -> None:
+    """Fill in what holds only if the hash still describes this very finish."""
+    record.finished_on = finished = whole_number(job.finished_on)
+    started = whole_number(job.processed_on)
+    if finished is not None and started is not None and finished >= started:
+        record.duration_ms = finished - started
+    record.attempts = whole_number(job.attempts or job.v4_attempts) or 0
+    record.stalls = max(record.stalls, whole_number(job.stalls or job.old_stalls) or 0)
+
+
+def _message(stack: str) -> str:
+    """The error's message: last in a Python traceback, first in a JavaScript stack."""
+    if stack.startswith("Traceback"):
+        return re.sub(r"^[\w.]+: ", "", stack.rstrip().rpartition("\n")[2])
+    return re.sub(r"^\w+: ", "", re.split(r"\n\s+at ", stack, maxsplit=1)[0])

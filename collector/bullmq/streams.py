@@ -1,0 +1,46 @@
+"""Event streams: their ids, and what Redis says about one."""
+
+from typing import Any, NamedTuple
+
+from collector.redis_io.wire import ReplyError
+
+Entry = tuple[bytes, list[bytes]]  # An id, then names and values in turn.
+
+
+def id_ms(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])
+
+
+def id_order(entry_id: bytes) -> tuple[int, int]:
+    ms, _, counter = entry_id.partition(b"-")
+    return int(ms), int(counter or 0)
+
+
+def id_before(entry_id: bytes) -> bytes:
+    ms, counter = id_order(entry_id)
+    return b"%d-%d" % ((ms, counter - 1) if counter else (ms - 1, 2**64 - 1))
+
+
+def as_dict(pairs: list[Any]) -> dict[bytes, Any]:
+    items = iter(pairs)
+    return dict(zip(items, items, strict=False))
+
+
+class StreamInfo(NamedTuple):
+    length: int
+    first_id: bytes | None
+    last_id: bytes
+    added: int | None  # Entries ever added; Redis 6.2 does not say.
+
+    @classmethod
+    def parse(cls, reply: list[Any]) -> "StreamInfo":
+        """From the reply to XINFO STREAM."""
+        info = as_dict(reply)
+        first = info[b"first-entry"]
+        added = info.get(b"entries-added")
+        return cls(info[b"length"], first[0] if first else None, info[b"last-generated-id"], added)
+
+
+def is_missing(reply: Any) -> bool:
+    """Whether XINFO's reply says that there is no such stream."""
+    return isinstance(reply, ReplyError) and str(reply).startswith(("ERR no such", "WRONGTYPE"))

@@ -1,0 +1,20 @@
+"""`hoofprint collect`: the write side alone."""
+
+import threading
+
+import click
+
+from collector.commands.options import ListsSettings, with_settings
+from collector.lifetime import stop_on_signals, stop_with_parent
+from collector.service import Service
+from collector.settings import Settings
+
+
+@click.command(cls=ListsSettings)
+@with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH", "SERVER_HOST", "METRICS_PORT")
+def collect(settings: Settings) -> None:
+    """Follow the queues, record their finishes and serve metrics."""
+    stop = threading.Event()
+    stop_on_signals(stop)
+    stop_with_parent()
+    Service(settings, stop).run()

@@ -1,0 +1,1 @@
+"""Following event streams: from XREAD to records, gaps and cursors."""

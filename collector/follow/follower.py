@@ -1,0 +1,196 @@
+"""The live reader: one thread that waits on every lane and turns what arrives into batches."""
+
+import logging
+import selectors
+import threading
+import time
+from collections.abc import Callable
+
+from collector.bullmq.keys import QueueNames
+from collector.clock import now_ms
+from collector.follow import losses, memory
+from collector.follow.assembler import Assembler
+from collector.follow.lane import MAX_STREAMS, Lane, Read
+from collector.follow.roster import Roster
+from collector.follow.stream import Stream
+from collector.history.record import Batch
+from collector.metrics.collector import Metrics
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import REPLY_BUDGET, RedisDown
+from collector.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# A round trip costs Redis as much as reading several jobs, so a busy lane lets events gather.
+# It must stay well under the time of a short job, whose payload is read while it runs.
+TICK_SECONDS = 0.02
+_IDLE_SECONDS = 0.1
+_ROUND_ENTRIES = 6000
+_CHORE_SECONDS = 10
+
+# Takes a batch, and whether it comes from a backlog and may therefore wait for the writer.
+Deliver = Callable[[Batch, bool], None]
+
+
+class Follower:
+    def __init__(
+        self,
+        settings: Settings,
+        names: QueueNames,
+        roster: Roster,
+        metrics: Metrics,
+        deliver: Deliver,
+        first_start_ms: int | None,
+    ) -> None:
+        self._settings = settings
+        self._roster = roster
+        self._metrics = metrics
+        self._deliver = deliver
+        self._redis = Redis(settings, metrics.observe_redis)
+        self._assembler = Assembler(settings, self._redis, names, roster.streams.values())
+        self._selector = selectors.DefaultSelector()
+        self._lanes: list[Lane] = []
+        self._unplaced: list[Stream] = []
+        self._created_at = time.monotonic()
+        self._chores_at = self._created_at + _CHORE_SECONDS
+        self._start_ms = 0
+        self._first_start_ms = first_start_ms or 0
+        self._was_down = False
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self._admit()
+            except RedisDown as error:
+                self._report(error)
+                stop.wait(_IDLE_SECONDS)
+            self._round()
+
+    def _admit(self) -> None:
+        if not self._start_ms:
+            self._set_clock()
+        self._unplaced += self._roster.arrivals(self._start_ms, self._first_start_ms)
+        while self._unplaced:
+            slot = self._redis.slot(self._unplaced[-1].queue.events)
+            with_room = (x for x in self._lanes if x.slot == slot and len(x.streams) < MAX_STREAMS)
+            if (lane := next(with_room, None)) is None:
+                self._lanes.append(lane := Lane(self._settings, self._redis, slot))
+            lane.streams.append(self._unplaced.pop())
+            self._interrupt(lane)
+        if time.monotonic() >= self._chores_at:
+            self._chores_at = time.monotonic() + _CHORE_SECONDS
+            self._redis.look_again()
+            for stream in self._roster.streams.values():
+                memory.expire(stream.tracker, now_ms() - memory.MAX_AGE_MS)
+
+    def _set_clock(self) -> None:
+        """Our start by Redis's clock, against which stream ids are held."""
+        now = self._redis.now_ms()
+        self._metrics.queues.clock_offset_ms = now - now_ms()
+        self._start_ms = now - int((time.monotonic() - self._created_at) * 1000)
+        self._first_start_ms = self._first_start_ms or self._start_ms
+        self._assembler.count_from_ms = self._first_start_ms
+        self._deliver(Batch(first_start=self._first_start_ms), False)
+
+    def _round(self) -> None:
+        for lane in list(self._lanes):
+            if lane.deadline is None and lane.due_at <= time.monotonic():
+                self._guarded([lane], lambda lane=lane: self._start_read(lane))  # type: ignore[misc]
+        dues = (lane.due_at - time.monotonic() for lane in self._lanes if lane.deadline is None)
+        ready = self._selector.select(max(0, min([_IDLE_SECONDS, *dues])))
+        started = time.monotonic()
+        lanes: list[Lane] = sorted((key.data for key, _ in ready), key=lambda lane: lane.due_at)
+        for lane in self._lanes:
+            if lane.wire and lane.deadline and lane.deadline < started and lane not in lanes:
+                silence = RedisDown(f"Redis at {lane.wire.address} does not answer.")
+                self._fail(lane, silence, blame_server=True)
+
+        reads = self._receive(lanes, started)
+        served = [lane for lane in lanes if lane.deadline is None and lane.wire]
+        if reads:
+            self._guarded(served, lambda: self._take(reads, any(x.is_behind for x in served)))
+        is_down = any(lane.is_down for lane in self._lanes) or not self._start_ms
+        self._metrics.streams_up = not is_down
+        if self._was_down and not is_down:
+            self._was_down = False
+            log.info("Redis answers again.")
+
+    def _receive(self, lanes: list[Lane], started: float) -> list[Read]:
+        reads: list[Read] = []
+        size = 0
+        for lane in lanes:
+            if size > REPLY_BUDGET // 2 or sum(len(r.entries) for r in reads) > _ROUND_ENTRIES:
+                break  # The others' replies wait in their sockets for the next round.
+            assert lane.wire
+            self._selector.unregister(lane.wire)
+            try:
+                received = lane.receive()
+            except RedisDown as error:
+                lane.deadline = None
+                self._fail(lane, error, blame_server=True)
+                continue
+            reads += received
+            size += lane.wire.last_reply_bytes
+            pause = TICK_SECONDS if received and not lane.is_behind else 0
+            lane.due_at = started if lane.is_behind else max(lane.due_at, started + pause)
+        return reads
+
+    def _start_read(self, lane: Lane) -> None:
+        # Work that a failure left over comes before any check, which may move the cursor.
+        self._settle(lane.streams, patient=True)
+        now = time.monotonic()
+        unchecked = [s for s in lane.streams if s.needs_check and s.rest_until <= now]
+        for stream in unchecked:
+            if stream.needs_replay:
+                self._assembler.replay(stream)
+                stream.needs_replay = False
+        missing = losses.check(self._redis, [(stream, []) for stream in unchecked])
+        gone = [s for s in missing if s.maybe_vanished and self._roster.retire(s, now_ms())]
+        for stream in unchecked:
+            stream.needs_check = stream.maybe_vanished = False
+        lane.streams = [stream for stream in lane.streams if stream not in gone]
+        for stream in gone:
+            stream.changed.clear()
+        self._settle(gone, patient=True)
+        self._settle(lane.streams, patient=True)
+        if not lane.streams:
+            lane.hang_up()
+            self._lanes.remove(lane)
+        elif lane.ask():
+            assert lane.wire
+            self._selector.register(lane.wire, selectors.EVENT_READ, lane)
+        lane.is_down = False
+
+    def _take(self, reads: list[Read], is_behind: bool) -> None:
+        doubtful = [r[:2] for r in reads if not r.unbroken or losses.needs_landmark(r.stream)]
+        losses.check(self._redis, doubtful)
+        for stream, entries, _ in reads:
+            self._assembler.take(stream, entries)
+        self._settle([read.stream for read in reads], patient=is_behind)
+
+    def _settle(self, streams: list[Stream], *, patient: bool) -> None:
+        if busy := [stream for stream in streams if stream.has_work]:
+            self._assembler.settle(busy, lambda batch: self._deliver(batch, patient))
+
+    def _guarded(self, lanes: list[Lane], work: Callable[[], None]) -> None:
+        try:
+            work()
+        except RedisDown as error:
+            for lane in lanes:
+                self._fail(lane, error, blame_server=False)
+
+    def _fail(self, lane: Lane, error: RedisDown, *, blame_server: bool) -> None:
+        if lane.wire and lane.deadline is not None:
+            self._selector.unregister(lane.wire)
+        lane.fail(error, blame_server=blame_server)
+        self._report(error)
+
+    def _interrupt(self, lane: Lane) -> None:
+        """End a blocked XREAD, so that the next one names a new stream."""
+        if lane.wire and lane.deadline is not None:
+            self._selector.unregister(lane.wire)
+            lane.hang_up()
+
+    def _report(self, error: RedisDown) -> None:
+        self._was_down = True
+        log.warning("%s Retrying.", error)

@@ -1,0 +1,173 @@
+"""A lane: a few streams that share one connection and one XREAD."""
+
+import logging
+import time
+from typing import Any, NamedTuple
+
+from collector.bullmq.streams import Entry, id_before
+from collector.follow.stream import Stream
+from collector.history.privacy import MAX_READ_BYTES
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import (
+    REPLY_BUDGET,
+    TIMEOUT_SECONDS,
+    Oversize,
+    RedisDown,
+    ReplyError,
+    Wire,
+)
+from collector.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# XREAD costs Redis for every stream that it names, so a busy queue should not carry a thousand.
+MAX_STREAMS = 50
+_MAX_ENTRIES = 6000
+# Nothing tells an entry's size before it is read, so the count starts low and follows the bytes.
+_FIRST_COUNT = 100
+_GOAL_BYTES = 2 * 2**20
+_ACTIVE_SECONDS = 1
+_BROKEN_SECONDS = 5
+_RETRY_SECONDS = 0.2
+
+
+class Read(NamedTuple):
+    stream: Stream
+    entries: list[Entry]
+    # The anchor came with them, which proves that nothing was lost.
+    unbroken: bool
+
+
+class Lane:
+    def __init__(self, settings: Settings, redis: Redis, slot: int) -> None:
+        self.slot = slot
+        self.streams: list[Stream] = []
+        self.wire: Wire | None = None
+        self.due_at = 0.0
+        self.deadline: float | None = None  # Set while a reply is awaited.
+        self.is_behind = False
+        self.is_down = False
+        self._redis = redis
+        self._block_seconds = settings.workload_metrics_block_seconds
+        self._max_count = settings.workload_metrics_batch_size
+        self._count = min(_FIRST_COUNT, self._max_count)
+        self._is_busy = False
+        self._asked: dict[bytes, tuple[Stream, bytes]] = {}
+        self._sent_at = 0.0
+
+    def ask(self) -> bool:
+        """Send the next XREAD, unless no stream is fit to be read."""
+        now = time.monotonic()
+        self._asked = {
+            stream.queue.events: (stream, self._start(stream, now))
+            for stream in self.streams
+            if stream.rest_until <= now
+        }
+        if not self._asked:
+            self.due_at = now + _RETRY_SECONDS
+            return False
+        owner = self._redis.owner(next(iter(self._asked)))
+        if self.wire is None or self.wire.address != owner:
+            self.hang_up()
+            self.wire = self._redis.connect(owner)
+        block = () if self._is_busy else ("BLOCK", int(self._block_seconds * 1000))
+        starts = [start for _, start in self._asked.values()]
+        # One more than the count, as the anchor may come first.
+        count = self._count + self._is_busy
+        self.wire.send([("XREAD", "COUNT", count, *block, "STREAMS", *self._asked, *starts)])
+        self._sent_at = now
+        self.deadline = now + self._block_seconds + TIMEOUT_SECONDS
+        return True
+
+    def _start(self, stream: Stream, now: float) -> bytes:
+        """Where entries are flowing, ask for the anchor again, which saves a separate check."""
+        flowing = self._is_busy and now - stream.active_at < _ACTIVE_SECONDS
+        return id_before(stream.last_id) if flowing and stream.cursor.anchored else stream.last_id
+
+    def receive(self) -> list[Read]:
+        assert self.wire
+        (reply,) = self.wire.receive(1)
+        self.deadline = None
+        failed = isinstance(reply, ReplyError)
+        if self._is_busy or failed:  # A blocking read's time says nothing about Redis.
+            self._redis.observe("xread", time.monotonic() - self._sent_at, failed)
+        size = self.wire.last_reply_bytes
+        if failed:
+            reply, size = self._read_one_by_one(), 0
+        return self._reads(reply or [], size, cut_short=failed or size >= REPLY_BUDGET)
+
+    def _read_one_by_one(self) -> list[Any]:
+        """One broken key fails a whole XREAD, and so does a slot that is on the move."""
+        self._count = min(_FIRST_COUNT, self._count)
+        count = self._count + self._is_busy
+        asked = self._asked.items()
+        commands = [("XREAD", "COUNT", count, "STREAMS", key, start) for key, (_, start) in asked]
+        replies: list[Any] = []
+        for (_, (stream, _)), reply in zip(
+            asked, self._redis.pipeline("xread", commands), strict=True
+        ):
+            if isinstance(reply, ReplyError):
+                log.warning("Cannot read the events of %r: %s", stream.queue.label, reply)
+                stream.rest_until = time.monotonic() + _BROKEN_SECONDS
+                stream.needs_check = True
+            else:
+                replies += reply or []
+        self.due_at = time.monotonic() + _RETRY_SECONDS
+        return replies
+
+    def _reads(self, reply: list[Any], size: int, cut_short: bool) -> list[Read]:
+        now = time.monotonic()
+        reads = []
+        behind = set()
+        for key, entries in reply:
+            stream = self._asked[key][0]
+            unbroken = entries[0][0] == stream.last_id
+            del entries[:unbroken]
+            if len(entries) >= self._count:
+                behind.add(stream)
+            if cut_short and (whole := _whole_entries(entries)) < len(entries):
+                del entries[whole:]
+                behind.add(stream)
+            if entries:
+                reads.append(Read(stream, entries, unbroken))
+                is_small = sum(map(len, entries[-1][1])) < 4096
+                stream.active_at = now if is_small else 0
+        for stream, _ in self._asked.values():
+            if stream not in behind:
+                stream.series.behind_ms = None
+        for stream, entries, _ in reads:
+            if stream in behind:
+                stream.series.behind_ms = int(entries[-1][0].partition(b"-")[0])
+        self._is_busy, self.is_behind = bool(reads or behind), bool(behind)
+        self._resize(max((len(read.entries) for read in reads), default=1), len(behind), size)
+        return reads
+
+    def _resize(self, most: int, behind: int, size: int) -> None:
+        count = max(2 * most, _FIRST_COUNT)
+        if size > _GOAL_BYTES // 2:
+            count = min(count, most * _GOAL_BYTES // size)
+        self._count = max(1, min(count, self._max_count, _MAX_ENTRIES // max(1, behind)))
+
+    def hang_up(self) -> None:
+        if self.wire:
+            self.wire.close()
+        self.wire = self.deadline = None
+
+    def fail(self, error: RedisDown, *, blame_server: bool) -> None:
+        """Start afresh soon. Whatever answers then may not be the Redis that we were reading."""
+        if self.wire and blame_server:
+            self._redis.mark_down(self.wire.address, error)
+            self._redis.observe("xread", time.monotonic() - self._sent_at, True)
+        self.hang_up()
+        self.is_down, self.is_behind, self._is_busy = True, False, False
+        self.due_at = time.monotonic() + _RETRY_SECONDS
+        for stream in self.streams:
+            stream.needs_check = True
+
+
+def _whole_entries(entries: list[Entry]) -> int:
+    """How many entries come before one that would have fitted a smaller reply."""
+    for index, (_, pairs) in enumerate(entries):
+        if any(type(value) is Oversize and value.size <= MAX_READ_BYTES for value in pairs):
+            return index
+    return len(entries)

@@ -1,0 +1,86 @@
+"""One followed stream: where it stands, and the work that its last entries left."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from collector.bullmq.events import Finish, Job, Tracker
+from collector.bullmq.keys import Queue
+from collector.bullmq.streams import Entry, id_order
+from collector.history.record import Cursor, Gap
+from collector.metrics.queues import QueueSeries
+
+
+@dataclass(eq=False)
+class Stream:
+    queue: Queue
+    series: QueueSeries
+    # As read. Until `finishes` is empty, only a part of that may be committed.
+    cursor: Cursor
+    # With no anchor: the time from which entries should not have been trimmed.
+    floor_ms: int
+    tracker: Tracker = field(default_factory=Tracker)
+
+    finishes: deque[Finish] = field(default_factory=deque)
+    changed: deque[Job] = field(default_factory=deque)
+    gaps: list[Gap] = field(default_factory=list)
+    unsaved: bool = True
+    needs_check: bool = True
+    needs_replay: bool = True
+    maybe_vanished: bool = False
+    # Entries after the batch in hand are gone too, and already counted.
+    lost_ahead: bool = False
+    # An id, and how many entries the stream had taken up to it; None on Redis 6.2.
+    landmark: tuple[bytes, int | None] | None = None
+    # Ids brought back by events that lie ahead, and how far ahead those were read.
+    reopened: dict[bytes, tuple[bytes, bytes | None]] = field(default_factory=dict)
+    scouted_to: bytes = b"0-0"
+    scouted_lead: int = 0
+
+    active_at: float = 0
+    rest_until: float = 0
+    _before: Cursor | None = None
+
+    @property
+    def last_id(self) -> bytes:
+        return self.cursor.last_id.encode()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.finishes or self.changed or self.gaps or self.unsaved)
+
+    def advance(self, entries: list[Entry]) -> None:
+        """Move the cursor past entries that the tracker has been fed."""
+        position = self.cursor.position
+        if position is None and self.landmark:
+            position = self._position_before(entries)
+        self._before = self.cursor._replace(position=position)
+        oldest = (next(iter(jobs.values()), None) for jobs in self.tracker.tables())
+        replay_from = min((job.first_event for job in oldest if job), key=id_order, default=None)
+        self.cursor = self.cursor._replace(
+            last_id=entries[-1][0].decode(),
+            anchored=True,
+            position=None if position is None else position + len(entries),
+            replay_from=replay_from.decode() if replay_from else None,
+        )
+        self.scouted_lead = max(0, self.scouted_lead - len(entries))
+        self.unsaved = True
+
+    def cursor_at(self, finish: Finish) -> Cursor:
+        """The cursor to commit when this is the last finish that has its record."""
+        before = self._before
+        assert before
+        return before._replace(
+            last_id=finish.event_id.decode(),
+            anchored=True,
+            position=None if before.position is None else before.position + finish.index + 1,
+            replay_from=before.replay_from or before.last_id,
+        )
+
+    def _position_before(self, entries: list[Entry]) -> int | None:
+        assert self.landmark
+        landmark_id, added = self.landmark
+        if added is None or id_order(landmark_id) > id_order(entries[-1][0]):
+            return None
+        self.landmark = None
+        ids = [self.last_id, *(entry_id for entry_id, _ in entries)]
+        return added - ids.index(landmark_id) if landmark_id in ids else None

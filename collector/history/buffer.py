@@ -1,0 +1,102 @@
+"""The bounded hand-over from the live reader to the writer."""
+
+import threading
+import time
+
+from collector.history.record import Batch, Gap, Record, gaps_over
+
+MAX_BYTES = 16 * 2**20
+WAIT_SECONDS = 2
+_BACKLOG_WAIT_SECONDS = 5  # Since the writer's last sign of life.
+
+
+class Buffer:
+    """The writer takes all that waits, so cursors never get ahead of their records."""
+
+    def __init__(self, capacity: int, batch_size: int, flush_seconds: float) -> None:
+        self._capacity = capacity
+        self._batch_size = min(batch_size, capacity)
+        self._flush_seconds = flush_seconds
+        self._changed = threading.Condition()
+        self._batch = Batch()
+        self._gaps: dict[tuple[str, str], Gap] = {}
+        self._bytes = 0
+        self._due_at: float | None = None
+        self._progress_at = time.monotonic()
+        self._dropping = False
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._batch.records)
+
+    def put(self, batch: Batch, patient: bool) -> list[Record]:
+        """Hand over a batch. Returns its records if they found no room and became a gap."""
+        size = sum(record.size for record in batch.records)
+        with self._changed:
+            self._wait_for_room(len(batch.records), size, patient)
+            dropped = [] if self._has_room(len(batch.records), size) else batch.records
+            if dropped:
+                self._dropping = True
+            else:
+                self._batch.records += batch.records
+                self._bytes += size
+            # While the writer is away, each queue's gaps become one, so that they stay bounded.
+            for gap in batch.gaps + gaps_over(dropped, "dropped"):
+                earlier = self._gaps.get((gap.queue, gap.reason))
+                self._gaps[gap.queue, gap.reason] = earlier.joined(gap) if earlier else gap
+            self._batch.cursors |= batch.cursors
+            self._batch.first_start = self._batch.first_start or batch.first_start
+            if self._due_at is None or self._is_worth_writing():
+                self._due_at = 0 if self._is_worth_writing() else self._flush_time()
+                self._changed.notify_all()
+        return dropped
+
+    def take(self, timeout: float) -> Batch | None:
+        """All that waits, once it is enough or old enough; None if that takes longer."""
+        end = time.monotonic() + timeout
+        with self._changed:
+            while self._due_at is None or (self._due_at > time.monotonic() and not self._closed):
+                if self._closed or time.monotonic() >= end:
+                    return None
+                self._changed.wait(min(end, self._due_at or end) - time.monotonic())
+            batch, self._batch = self._batch, Batch()
+            batch.gaps, self._gaps = list(self._gaps.values()), {}
+            self._bytes, self._due_at, self._dropping = 0, None, False
+            self.note_progress()
+            self._changed.notify_all()
+            return batch
+
+    def note_progress(self) -> None:
+        self._progress_at = time.monotonic()
+
+    def close(self) -> None:
+        """Nothing more will be put: what waits is due at once."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    def _flush_time(self) -> float:
+        return time.monotonic() + self._flush_seconds
+
+    def _is_worth_writing(self) -> bool:
+        return len(self) >= self._batch_size or self._bytes >= MAX_BYTES // 4
+
+    def _has_room(self, count: int, size: int) -> bool:
+        fits = len(self) + count <= self._capacity and self._bytes + size <= MAX_BYTES
+        return fits or not count or not len(self)
+
+    def _wait_for_room(self, count: int, size: int, patient: bool) -> None:
+        started = time.monotonic()
+        while not self._dropping and not self._has_room(count, size):
+            end = started + WAIT_SECONDS
+            if patient:
+                end = max(end, self._progress_at + _BACKLOG_WAIT_SECONDS)
+            if time.monotonic() >= end:
+                return
+            self._due_at = 0
+            self._changed.notify_all()
+            self._changed.wait(end - time.monotonic())

@@ -1,0 +1,169 @@
+"""The writer thread: commits batches, and sweeps and checkpoints in between."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from collector.clock import now_ms
+from collector.errors import HoofprintError
+from collector.history import store
+from collector.history.buffer import Buffer
+from collector.history.database import bytes_in_use, bytes_on_disk
+from collector.history.record import Batch, Record, gaps_over
+from collector.history.retention import Retention
+from collector.metrics.collector import Metrics
+from collector.settings import Settings
+
+log = logging.getLogger(__name__)
+
+BUSY_SECONDS = 2
+MAX_WAL_BYTES = 48 * 2**20
+_RETRY_SECONDS = 0.5
+_LAST_TRIES = 3
+_CHORE_SECONDS = 1
+_CHECKPOINT_RETRY_SECONDS = 5
+# Trouble with the file, which may pass. Any other error is blamed on a record.
+_FILE_FAULTS = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_NOMEM,
+)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Writer:
+    def __init__(
+        self, settings: Settings, db: sqlite3.Connection, buffer: Buffer, metrics: Metrics
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._buffer = buffer
+        self._metrics = metrics
+        self._retention = Retention(db, settings)
+        self._sweep: Iterator[int] | None = None
+        self._sweep_at = self._step_at = self._chores_at = self._checkpoint_at = 0.0
+        self._was_failing = False
+
+    def run(self) -> None:
+        """Write until the buffer is closed and empty."""
+        while True:
+            next_task = min(self._step_at if self._sweep else self._sweep_at, self._chores_at)
+            closed = self._buffer.is_closed
+            started = None
+            if batch := self._buffer.take(max(0, next_task - time.monotonic())):
+                started = time.monotonic()
+                self._write_until_stored(batch)
+            elif closed:
+                return
+            if not self._buffer.is_closed:
+                self._maintain(time.monotonic() - started if started else 0)
+
+    def _write_until_stored(self, batch: Batch) -> None:
+        """Keep a batch while the file is in trouble. The buffer meanwhile fills, then drops."""
+        last_tries = _LAST_TRIES
+        while True:
+            try:
+                self._write(batch)
+                break
+            except sqlite3.Error as error:
+                self._note_failure(error)
+            last_tries -= self._buffer.is_closed
+            if not last_tries:
+                raise HoofprintError(
+                    f"Stopped with finishes unwritten, as {self._settings.store_db_path} takes "
+                    "no writes. The next start reads them again, or reports a gap."
+                )
+            time.sleep(_RETRY_SECONDS)
+            self._maintain(0)  # Retention may make the room that is lacking.
+        if self._was_failing:
+            self._was_failing = False
+            log.info("The history file takes writes again.")
+
+    def _write(self, batch: Batch) -> None:
+        started = time.perf_counter()
+        try:
+            added = store.commit(self._db, batch, self._buffer.note_progress)
+        except Exception as error:
+            if not _blames_record(error) or not batch.records:
+                raise
+            refused = store.refused(self._db, batch.records, is_about_a_record=_blames_record)
+            if not refused:
+                raise
+            self._set_aside(batch, refused, error)
+            self._write(batch)
+            return
+        self._metrics.note_write(len(added.new), added.expired, time.perf_counter() - started)
+
+    def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:
+        log.warning("%d finishes cannot be stored and become a gap: %r", len(refused), error)
+        gaps = gaps_over(refused, "write_failed")
+        self._metrics.write_errors.inc()
+        self._metrics.note_gaps(gaps)
+        left_out = set(map(id, refused))
+        batch.records = [record for record in batch.records if id(record) not in left_out]
+        batch.gaps += gaps
+
+    def _note_failure(self, error: sqlite3.Error) -> None:
+        path = self._settings.store_db_path
+        if _code(error) not in _FILE_FAULTS:
+            raise HoofprintError(
+                f"{path} is damaged: {error}. Restore a backup, or move the file away and "
+                "run `hoofprint backfill`."
+            ) from error
+        self._was_failing = True
+        self._metrics.write_errors.inc()
+        log.warning("Cannot write %s: %s. Retrying; check its disk and other writers.", path, error)
+
+    def _maintain(self, last_write_seconds: float) -> None:
+        try:
+            if time.monotonic() >= self._chores_at:
+                self._chores_at = time.monotonic() + _CHORE_SECONDS
+                self._chores()
+            self._sweep_some(last_write_seconds)
+        except sqlite3.Error as error:
+            self._note_failure(error)
+            self._sweep, self._sweep_at = None, time.monotonic() + _CHECKPOINT_RETRY_SECONDS
+
+    def _sweep_some(self, seconds: float) -> None:
+        """One step, or as much time as the last write took: deleting must keep up with adding."""
+        now = time.monotonic()
+        if self._sweep is None and now >= self._sweep_at:
+            self._sweep = self._retention.sweep(now_ms())
+            self._sweep_at = now + self._settings.store_sweep_seconds
+            self._metrics.sweep_due_since = self._metrics.sweep_due_since or now
+        while self._sweep and now >= self._step_at:
+            deleted = next(self._sweep, None)
+            self._buffer.note_progress()
+            if deleted is None:
+                self._sweep = self._metrics.sweep_due_since = None
+            self._metrics.sweep_deleted.inc(deleted or 0)
+            if time.monotonic() - now >= seconds:
+                self._step_at = time.monotonic() + self._settings.store_sweep_pause_millis / 1000
+
+    def _chores(self) -> None:
+        used = bytes_in_use(self._db)
+        grew = used > self._metrics.used_bytes
+        self._metrics.used_bytes = used
+        if grew and self._sweep is None and self._retention.is_over_byte_cap():
+            self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
+        wal_bytes = bytes_on_disk(self._settings.store_db_path, ["-wal"])
+        if wal_bytes > MAX_WAL_BYTES and time.monotonic() >= self._checkpoint_at:
+            # Readers that overlap never let an ordinary checkpoint restart the log. This one
+            # holds writes back until they have moved on.
+            busy = self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+            self._buffer.note_progress()
+            self._checkpoint_at = time.monotonic() + busy * _CHECKPOINT_RETRY_SECONDS
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _blames_record(error: Exception) -> bool:
+    return _code(error) not in _FILE_FAULTS + _DAMAGE

@@ -1,0 +1,254 @@
+"""Pipelines sent to the right server: a lone Redis, Sentinel's master or a cluster's primaries."""
+
+import bisect
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from redis.crc import key_slot
+
+from collector import values
+from collector.redis_io.wire import Command, Login, RedisDown, ReplyError, Wire
+from collector.settings import Settings, uses_tls
+from collector.values import Address
+
+# Told each operation's name, its seconds, and whether it failed.
+Observer = Callable[[str, float, bool], None]
+
+_KEY_AT = {"XINFO": 2, "XREAD": -2}
+_NOT_NOW = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "NOAUTH")
+_MAX_REDIRECTS = 5
+_MAX_BACKOFF_SECONDS = 5
+
+
+class Redis:
+    """For one thread. Raises RedisDown; an error in a single reply comes back as a ReplyError."""
+
+    def __init__(self, settings: Settings, observe: Observer = lambda *_: None) -> None:
+        self._settings = settings
+        self._seed, self._login = _target(settings)
+        self.observe = observe
+        self._wires: dict[Address, Wire] = {}
+        self._backoff: dict[Address, tuple[float, float, RedisDown]] = {}
+        self._stale = True
+        self._primary = self._seed
+        self._slot_ends: list[int] = []
+        self._slot_owners: list[Address] = []
+        self._members: list[Address] = []
+
+    def call(self, operation: str, *command: Any) -> Any:
+        return self.pipeline(operation, [command])[0]
+
+    def pipeline(self, operation: str, commands: Sequence[Command]) -> list[Any]:
+        """Run commands, each on one key, and return their replies in order."""
+        return self._timed(operation, lambda: self._route(commands)) if commands else []
+
+    def call_on(self, address: Address, operation: str, *command: Any) -> Any:
+        """Run a command that has no key on one of the `primaries`."""
+        return self._timed(operation, lambda: self._exchange(address, [command]))[0]
+
+    def now_ms(self) -> int:
+        """Redis's clock, which stream ids follow; ours if the ACL lacks TIME."""
+        reply = self.call_on(self.primaries()[0], "time", "TIME")
+        if isinstance(reply, ReplyError):
+            return time.time_ns() // 10**6
+        return int(reply[0]) * 1000 + int(reply[1]) // 1000
+
+    def primaries(self) -> list[Address]:
+        self._locate()
+        return list(dict.fromkeys(self._slot_owners)) or [self._primary]
+
+    @property
+    def is_cluster(self) -> bool:
+        self._locate()
+        return bool(self._slot_ends)
+
+    def slot(self, key: bytes) -> int:
+        """Keys with the same slot can share a command."""
+        return key_slot(key) if self.is_cluster else 0
+
+    def owner(self, key: bytes) -> Address:
+        if not self.is_cluster:
+            return self._primary
+        index = bisect.bisect_left(self._slot_ends, key_slot(key))
+        return self._slot_owners[min(index, len(self._slot_owners) - 1)]
+
+    def connect(self, address: Address, login: Login | None = None) -> Wire:
+        """A new connection. A server that just failed is not tried again until its backoff ends."""
+        retry_at, _, failure = self._backoff.get(address, (0, 0, None))
+        if failure and time.monotonic() < retry_at:
+            raise RedisDown(str(failure))
+        try:
+            wire = Wire(address, login or self._login)
+        except RedisDown as error:
+            self.mark_down(address, error)
+            raise
+        self._backoff.pop(address, None)
+        return wire
+
+    def mark_down(self, address: Address, error: RedisDown) -> None:
+        retry_at, delay, _ = self._backoff.get(address, (0, 0.05, error))
+        if time.monotonic() >= retry_at:
+            delay = min(2 * delay, _MAX_BACKOFF_SECONDS)
+            self._backoff[address] = (time.monotonic() + delay, delay, error)
+        if wire := self._wires.pop(address, None):
+            wire.close()
+        self._stale = True
+
+    def look_again(self) -> None:
+        """Ask Sentinel or the cluster anew: a deposed primary may answer as if nothing changed."""
+        if self._slot_ends or self._settings.redis_sentinel_master:
+            self._stale = True
+
+    def close(self) -> None:
+        while self._wires:
+            self._wires.popitem()[1].close()
+
+    def _timed(self, operation: str, run: Callable[[], list[Any]]) -> list[Any]:
+        started = time.perf_counter()
+        failed = True
+        try:
+            replies = run()
+            failed = ReplyError in map(type, replies) and any(map(is_denied, replies))
+            return replies
+        finally:
+            self.observe(operation, time.perf_counter() - started, failed)
+
+    def _route(self, commands: Sequence[Command]) -> list[Any]:
+        if not self.is_cluster:
+            return self._exchange(self._primary, commands)
+        shares: dict[Address, list[int]] = {}
+        for index, command in enumerate(commands):
+            shares.setdefault(self.owner(_key_of(command)), []).append(index)
+        replies: list[Any] = [None] * len(commands)
+        for address, indexes in shares.items():
+            share = self._exchange(address, [commands[index] for index in indexes])
+            for index, reply in zip(indexes, share, strict=True):
+                replies[index] = self._redirected(commands[index], reply, address)
+        return replies
+
+    def _redirected(self, command: Command, reply: Any, source: Address) -> Any:
+        for _ in range(_MAX_REDIRECTS):
+            if not isinstance(reply, ReplyError) or not str(reply).startswith(("MOVED ", "ASK ")):
+                return reply
+            kind, _, place = str(reply).split()
+            host, _, port = place.rpartition(":")
+            source = Address(host or source.host, int(port))
+            self._stale |= kind == "MOVED"
+            reply = self._exchange(source, [("ASKING",)] * (kind == "ASK") + [command])[-1]
+        raise RedisDown(f"The cluster keeps redirecting: {reply}. The ACL may lack +asking.")
+
+    def _exchange(self, address: Address, commands: Sequence[Command]) -> list[Any]:
+        wire = self._wires.get(address)
+        if wire and wire.was_closed():  # By Redis's idle timeout, which is no outage.
+            wire.close()
+            wire = None
+        if wire is None:
+            self._wires.pop(address, None)
+            wire = self._wires[address] = self.connect(address)
+        try:
+            replies = wire.exchange(commands)
+            if ReplyError in map(type, replies):
+                for reply in replies:
+                    if isinstance(reply, ReplyError) and str(reply).startswith(_NOT_NOW):
+                        raise RedisDown(f"Redis at {address} is not ready: {reply}")
+        except RedisDown as error:
+            self.mark_down(address, error)
+            raise
+        return replies
+
+    def _locate(self) -> None:
+        if not self._stale:
+            return
+        if self._settings.redis_sentinel_master:
+            self._primary = self._ask_sentinels()
+        elif self._slot_ends or self._seed_is_cluster():
+            self._read_slots()
+        self._stale = False
+        for address in set(self._wires) - {self._primary, *self._members}:
+            self._wires.pop(address).close()
+
+    def _seed_is_cluster(self) -> bool:
+        (info,) = self._exchange(self._seed, [("INFO", "cluster")])
+        if isinstance(info, ReplyError):  # Without INFO, only a cluster has slots to list.
+            (slots,) = self._exchange(self._seed, [("CLUSTER", "SLOTS")])
+            return isinstance(slots, list)
+        return b"cluster_enabled:1" in info
+
+    def _read_slots(self) -> None:
+        failure = None
+        # Nodes that have not failed come first, so that a silent one costs no time-out.
+        for address in sorted([self._seed, *self._members], key=self._backoff.__contains__):
+            try:
+                (slots,) = self._exchange(address, [("CLUSTER", "SLOTS")])
+            except RedisDown as error:
+                failure = error
+                continue
+            if isinstance(slots, ReplyError) or not slots:
+                failure = RedisDown(
+                    f"The cluster at {address} lists no slots ({slots or 'none are assigned'}). "
+                    "Check its state, and that the ACL has +cluster|slots."
+                )
+                continue
+            ranges = sorted((end, _nodes(nodes, address)) for _, end, *nodes in slots)
+            self._slot_ends = [end for end, _ in ranges]
+            self._slot_owners = [nodes[0] for _, nodes in ranges]
+            self._members = list(dict.fromkeys(node for _, nodes in ranges for node in nodes))
+            return
+        assert failure
+        raise failure
+
+    def _ask_sentinels(self) -> Address:
+        settings = self._settings
+        name = settings.redis_sentinel_master
+        login = Login(
+            settings.redis_sentinel_username, settings.redis_sentinel_password, 0, self._login.tls
+        )
+        cause = ""
+        for address in sorted(settings.redis_sentinel_addrs, key=self._backoff.__contains__):
+            try:
+                with closing(self.connect(address, login)) as wire:
+                    (reply,) = wire.exchange([("SENTINEL", "get-master-addr-by-name", name)])
+            except RedisDown as error:
+                cause = str(error)
+                continue
+            if isinstance(reply, list):
+                return Address(reply[0].decode(), int(reply[1]))
+            cause = f"{address} answers: {reply or 'no such master'}. Check REDIS_SENTINEL_MASTER."
+        raise RedisDown(f"No Sentinel names the master {name!r}. {cause}")
+
+
+def is_denied(reply: Any) -> bool:
+    return isinstance(reply, ReplyError) and str(reply).startswith("NOPERM")
+
+
+def _key_of(command: Command) -> bytes:
+    key: bytes = command[_KEY_AT.get(command[0], 1)]
+    return key
+
+
+def _nodes(nodes: list[Any], asked: Address) -> list[Address]:
+    return [Address((host or b"").decode() or asked.host, port) for host, port, *_ in nodes]
+
+
+def _target(settings: Settings) -> tuple[Address, Login]:
+    url = urlsplit(settings.redis_url or "")
+    address = settings.redis_addr
+    if url.hostname:
+        address = Address(url.hostname, url.port or values.REDIS_PORT)
+    tls = None
+    if uses_tls(settings):
+        files = {
+            "ssl_ca_certs": settings.redis_tls_ca_file,
+            "ssl_certfile": settings.redis_tls_cert_file,
+            "ssl_keyfile": settings.redis_tls_key_file,
+        }
+        tls = {option: str(path) if path else None for option, path in files.items()}
+    return address, Login(
+        username=unquote(url.username or "") or settings.redis_username,
+        password=unquote(url.password or "") or settings.redis_password,
+        db=int(url.query.removeprefix("db=") or url.path.strip("/") or settings.redis_db),
+        tls=tls,
+    )

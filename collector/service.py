@@ -1,0 +1,140 @@
+"""The collector process: its threads, how they are wired, and how they stop."""
+
+import gc
+import logging
+import resource
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+
+from collector.bullmq.keys import QueueNames
+from collector.errors import HoofprintError
+from collector.follow.follower import Follower
+from collector.follow.roster import Roster
+from collector.history import meta, store
+from collector.history.buffer import Buffer
+from collector.history.database import collector_lock, open_for_writing
+from collector.history.record import Batch, gaps_over
+from collector.history.writer import BUSY_SECONDS, Writer
+from collector.metrics.collector import Metrics
+from collector.metrics.poller import poll_depths
+from collector.metrics.server import MetricsServer
+from collector.redis_io.client import Redis
+from collector.repair import Repairer
+from collector.settings import Settings
+from collector.values import Address
+
+log = logging.getLogger(__name__)
+
+_READER_STOP_SECONDS = 8
+_WRITER_STOP_SECONDS = 15
+
+
+class Service:
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings = settings
+        self._stop = stop
+        self._failure: BaseException | None = None
+        self._metrics = Metrics(settings)
+        self._buffer = Buffer(
+            settings.store_write_buffer,
+            settings.store_batch_size,
+            settings.store_flush_millis / 1000,
+        )
+        self._metrics.buffer_depth.set_function(self._buffer.__len__)
+
+    def run(self) -> None:
+        """Collect until `stop` is set or a thread dies, then write what is in the buffer."""
+        settings = self._settings
+        address = Address(settings.metrics_host or settings.server_host, settings.metrics_port)
+        with ExitStack() as stack:
+            db = None
+            if settings.store_enabled:
+                stack.enter_context(collector_lock(settings.store_db_path))
+                db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
+            server = stack.enter_context(MetricsServer(address, self._metrics.registry))
+            _tune_interpreter()
+            reader, writer, repairer = self._start_threads(db)
+            self._spawn("metrics", server.serve_forever)
+            log.info("Collecting. Metrics are at http://%s/metrics", address)
+
+            self._stop.wait()
+            reader.join(_READER_STOP_SECONDS)
+            self._buffer.close()
+            if db and writer and repairer:
+                writer.join(_WRITER_STOP_SECONDS)
+                repairer.join(1)
+                if writer.is_alive():
+                    raise HoofprintError(
+                        "Stopped while the disk did not answer. The next start reads the "
+                        "unwritten finishes again, or reports a gap."
+                    )
+                db.close()
+        if isinstance(self._failure, HoofprintError):
+            raise self._failure
+        if self._failure:
+            raise HoofprintError(f"The collector stopped on an internal error: {self._failure!r}")
+
+    def _start_threads(
+        self, db: sqlite3.Connection | None
+    ) -> tuple[threading.Thread, threading.Thread | None, threading.Thread | None]:
+        settings, metrics, stop = self._settings, self._metrics, self._stop
+        prefix = settings.queue_prefix[0]
+        names = QueueNames(settings, meta.set_once(db, meta.FIRST_PREFIX, prefix) if db else prefix)
+        roster = Roster(settings, names, metrics.queues, store.saved_cursors(db) if db else [])
+        first_start = meta.get(db, meta.FIRST_START, None) if db else None
+        follower = Follower(settings, names, roster, metrics, self._deliver, first_start)
+        writer = repairer = None
+        if db:
+            writer = self._spawn("writer", Writer(settings, db, self._buffer, metrics).run)
+            repairer = self._spawn("repair", lambda: self._repair(names))
+        redis = Redis(settings, metrics.observe_redis)
+        self._spawn("discovery", lambda: roster.discover(redis, stop))
+        self._spawn("depths", lambda: poll_depths(settings, roster, metrics, stop))
+        return self._spawn("reader", lambda: follower.run(stop)), writer, repairer
+
+    def _repair(self, names: QueueNames) -> None:
+        settings = self._settings
+        with closing(open_for_writing(settings.store_db_path, BUSY_SECONDS)) as db:
+            Repairer(settings, db, names, self._buffer, self._metrics, self._stop).run()
+
+    def _deliver(self, batch: Batch, patient: bool) -> None:
+        gaps = list(batch.gaps)
+        if self._settings.store_enabled and (dropped := self._buffer.put(batch, patient)):
+            self._metrics.writes_dropped.inc(len(dropped))
+            gaps += gaps_over(dropped, "dropped")
+        self._metrics.note_gaps(gaps)
+        for gap in gaps:
+            log.warning("Finishes of %r may be missing (%s); see /v1/gaps.", gap.queue, gap.reason)
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """Start a thread whose end ends the process: half alive, it would lose history unseen."""
+
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = self._failure or error
+                if not isinstance(error, HoofprintError):
+                    log.exception("The %s thread died.", name)
+            finally:
+                self._stop.set()
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        return thread
+
+
+def _tune_interpreter() -> None:
+    # The reader and the writer both wait for the GIL after every system call.
+    sys.setswitchinterval(0.001)
+    # Batches make many objects and no cycles, so frequent collections only cost time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    # A cluster takes a connection per hash tag.
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 16_384 if hard == resource.RLIM_INFINITY else min(hard, 16_384)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
