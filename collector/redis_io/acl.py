@@ -1,0 +1,26 @@
+"""The commands that Hoofprint sends, from which the least ACL and `hoofprint check` derive."""
+
+ALWAYS = (
+    "ping",
+    "time",
+    "info",
+    "scan",
+    "type",
+    "xread",
+    "xrange",
+    "xinfo|stream",
+    "hmget",
+    "hstrlen",
+    "llen",
+    "lrange",
+    "zcard",
+    "zcount",
+    "zrange",
+)
+FOR_ANOTHER_DB = ("select",)
+FOR_CLUSTER = ("cluster|slots", "asking")
+
+
+def grants(commands: tuple[str, ...]) -> str:
+    """Commands as ACL SETUSER takes them."""
+    return " ".join(f"+{command}" for command in commands)
