@@ -33,6 +33,10 @@ class Outcome(NamedTuple):
     def rate(self) -> float:
         return len(self.finishes) / self.seconds
 
+    @property
+    def redis_seconds_per_job(self) -> float:
+        return self.redis_seconds / len(self.finishes)
+
     def reached(self, rate: int, label: str) -> Row:
         """Shows whether the machine could make the load that a target names."""
         figure = f"{number(self.rate)} jobs/s for {self.seconds:.0f} s"

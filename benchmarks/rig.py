@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import psutil
+from redis import Redis
 
-from benchmarks import synthetic
+from benchmarks import synthetic, workload
 from benchmarks.load import Finish, Load
 from benchmarks.report import check
 from collector.clock import HOUR
@@ -61,8 +62,12 @@ def following(
     """Hoofprint, waiting for the jobs that come from now on."""
     given = {"REDIS_URL": redis.url, "WORKLOAD_METRICS_START_ID": "$"} | settings
     with hoofprint(folder, command, **given) as app:
-        app.wait_until(lambda: any(c["cmd"] == "xread" for c in redis.client.client_list()))
+        app.wait_until(lambda: _queues_followed(app) == len(workload.QUEUES))
         yield app
+
+
+def _queues_followed(app: Hoofprint) -> int:
+    return sum(sample.name == "bullmq_workload_event_lag_seconds" for sample in app.samples())
 
 
 def reader(path: Path) -> closing[sqlite3.Connection]:
@@ -99,6 +104,11 @@ def check_no_gaps(app: Hoofprint) -> None:
     check(dropped == 0, f"Dropped finishes: {dropped}.")
     gaps = app.rows("select queue, reason, events_lost from gaps")
     check(not gaps, f"There are gaps: {gaps}.")
+
+
+def cpu_seconds(redis: Redis) -> float:
+    info = redis.info("cpu")
+    return info["used_cpu_sys"] + info["used_cpu_user"]
 
 
 def megabytes(pid: int) -> float:

@@ -99,7 +99,7 @@ def _add_first_attempt(record: Record, error: str, run: int, wait: int) -> None:
     stacks = [f"Error: {error}{_FRAMES}"] * (2 if record.state == FAILED else 1)
     record.stacktrace = orjson.dumps(stacks).decode()
     runs = [
-        [record.created_at, threw_at - run, threw_at, "failed"],
+        [record.created_at, threw_at - run, threw_at, "retried"],
         [at - run - wait, at - run, at, record.state.lower()],
     ]
     record.runs = orjson.dumps(runs).decode()

@@ -27,7 +27,7 @@ _SLOW_BASELINE_SECONDS = 15  # It would need minutes for the whole backlog.
 def run(bench: Bench) -> Iterator[Row]:
     with backlog(bench) as jobs:
         ours = jobs.drain(bench.folder / "near", jobs.redis.url)
-        cost = jobs.outcome.redis_seconds / len(jobs.outcome.finishes)
+        cost = jobs.outcome.redis_seconds_per_job
         detail = f"{number(ours.rate)} jobs/s; BullMQ took {number(cost * 1e6)} µs of Redis a job"
         yield at_least("Drain, against one Redis core", ours.rate * cost, 1.5, " ×", detail)
         yield at_most("Collector's memory while draining", ours.megabytes, 120, " MB")

@@ -52,16 +52,11 @@ def _retain(client: Redis, originals: list[Finish], copies: int) -> None:
 def _watch(client: Redis, seconds: float) -> tuple[float, Counter[str]]:
     """The share of a core that Redis uses, and the commands that it is sent."""
     client.config_resetstat()
-    started, before = time.monotonic(), _cpu_seconds(client)
+    started, before = time.monotonic(), rig.cpu_seconds(client)
     time.sleep(seconds)
-    share = (_cpu_seconds(client) - before) / (time.monotonic() - started)
+    share = (rig.cpu_seconds(client) - before) / (time.monotonic() - started)
     stats = client.info("commandstats")
     calls = Counter(
         {name.removeprefix("cmdstat_").upper(): s["calls"] for name, s in stats.items()}
     )
     return share, calls - Counter({"INFO": 2, "CONFIG|RESETSTAT": 1, "CONFIG": 1})
-
-
-def _cpu_seconds(client: Redis) -> float:
-    info = client.info("cpu")
-    return info["used_cpu_sys"] + info["used_cpu_user"]
