@@ -21,8 +21,9 @@ fragments:
       or name in (select value from json_each(parameter('name', :name))))
     and state = coalesce(parameter('state', :state), state)
     and (only_state is null or state = only_state)
-  in_group: (parameter('error_group', :error_group) is null
-    or error_group = parameter('error_group', :error_group))
+  in_group: |
+    (parameter('error_group', :error_group) is null
+      or error_group = parameter('error_group', :error_group))
   part_columns: |
     value ->> 'span' as part_span, value ->> 'from_ms' as from_ms, value ->> 'to_ms' as to_ms,
     value ->> 'state' as only_state
@@ -229,34 +230,45 @@ databases:
             select time_ms + step_ms, step_ms, until_ms from steps
             where time_ms + step_ms < until_ms
           ),
-          figures as (
-            select time_ms as start, null as state, 0 as seen, 0 as errored,
-              0 as run_count, 0 as run_sum, null as run_max,
-              0 as wait_count, 0 as wait_sum, null as wait_max
+          -- One range read per step, because grouping would sort every total first.
+          sums as materialized (
+            select time_ms, step_ms, (
+              select json_array(
+                sum(seen), sum(failed), sum(errored),
+                sum(run_sum) / sum(run_count), iif(sum(run_count), max(run_max), null),
+                sum(wait_sum) / sum(wait_count), iif(sum(wait_count), max(wait_max), null)
+              ) from (
+                select sum(seen) as seen, sum(seen) filter (where state = 'Failed') as failed,
+                  sum(errored) as errored,
+                  sum(run_count) as run_count, sum(run_sum) as run_sum, max(run_max) as run_max,
+                  sum(wait_count) as wait_count, sum(wait_sum) as wait_sum,
+                  max(wait_max) as wait_max
+                from parts cross join totals on span = part_span
+                  and start >= max(from_ms, time_ms) and start < min(to_ms, time_ms + step_ms)
+                where
+                  {{filters}}
+                  and {{in_group}}
+                union all
+                select count(*), sum(state = 'Failed'), sum(errored),
+                  count(duration_ms), sum(duration_ms), max(duration_ms),
+                  count(wait_ms), sum(wait_ms), max(wait_ms)
+                from parts cross join jobs on part_span = 0
+                  and seq >= max(from_ms, time_ms) << 10
+                  and seq < min(to_ms, time_ms + step_ms) << 10
+                where
+                  {{filters}}
+                  and {{in_group}}
+              )
+            ) as figures
             from steps
-            union all
-            select start, state, seen, errored,
-              run_count, run_sum, run_max, wait_count, wait_sum, wait_max
-            {{from_totals}}
-              and {{in_group}}
-            union all
-            select finished_at, state, 1, errored,
-              duration_ms is not null, duration_ms, duration_ms,
-              wait_ms is not null, wait_ms, wait_ms
-            {{from_rows}}
-              and {{in_group}}
           )
-          select
-            start - start % (select steps ->> 'step_ms' from timeline) as time_ms,
-            (select steps ->> 'step_ms' from timeline) as step_ms,
-            sum(iif(state = 'Completed', seen, 0)) as completed,
-            sum(iif(state = 'Failed', seen, 0)) as failed,
-            sum(iif(state = 'Completed', errored, 0)) as recovered,
-            sum(run_sum) / sum(run_count) as duration_avg_ms,
-            iif(sum(run_count), max(run_max), null) as duration_max_ms,
-            sum(wait_sum) / sum(wait_count) as wait_avg_ms,
-            iif(sum(wait_count), max(wait_max), null) as wait_max_ms
-          from figures group by 1 order by 1
+          select time_ms, step_ms,
+            (figures ->> 0) - coalesce(figures ->> 1, 0) as completed,
+            coalesce(figures ->> 1, 0) as failed,
+            coalesce(figures ->> 2, 0) - coalesce(figures ->> 1, 0) as recovered,
+            figures ->> 3 as duration_avg_ms, figures ->> 4 as duration_max_ms,
+            figures ->> 5 as wait_avg_ms, figures ->> 6 as wait_max_ms
+          from sums order by time_ms
 
       durations:
         title: Durations
@@ -434,3 +446,127 @@ databases:
           order by to_ms desc, id desc
           limit page_size(:limit, 1000, 10000)
           {{offset}}
+
+      slowest_jobs:
+        title: Slowest jobs of the last hour
+        sql: |
+          select seq, id, queue, name, state, duration_ms, wait_ms, finished_at
+          from jobs
+          where seq >= seq_at(unixepoch('now', '-1 hour') * 1000)
+          order by duration_ms desc
+          limit 50
+
+      longest_waits:
+        title: Longest waits per queue in the last day
+        sql: |
+          select queue, max(max_wait_ms) as max_wait_ms, hour as worst_hour, name as worst_name
+          from hourly_totals
+          where hour_ms >= unixepoch('now', '-1 day') * 1000
+          group by queue
+          order by max_wait_ms desc
+
+      failures_by_payload_field:
+        title: Failures by a payload field
+        description: >-
+          The newest 10,000 failures by the value of one field, such as customer.id.
+          Without a field, it lists the fields that those payloads have.
+        sql: |
+          with newest as materialized (
+            select data, queue, finished from job_records
+            where seq in (select value from json_each(
+              newest_matches(json_object('state', 'Failed'), 10000)
+            )) and json_valid(data)
+          )
+          select
+            iif(:field = '', item.key, data ->> ('$.' || :field)) as value,
+            count(*) as failures, group_concat(distinct queue) as queues, max(finished) as latest
+          from newest left join json_each(iif(:field = '', data, '[]')) as item
+          group by 1
+          order by failures desc
+          limit 100
+
+      quiet_schedulers:
+        title: Schedulers that went quiet
+        description: The longer a scheduler is overdue against its usual interval, the higher.
+        sql: |
+          select queue, scheduler_id, count(*) as runs,
+            datetime(max(finished_at) / 1000, 'unixepoch') as last_run_utc,
+            (max(finished_at) - min(finished_at)) / (count(*) - 1) / 1000.0 as usual_seconds,
+            unixepoch() - max(finished_at) / 1000 as quiet_seconds
+          from jobs
+          where seq >= seq_at(unixepoch('now', '-1 day') * 1000) and scheduler_id != ''
+          group by queue, scheduler_id
+          order by quiet_seconds / usual_seconds desc
+          limit 100
+
+      failure_rate_by_hour:
+        title: Failure rate by hour in the last day
+        sql: |
+          select hour, queue, sum(jobs) as jobs,
+            round(100.0 * sum(iif(state = 'Failed', jobs, 0)) / sum(jobs), 1) as percent_failed
+          from hourly_totals
+          where hour_ms >= unixepoch('now', '-1 day') * 1000
+          group by hour, queue
+          order by hour desc, queue
+
+      got_slower:
+        title: Names that got slower
+        description: The mean run time since the start of last hour, against the day before.
+        sql: |
+          with hours as (
+            select *, hour_ms >= unixepoch('now', '-2 hours') * 1000 as is_recent
+            from hourly_totals
+            where hour_ms >= unixepoch('now', '-26 hours') * 1000
+              and state = 'Completed' and avg_duration_ms is not null
+          )
+          select queue, name,
+            sum(iif(is_recent, jobs * avg_duration_ms, 0)) / sum(is_recent * jobs) as recent_ms,
+            sum(iif(is_recent, 0, jobs * avg_duration_ms)) / sum((not is_recent) * jobs) as before_ms
+          from hours
+          group by queue, name
+          order by 1.0 * recent_ms / before_ms desc
+          limit 50
+
+      most_retried:
+        title: Jobs that needed the most attempts
+        description: Among the newest 10,000 that completed after an error.
+        sql: |
+          select seq, id, queue, name, attempts, stalls, last_error, finished_at
+          from jobs
+          where seq in (select value from json_each(
+            newest_matches(json_object('state', 'Completed', 'errored', 'true'), 10000)
+          ))
+          order by attempts desc, seq desc
+          limit 50
+
+      workers:
+        title: Workers compared over the last hour
+        description: Workers appear under their `name` option.
+        sql: |
+          select queue, worker, count(*) as jobs, sum(state = 'Failed') as failed,
+            sum(stalls) as stalls, cast(avg(duration_ms) as integer) as avg_duration_ms
+          from jobs
+          where seq >= seq_at(unixepoch('now', '-1 hour') * 1000)
+          group by queue, worker
+          order by queue, worker
+
+      largest_payloads:
+        title: Largest payloads of the last 15 minutes
+        sql: |
+          select seq, id, queue, name, payload, length(cast(data as blob)) as stored_bytes
+          from job_records
+          where seq >= seq_at(unixepoch('now', '-15 minutes') * 1000)
+          order by stored_bytes desc
+          limit 50
+
+      payloads_with_words:
+        title: Payloads that hold some words
+        description: The search index, combined with SQL of your own.
+        sql: |
+          select seq, finished, id, queue, name, state, data
+          from job_records
+          where seq in (
+            select rowid from jobs_fts where jobs_fts match search_words(:words)
+            order by rowid desc limit 50
+          )
+          order by seq desc

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,7 +12,7 @@ from datasette import Request, Response, hookimpl
 from collector.history.filters import PARAMETERS, FilterError, parse_filters
 from datasette_plugins.history.lanes import VISIT
 from datasette_plugins.refusal import Refusal
-from datasette_plugins.site import Site
+from datasette_plugins.site import Site, read_yaml
 from datasette_plugins.web.asgi import json_response, next_link
 
 log = logging.getLogger(__name__)
@@ -31,48 +32,50 @@ ROUTES = {
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes() -> list[tuple[str, Any]]:
+    patterns = {re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", path): name for path, name in ROUTES.items()}
     return [
-        ("^" + re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", path) + "$", _view(query))
-        for path, query in ROUTES.items()
+        *((f"^{pattern}$", _view(name)) for pattern, name in patterns.items()),
+        (r"^/v1/openapi\.json$", _openapi),
+        (r"^/v1(?P<unknown>/.*|)$", _unknown),
     ]
+
+
+async def _openapi(datasette: Site) -> Response:
+    description = read_yaml(Path(__file__).with_name("openapi.yml"))
+    return json_response(description | {"servers": [{"url": datasette.settings.base_url}]})
+
+
+async def _unknown() -> Response:
+    return json_response({"error": f"No such route. There are {', '.join(ROUTES)}."}, 404)
 
 
 def _view(query: str) -> Callable[[Site, Request], Awaitable[Response]]:
     async def view(datasette: Site, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
             return json_response({"error": "The API only reads. Use GET."}, 405, allow="GET, HEAD")
-        in_path = {name: [unquote(text)] for name, text in request.url_vars.items()}
-        given = VISIT.get().arguments | in_path
-        if query == "search":
-            _require_filter(given)
-        page = await datasette.history.query(query, given)
-        if query == "job":
-            if not page.rows:
-                raise Refusal(404, "No finish of this job is stored. Check its id and queue.")
-            return json_response(page.rows[0])
-        if page.next:
-            return json_response(page.rows, link=next_link(datasette, request, page.next))
-        return json_response(page.rows)
+        try:
+            return await _answer(datasette, request, query)
+        except FilterError as error:
+            return json_response({"error": str(error)}, 400)
+        except Refusal as refusal:
+            return json_response({"error": refusal.message} | refusal.error_dict, refusal.status)
+        except Exception:
+            log.exception("%s failed", request.path)
+            return json_response({"error": "Hoofprint failed. Its log has the cause."}, 500)
 
     return view
 
 
-def _require_filter(given: dict[str, list[str]]) -> None:
-    try:
-        is_empty = parse_filters(given).is_empty()
-    except FilterError as error:
-        raise Refusal(400, str(error)) from error
-    if is_empty:
-        raise Refusal(400, f"Give at least one filter: {', '.join(PARAMETERS)}.")
-
-
-@hookimpl(tryfirst=True)  # type: ignore[untyped-decorator]
-def handle_exception(request: Request, exception: Exception) -> Response | None:
-    if not re.match("/v1(/|$)", request.path):
-        return None
-    if isinstance(exception, Refusal):
-        return json_response({"error": exception.message} | exception.error_dict, exception.status)
-    if getattr(exception, "status", None) == 404:
-        return json_response({"error": f"No such route. There are {', '.join(ROUTES)}."}, 404)
-    log.error("%s failed", request.path, exc_info=exception)
-    return json_response({"error": "Hoofprint failed. Its log has the cause."}, 500)
+async def _answer(site: Site, request: Request, query: str) -> Response:
+    in_path = {name: [unquote(text)] for name, text in request.url_vars.items()}
+    given = VISIT.get().arguments | in_path
+    if query == "search" and parse_filters(given).is_empty():
+        raise FilterError(f"Give at least one filter: {', '.join(PARAMETERS)}.")
+    page = await site.history.query(query, given)
+    if query == "job":
+        if not page.rows:
+            raise Refusal(404, "No finish of this job is stored. Check its id and queue.")
+        return json_response(page.rows[0])
+    if page.next:
+        return json_response(page.rows, link=next_link(site, request, page.next))
+    return json_response(page.rows)

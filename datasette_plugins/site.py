@@ -1,6 +1,7 @@
 """Datasette, configured from Hoofprint's settings and metadata.yml."""
 
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -51,18 +52,21 @@ class Site(Datasette):  # type: ignore[misc]
         """Nothing here reads Datasette's catalogue, and filling it would need the history file."""
 
 
+def read_yaml(path: Path) -> dict[str, Any]:
+    return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
 def read_metadata() -> dict[str, Any]:
     """metadata.yml, with each `{{fragment}}` in its queries written out."""
     in_wheel = _PACKAGE / "metadata.yml"
     path = in_wheel if in_wheel.exists() else _PACKAGE.parent / "metadata.yml"
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    metadata: dict[str, Any] = yaml.load(path.read_bytes(), loader)
+    metadata = read_yaml(path)
     fragments = metadata.pop("fragments")
 
     def expand(sql: str) -> str:
         return re.sub(
-            r"( *)\{\{(\w+)\}\}",
-            lambda use: re.sub("(?m)^", use[1], expand(fragments[use[2]]).strip()),
+            r"(?m)^( *)(.*)\{\{(\w+)\}\}",
+            lambda use: textwrap.indent(use[2] + expand(fragments[use[3]]).strip(), use[1]),
             sql,
         )
 

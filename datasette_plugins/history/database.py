@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,9 +29,10 @@ from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
 
-_HEAP_BYTES = 96 * 2**20
+_HEAP_BYTES = 64 * 2**20
 _HEAP_BYTES_PER_THREAD = 4 * 2**20
 _MAX_SQL_COLUMNS = 200
+_COUNT_LIMIT_MS = 100
 
 
 class Page(NamedTuple):
@@ -103,6 +104,8 @@ class History(Database):  # type: ignore[misc]
         """Run SQL for one of Datasette's own pages. `truncate` marks a page's main query."""
         visit = VISIT.get()
         canned = self.canned.get(visit.canned or "", {})
+        if visit.lane is self.sql_lane and not truncate and sql.startswith("select count(*) "):
+            custom_time_limit = _COUNT_LIMIT_MS  # A view's page can do without its count.
         try:
             if truncate and "operation" in canned:
                 fetched, visit.next_page = await self._run_canned(
@@ -120,6 +123,7 @@ class History(Database):  # type: ignore[misc]
             if truncate and visit.path.endswith(".csv"):  # Datasette would send an empty 200.
                 raise Refusal(400, str(error)) from error
             raise sqlite3.OperationalError(str(error)) from error
+        visit.is_truncated |= fetched.has_more
         return Results(fetched.rows, fetched.has_more, fetched.description)
 
     def _fetch(self, db: Connection, sql: str, params: Any, max_rows: int | None) -> Fetched:

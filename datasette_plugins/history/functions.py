@@ -1,7 +1,9 @@
 """Plugin: the SQL functions that canned queries use. docs/sql.md lists the public ones."""
 
+import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -11,12 +13,14 @@ from collector.history import histogram, search
 from collector.history.database import as_json
 from collector.history.filters import PARAMETERS, FilterError, Filters, storable
 from collector.history.query import match_expression
+from collector.history.schema import first_seq
 from datasette_plugins.history import parameters, windows
 from datasette_plugins.history.connection import Connection
 from datasette_plugins.refusal import Refusal
 
 _MAX_MATCHES = 200_001
 _PERCENTS = (50, 95, 99)
+_bucket = lru_cache(8192)(histogram.bucket)
 
 
 def _parameter(db: Connection, name: str, text: object) -> Any:
@@ -41,12 +45,16 @@ def _newest_matches(db: Connection, given: str, limit: int, before: int | None =
         text = as_json(text) if isinstance(text, list) else _text(text)
         filters = replace(filters, **{name: parameters.parse(db.run, name, text)})
     if not 0 < limit <= _MAX_MATCHES:
-        raise FilterError(f"newest_matches takes a limit from 1 to {_MAX_MATCHES - 1}.")
+        raise FilterError(f"newest_matches takes a limit from 1 to {_MAX_MATCHES}.")
     return as_json(search.newest(db, filters, limit, before))
 
 
 def _search_words(db: Connection, text: object) -> str:
     return match_expression(storable(_text(text)))
+
+
+def _seq_at(db: Connection, time_ms: float) -> int:
+    return first_seq(int(time_ms))
 
 
 def _stored_parts(db: Connection, since: int | None, until: int | None) -> str:
@@ -74,10 +82,14 @@ def _per_step(db: Connection, timeline: str, counts: str) -> str:
 def _percentiles(db: Connection, stored: str | None, values: str | None, most: int | None) -> str:
     """p50, p95 and p99 of stored histograms in hex and of single values, both joined by commas."""
     total = histogram.Histogram()
-    for text in stored.split(",") if stored else ():
-        total.merge(bytes.fromhex(text))
-    for ms in orjson.loads(f"[{values or ''}]"):
-        total.add(ms)
+    # Most are short lists of samples, which merge as one. Only the others start with FF.
+    samples, *others = f",{stored or ''}".split(",FF")
+    for text in others:
+        counters, _, more_samples = text.partition(",")
+        total.merge(bytes.fromhex(f"FF{counters}"))
+        samples += more_samples
+    total.merge(bytes.fromhex(samples.replace(",", "")))
+    total.merge(bytes(map(_bucket, orjson.loads(f"[{values or ''}]"))))
     # A bucket's middle may lie above the greatest value in it.
     return as_json([ms and min(ms, most or 0) for ms in total.percentiles(_PERCENTS)])
 
@@ -95,6 +107,7 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     _page_size,
     _newest_matches,
     _search_words,
+    _seq_at,
     _stored_parts,
     _seen_parts,
     _timeline,
@@ -107,6 +120,7 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
 @hookimpl  # type: ignore[untyped-decorator]
 def prepare_connection(conn: object) -> None:
     if isinstance(conn, Connection):
+        sqlite3.enable_callback_tracebacks(False)  # Datasette turns them on; we report our own.
         for function in _FUNCTIONS:
             _register(conn, function.__name__.lstrip("_"), function)
 

@@ -37,6 +37,7 @@ class Visit:
     # The canned query that it asks Datasette for, and the page that follows the reply.
     canned: str | None = None
     next_page: dict[str, str] = field(default_factory=dict)
+    is_truncated: bool = False
 
 
 VISIT: ContextVar[Visit] = ContextVar("visit")

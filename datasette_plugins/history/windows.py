@@ -49,13 +49,13 @@ def seen_parts(
     states: dict[Part, list[str]] = {}
     for state in STATES:
         swept_to = meta.get(db, meta.swept_to(state))
-        low, high = start, _ceil(end, span) if end <= swept_to else end
-        parts = []
-        if start <= swept_to and start % span:
-            # A part of its own, so that both states still share the long middle.
-            low = _ceil(start, span)
-            parts.append(Part(span, low - span, low))
-        parts += _split(low, high, span)
+        if start > swept_to:
+            parts = _split(start, end, span)
+        else:
+            high = _ceil(end, span) if _floor(end, MINUTE) <= swept_to else end
+            # The first span is a part of its own, so that both states still share the middle.
+            middle = min(_ceil(start, span), high)
+            parts = _split(_floor(start, span), middle, span) + _split(middle, high, span)
         for part in parts:
             states.setdefault(part, []).append(state)
     return [part._replace(state=None if both else one) for part, (one, *both) in states.items()]

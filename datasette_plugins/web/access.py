@@ -12,9 +12,19 @@ from datasette.utils import await_me_maybe
 from collector.errors import UsageError
 from collector.settings import Settings
 from datasette_plugins.site import Site
-from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start, reject
+from datasette_plugins.web.asgi import (
+    App,
+    Headers,
+    Receive,
+    Scope,
+    Send,
+    json_response,
+    on_start,
+    reject,
+)
 
 _LOGIN = "/-/login"
+_MAX_BODY_BYTES = 65_536
 _PUBLIC = re.compile(r"/-/login$|/favicon\.ico$|(/-)?/static/")
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _REMEDY = "Set CONSOLE_PASSWORD or API_TOKEN, or ALLOW_ANONYMOUS=true behind a login of your own."
@@ -32,11 +42,14 @@ def wrap(site: Site, app: App) -> App:
         raise UsageError("API_TOKEN takes printable ASCII, since it travels in an HTTP header.")
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        scope = {**scope, "headers": _with_bearer_only(scope["headers"])}
+        scope = {**scope, "headers": _with_our_credentials(scope["headers"])}
         request = Request(scope, receive)
         if local_only and not _is_loopback(re.sub(r":\d*$", "", request.host).strip("[]")):
             # Otherwise any web page could read the history by pointing its own name at 127.0.0.1.
             await reject(send, "host", 403, f"Only localhost is served without a login. {_REMEDY}")
+        elif _has_large_body(request):
+            message = f"No request here takes a body over {_MAX_BODY_BYTES} bytes, or in chunks."
+            await json_response({"error": message}, 413).asgi_send(send)
         elif needs_login and not _PUBLIC.match(request.path) and not await _actor(site, request):
             await _ask_for_credentials(settings, request, send)
         else:
@@ -53,9 +66,22 @@ def _is_loopback(host: str) -> bool:
         return f".{host.lower()}".removesuffix(".").endswith(".localhost")
 
 
-def _with_bearer_only(headers: Headers) -> Headers:
-    """Drop other credentials: the password plugin would try Basic ones, past the login limit."""
-    kept = [header for header in headers if header[0] != b"authorization"]
+def _has_large_body(request: Request) -> bool:
+    """The login form is open to all, and Datasette reads a body whole."""
+    length = int(request.headers.get("content-length", 0))
+    return length > _MAX_BODY_BYTES or "transfer-encoding" in request.headers
+
+
+def _with_our_credentials(headers: Headers) -> Headers:
+    """Keep only a bearer token and Datasette's cookies.
+
+    The password plugin would try Basic credentials, past the login limit. And one odd cookie of
+    another application on the same host would make Python's parser drop ours too.
+    """
+    kept = [header for header in headers if header[0] not in (b"authorization", b"cookie")]
+    jar = b";".join(value for name, value in headers if name == b"cookie")
+    if cookies := re.findall(rb"(?:^|;) *(ds_\w+=[\w.-]*)", jar):
+        kept.append((b"cookie", b"; ".join(cookies)))
     if token := re.fullmatch(rb"(?i:bearer) +([ -~]+)", dict(headers).get(b"authorization", b"")):
         kept.append((b"authorization", b"Bearer " + token[1]))
     return kept

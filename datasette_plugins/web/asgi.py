@@ -10,7 +10,8 @@ from datasette import Request, Response
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.site import Site
 
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]

@@ -23,6 +23,8 @@ def wrap(site: Site, app: App) -> App:
                 headers.append((b"retry-after", b"1"))
             if visit.next_page:
                 headers.append((b"link", next_link(site, request, visit.next_page).encode()))
+            if visit.is_truncated:  # CSV and bare arrays have no other place to say so.
+                headers.append((b"hoofprint-truncated", b"true"))
             return headers
 
         VISIT.set(visit)

@@ -1,0 +1,386 @@
+openapi: 3.1.0
+info:
+  title: Hoofprint
+  version: "1"
+  description: >-
+    Searchable history for BullMQ. Times are epoch milliseconds. An empty parameter is no filter.
+security: [{token: []}, {}]
+
+paths:
+  /v1/search:
+    get:
+      operationId: search
+      summary: The newest finishes that match. At least one filter is needed.
+      parameters:
+        - &queue {$ref: "#/components/parameters/queue"}
+        - &name {$ref: "#/components/parameters/name"}
+        - &state {$ref: "#/components/parameters/state"}
+        - &since {$ref: "#/components/parameters/since_ms"}
+        - &until {$ref: "#/components/parameters/until_ms"}
+        - &group {$ref: "#/components/parameters/error_group"}
+        - name: q
+          in: query
+          description: Words that must all match, each as a prefix. Quoted words are a phrase.
+          schema: {type: string, maxLength: 2000}
+        - {name: trace_id, in: query, schema: &text {type: string}}
+        - name: errored
+          in: query
+          description: Whether the job has an error or took more than one attempt.
+          schema: {type: boolean}
+        - {name: min_duration_ms, in: query, schema: &count {type: integer, minimum: 0}}
+        - {name: limit, in: query, description: "100, at most 1,000.", schema: *count}
+        - {name: before, in: query, description: The previous page's last record., schema: *text}
+      responses:
+        "200":
+          description: Finishes, newest first.
+          headers: &paged
+            Link: {$ref: "#/components/headers/Link"}
+          content:
+            application/json:
+              schema: &search_rows
+                type: array
+                items: {$ref: "#/components/schemas/SearchRow", unevaluatedProperties: false}
+        default: &error {$ref: "#/components/responses/Error"}
+
+  /v1/jobs/{id}:
+    get:
+      operationId: job
+      summary: The latest finish of a job id, with its payload.
+      parameters:
+        - {name: id, in: path, required: true, schema: *text}
+        - *queue
+        - {name: record, in: query, description: Picks one finish., schema: *text}
+      responses:
+        "200":
+          description: The finish.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Job", unevaluatedProperties: false}
+        default: *error
+
+  /v1/stats/job-names:
+    get:
+      operationId: job_names
+      summary: Exact counts of the stored rows.
+      parameters:
+        - *queue
+        - *name
+        - *state
+        - *since
+        - *until
+        - {name: limit, in: query, description: "100, at most 100,000.", schema: *count}
+        - &offset {$ref: "#/components/parameters/offset"}
+      responses:
+        "200":
+          description: By count, then name.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/JobName"}}
+        default: *error
+
+  /v1/stats/timeseries:
+    get:
+      operationId: timeseries
+      summary: Counts and times per step, also where the rows have expired.
+      parameters:
+        - *queue
+        - *name
+        - *state
+        - *since
+        - *until
+        - *group
+        - name: step_ms
+          in: query
+          description: Rounded up to whole minutes or hours, and to at most 1,500 steps.
+          schema: *count
+      responses:
+        "200":
+          description: Ascending and zero-filled.
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Step"}}
+        default: *error
+
+  /v1/stats/durations:
+    get:
+      operationId: durations
+      summary: Run and wait times per queue and name. Percentiles are within 5%.
+      parameters:
+        - *queue
+        - *name
+        - *state
+        - *since
+        - *until
+        - &limit {name: limit, in: query, description: "100, at most 10,000.", schema: *count}
+        - *offset
+      responses:
+        "200":
+          description: By count.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Durations"}}
+        default: *error
+
+  /v1/errors:
+    get:
+      operationId: errors
+      summary: Groups of similar errors, also of jobs that then completed.
+      parameters:
+        - *queue
+        - *name
+        - *state
+        - *since
+        - *until
+        - *group
+        - name: new_since_ms
+          in: query
+          description: Keeps the groups first seen since then. Read like since_ms.
+          schema: *count
+        - *limit
+        - *offset
+      responses:
+        "200":
+          description: By count.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/ErrorGroup"}}
+        default: *error
+
+  /v1/flows/{trace_id}:
+    get:
+      operationId: flow
+      summary: Every finish of a trace. 409 with `choices` if unrelated flows share its id.
+      parameters:
+        - {name: trace_id, in: path, required: true, schema: *text}
+        - {name: queue, in: query, description: The root's queue., schema: *text}
+        - {name: root_id, in: query, description: The root's job id., schema: *text}
+        - {name: limit, in: query, description: "1,000, at most 20,000.", schema: *count}
+        - *offset
+      responses:
+        "200":
+          description: Parents first.
+          headers: *paged
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {$ref: "#/components/schemas/FlowRow", unevaluatedProperties: false}
+        default: *error
+
+  /v1/queues:
+    get:
+      operationId: queues
+      summary: What is recorded of each queue.
+      parameters:
+        - *queue
+        - {name: limit, in: query, description: "At most 10,000, the default.", schema: *count}
+        - *offset
+      responses:
+        "200":
+          description: By name.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Queue"}}
+        default: *error
+
+  /v1/gaps:
+    get:
+      operationId: history_gaps
+      summary: Spans in which finishes may be missing, and which overlap the time range.
+      parameters:
+        - *queue
+        - *since
+        - *until
+        - {name: limit, in: query, description: "1,000, at most 10,000.", schema: *count}
+        - *offset
+      responses:
+        "200":
+          description: Newest first.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Gap"}}
+        default: *error
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The value of API_TOKEN.}
+
+  headers:
+    Link: {description: 'A further page, as `</v1/…>; rel="next"`.', schema: *text}
+
+  parameters:
+    queue:
+      name: queue
+      in: query
+      description: &names Exact names; also a JSON array or `{a,b}`. `.*` and `All` are no filter.
+      schema: &texts {type: array, items: *text}
+    name: {name: name, in: query, description: *names, schema: *texts}
+    state: {name: state, in: query, schema: &states {type: string, enum: [Completed, Failed]}}
+    since_ms:
+      name: since_ms
+      in: query
+      description: A time. From 1,000 to 10^11 it means within the last so many milliseconds.
+      schema: *count
+    until_ms: {name: until_ms, in: query, description: "A time, exclusive.", schema: *count}
+    error_group: {name: error_group, in: query, description: From /v1/errors., schema: *text}
+    offset: {name: offset, in: query, description: Rows to skip., schema: *count}
+
+  responses:
+    Error:
+      description: 400, 401, 403, 404, 409, 429 or 503.
+      headers:
+        Retry-After: {description: "Seconds, on 429 and 503.", schema: *count}
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            additionalProperties: false
+            properties:
+              error: *text
+              choices:
+                type: array
+                items:
+                  type: object
+                  required: [queue, root_id, count, finished_at]
+                  properties:
+                    queue: *text
+                    root_id: *text
+                    count: *count
+                    finished_at: &time {type: integer, format: int64}
+
+  schemas:
+    SearchRow:
+      type: object
+      description: Unknown text is empty, and an unknown number is 0 unless it may be null.
+      required: [id, name, state, attempts, execution_depth, trace_id, created_at, finished_at,
+        last_error, queue, record, duration_ms, wait_ms, payload]
+      properties:
+        id: *text
+        name: *text
+        state: *states
+        attempts: *count
+        execution_depth: *count
+        trace_id: *text
+        created_at: *time
+        finished_at: *time
+        last_error: *text
+        queue: *text
+        record: {type: string, description: An opaque name for this finish.}
+        duration_ms: &maybe {type: [integer, "null"], format: int64}
+        wait_ms: *maybe
+        payload: {type: string, enum: [full, cut, skipped, missed]}
+    JobKey:
+      type: [object, "null"]
+      required: [queue, id]
+      additionalProperties: false
+      properties: {queue: *text, id: *text}
+    Job:
+      allOf: [{$ref: "#/components/schemas/SearchRow"}]
+      required: [data, opts, result, stacktrace, runs, parent, root, worker, scheduler_id, stalls,
+        source, error_group, other_finishes]
+      properties:
+        data: &json {type: string, description: JSON as text; empty if unknown.}
+        opts: *json
+        result: *json
+        stacktrace: *texts
+        runs:
+          type: array
+          items:
+            type: object
+            required: [ready_at, started_at, ended_at, outcome]
+            additionalProperties: false
+            properties: {ready_at: *maybe, started_at: *maybe, ended_at: *maybe, outcome: *text}
+        parent: &key {$ref: "#/components/schemas/JobKey"}
+        root: *key
+        worker: *text
+        scheduler_id: *text
+        stalls: *count
+        source: {type: string, enum: [stream, repair, backfill, import]}
+        error_group: *text
+        other_finishes: *search_rows
+    FlowRow:
+      allOf: [{$ref: "#/components/schemas/SearchRow"}]
+      required: [parent, started_at]
+      properties: {parent: *key, started_at: *maybe}
+    JobName:
+      type: object
+      required: [name, queue, state, count]
+      additionalProperties: false
+      properties: {name: *text, queue: *text, state: *states, count: *count}
+    Step:
+      type: object
+      required: [time_ms, step_ms, completed, failed, recovered,
+        duration_avg_ms, duration_max_ms, wait_avg_ms, wait_max_ms]
+      additionalProperties: false
+      properties:
+        time_ms: *time
+        step_ms: *count
+        completed: *count
+        failed: *count
+        recovered: *count
+        duration_avg_ms: *maybe
+        duration_max_ms: *maybe
+        wait_avg_ms: *maybe
+        wait_max_ms: *maybe
+    Durations:
+      type: object
+      required: [queue, name, count, failed,
+        duration_p50_ms, duration_p95_ms, duration_p99_ms, duration_max_ms,
+        wait_p50_ms, wait_p95_ms, wait_p99_ms, wait_max_ms]
+      additionalProperties: false
+      properties:
+        queue: *text
+        name: *text
+        count: *count
+        failed: *count
+        duration_p50_ms: *maybe
+        duration_p95_ms: *maybe
+        duration_p99_ms: *maybe
+        duration_max_ms: *maybe
+        wait_p50_ms: *maybe
+        wait_p95_ms: *maybe
+        wait_p99_ms: *maybe
+        wait_max_ms: *maybe
+    ErrorGroup:
+      type: object
+      required: [error_group, pattern, sample, count, recovered, first_seen, last_seen, queues,
+        trend]
+      additionalProperties: false
+      properties:
+        error_group: *text
+        pattern: *text
+        sample: *text
+        count: *count
+        recovered: *count
+        first_seen: *time
+        last_seen: *time
+        queues: *texts
+        trend: {type: array, items: *count}
+    Queue:
+      type: object
+      required: [queue, recorded_since, rows, newest_finished_at, payload_share]
+      additionalProperties: false
+      properties:
+        queue: *text
+        recorded_since: *maybe
+        rows: *count
+        newest_finished_at: *maybe
+        payload_share: {type: [number, "null"], minimum: 0, maximum: 1}
+    Gap:
+      type: object
+      required: [queue, from_ms, to_ms, reason, status, events_lost, jobs_recovered]
+      additionalProperties: false
+      properties:
+        queue: *text
+        from_ms: *time
+        to_ms: *time
+        reason: {type: string, enum: [trimmed, reset, dropped, write_failed]}
+        status: {type: string, enum: [open, repaired, partial]}
+        events_lost: *maybe
+        jobs_recovered: *count

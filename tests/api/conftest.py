@@ -1,0 +1,71 @@
+"""One seeded history, and `hoofprint serve` on it with no Redis to reach."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from collector.clock import HOUR, now_ms
+from collector.history.record import Gap
+from tests.support import Hoofprint
+from tests.support.history import finish, random_finishes, seed
+
+START = (now_ms() // HOUR - 7) * HOUR + 123_456
+
+
+def _flow(root_queue, root_id, children, at):
+    below = {"trace_id": root_id, "root_queue": root_queue, "root_id": root_id}
+    below |= {"parent_queue": root_queue, "parent_id": root_id, "execution_depth": 1}
+    parts = [finish(f"{root_id}-{n}", at + n, queue="parts", **below) for n in range(children)]
+    return [*parts, finish(root_id, at + children, queue=root_queue)]
+
+
+def _chosen_finishes():
+    return [
+        finish("twice", START + 10, state="Failed", last_error="First try failed"),
+        finish("twice", START + 20, queue="orders"),
+        finish(
+            "twice",
+            START + 30,
+            attempts=2,
+            data={"dessert": "Crème brûlée", "url": "https://shop.test/p?id=9", "note": "a\nbreak"},
+            result='{"sent":true}',
+            stacktrace='["Error: first"]',
+            runs=json.dumps([[None, START, START + 5, "failed"], [1, 2, 3, "completed"]]),
+            worker="mailer-1",
+        ),
+        finish("a/b c%2F?é#.json", START + 40),
+        finish("bare", START + 50, queue="bare", payload="missed", data="", duration_ms=None),
+        finish("kept", START + 60, queue="bare"),
+        *_flow("orders", "small", 3, START + 100),
+        *_flow("orders", "7", 2, START + 200),
+        *_flow("emails", "7", 1, START + 300),
+    ]
+
+
+@pytest.fixture(scope="session")
+def history(tmp_path_factory):
+    path = tmp_path_factory.mktemp("history") / "history.db"
+    records = random_finishes(1500, START) + _chosen_finishes()
+    gaps = [
+        Gap("emails", START, START + 1000, "trimmed", 12),
+        Gap("orders", START + HOUR, START + 2 * HOUR, "reset", None),
+    ]
+    seed(path, records, gaps, recorded_since=START)
+    return SimpleNamespace(path=path, records=records, start=START, make_flow=_flow)
+
+
+@pytest.fixture(scope="session")
+def api(history):
+    with Hoofprint(history.path.parent, "serve") as server:
+        yield server
+
+
+@pytest.fixture
+def serve(make_hoofprint, history):
+    """Start another `hoofprint serve`, on the seeded history unless a setting names another."""
+
+    def start(**settings):
+        return make_hoofprint("serve", **{"STORE_DB_PATH": history.path} | settings).start()
+
+    return start

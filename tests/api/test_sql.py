@@ -1,0 +1,133 @@
+"""Ad-hoc SQL: what it offers, and its bounds."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from collector.clock import MINUTE, now_ms
+from datasette_plugins.site import read_metadata
+from tests.support import Hoofprint, wait_for
+from tests.support.history import finish, seed
+from tests.support.processes import ROOT
+
+HISTORY = read_metadata()["databases"]["history"]
+EXAMPLES = [name for name, query in HISTORY["queries"].items() if "operation" not in query]
+PUBLIC = {name: table for name, table in HISTORY["tables"].items() if "columns" in table}
+COUNTING = "with recursive n(i) as (select 1 union all select i + 1 from n)"
+ENDLESS = f"{COUNTING} select count(*) from n"
+
+
+def sql(api, text, format="json", **parameters):
+    return api.get(f"/history.{format}", sql=text, **parameters)
+
+
+@pytest.fixture(scope="module")
+def recent(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("recent")
+    now = now_ms()
+    failed = {"state": "Failed", "last_error": "No stock"}
+    records = [
+        finish("slow", now, duration_ms=9000, wait_ms=700, data={"text": "lorem " * 50}),
+        finish("earlier", now - 300 * MINUTE),
+        finish("retried", now, name="retry", attempts=5),
+        *(finish(f"f{n}", now, data={"shop": {"id": n // 2}}, **failed) for n in range(3)),
+        *(finish(f"d{n}", now - (200 + n) * MINUTE, scheduler_id="dead") for n in range(3)),
+        *(finish(f"l{n}", now - n * 100 * MINUTE, scheduler_id="lively") for n in range(3)),
+    ]
+    seed(directory / "history.db", records)
+    with Hoofprint(directory, "serve") as api:
+        yield api
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_answers_its_question(recent, name):
+    first_row = {
+        "slowest_jobs": {"id": "slow"},
+        "longest_waits": {"max_wait_ms": 700},
+        "failures_by_payload_field": {"value": 0, "failures": 2},
+        "quiet_schedulers": {"scheduler_id": "dead", "usual_seconds": 60},
+        "failure_rate_by_hour": {"percent_failed": 50},
+        "got_slower": {"name": "send", "before_ms": 20},
+        "most_retried": {"id": "retried"},
+        "workers": {"jobs": 6, "failed": 3},
+        "largest_payloads": {"id": "slow"},
+        "payloads_with_words": {"id": "slow"},
+    }[name]
+    rows = recent.json(f"/history/{name}.json", _shape="array", field="shop.id", words="Lor-")
+    assert rows[0].items() >= first_row.items()
+    assert recent.get(f"/history/{name}").status_code == 200
+
+
+def test_only_described_tables_are_listed(api):
+    listing = api.json("/history.json")
+    tables = [table for table in listing["tables"] if not table["hidden"]]
+    assert {item["name"] for item in tables + listing["views"]} == PUBLIC.keys()
+    assert {table["count"] for table in listing["tables"]} == {None}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_columns_exist_and_are_in_the_manual(api, name):
+    columns = set(sql(api, f"select * from {name} limit 0").json()["columns"])
+    private = {"root_queue", "root_id", "stream_id", "finished_on"} if name == "jobs" else set()
+    assert columns - private == PUBLIC[name]["columns"].keys()
+    manual = (ROOT / "docs/sql.md").read_text()
+    assert {name, *columns} - private <= set(re.findall(r"`(\w+)`", manual))
+    assert api.get(f"/history/{name}").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("delete from jobs", "must be a SELECT"),
+        ("with n as (select 1) delete from gaps", "readonly"),
+        ("select hex(zeroblob(2e8))", "too big"),
+        (f"{COUNTING} select zeroblob(200000) from n", "reply is over 8 MiB"),
+        ("select " + ",".join(f"hex(zeroblob({900_000 + n}))" for n in range(150)), "memory"),
+        ("select newest_matches('[', 1)", "newest_matches() cannot use"),
+        ("select newest_matches(json_object('word', 'x'), 1)", "takes q, queue"),
+        ("select nonsense", "no such column"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_cannot_run_says_why(api, text, cause):
+    for format in ("json", "csv"):
+        reply = sql(api, text, format)
+        assert reply.status_code == 400
+        assert cause in reply.text
+
+
+def test_a_cut_reply_says_so(api):
+    assert sql(api, "select seq from jobs", "csv").headers["hoofprint-truncated"] == "true"
+    assert "hoofprint-truncated" not in sql(api, "select 1", "csv").headers
+
+
+def test_time_that_runs_out_inside_a_function_is_a_time_out(api):
+    # The outer query takes too few steps to be checked, so only the search can be interrupted.
+    search = "newest_matches(json_object('min_duration_ms', 1 + column1), 10000)"
+    reply = sql(api, f"select {search} from (values {'(0),' * 99}(0))", _timelimit=1)
+    assert reply.status_code == 400
+    assert "took too long" in reply.text
+
+
+def test_the_api_answers_while_a_dozen_heavy_queries_run(api):
+    def rejected():
+        return api.metric("hoofprint_requests_rejected_total", reason="sql_concurrency")
+
+    before = rejected()
+    with ThreadPoolExecutor(12) as pool:
+        heavy = [pool.submit(sql, api, ENDLESS, _timelimit=2000) for _ in range(12)]
+        wait_for(lambda: rejected() > before)
+        assert api.json("/v1/search", q="creme")
+        assert not all(query.done() for query in heavy)
+    replies = [query.result() for query in heavy]
+    assert {reply.status_code for reply in replies} == {400, 503}
+    assert all("retry-after" in reply.headers for reply in replies if reply.status_code == 503)
+    assert sql(api, "select 1").status_code == 200
+
+
+def test_a_setting_turns_sql_off(serve):
+    api = serve(CONSOLE_SQL_ENABLED="false")
+    assert sql(api, "select 1").status_code == 403
+    assert api.get("/history/failures.json", _where="1").status_code == 403
+    assert api.json("/history/search.json", q="creme")["rows"]
