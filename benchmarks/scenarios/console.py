@@ -1,51 +1,100 @@
-"""Every console page on a million rows, while the collector takes 1,000 jobs a second."""
+"""Every console page on a million rows, while the collector takes 1,000 jobs a second.
 
+Pages are fetched in turn for as long as the load lasts. A page's figure is its slowest reply,
+the first included.
+"""
+
+import itertools
+import math
+import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
-from time import perf_counter
 
-from benchmarks import histories, rig, timing
+from httpx import URL
+
+from benchmarks import histories, questions, rig, workload
 from benchmarks.load import Load
-from benchmarks.report import Row, at_most, check, number
+from benchmarks.report import Row, at_most, check, number, progress
+from collector.clock import DAY, HOUR
 from tests.support import Hoofprint
 
 _RATE = 1000
+_LIVE_JOB = {"queue": workload.QUEUES[0], "id": 100}  # Among the first that the load adds.
 
 
 def run(bench: rig.Bench) -> Iterator[Row]:
-    settings = histories.copy_for_collector(histories.history(bench.rows, fresh=True), bench.folder)
+    history = histories.history(bench.rows, fresh=True)
+    settings = histories.copy_for_collector(history, bench.folder)
+    pages = _pages(history)
+    times: dict[str, list[float]] = {}
+    megabytes = 0.0
     with (
         rig.redis_with_queues(bench.folder) as redis,
         rig.following(redis, bench.folder, **settings) as app,
         rig.hoofprint(bench.folder, "serve", REDIS_URL=redis.url, **settings) as console,
+        Load(redis, _RATE * bench.size(25, 6), _RATE) as load,
     ):
-        times: dict[str, list[float]] = {}
-        pages = _pages(app)
-        megabytes = 0.0
-        with Load(redis, _RATE * bench.size(25, 4), _RATE) as load:
-            for _ in rig.ticks(load, 0):
-                for label, url in pages.items():
-                    ms = _visit(console, url)
-                    if load.running:
-                        times.setdefault(label, []).append(ms)
-                    megabytes = max(megabytes, rig.megabytes(console.pid))
-            outcome = load.outcome()
+        app.wait_until(lambda: redis.client.exists(f"bull:{_LIVE_JOB['queue']}:{_LIVE_JOB['id']}"))
+        for (label, url), _ in zip(itertools.cycle(pages.items()), rig.ticks(load, 0)):
+            times.setdefault(label, []).append(_visit(console, url))
+            megabytes = max(megabytes, rig.megabytes(console.pid))
+        outcome = load.outcome()
         rig.check_recorded(app, outcome.finishes)
-    check(len(times) == len(pages), f"The load ended after {len(times)} of {len(pages)} pages.")
     yield outcome.reached(_RATE, "Console")
     for label, visits in times.items():
         detail = f"slowest of {len(visits)}; median {number(median(visits))} ms"
         yield at_most(f"Console: {label}", max(visits), 300, " ms", detail)
     yield at_most("Console: its memory", megabytes, 120, " MB")
+    check(len(times) == len(pages), f"The load ended after {len(times)} of {len(pages)} pages.")
+    check(math.inf not in map(max, times.values()), "A page failed or showed a time-out.")
 
 
-def _visit(console: Hoofprint, url: str) -> float:
-    started = perf_counter()
-    page = timing.fetch(console, url).text
-    ms = 1000 * (perf_counter() - started)
-    check("timed out" not in page, f"{url} shows a time-out.")
-    return ms
+def _visit(console: Hoofprint, url: URL) -> float:
+    """Milliseconds; infinite for a page that fails."""
+    started = time.perf_counter()
+    reply = console.http.get(url)
+    ms = 1000 * (time.perf_counter() - started)
+    if reply.status_code == 200 and "timed out" not in reply.text:
+        return ms
+    progress(f"{url} gave {reply.status_code}, or shows a time-out")
+    return math.inf
 
 
-def _pages(app: Hoofprint) -> dict[str, str]:
-    return {"overview": "/", "search": "/console", "live queues": "/queues"}
+def _pages(history: Path) -> dict[str, URL]:
+    with rig.reader(history) as db:
+        flows = db.execute(
+            "select trace_id from jobs where execution_depth group by 1 order by count(*)"
+        ).fetchall()
+        (failure,) = db.execute("select max(seq) from jobs where state = 'Failed'").fetchone()
+    busy, common = workload.QUEUES[0], workload.IN_EVERY_PAYLOAD
+    pages = {
+        "overview": ("/", {}),
+        "overview of a week": ("/", {"since_ms": 7 * DAY}),
+        "jobs": ("/console", {}),
+        **{
+            f"jobs, {question.label}": ("/console", question.parameters)
+            for question in questions.searches(history)
+            if question.path == "/v1/search" and not question.pages_before
+        },
+        "slowest jobs of a name": (
+            "/console",
+            {"name": workload.NAMES[busy][0], "_sort_desc": "duration_ms"},
+        ),
+        "a failed job": ("/job", {"record": failure}),
+        "a small flow": ("/flow", {"trace_id": flows[0][0]}),
+        "the largest flow": ("/flow", {"trace_id": flows[-1][0]}),
+        "errors": ("/errors", {}),
+        "new errors": ("/errors", {"new_since_ms": 6 * HOUR}),
+        "names": ("/names", {}),
+        "names of 6 hours": ("/names", {"since_ms": 6 * HOUR}),
+        "live queues": ("/queues", {}),
+        "a live queue": ("/queue/jobs", {"queue": busy, "state": "completed"}),
+        "a live job": ("/job/live", _LIVE_JOB),
+        "SQL": ("/history", {}),
+        "job_records": ("/history/job_records", {}),
+        "failures": ("/history/failures", {}),
+        "hourly_totals": ("/history/hourly_totals", {}),
+        "search-all's request": ("/history/jobs.json", {"_search": common, "_size": 5}),
+    }
+    return {label: URL(path, params=given) for label, (path, given) in pages.items()}
