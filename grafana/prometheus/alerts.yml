@@ -1,0 +1,113 @@
+# Each alert has a section of its name in docs/troubleshooting.md.
+#
+# The Helm chart rewrites two things here: `job!=""` becomes its release's job, and
+# http://localhost:3000 becomes the address of your Grafana.
+groups:
+  - name: hoofprint
+    rules:
+      # `up == 0` would miss a target that has left service discovery.
+      - alert: HoofprintCollectorDown
+        expr: |
+          group by (job) (last_over_time(hoofprint_redis_up{job!=""}[6h]))
+          unless group by (job) (hoofprint_redis_up{job!=""})
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The collector is not being scraped.
+          description: "{{ $labels.job }} has stopped reporting. If it is down, no history is recorded."
+          dashboard_url: &self http://localhost:3000/d/hoofprint-self?var-job={{ $labels.job | urlquery }}
+
+      - alert: HoofprintRedisUnreachable
+        expr: max by (job) (hoofprint_redis_up{job!=""}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The collector cannot reach Redis.
+          description: "{{ $labels.job }} records nothing and its queue depths are stale."
+          dashboard_url: *self
+
+      - alert: HoofprintCollectorBehind
+        expr: max by (job, queue) (bullmq_workload_event_lag_seconds{job!=""}) > 15
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The collector is falling behind a queue's events.
+          description: "{{ $labels.job }} is {{ $value | humanizeDuration }} behind on {{ $labels.queue }}."
+          dashboard_url: *self
+
+      # `increase` misses a counter that is born above zero, as after a restart that outlasted a
+      # stream. The second half finds those.
+      - alert: HoofprintHistoryGap
+        expr: |
+          sum by (job, queue, reason) (
+            increase(hoofprint_history_gaps_total{job!=""}[15m]) > 0
+            or (
+              hoofprint_history_gaps_total{job!=""} > 0
+              unless last_over_time(hoofprint_history_gaps_total{job!=""}[1h] offset 15m)
+            )
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Finishes may be missing from the history.
+          description: "{{ $labels.job }} found a gap in {{ $labels.queue }} ({{ $labels.reason }})."
+          dashboard_url: &history http://localhost:3000/d/hoofprint-history?var-queue={{ $labels.queue | urlquery }}
+
+      - alert: HoofprintWritesDropped
+        expr: sum by (job) (increase(bullderdash_store_writes_dropped_total{job!=""}[10m])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Finishes are being dropped because the disk is not keeping up.
+          description: '{{ $labels.job }} dropped about {{ $value | printf "%.0f" }} in 10 minutes.'
+          dashboard_url: *self
+
+      - alert: HoofprintWritesFailing
+        expr: sum by (job) (increase(bullderdash_store_write_errors_total{job!=""}[10m])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Writes to the history file are failing.
+          description: "The log of {{ $labels.job }} names the cause, such as a full disk."
+          dashboard_url: *self
+
+      - alert: HoofprintRetentionBehind
+        expr: |
+          max by (job) (hoofprint_store_retention_lag_seconds{job!=""}) > 1800
+          or max by (job) (
+            hoofprint_store_used_bytes{job!=""} / (hoofprint_store_max_bytes{job!=""} > 0)
+          ) > 1.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Retention is not keeping up.
+          description: "{{ $labels.job }} has a sweep 30 minutes overdue, or is 20% over its byte cap."
+          dashboard_url: *self
+
+  - name: bullmq
+    rules:
+      - alert: BullMQOldWaitingJobs
+        expr: |
+          max by (job, queue) (bullmq_queue_oldest_waiting_age_seconds{job!=""}) > 900
+          unless max by (job, queue) (bullmq_queue_is_paused{job!=""}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs are waiting too long.
+          description: "The oldest job in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}."
+          dashboard_url: http://localhost:3000/d/hoofprint-queues?var-queue={{ $labels.queue | urlquery }}
+
+      # The floor of five failures keeps a quiet queue from alerting on one bad job.
+      - alert: BullMQHighFailureRatio
+        expr: |
+          (
+            sum by (job, queue) (increase(bullmq_jobs_finished_total{job!="", result="failed"}[10m]))
+            >= 5
+          )
+          / sum by (job, queue) (increase(bullmq_jobs_finished_total{job!=""}[10m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Many jobs are failing.
+          description: "{{ $value | humanizePercentage }} of the jobs in {{ $labels.queue }} failed in 10 minutes."
+          dashboard_url: *history

@@ -1,0 +1,166 @@
+"""History: the jobs themselves, from /v1."""
+
+from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
+from grafana_foundation_sdk.models.common import GraphDrawStyle
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.source.infinity import SOURCE, TIME, Request, choice, datasource, grid
+from grafana.source.layout import (
+    Column,
+    cell,
+    chart,
+    colored_by_state,
+    console_link,
+    dashboard,
+    jobs_link,
+    text_box,
+)
+
+_SPAN = {"queue": "${queue:json}", "since_ms": "${__timeFrom}", "until_ms": "${__timeTo}"}
+_FILTERS = _SPAN | {"name": "${name:json}"}
+_THIS_NAME = f"queue={cell('Queue')}&name={cell('Name')}"
+_QUEUE = Column("Queue", "queue", width=130)
+
+
+def _jobs(**parameters: str) -> Request:
+    job = [console_link("Open the job", f"/job?record={cell('Record')}")]
+    flow = [console_link("Open the flow", f"/flow?trace_id={cell('Trace')}")]
+    columns = [
+        Column("Finished", "finished_at", TIME, width=170),
+        _QUEUE,
+        Column("Name", "name", links=[jobs_link("Jobs of this name", _THIS_NAME)], width=200),
+        Column("Job", "id", links=job, width=130),
+        Column("State", "state", width=100),
+        Column("Attempts", "attempts", "short", width=90),
+        Column("Run", "duration_ms", "ms", width=90),
+        Column("Wait", "wait_ms", "ms", width=90),
+        Column("Trace", "trace_id", links=flow, width=130),
+        Column("Error", "last_error", links=job),
+        Column("Record", "record", hidden=True),
+    ]
+    return Request("/v1/search", _FILTERS | parameters, columns)
+
+
+def _trend() -> object:
+    columns = [Column("time", "time_ms", TIME)]
+    columns += [Column(state, state, "short") for state in ("completed", "failed")]
+    panel = chart(
+        "Finishes",
+        "Jobs in each step, also where their rows have expired. Shaded spans are gaps, in which "
+        "finishes may be missing.",
+        "short",
+        stacked=True,
+    )
+    panel.datasource(SOURCE).with_target(Request("/v1/stats/timeseries", _FILTERS, columns))
+    return colored_by_state(panel).draw_style(GraphDrawStyle.BARS).span(24).height(6)
+
+
+def _error_groups() -> Request:
+    jobs = [jobs_link("Jobs with this error", f"error_group={cell('Group')}")]
+    columns = [
+        Column("Pattern", "pattern", links=jobs),
+        Column("Count", "count", "locale", width=90),
+        Column("Recovered", "recovered", "locale", width=100),
+        Column("First seen", "first_seen", TIME, width=170),
+        Column("Last seen", "last_seen", TIME, width=170),
+        Column("Latest message", "sample"),
+        Column("Group", "error_group", hidden=True),
+    ]
+    return Request("/v1/errors", _FILTERS, columns)
+
+
+def _top_names() -> Request:
+    jobs = [jobs_link("These jobs", f"{_THIS_NAME}&state={cell('State')}")]
+    columns = [
+        Column("Name", "name", links=jobs),
+        _QUEUE,
+        Column("State", "state", width=100),
+        Column("Count", "count", "locale", width=100),
+    ]
+    return Request("/v1/stats/job-names", _FILTERS, columns)
+
+
+def _durations() -> Request:
+    jobs = [jobs_link("Slowest jobs", f"{_THIS_NAME}&_sort_desc=duration_ms")]
+    columns = [
+        Column("Name", "name", links=jobs),
+        _QUEUE,
+        *(Column(rank, f"duration_{rank}_ms", "ms", width=80) for rank in ("p50", "p95", "max")),
+    ]
+    return Request("/v1/stats/durations", _FILTERS | {"limit": "1000"}, columns)
+
+
+def _gaps() -> AnnotationQuery:
+    columns = [
+        Column("time", "from_ms", TIME),
+        Column("timeEnd", "to_ms", TIME),
+        Column("title", "queue"),
+        Column("text", "reason"),
+        Column("tags", "status"),
+    ]
+    gaps = AnnotationQuery().name("Gaps").enable(True).icon_color("orange").datasource(SOURCE)
+    return gaps.target(Request("/v1/gaps", _SPAN, columns, "dataframe"))
+
+
+def build() -> Dashboard:
+    # Neither list follows the time range or the other: Infinity takes an empty one for an error.
+    variables = [
+        datasource(),
+        choice("queue", "Queue", "/v1/queues"),
+        choice("name", "Job name", "/v1/stats/job-names", limit="5000"),
+        text_box("search", "Search").description("Words in a job's id, name, error or payload."),
+        text_box("slow", "Slow from (ms)", "1000"),
+    ]
+    board = dashboard(
+        "history",
+        "History",
+        "Finished BullMQ jobs, with links to each in Hoofprint's console.",
+        variables,
+        _trend(),
+        grid(
+            "Recent failures",
+            "The newest 100 jobs that ran out of attempts. The search box applies.",
+            _jobs(state="Failed", q="${search:raw}"),
+            sort="Finished",
+        ),
+        grid(
+            "Search",
+            "The newest 100 jobs in which every word of the search box starts a word of the id, "
+            "name, trace id, error or payload.",
+            _jobs(q="${search:raw}"),
+            sort="Finished",
+        ),
+        grid(
+            "Error groups",
+            "The 100 most common errors, ignoring ids, numbers, addresses and times. First seen "
+            "covers the whole history.",
+            _error_groups(),
+            sort="Count",
+        ),
+        grid(
+            "Recovered jobs",
+            "The newest 100 jobs that completed after an error or a stall. The search box applies.",
+            _jobs(state="Completed", errored="true", q="${search:raw}"),
+            sort="Finished",
+        ),
+        grid(
+            "Top job names",
+            "Exact counts of the stored rows in the time range, with no cap on names: the top 100.",
+            _top_names(),
+            sort="Count",
+        ).span(12),
+        grid(
+            "Run time by job name",
+            "The 1,000 most common names. Percentiles are within 5%.",
+            _durations(),
+            sort="p95",
+        ).span(12),
+        grid(
+            "Slowest jobs",
+            "The newest 500 jobs that ran for at least `Slow from`, slowest first. If it is full, "
+            "raise that value to cover the whole time range.",
+            _jobs(min_duration_ms="${slow:raw}", limit="500"),
+            sort="Run",
+        ),
+    )
+    return board.annotation(_gaps()).refresh("1m").build()

@@ -1,0 +1,74 @@
+"""Variables, panels and annotations that query /v1 through the Infinity plugin."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from grafana_foundation_sdk.builders import dashboard as build
+from grafana_foundation_sdk.builders import table
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.cog.runtime import UnknownDataquery
+from grafana_foundation_sdk.cog.variants import Dataquery
+from grafana_foundation_sdk.models import common
+from grafana_foundation_sdk.models import dashboard as model
+
+from grafana.source import layout
+from grafana.source.layout import Column
+
+_PLUGIN = "yesoreyeram-infinity-datasource"
+SOURCE = common.DataSourceRef(type_val=_PLUGIN, uid="${history}")
+TIME = "dateTimeAsIso"
+_TYPES = {"string": "string", TIME: "timestamp_epoch"}  # By unit. Any other is a number.
+
+
+class Request(Builder[Dataquery]):
+    """A GET request, and the columns to take from its reply."""
+
+    def __init__(
+        self, path: str, parameters: dict[str, str], columns: Sequence[Column], form: str = "table"
+    ) -> None:
+        self.columns = columns
+        self.json: dict[str, Any] = {
+            "refId": "A",
+            "datasource": SOURCE,
+            "type": "json",
+            "source": "url",
+            "parser": "backend",
+            "format": form,
+            "url": path,
+            # Infinity encodes these, which it does not do for text in the URL.
+            "url_options": {
+                "method": "GET",
+                "params": [{"key": key, "value": value} for key, value in parameters.items()],
+            },
+            "root_selector": "",
+            "columns": [
+                {"selector": c.source, "text": c.title, "type": _TYPES.get(c.unit, "number")}
+                for c in columns
+            ],
+        }
+
+    def build(self) -> Dataquery:
+        return UnknownDataquery(self.json)
+
+
+def datasource() -> build.DatasourceVariable:
+    variable = build.DatasourceVariable("history").label("History").type(_PLUGIN)
+    # Infinity serves other APIs too, and Grafana would pick whichever comes first.
+    return variable.regex("/hoofprint/i")
+
+
+def choice(name: str, label: str, path: str, **parameters: str) -> build.QueryVariable:
+    """A variable whose options are the reply's field of the same name."""
+    request = Request(path, parameters, [Column("__text", name), Column("__value", name)])
+    return (
+        layout.multiple_choice(name, label, SOURCE)
+        .query({"refId": "variable", "queryType": "infinity", "infinityQuery": request.json})
+        .refresh(model.VariableRefresh.ON_DASHBOARD_LOAD)
+        .allow_custom_value(True)
+        .all_value(".*")
+    )
+
+
+def grid(title: str, description: str, request: Request, *, sort: str) -> table.Panel:
+    panel = layout.grid(title, description, request.columns, sort=sort)
+    return panel.datasource(SOURCE).with_target(request)

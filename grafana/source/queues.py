@@ -1,0 +1,82 @@
+"""Queues: what is waiting, for how long, and when it will be done."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from grafana.source.layout import Column, cell, console_link, dashboard, jobs_link, label
+from grafana.source.prometheus import QUEUE, chart, figure, grid, rate, variables
+
+
+def _depth(state: str) -> str:
+    return f"sum by (queue) (bullmq_queue_{state}{{{QUEUE}}})"
+
+
+_BACKLOG = f"({_depth('waiting')} + {_depth('prioritized')} + {_depth('paused')})"
+_OLDEST = f"max by (queue) (bullmq_queue_oldest_waiting_age_seconds{{{QUEUE}}})"
+_PAUSED = f"max by (queue) (bullmq_queue_is_paused{{{QUEUE}}})"
+_DRAIN = f"{_BACKLOG} / (sum by (queue) (rate(bullmq_jobs_finished_total{{{QUEUE}}}[5m])) > 0)"
+
+
+def build() -> Dashboard:
+    def per_queue(title: str, description: str, unit: str, query: str) -> object:
+        live = console_link("Live queue", f"/queue/{label('queue')}")
+        return chart(title, description, unit, {"{{queue}}": query}).data_links([live])
+
+    queue_links = [
+        console_link("Live queue", f"/queue/{cell('Queue')}"),
+        jobs_link("Failed jobs", f"queue={cell('Queue')}&state=Failed"),
+    ]
+    return dashboard(
+        "queues",
+        "Queues",
+        "What BullMQ's queues hold now.",
+        variables("queue"),
+        figure("Backlog", "Jobs ready to run, also in paused queues.", "short", f"sum{_BACKLOG}"),
+        figure("Active", "Jobs that workers are running.", "short", f"sum({_depth('active')})"),
+        figure(
+            "Longest wait",
+            "Age of the oldest waiting job in a queue that is not paused.",
+            "s",
+            f"max({_OLDEST} unless {_PAUSED} == 1)",
+            red_from=900,
+        ),
+        figure("Paused queues", "Workers take no job from these.", "short", f"sum({_PAUSED})"),
+        grid(
+            "Queues",
+            "Each queue at the end of the time range. Backlog is waiting, prioritized and paused "
+            "jobs. Completed and Failed are what Redis still retains.",
+            Column("Queue", "queue", links=queue_links),
+            [
+                Column("Backlog", _BACKLOG, "short"),
+                Column("Oldest", _OLDEST, "s"),
+                Column("Time to drain", _DRAIN, "s"),
+                Column("Active", _depth("active"), "short"),
+                Column("Delayed", _depth("delayed"), "short"),
+                Column("Awaiting children", _depth("waiting_children"), "short"),
+                Column("Completed", _depth("completed"), "short"),
+                Column("Failed", _depth("failed"), "short"),
+                Column("Paused", _PAUSED, "bool_yes_no"),
+            ],
+            sort="Backlog",
+        ),
+        per_queue("Backlog by queue", "Waiting, prioritized and paused jobs.", "short", _BACKLOG),
+        per_queue(
+            "Oldest waiting job", "How long the oldest job has been ready to run.", "s", _OLDEST
+        ),
+        per_queue(
+            "Time to drain",
+            "The backlog over the last five minutes' finish rate, if no job were added. "
+            "A queue that finishes nothing has no line.",
+            "s",
+            _DRAIN,
+        ),
+        per_queue(
+            "Active jobs", "Flat at the top means no free worker.", "short", _depth("active")
+        ),
+        per_queue("Delayed jobs", "Scheduled, or between attempts.", "short", _depth("delayed")),
+        per_queue(
+            "Stalls",
+            "Jobs whose worker died or blocked its event loop for longer than the lock lasts.",
+            "ops",
+            rate("bullmq_jobs_stalled_total", QUEUE, "queue"),
+        ),
+    ).build()

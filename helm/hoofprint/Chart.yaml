@@ -1,0 +1,8 @@
+apiVersion: v2
+name: hoofprint
+description: Searchable history for BullMQ
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.25.0-0"
+keywords: [bullmq, redis, monitoring]

@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+{{ include "hoofprint.metadata" (dict "root" . "annotations" .Values.service.annotations) }}
+spec:
+  selector: {{- include "hoofprint.selector" . | nindent 4 }}
+  # There is no other pod to turn to, and history must stay reachable while the collector restarts.
+  publishNotReadyAddresses: true
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+    - {name: metrics, port: 8081, targetPort: metrics}
