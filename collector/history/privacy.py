@@ -209,8 +209,8 @@ class _Redaction:
         elif type(value) in (str, int, float) and len(self.secrets) < _MAX_SECRETS:
             text = storable(str(value))
             # An error may quote the value as JSON, or a credential without its scheme.
-            bare = re.sub(r"(?i)^(bearer|basic|token) ", "", text)
-            for form in (text, bare, json.dumps(text)[1:-1], _dump(text)[1:-1]):
+            text = re.sub(r"(?i)^(bearer|basic|token) ", "", text)
+            for form in (text, json.dumps(text)[1:-1], _dump(text)[1:-1]):
                 if len(form) >= _MIN_SECRET_LENGTH:
                     self.secrets[form] = None
 
