@@ -2,7 +2,7 @@
 
 import orjson
 
-from collector.bullmq.events import Finish
+from collector.bullmq.events import Finish, Job
 from collector.bullmq.hashes import JobHash
 from collector.bullmq.keys import whole_number
 from collector.bullmq.lineage import Lineage
@@ -26,7 +26,6 @@ def assemble(
     record.created_at = job.added_ms or 0
     record.stalls = job.stalls
     if job.runs:
-        record.runs = orjson.dumps(job.runs).decode()
         ready, started, ended, outcome = job.runs[-1]
         if outcome in ("completed", "failed"):
             record.duration_ms = ended - started
@@ -48,7 +47,29 @@ def assemble(
     if known.name is None:
         record.name = label(job.name)
     describe(record, known, lineage, privacy, outcome=finish.outcome, max_stacks=max_stacks)
+    if job.setbacks:
+        _name_setbacks(job, known, record.attempts)
+    record.runs = orjson.dumps(job.runs).decode()
     return record
+
+
+def _name_setbacks(job: Job, known: JobHash, attempts: int) -> None:
+    """A backoff has the events of a step's delay, and a rate limit those of a retry.
+
+    The number of errors tells them apart, unless the job had some of each.
+    """
+    errors = min(attempts, _allowed_attempts(job, known)) - 1
+    if errors <= 0 or errors >= job.setbacks:
+        for run in job.runs:
+            if run[3] in ("retried", "delayed"):
+                run[3] = "retried" if errors > 0 else "delayed"
+
+
+def _allowed_attempts(job: Job, known: JobHash) -> int:
+    if known.opts is None:
+        return job.setbacks + 1
+    allowed = known.option("attempts")
+    return allowed if type(allowed) is int else 1
 
 
 def _describes(final: JobHash, finish: Finish) -> bool:
@@ -75,5 +96,4 @@ def _attempts(finish: Finish) -> int:
     if current:
         return ended + 1
     # Events do not tell a retry from a rate limit or a step, but the options may rule it out.
-    allowed = early.option("attempts") if job.early else job.setbacks + 1
-    return max(ended + 1, min(job.setbacks + 1, allowed if type(allowed) is int else 1))
+    return max(ended + 1, min(job.setbacks + 1, _allowed_attempts(job, early)))
