@@ -1,1 +1,24 @@
-"""The live pages: what Redis holds right now."""
+"""Plugin: the live pages, which show what Redis holds right now and never read the history."""
+
+from functools import partial
+from typing import Any
+
+from datasette import hookimpl
+
+from datasette_plugins.console.pages import page
+from datasette_plugins.live import pages
+from datasette_plugins.live.source import Source
+from datasette_plugins.site import Site
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def register_routes(datasette: Site) -> list[tuple[str, Any]]:
+    source = Source(datasette.settings)
+    views = {
+        r"^/queues$": pages.queues,
+        r"^/queue/jobs$": pages.queue,
+        r"^/queue/(?P<name>.+)$": pages.queue,
+        r"^/job/live$": pages.job,
+        r"^/job/detail$": pages.job_json,
+    }
+    return [(path, page(partial(pages.answer, view, source))) for path, view in views.items()]

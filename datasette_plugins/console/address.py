@@ -1,0 +1,66 @@
+"""A page's URL, from which its links derive: every filter lives there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+from datasette import Request
+
+from collector.history.filters import Filters, parse_filters
+
+_PAGING = ("_next", "page")
+
+
+class Chip(NamedTuple):
+    label: str
+    value: str
+    without: str
+
+
+@dataclass(frozen=True)
+class Address:
+    path: str
+    pairs: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, path: str, request: Request) -> "Address":
+        return cls(path, tuple(parse_qsl(request.query_string)))
+
+    def __str__(self) -> str:
+        return f"{self.path}?{urlencode(self.pairs)}" if self.pairs else self.path
+
+    def all(self, name: str) -> list[str]:
+        return [value for key, value in self.pairs if key == name]
+
+    def get(self, name: str, default: str = "") -> str:
+        return next(iter(self.all(name)), default)
+
+    def but(self, **changes: Any) -> "Address":
+        """This address, on its first page, with parameters replaced or, by None, removed."""
+        kept = [pair for pair in self.pairs if pair[0] not in (*changes, *_PAGING)]
+        added = [(name, str(value)) for name, value in changes.items() if value not in (None, "")]
+        return Address(self.path, (*kept, *added))
+
+    def at(self, path: str, *names: str) -> "Address":
+        """Another page, with the named parameters carried over."""
+        return Address(path, tuple(pair for pair in self.pairs if pair[0] in names))
+
+    def filters(self) -> Filters:
+        return parse_filters(self.arguments())
+
+    def arguments(self) -> dict[str, list[str]]:
+        return {name: self.all(name) for name, _ in self.pairs}
+
+    def chips(self, *shown_elsewhere: str) -> Iterator[Chip]:
+        """The filters in force, each with the link that removes it."""
+        filters = self.filters()
+        for name in dict(self.pairs):
+            value = vars(filters).get(name, self.get(name))
+            if value is None or name in (*shown_elsewhere, *_PAGING) or name.startswith("_"):
+                continue
+            if isinstance(value, tuple):
+                value = ", ".join(value)
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            label = name.replace("_", " ").replace("  ", " ")
+            yield Chip(label, text, str(self.but(**{name: None})))

@@ -1,0 +1,96 @@
+"""Times, durations and counts as the pages show them."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.history.filters import parse_filters
+from collector.history.schema import FAILED, LAST_MS
+
+UNKNOWN = "–"
+# Where the date starts and the clock ends, in an ISO time. console.js keeps the same lengths.
+_PRECISIONS = {"ms": (0, 23), "second": (0, 19), "minute": (5, 16)}
+_UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s"))
+
+
+def iso(time_ms: float) -> str:
+    moment = datetime.fromtimestamp(max(0, min(time_ms, LAST_MS)) / SECOND, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def when(time_ms: int | None, precision: str = "second") -> str:
+    """A time with date and zone. The browser rewrites it in the reader's zone."""
+    if not time_ms:
+        return UNKNOWN
+    text = iso(time_ms)
+    start, end = _PRECISIONS[precision]
+    return Markup(
+        '<time datetime="{0}" title="{0}"><span class="dim">{1}</span> <span>{2}</span>'
+        ' <span class="dim">UTC</span></time>'
+    ).format(text, text[start:10], text[11:end])
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return UNKNOWN
+    for size, unit in _UNITS:
+        if abs(ms) >= size:
+            return f"{ms / size:,.0f} {unit}" if ms >= 100 * size else f"{ms / size:.3g} {unit}"
+    return f"{ms:.0f} ms"
+
+
+def ago(time_ms: int) -> str:
+    elapsed = now_ms() - time_ms
+    for size, unit in _UNITS:
+        if elapsed >= size:
+            return f"{elapsed // size:,} {unit} ago"
+    return "just now"
+
+
+def number(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def share(part: float, whole: float = 1) -> str:
+    """A percentage that is 0% or 100% only when it is exactly that."""
+    if not whole:
+        return UNKNOWN
+    percent = 100 * part / whole
+    if 0 < percent < 0.1:
+        return "<0.1%"
+    return ">99.9%" if 99.9 < percent < 100 else f"{round(percent, 1):g}%"
+
+
+def outcome(job: Any) -> str:
+    """`failed`, `recovered` or `completed`: the badge of a finish, and its colour."""
+    if job["state"] == FAILED:
+        return "failed"
+    return "recovered" if job["last_error"] or job["attempts"] > 1 else "completed"
+
+
+def exact(name: str) -> str:
+    """A queue or job name as a filter that means only that name, even `All` or `{a,b}`."""
+    return name if parse_filters({"name": name}).name == (name,) else json.dumps([name])
+
+
+def headline(stack: str) -> str:
+    """A stack's message, which Python puts last and JavaScript first."""
+    lines = stack.strip().splitlines() or [""]
+    return lines[-1 if lines[0].startswith("Traceback") else 0][:200]
+
+
+def chart_top(peak: int) -> int:
+    """The least round number above a chart's peak whose half is whole too."""
+    size = 10 ** max(0, len(str(peak)) - 2)
+    steps = (2, 4, 6, 8, 10, 20, 30, 40, 60, 80, 100)
+    return int(next(step * size for step in steps if step * size >= peak))
+
+
+FILTERS = (chart_top, headline, when, duration, ago, number, counted, share, outcome, exact)

@@ -1,0 +1,138 @@
+"""/console: Datasette's own table view of `jobs`, narrowed to a window of the matches.
+
+Datasette takes every plain parameter for a column filter, and `_search` collects every match.
+So the filters reach it under one parameter that it ignores, and come back as a list of keys.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+from datasette import Request, hookimpl
+from datasette.filters import FilterArguments
+from datasette.views.table import TableView
+
+from collector.history.database import as_json
+from collector.history.filters import FilterError, Filters
+from datasette_plugins.console import coverage, export
+from datasette_plugins.console.address import Address
+from datasette_plugins.console.display import exact
+from datasette_plugins.console.job_rows import job_rows
+from datasette_plugins.console.pages import Row
+from datasette_plugins.console.window import AMONG, Search, Window
+from datasette_plugins.site import Site
+
+_SORTS = ("seq", "duration_ms", "wait_ms")
+_FACET_ORDER = ("state", "errored", "queue", "name")
+_UNBOUNDED = re.compile("_(where|through|search_.*|fts_.*|filter_.*)")
+
+
+class _JobsView(TableView):  # type: ignore[misc]
+    async def sortable_columns_for_table(self, *_: Any, **__: Any) -> set[str]:
+        return set(_SORTS)
+
+
+class FacetValue(NamedTuple):
+    label: str
+    jobs: int | None
+    toggle: Address
+    is_selected: bool
+
+
+async def table(site: Site, request: Request) -> Any:
+    pairs = [
+        ("q" if name == "_search" else name, text) for name, text in parse_qsl(request.query_string)
+    ]
+    for name, text in pairs:
+        if name in ("_sort", "_sort_desc") and text not in _SORTS:
+            raise FilterError(f"{name} takes {', '.join(_SORTS)}. The SQL page sorts by anything.")
+        if _UNBOUNDED.fullmatch(name):
+            raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
+    options = [pair for pair in pairs if pair[0].startswith("_")]
+    if filters := [pair for pair in pairs if pair not in options]:
+        options.append(("_filters", urlencode(filters)))
+    format = request.url_vars.get("format")
+    if not format:
+        options.append(("_col", "id"))  # job_rows reads the rest, with the payloads.
+    scope = request.scope | {
+        "query_string": urlencode(options).encode(),
+        "raw_path": b"/history/jobs" + (f".{format}".encode() if format else b""),
+        "url_route": {"kwargs": {"database": "history", "table": "jobs", "format": format}},
+    }
+    return await _JobsView.as_view(site)(Request(scope, request.receive), None)
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def filters_from_request(
+    datasette: Site, request: Request, table: str
+) -> Callable[[], Awaitable[FilterArguments]] | None:
+    return partial(_narrow, datasette, request) if table == "jobs" else None
+
+
+async def _narrow(site: Site, request: Request) -> FilterArguments:
+    pairs = [pair for text in request.args.getlist("_filters") for pair in parse_qsl(text)]
+    pairs += [
+        pair for pair in parse_qsl(request.query_string) if pair[0] not in ("_filters", "_col")
+    ]
+    here = Address(site.urls.path("/console"), tuple(pairs))
+    search = Search.at(here)
+    sort = here.get("_sort_desc", "" if here.get("_sort") else "seq")
+    if sort == "duration_ms":
+        window = await site.history.execute_fn(search.slowest)
+    else:
+        before = _cursor(here) if sort == "seq" else None
+        window = await site.history.execute_fn(partial(search.window, before=before))
+    context = {
+        "here": here,
+        "window": window,
+        "most_exported": export.MOST_ROWS,
+        "job_rows": lambda rows: job_rows(site, [row["seq"] for row in rows], search.filters.q),
+        "facets": partial(_facets, site, here, window),
+        "coverage": partial(coverage.describe, site, here),
+        "unrepaired_gaps": partial(coverage.unrepaired_gaps, site, here),
+    }
+    return FilterArguments([AMONG], {"keys": as_json(window.keys)}, [], context)
+
+
+def _cursor(here: Address) -> int | None:
+    cursor = re.fullmatch(r"(?:([0-9]{1,16})(,[0-9]+)?)?", here.get("_next"))
+    if not cursor:
+        raise FilterError("_next takes the value from a page's link to the next.")
+    return int(cursor[1]) if cursor[1] else None
+
+
+async def _facets(
+    site: Site, here: Address, window: Window, results: dict[str, Row]
+) -> dict[str, list[FacetValue]]:
+    """Datasette's facet counts, with links that speak the console's parameters."""
+    counts: dict[str, dict[Any, int | None]] = {
+        name: {item["value"]: item["count"] for item in results[name]["results"]}
+        for name in dict.fromkeys((*_FACET_ORDER, *results))
+        if name in results
+    }
+    filters = here.filters()
+    if window.covers != "all" and filters.queue is None and "queue" in counts:
+        # A quiet queue may have matches beyond the window, and must stay one click away.
+        queues = await site.history.execute(
+            "select distinct queue from streams order by 1 limit 50"
+        )
+        counts["queue"] |= {name: None for (name,) in queues if name not in counts["queue"]}
+    return {
+        name: [_facet_value(here, filters, name, *item) for item in found.items()]
+        for name, found in counts.items()
+    }
+
+
+def _facet_value(
+    here: Address, filters: Filters, name: str, value: Any, jobs: int | None
+) -> FacetValue:
+    label = text = str(value)
+    if name == "errored":
+        label, text = ("Yes", "true") if value else ("No", "false")
+    elif name in ("queue", "name"):
+        text = exact(text)
+    in_force = vars(filters).get(name, here.get(name) or None)
+    is_selected = in_force in (value, (value,), str(value))
+    return FacetValue(label, jobs, here.but(**{name: None if is_selected else text}), is_selected)

@@ -1,0 +1,91 @@
+"""What every page does: read its address, page a list, choose a time range, render."""
+
+import sqlite3
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from datasette import Request, Response
+
+from collector import values
+from collector.clock import DAY, HOUR, MINUTE, now_ms
+from collector.history.filters import FilterError, parse_parameter
+from collector.history.schema import SEQ_BITS
+from datasette_plugins.console.address import Address
+from datasette_plugins.history.connection import was_interrupted
+from datasette_plugins.refusal import Refusal
+from datasette_plugins.site import Site
+
+Row = dict[str, Any]
+View = Callable[[Site, Request], Awaitable[Any]]
+
+QUICK_RANGES = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
+
+
+def page(view: View) -> View:
+    async def route(datasette: Site, request: Request) -> Any:
+        if request.method not in ("GET", "HEAD"):
+            raise Refusal(405, "The console only reads. Use GET.")
+        try:
+            return await view(datasette, request)
+        except FilterError as error:
+            raise Refusal(400, str(error)) from error
+        except sqlite3.Error as error:
+            if not was_interrupted(error):
+                raise
+            raise Refusal(503, "That took too long. Narrow the time range.") from error
+
+    return route
+
+
+def link(site: Site, path: str, **parameters: Any) -> Address:
+    return Address(site.urls.path(path)).but(**parameters)
+
+
+async def render(
+    site: Site, request: Request, template: str, status: int = 200, **context: Any
+) -> Response:
+    html = await site.render_template(template, context, request=request)
+    return Response.html(html, status, {"cache-control": "no-cache"})
+
+
+async def with_time_range(site: Site, here: Address) -> Address:
+    """Without a range, the shortest that covers the history, up to a day."""
+    if here.get("since_ms") or here.get("until_ms"):
+        return here
+    sql = f"select min(seq) >> {SEQ_BITS} from jobs"
+    oldest = (await site.history.execute(sql)).single_value()
+    is_swept = (await site.history.execute("select 1 from meta where key like 'swept%'")).rows
+    age = now_ms() - oldest if oldest and not is_swept else DAY
+    span = next(span for span in QUICK_RANGES.values() if span >= min(age, DAY))
+    return here.but(since_ms=span, page=here.get("page"))
+
+
+def chosen(here: Address, name: str, *options: str) -> str:
+    """A parameter that takes one of a few words. The first is its default."""
+    return str(parse_parameter(name, here.get(name, options[0]), values.choice(*options)))
+
+
+@dataclass(frozen=True)
+class Paging:
+    number: int
+    size: int
+    total: int
+
+    @classmethod
+    def of(cls, here: Address, size: int, total: int) -> "Paging":
+        """The page asked for, or the last if the list has since become shorter."""
+        wanted = parse_parameter("page", here.get("page", "1"), values.integer(1))
+        return cls(min(wanted, cls(1, size, total).last), size, total)
+
+    @property
+    def last(self) -> int:
+        return max(1, -(-self.total // self.size))
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * self.size
+
+    @property
+    def end(self) -> int:
+        return min(self.total, self.start + self.size)

@@ -1,0 +1,79 @@
+"""A search's matches, marked in the text that a job really holds."""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate
+
+from markupsafe import Markup, escape
+
+from collector.history.query import parse_query
+from collector.history.text import fold
+
+_BEFORE = 24
+_LENGTH = 200
+_CHUNK = 2000
+_PIECES = re.compile(r"[\x00-\x7f]+|.", re.DOTALL)
+_ESCAPE = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|\\(.)", re.DOTALL)
+
+
+class Matcher:
+    def __init__(self, query: str | None) -> None:
+        self._patterns = [phrase.pattern() for phrase in parse_query(query or "")]
+
+    def mark(self, text: str) -> Markup:
+        parts = []
+        done = 0
+        for start, end in self._spans(text):
+            if end > done:
+                start = max(start, done)
+                parts += [escape(text[done:start]), Markup("<mark>%s</mark>") % text[start:end]]
+                done = end
+        return Markup().join([*parts, text[done:]])
+
+    def excerpt(self, text: str) -> Markup | None:
+        """The first match with its surroundings, or None without one."""
+        for offset in range(0, len(text) if self._patterns else 0, _CHUNK):
+            # Chunks overlap, and one that starts in mid-word leaves that word to the one before.
+            spans = self._spans(text[offset : offset + _CHUNK + _LENGTH])
+            if starts := [offset + start for start, _ in spans if start or not offset]:
+                start = max(0, starts[0] - _BEFORE)
+                if start and (space := text.find(" ", start, starts[0])) >= 0:
+                    start = space + 1
+                return ("…" if start else "") + self.mark(text[start : start + _LENGTH])
+        return None
+
+    def opening(self, text: str) -> Markup:
+        return self.mark(text[:_LENGTH])
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        if not self._patterns:
+            return []
+        indexed = fold(text).encode().lower()
+        spans = sorted(m.span() for pattern in self._patterns for m in pattern.finditer(indexed))
+        return spans if text.isascii() or not spans else _before_folding(text, spans)
+
+
+def _before_folding(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Translate byte offsets in the folded text to character offsets in the original."""
+    pieces = _PIECES.findall(text)
+    starts = [0, *accumulate(map(len, pieces))]
+    folded_starts = [0, *accumulate(len(fold(piece).encode()) for piece in pieces)]
+
+    def original(offset: int) -> int:
+        index = bisect_right(folded_starts, offset) - 1
+        return starts[index] + (offset - folded_starts[index] if pieces[index].isascii() else 0)
+
+    return [(original(start), original(end - 1) + 1) for start, end in spans]
+
+
+def readable(json_text: str) -> str:
+    """JSON, or its beginning, on one line without quotes and escapes."""
+    text = _ESCAPE.sub(_unescape, json_text)
+    text = text.replace('":', ": ").replace(',"', ", ").replace('"', "")
+    return text[1:].removesuffix("}") if text.startswith("{") else text
+
+
+def _unescape(match: re.Match[str]) -> str:
+    if match[1]:
+        return bytes.fromhex(match[1].replace("\\u", "")).decode("utf-16-be", "replace")
+    return " " if match[2] in "nrtbf" else match[2]

@@ -1,0 +1,110 @@
+// What the server cannot do: the reader's zone and theme, the clipboard, and keys.
+// Every page works without it, in UTC.
+
+const saved = (name) => { try { return localStorage.getItem(`hoofprint-${name}`); } catch { return null; } };
+const save = (name, value) => { try { localStorage.setItem(`hoofprint-${name}`, value); } catch {} };
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const root = document.documentElement;
+
+// Set before the first paint, so that the other theme never flashes.
+if (saved("theme")) root.dataset.theme = saved("theme");
+
+function toggleTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  save("theme", root.dataset.theme);
+}
+
+let inUtc = saved("zone") === "utc";
+const zoneNames = new Intl.DateTimeFormat(undefined, { timeZoneName: "short" });
+const zoneOf = (date) =>
+  inUtc ? "UTC" : zoneNames.formatToParts(date).find((part) => part.type === "timeZoneName").value;
+const wallClock = (date) =>
+  new Date(date - (inUtc ? 0 : date.getTimezoneOffset() * 60000)).toISOString();
+
+function showTimes() {
+  for (const time of all("time[datetime]")) {
+    const date = new Date(time.dateTime);
+    const [day, clock, zone] = time.children;
+    day.textContent = wallClock(date).slice(10 - day.textContent.length, 10);
+    clock.textContent = wallClock(date).slice(11, 11 + clock.textContent.length);
+    if (zone) zone.textContent = zoneOf(date);
+  }
+  for (const label of all("[data-zone]")) label.textContent = zoneOf(new Date());
+  for (const input of all("input[data-ms]")) {
+    if (input.dataset.ms) input.value = wallClock(new Date(+input.dataset.ms)).slice(0, 19);
+  }
+}
+
+function toggleZone() {
+  inUtc = !inUtc;
+  save("zone", inUtc ? "utc" : "local");
+  showTimes();
+}
+
+// Times go into the URL as epoch milliseconds, so that a link means the same in every zone.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (!target.matches("[data-filters]")) return;
+  for (const { dataset, value } of all("input[data-ms]", target)) {
+    if (value) formData.set(dataset.name, new Date(value + (inUtc ? "Z" : "")).getTime());
+  }
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+}, true);
+
+async function copy(button) {
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(button.dataset.copy);
+  } else { // Plain HTTP has no clipboard API.
+    const area = Object.assign(document.createElement("textarea"), { value: button.dataset.copy });
+    button.after(area);
+    area.select();
+    document.execCommand("copy");
+    area.remove();
+  }
+  button.dataset.label ??= button.textContent;
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = button.dataset.label), 1500);
+}
+
+function unfold(button) {
+  const folds = all(".json details details", button.closest(".panel"));
+  const open = folds.some((fold) => !fold.open);
+  for (const fold of folds) fold.open = open;
+  button.textContent = open ? "Fold all" : "Unfold all";
+}
+
+const ACTIONS = { theme: toggleTheme, zone: toggleZone, copy, unfold };
+
+document.addEventListener("click", ({ target }) => {
+  for (const popover of all(".popover[open]")) popover.open = popover.contains(target);
+  const button = target.closest("[data-action]");
+  if (button) ACTIONS[button.dataset.action](button);
+});
+
+function moveRow(step) {
+  const links = all("a[data-row]");
+  const row = document.activeElement.closest("tr");
+  const at = links.findIndex((link) => link.closest("tr") === row);
+  links[Math.max(0, at + step)]?.focus();
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    for (const popover of all(".popover[open]")) popover.open = false;
+    if (event.target.matches("input")) { event.preventDefault(); event.target.blur(); }
+  }
+  if (event.target.matches("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    const box = all("input[type=search]").findLast((input) => input.offsetParent);
+    box?.focus();
+    box?.select();
+  }
+  if (event.key === "j") moveRow(1);
+  if (event.key === "k") moveRow(-1);
+});
+
+document.addEventListener("DOMContentLoaded", () => {
+  showTimes();
+  if (matchMedia("(max-width: 1000px)").matches) all(".facets").forEach((list) => (list.open = false));
+});

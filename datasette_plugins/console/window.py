@@ -1,0 +1,90 @@
+"""The matches that one view of the jobs table covers, so that its cost follows the page."""
+
+import sqlite3
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from datasette.filters import Filters as ColumnFilters
+
+from collector.history.database import as_json
+from collector.history.filters import PARAMETERS, FilterError, Filters
+from collector.history.schema import LAST_MS, first_seq
+from collector.history.search import newest
+from datasette_plugins.console.address import Address
+
+SIZE = 1000
+AMONG = "seq in (select value from json_each(:keys))"
+_CANDIDATES = 10_000
+_NARROW_TO = 200
+
+
+class Window(NamedTuple):
+    keys: list[int]
+    # `all` of the matches, or only the `newest` or the `slowest`.
+    covers: str
+
+
+@dataclass(frozen=True)
+class Search:
+    """The search parameters, and Datasette's filters on any other column."""
+
+    filters: Filters
+    columns: list[tuple[str, str]] = field(default_factory=list)
+
+    @classmethod
+    def at(cls, here: Address) -> "Search":
+        columns = [pair for pair in here.pairs if pair[0] not in PARAMETERS and pair[0][:1] != "_"]
+        return cls(here.filters(), columns)
+
+    def newest(self, db: sqlite3.Connection, limit: int, before: int | None = None) -> list[int]:
+        if not self.columns:
+            return newest(db, self.filters, limit, before)
+        where, values = self._column_conditions(db)
+        select = f"select seq from jobs where {where} and {{}} order by seq desc limit {limit}"
+        if replace(self.filters, since_ms=None, until_ms=None).is_empty():
+            high = first_seq(LAST_MS if self.filters.until_ms is None else self.filters.until_ms)
+            values |= {"low": first_seq(self.filters.since_ms or 0), "high": before or high}
+            sql = select.replace("{}", "seq >= :low and seq < :high")
+            return [seq for (seq,) in db.execute(sql, values)]
+        found: list[int] = []
+        while len(found) < limit and (keys := newest(db, self.filters, _CANDIDATES, before)):
+            rows = db.execute(select.replace("{}", AMONG), values | {"keys": as_json(keys)})
+            found += [seq for (seq,) in rows]
+            before = keys[-1]
+        return found[:limit]
+
+    def _column_conditions(self, db: sqlite3.Connection) -> tuple[str, dict[str, Any]]:
+        known = [column[1] for column in db.execute("pragma table_info(jobs)")]
+        filters = ColumnFilters(self.columns)
+        lookups = [key for key, *_ in filters.lookups()]
+        for column, lookup, _ in filters.selections():
+            if column not in known or lookup not in lookups:
+                raise FilterError(
+                    f"{column[:80]!r} is no filter. Use {', '.join(PARAMETERS)} "
+                    "or a column of the jobs table."
+                )
+        try:
+            conditions, values = filters.build_where_clauses("jobs")
+        except ValueError as error:
+            raise FilterError(f"A column filter's value is malformed: {error}.") from None
+        return " and ".join(conditions), values
+
+    def window(self, db: sqlite3.Connection, before: int | None = None) -> Window:
+        keys = self.newest(db, SIZE + 1, before)
+        return Window(keys[:SIZE], "all" if len(keys) <= SIZE else "newest")
+
+    def slowest(self, db: sqlite3.Connection) -> Window:
+        """The slowest of all matches: raise the least duration until those left fit the window."""
+        window = self.window(db)
+        covers, least = "all", -1
+        while window.covers != "all":
+            sql = f"select duration_ms from jobs where {AMONG} order by 1 desc limit 1 offset :n"
+            [bar] = db.execute(sql, {"keys": as_json(window.keys), "n": _NARROW_TO}).fetchone()
+            # Where most durations are equal, the bar has to pass them to get anywhere.
+            least = max(bar or 0, least + 1)
+            higher = replace(self, filters=replace(self.filters, min_duration_ms=least)).window(db)
+            if len(higher.keys) < _NARROW_TO and higher.covers == "all":
+                ties = [key for key in window.keys if key not in higher.keys]
+                return Window([*higher.keys, *ties][:SIZE], "slowest")
+            window, covers = higher, "slowest"
+        return Window(window.keys, covers)

@@ -1,0 +1,140 @@
+"""Jobs as Redis holds them, redacted and cut as they would be for the history."""
+
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+import orjson
+
+from collector.bullmq import keys
+from collector.bullmq.hashes import JobHash, Lookup, raw, read_hashes
+from collector.bullmq.keys import Queue, whole_number
+from collector.bullmq.records import add_outcome, describe
+from collector.history.privacy import Privacy, label
+from collector.history.record import Record
+from collector.history.schema import COMPLETED
+from collector.redis_io.client import Redis, is_denied
+from collector.redis_io.wire import RedisDown
+from datasette_plugins.console.snippets import readable
+
+_DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
+_MOST_ACTIVE = 5000
+_PREVIEW_LENGTH = 300
+_LISTED_FIELDS = JobHash._fields[: JobHash._fields.index("failed_reason") + 1]
+
+
+@dataclass
+class LiveJob:
+    record: Record
+    state: str
+    started_at: int | None
+    due_at: int | None
+    priority: int | None
+    progress: str = ""
+    parent: tuple[str, str] | None = None
+
+    @property
+    def stacks(self) -> list[str]:
+        return list(orjson.loads(self.record.stacktrace))
+
+    def as_json(self) -> dict[str, Any]:
+        """With BullMQ's own names for its fields."""
+        record = self.record
+        texts = {"data": record.data, "opts": record.opts, "returnvalue": record.result}
+        texts |= {"progress": self.progress, "stacktrace": record.stacktrace}
+        return {
+            "id": record.id,
+            "queue": record.queue,
+            "name": record.name,
+            "state": self.state.replace("_", "-"),
+            "timestamp": record.created_at,
+            "processedOn": self.started_at,
+            "finishedOn": record.finished_on,
+            "attemptsMade": record.attempts,
+            "failedReason": record.last_error,
+            "payload": record.payload,
+        } | {name: orjson.Fragment(text or "null") for name, text in texts.items()}
+
+
+def list_jobs(
+    redis: Redis, privacy: Privacy, queue: Queue, state: str, start: int, size: int
+) -> list[LiveJob]:
+    """A page of one state: the next to run first, or else the latest to finish."""
+    members = _members(redis, queue, state, start, start + size - 1)
+    lookups = [Lookup(queue.base + id, ("data", "stacktrace")) for id, _ in members]
+    hashes = chain.from_iterable(read_hashes(redis, lookups, _LISTED_FIELDS))
+    jobs = []
+    for (id, score), found in zip(members, hashes, strict=True):
+        if isinstance(found := _allowed(found), JobHash):
+            job = _clean(privacy, queue, id, state, score, found)
+            job.record.data = readable(job.record.data[:_PREVIEW_LENGTH])
+            job.record.opts = ""
+            jobs.append(job)
+    return jobs
+
+
+def find_job(redis: Redis, privacy: Privacy, queue: Queue, id: bytes) -> LiveJob | None:
+    [[found]] = read_hashes(redis, [Lookup(queue.base + id)])
+    if not isinstance(found := _allowed(found), JobHash):
+        return None
+    *scores, active = map(
+        _allowed,
+        redis.pipeline(
+            "live",
+            [
+                *(("ZSCORE", queue.key(suffix), id) for suffix in keys.SORTED_SETS.values()),
+                ("LRANGE", queue.key(keys.LISTS["active"]), 0, _MOST_ACTIVE),
+            ],
+        ),
+    )
+    # Searching the waiting list would cost its length, so a job in no other place is waiting.
+    unscored = ("active" if isinstance(active, list) and id in active else "waiting", None)
+    scored = (pair for pair in zip(keys.SORTED_SETS, scores, strict=True) if type(pair[1]) is bytes)
+    state, score = next(scored, unscored)
+    return _clean(privacy, queue, id, state, score, found)
+
+
+def _members(
+    redis: Redis, queue: Queue, state: str, first: int, last: int
+) -> list[tuple[bytes, bytes | None]]:
+    if state in keys.LISTS:  # Workers take from the right.
+        ids = redis.call("live", "LRANGE", queue.key(keys.LISTS[state]), -last - 1, -first - 1)
+        ids = ids if isinstance(_allowed(ids), list) else []
+        return [(id, None) for id in reversed(ids) if not id.startswith(keys.V4_MARKER)]
+    suffix = keys.SORTED_SETS[state]
+    order = ("REV",) if suffix in keys.FINISHED_SETS.values() else ()
+    flat = redis.call("live", "ZRANGE", queue.key(suffix), first, last, *order, "WITHSCORES")
+    flat = flat if isinstance(_allowed(flat), list) else []
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _allowed(reply: Any) -> Any:
+    if is_denied(reply):
+        raise RedisDown(f"Redis refuses a read: {reply}. `hoofprint check` lists what to allow.")
+    return reply
+
+
+def _clean(
+    privacy: Privacy, queue: Queue, id: bytes, state: str, score: bytes | None, found: JobHash
+) -> LiveJob:
+    is_completed = state == keys.FINISHED_SETS[COMPLETED]
+    record = Record(_strictest(privacy, queue, label(id)), label(id), state.capitalize(), 0)
+    outcome = found.result if is_completed else found.failed_reason
+    describe(record, found, None, privacy, outcome=outcome)
+    add_outcome(record, found)
+    number = int(float(score)) if score and b"inf" not in score else 0
+    return LiveJob(
+        record,
+        state,
+        started_at=whole_number(found.processed_on),
+        due_at=number // _DUE_TIME_STEP if state == "delayed" else None,
+        priority=number // keys.PRIORITY_STEP if state == "prioritized" else None,
+        progress=privacy.payload(record.queue, raw(found.progress)).text,
+        parent=found.parent_link(),
+    )
+
+
+def _strictest(privacy: Privacy, queue: Queue, id: str) -> str:
+    """Job `b:1` of queue `a` has the key of job `1` of `a:b`, whose payloads may be skipped."""
+    owners = accumulate(id.split(":")[:-1], "{}:{}".format, initial=queue.label)
+    return next(filter(privacy.skips, owners), queue.label)

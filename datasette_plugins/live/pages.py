@@ -1,0 +1,136 @@
+"""The live pages: queue depths, a state's jobs, and one job."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import unquote
+
+from datasette import Request, Response
+
+from collector.bullmq.depths import STATES, Depths, read_depths
+from collector.bullmq.keys import Queue
+from collector.clock import now_ms
+from collector.history.filters import storable
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import RedisDown
+from datasette_plugins.console.address import Address
+from datasette_plugins.console.job import stack_labels, tool_url
+from datasette_plugins.console.pages import Paging, chosen, render
+from datasette_plugins.live.jobs import LiveJob, find_job, list_jobs
+from datasette_plugins.live.source import Source
+from datasette_plugins.refusal import Refusal
+from datasette_plugins.site import Site
+from datasette_plugins.web.asgi import json_response
+
+LiveView = Callable[[Source, Site, Request], Awaitable[Response]]
+
+_QUEUES_PER_PAGE = 100
+_JOBS_PER_PAGE = 25
+
+
+async def answer(view: LiveView, source: Source, site: Site, request: Request) -> Response:
+    try:
+        return await view(source, site, request)
+    except RedisDown as error:
+        if view is job_json:
+            return json_response({"error": str(error)}, 503)
+        return await render(site, request, "live_down.html", 503, cause=str(error))
+    except Refusal as refusal:
+        if view is job_json:
+            return json_response({"error": refusal.message}, refusal.status)
+        raise
+
+
+async def queues(source: Source, site: Site, request: Request) -> Response:
+    here = Address.of(site.urls.path("/queues"), request)
+    known = await source.directory.queues()
+    if source.directory.failure and not known:
+        raise RedisDown(source.directory.failure)
+    wanted = [queue for queue in known if here.get("contains").lower() in queue.label.lower()]
+    paging = Paging.of(here, _QUEUES_PER_PAGE, len(wanted))
+    read_at, depths = await source.read(_depths, *wanted[paging.start : paging.end])
+    return await render(
+        site,
+        request,
+        "live_queues.html",
+        here=here,
+        depths=depths,
+        read_at=read_at,
+        paging=paging,
+        states=STATES,
+        directory=source.directory,
+        prefixes=source.names.prefixes,
+    )
+
+
+async def queue(source: Source, site: Site, request: Request) -> Response:
+    here = Address.of(site.urls.path("/queue/jobs"), request)
+    # Without a parameter, /queue/jobs is the page of a queue named jobs.
+    name = unquote(request.url_vars.get("name", "")) or here.get("queue", "jobs")
+    found = _queue(source, name)
+    read_at, depths = await source.read(_depths, found)
+    counts = depths[found].counts
+    if not depths[found].stream and not any(counts.values()):
+        raise Refusal(404, f"Redis holds no queue named {name}. The live queues page lists them.")
+    first_filled = next((state for state in STATES if counts.get(state)), STATES[0])
+    spelled = here.get("state", first_filled).replace("-", "_")
+    state = chosen(Address("", (("state", spelled),)), "state", *STATES)
+    paging = Paging.of(here, _JOBS_PER_PAGE, counts.get(state, 0))
+    jobs = await source.read(list_jobs, source.privacy, found, state, paging.start, paging.size)
+    return await render(
+        site,
+        request,
+        "live_queue.html",
+        here=here.but(queue=name, state=state.replace("_", "-")),
+        queue=found,
+        depth=depths[found],
+        read_at=read_at,
+        state=state,
+        jobs=jobs,
+        paging=paging,
+    )
+
+
+async def job(source: Source, site: Site, request: Request) -> Response:
+    owner, id, found = await _job(source, request)
+    if not found:
+        return await render(site, request, "live_job.html", 404, queue=owner, id=id)
+    return await render(
+        site,
+        request,
+        "live_job.html",
+        queue=owner,
+        id=id,
+        job=found,
+        parent_queue=found.parent and source.names.label_of(found.parent[0]),
+        stack_labels=stack_labels(
+            len(found.stacks), found.record.attempts - (found.state == "completed")
+        ),
+        tool_url=tool_url(site.settings, owner, id),
+    )
+
+
+async def job_json(source: Source, site: Site, request: Request) -> Response:
+    *_, found = await _job(source, request)
+    if not found:
+        raise Refusal(404, "Redis holds no such job. If it finished, /v1/jobs/{id} may have it.")
+    return json_response(found.as_json())
+
+
+async def _job(source: Source, request: Request) -> tuple[Queue, str, LiveJob | None]:
+    name, id = (storable(request.args.get(key, "")) for key in ("queue", "id"))
+    if not (name and id):
+        raise Refusal(400, "Name a job by ?queue= and ?id=.")
+    owner = _queue(source, name)
+    return owner, id, await source.read(find_job, source.privacy, owner, id.encode())
+
+
+def _queue(source: Source, label: str) -> Queue:
+    # By way of its key, so that no other spelling gets past QUEUE_EXCLUDE or a skipped payload.
+    spelled = source.names.from_label(storable(label))
+    found = source.names.from_key(f"{spelled.prefix}:{spelled.name}")
+    if not found or not source.names.wants(found):
+        raise Refusal(404, f"The queue {label} is left out by QUEUE_INCLUDE or QUEUE_EXCLUDE.")
+    return found
+
+
+def _depths(redis: Redis, *queues: Queue) -> tuple[int, dict[Queue, Depths]]:
+    return now_ms(), read_depths(redis, queues)

@@ -1,0 +1,114 @@
+"""The console's way to Redis: one read at a time, each shared for a while by all who ask."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from collector.bullmq.discovery import find_queues
+from collector.bullmq.keys import Queue, QueueNames
+from collector.history.privacy import Privacy
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import RedisDown
+from collector.settings import Settings
+from datasette_plugins.refusal import Refusal
+
+T = TypeVar("T")
+
+_FRESH_SECONDS = 2
+# A costly read is kept longer, so that reloading takes a small share of Redis's time at most.
+_REST_PER_SECOND_READ = 10
+_MOST_FRESH_SECONDS = 30
+_MOST_KEPT = 32
+_MOST_WAITING = 16
+_WAIT_FOR_SEARCH_SECONDS = 1
+
+
+@dataclass
+class _Reading:
+    result: Future[Any] = field(init=False)
+    expires: float = float("inf")
+
+
+class Source:
+    def __init__(self, settings: Settings) -> None:
+        self.names = QueueNames(settings)
+        self.privacy = Privacy(settings)
+        self.directory = Directory(settings, self.names)
+        self._redis = Redis(settings)
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="live")
+        self._readings: dict[Hashable, _Reading] = {}
+
+    async def read(self, reader: Callable[..., T], *arguments: Hashable) -> T:
+        """`reader(redis, *arguments)`, or what it gave or raised a moment ago."""
+        now = time.monotonic()
+        self._readings = {key: kept for key, kept in self._readings.items() if kept.expires > now}
+        key = (reader, arguments)
+        if key not in self._readings:
+            done = [old for old, kept in self._readings.items() if kept.result.done()]
+            if len(self._readings) - len(done) >= _MOST_WAITING:
+                raise Refusal(503, "Too many live pages are waiting for Redis. Try again.")
+            if len(self._readings) >= _MOST_KEPT:
+                del self._readings[done[0]]
+            reading = self._readings[key] = _Reading()
+            reading.result = self._thread.submit(self._run, reading, reader, arguments)
+        result: T = await asyncio.shield(asyncio.wrap_future(self._readings[key].result))
+        return result
+
+    def _run(self, reading: _Reading, reader: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        rest = 0.0
+        try:
+            started = time.monotonic()
+            self._redis.look_again()
+            result = reader(self._redis, *arguments)
+            rest = min(_REST_PER_SECOND_READ * (time.monotonic() - started), _MOST_FRESH_SECONDS)
+            return result
+        finally:
+            reading.expires = time.monotonic() + max(rest, _FRESH_SECONDS)
+
+
+class Directory:
+    """The queues there are. The paced search runs only while someone looks, and never twice."""
+
+    def __init__(self, settings: Settings, names: QueueNames) -> None:
+        self._settings = settings
+        self._names = names
+        self._queues: frozenset[Queue] = frozenset()
+        self._search: Future[None] = Future()
+        self._next_search = self._wait_until = 0.0
+        self.is_complete = False
+        self.failure = ""
+
+    async def queues(self) -> list[Queue]:
+        now = time.monotonic()
+        if now >= self._next_search:
+            self._next_search, self._wait_until = float("inf"), now + _WAIT_FOR_SEARCH_SECONDS
+            self._search = Future()
+            # A daemon, since a search of a large Redis takes minutes and must not delay an exit.
+            threading.Thread(target=self._find, args=(self._search,), daemon=True).start()
+        with suppress(TimeoutError):
+            search = asyncio.shield(asyncio.wrap_future(self._search))
+            await asyncio.wait_for(search, self._wait_until - now)
+        return sorted(self._queues, key=lambda queue: queue.label)
+
+    def _find(self, search: Future[None]) -> None:
+        started = time.monotonic()
+        rest = self._settings.workload_metrics_poll_seconds
+        try:
+            found = set()
+            with closing(Redis(self._settings)) as redis:
+                for queue in find_queues(redis, self._names):
+                    found.add(queue)
+                    if queue not in self._queues:
+                        self._queues |= {queue}
+            self._queues, self.is_complete, self.failure = frozenset(found), True, ""
+        except RedisDown as error:
+            self.failure, rest = str(error), min(rest, _FRESH_SECONDS)
+        finally:
+            ended = time.monotonic()
+            self._next_search = ended + max(rest, ended - started)
+            search.set_result(None)
