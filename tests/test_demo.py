@@ -88,6 +88,13 @@ def test_there_is_a_backlog_a_paused_queue_and_delayed_jobs(demo):
     wait_for(lambda: demo.metric("bullmq_queue_delayed", queue="emails"))
 
 
+def test_a_new_error_appears_after_a_while(demo):
+    invoices = find(demo, name="render-invoice", q="FR", limit=1000)
+    first = wait_for(lambda: demo.json("/v1/search", q="No VAT rate"), timeout=180)[-1]
+    assert invoices[-1]["state"] == "Completed"
+    assert (first["name"], first["state"]) == ("render-invoice", "Failed")
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_it_prints_its_url_and_cleans_up(make_hoofprint, tmp_path, ending):
     port = free_port()

@@ -28,7 +28,7 @@ OUTCOMES = {
     "stall": ["stalled", "completed"],
 }
 AUTO_REMOVED = ("removed_by_job", "removed_by_worker", "removed_by_count")
-SCENARIOS = (*OUTCOMES, *AUTO_REMOVED, "stall_limit", "fail_parent")
+SCENARIOS = (*OUTCOMES, *AUTO_REMOVED, "removed_after_setbacks", "stall_limit", "fail_parent")
 
 _LACKS = {"4": ("deduplication", "ignore_failed_child"), "5.12": ("deduplication",)}
 

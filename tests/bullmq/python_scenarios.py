@@ -212,7 +212,7 @@ def _added_twice(**opts):
 
 async def _delay(stage):
     job = await stage.add("job", delay=500)
-    stage.notes["due_at"] = job.timestamp + 500
+    stage.notes.update(due_at=job.timestamp + 500, added_by=_now())
     await asyncio.sleep(0.8)
     stage.work()
     await stage.finished(1)

@@ -50,12 +50,13 @@ def test_nothing_but_finishes_is_stored_and_nothing_is_missed(recording, collect
     assert [gap for gap in history.gaps if not gap["queue"].startswith("obliterated@")] == []
 
 
-@on(*SCENARIOS)
+# Without its hash, the events of such a job do not say which of its setbacks were attempts.
+@on(*(scenario for scenario in SCENARIOS if scenario != "removed_after_setbacks"))
 def test_each_finish_has_the_row_that_its_worker_would_write(case, scenario):
     for finish, job in case(scenario).pairs:
         assert legible(job["name"]) == legible(finish["name"])
         assert job["state"] == finish["state"]
-        assert job["attempts"] == finish["attempts"] or not untouched_since(finish)
+        assert job["attempts"] == finish["attempts"]
         assert job["source"] == "stream"
         assert job["scheduler_id"] == finish["scheduler_id"]
         assert in_order(finish["finished_at"], job["finished_at"], finish["seen_at"])
@@ -130,7 +131,8 @@ def test_a_job_that_stalls_too_often_fails(case, scenario, library):
 def test_the_wait_after_a_delay_counts_from_the_due_time(case, scenario):
     played = case(scenario)
     [run] = played.job["runs"]
-    assert run["ready_at"] == pytest.approx(played.report["due_at"], abs=ROUNDING_MS)
+    due_at, added_by = played.report["due_at"], played.report["added_by"]
+    assert in_order(due_at, run["ready_at"], max(due_at, added_by))
     assert played.job["wait_ms"] >= 290  # The scenario starts its worker 300 ms late.
 
 
@@ -145,17 +147,24 @@ def test_a_pause_between_runs_is_not_waiting(case, scenario):
 def test_a_manual_retry_is_a_second_row(case, scenario):
     first, second = case(scenario).jobs
     assert (first["attempts"], second["attempts"]) == (1, 2)
-    assert [other["record"] for other in first["other_finishes"]] == [second["record"]]
-    assert [other["record"] for other in second["other_finishes"]] == [first["record"]]
+    for job, twin in ((first, second), (second, first)):
+        here = [other for other in job["other_finishes"] if other["queue"] == job["queue"]]
+        assert [other["record"] for other in here] == [twin["record"]]
     assert not any("try 2" in stack for stack in first["stacktrace"])
 
 
+@on("reused_id")
+def test_a_reused_id_inherits_no_error(case, scenario):
+    for finish, job in case(scenario).pairs:
+        assert job["last_error"] == finish["error"]
+        assert all(finish["error"] and finish["error"] in stack for stack in job["stacktrace"])
+
+
 @on(*AUTO_REMOVED)
-def test_an_auto_removed_job_has_its_attempts_and_times(case, scenario):
+def test_an_auto_removed_job_has_its_times(case, scenario):
     played = case(scenario)
-    assert not played.pairs[0][0]["hash"]
+    assert not all(finish["hash"] for finish in played.finishes if finish["name"] != "marker")
     for finish, job in played.pairs:
-        assert job["attempts"] == finish["attempts"]
         assert in_order(finish["created_at"], job["created_at"], finish["runs"][0]["started_at"])
         assert job["duration_ms"] is not None
     assert outcomes(played.named("recovers")) == ["retried", "completed"]
@@ -167,6 +176,16 @@ def test_a_live_collector_keeps_what_auto_removal_deletes(case, scenario):
     played = case(scenario)
     assert {played.named(name)["payload"] for name in ("succeeds", "fails", "recovers")} == {"full"}
     assert played.named("recovers")["last_error"] == "first try failed"
+
+
+@pytest.mark.parametrize("collector", ["live"])
+@on("removed_after_setbacks")
+def test_a_live_collector_counts_attempts_as_bullmq_did(case, scenario):
+    played = case(scenario)
+    job = played.named("job")
+    assert job["attempts"] == played.finishes[-1]["attempts"]
+    assert (job["stalls"], job["last_error"]) == (1, "first try failed")
+    assert outcomes(job) == ["retried", "delayed", "stalled", "completed"]
 
 
 @on("large_result")

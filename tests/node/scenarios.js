@@ -83,7 +83,7 @@ const jobs = {
   // No worker is there when it falls due, so its wait begins well before its promotion.
   async delay(s) {
     const job = await s.add("job", undefined, { delay: 500 });
-    s.notes.due_at = job.timestamp + 500;
+    Object.assign(s.notes, { due_at: job.timestamp + 500, added_by: Date.now() });
     await sleep(800);
     s.work();
     await s.finished(1);
@@ -102,14 +102,18 @@ const jobs = {
     await s.finished(2);
   },
 
+  // The limit is lifted by hand: BullMQ 4 loses the job if a short one runs out too soon.
   async rate_limit_error(s) {
     await s.add("job");
-    const handler = async (job, run) => {
-      if (run > 1) return "done";
-      await (s.isNew ? s.queue : worker).rateLimit(200);
+    const limited = async () => {
+      await (s.isNew ? s.queue : worker).rateLimit(60_000);
       throw s.lib.Worker.RateLimitError();
     };
-    const worker = s.work(handler, { limiter: { max: 100, duration: 200 } });
+    const worker = s.work(limited, { limiter: { max: 100, duration: 60_000 } });
+    await until(async () => s.runs[0]?.ended_at && (await s.queue.getWaitingCount()));
+    await worker.close();
+    await s.redis.del(s.queue.toKey("limiter"));
+    s.work();
     await s.finished(1);
   },
 
@@ -178,6 +182,19 @@ const jobs = {
   removed_by_job: autoRemoved({ removeOnComplete: true, removeOnFail: true }),
   removed_by_worker: autoRemoved({}, { removeOnComplete: { count: 0 }, removeOnFail: { count: 0 } }),
   removed_by_count: autoRemoved({ removeOnComplete: 1, removeOnFail: 1 }),
+
+  // Each kind of setback in one job, of which only the error is an attempt.
+  async removed_after_setbacks(s) {
+    await s.add("job", undefined, { attempts: 5, removeOnComplete: true });
+    const handler = async (job, run, token) => {
+      if (run === 1) fail("first try failed");
+      if (run === 4) return s.collectorHasCaughtUp();
+      await (run === 2 ? job.moveToDelayed(Date.now() + 50, token) : s.abandon(job));
+      throw new s.lib.DelayedError();
+    };
+    s.work(handler, { concurrency: 2, ...QUICK_STALLS });
+    await s.finished(1);
+  },
 
   async reused_id(s) {
     s.work((job) => (job.data.use % 3 ? job.data.use : fail(`use ${job.data.use} failed`)));
