@@ -29,8 +29,8 @@ from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
 
-_HEAP_BYTES = 64 * 2**20
-_HEAP_BYTES_PER_THREAD = 4 * 2**20
+_THREADS = 4  # More add memory, about 6 MB each, and little speed.
+_HEAP_BYTES = 96 * 2**20
 _MAX_SQL_COLUMNS = 200
 _COUNT_LIMIT_MS = 100
 
@@ -48,7 +48,7 @@ class History(Database):  # type: ignore[misc]
         self._threads = threading.local()
         self.canned = queries
         self.main_lane = Lane(
-            threads=settings.store_read_concurrency,
+            threads=_THREADS,
             quota=settings.store_read_concurrency,
             reason="concurrency",
             advice="Try again, or raise STORE_READ_CONCURRENCY.",
@@ -179,8 +179,7 @@ class History(Database):  # type: ignore[misc]
         db.file_id = file_id
         self.ds._prepare_connection(db, self.name)
         # The time limit bounds neither memory nor the work inside one SQL function.
-        heap = _HEAP_BYTES + _HEAP_BYTES_PER_THREAD * self._settings.store_read_concurrency
-        db.execute(f"pragma hard_heap_limit = {heap}")
+        db.execute(f"pragma hard_heap_limit = {_HEAP_BYTES}")
         if self._threads.is_ad_hoc:
             longest = max(2**21, 8 * self._settings.store_max_field_bytes)
             db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, longest)

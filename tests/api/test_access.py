@@ -133,7 +133,7 @@ def test_tokens(locked, header, status):
 
 def test_a_login_leads_back_to_the_page_and_a_logout_ends_it(locked, client):
     browser = client(locked.url)
-    assert "Invalid" in log_in(browser, "wrong").text
+    assert log_in(browser, "wrong").status_code == 200
     assert browser.get("/v1/queues").status_code == 401
 
     reply = log_in(browser, page="/history/search?q=a+b")

@@ -97,6 +97,11 @@ def test_what_cannot_run_says_why(api, text, cause):
         assert cause in reply.text
 
 
+@pytest.mark.parametrize("path", ["/history.csv", "/history/search?_timelimit=1s"])
+def test_a_mistaken_url_is_a_400(api, path):
+    assert api.get(path).status_code == 400
+
+
 def test_a_cut_reply_says_so(api):
     assert sql(api, "select seq from jobs", "csv").headers["hoofprint-truncated"] == "true"
     assert "hoofprint-truncated" not in sql(api, "select 1", "csv").headers
