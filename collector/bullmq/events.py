@@ -171,8 +171,10 @@ class Tracker:
     ) -> None:
         now = int(event_id.partition(b"-")[0])
         if job := self.running.pop(job_id, None):
-            job.runs[-1][2:] = now, _INTERRUPTIONS[kind]
-            job.setbacks += kind in (b"waiting", b"delayed")
+            # Old versions have no event for a wait for children, only for its end.
+            cause = b"waiting-children" if event.get(b"prev") == b"waiting-children" else kind
+            job.runs[-1][2:] = now, _INTERRUPTIONS[cause]
+            job.setbacks += cause in (b"waiting", b"delayed")
             self.waiting[job_id] = progress.changed[job_id] = job
         elif not (job := self.waiting.get(job_id)):
             job = self.waiting[job_id] = progress.changed[job_id] = Job(job_id, event_id)
