@@ -10,6 +10,7 @@ from jinja2 import Environment
 
 from datasette_plugins.console import display, errors, export, flow, job, jobs_table, names
 from datasette_plugins.console.address import Address
+from datasette_plugins.console.cells import render_cell
 from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows
 from datasette_plugins.console.jobs_table import filters_from_request
 from datasette_plugins.console.json_tree import json_tree
@@ -18,7 +19,7 @@ from datasette_plugins.console.pages import QUICK_RANGES, link, page
 from datasette_plugins.console.spreadsheets import asgi_wrapper
 from datasette_plugins.site import Site
 
-__all__ = ["asgi_wrapper", "filters_from_request"]
+__all__ = ["asgi_wrapper", "filters_from_request", "render_cell"]
 
 _LIVE = ("Live queues", "/queues")
 _SECTIONS = (
@@ -45,7 +46,6 @@ def register_routes() -> list[tuple[str, Any]]:
 def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     # Globals, not `extra_template_vars`, which reach neither macros nor error pages.
     has_history = datasette.settings.store_enabled
-    env.trim_blocks = env.lstrip_blocks = True
     env.filters |= {function.__name__: function for function in (*display.FILTERS, json_tree)}
     env.globals |= {
         "link": partial(link, datasette),

@@ -1,6 +1,7 @@
 """Times, durations and counts as the pages show them."""
 
 import json
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,8 +12,8 @@ from collector.history.filters import parse_filters
 from collector.history.schema import FAILED, LAST_MS
 
 UNKNOWN = "–"
-# Where the date starts and the clock ends, in an ISO time. console.js keeps the same lengths.
-_PRECISIONS = {"ms": (0, 23), "second": (0, 19), "minute": (5, 16)}
+# Where the clock ends in an ISO time. console.js keeps the same length.
+_PRECISIONS = {"ms": 23, "second": 19, "minute": 16}
 _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s"))
 
 
@@ -26,18 +27,17 @@ def when(time_ms: int | None, precision: str = "second") -> str:
     if not time_ms:
         return UNKNOWN
     text = iso(time_ms)
-    start, end = _PRECISIONS[precision]
     return Markup(
         '<time datetime="{0}" title="{0}"><span class="dim">{1}</span> <span>{2}</span>'
         ' <span class="dim">UTC</span></time>'
-    ).format(text, text[start:10], text[11:end])
+    ).format(text, text[:10], text[11 : _PRECISIONS[precision]])
 
 
 def duration(ms: float | None) -> str:
     if ms is None:
         return UNKNOWN
     for size, unit in _UNITS:
-        if abs(ms) >= size:
+        if ms == size or abs(ms) >= (size if size == SECOND else 2 * size):
             return f"{ms / size:,.0f} {unit}" if ms >= 100 * size else f"{ms / size:.3g} {unit}"
     return f"{ms:.0f} ms"
 
@@ -83,14 +83,15 @@ def exact(name: str) -> str:
 def headline(stack: str) -> str:
     """A stack's message, which Python puts last and JavaScript first."""
     lines = stack.strip().splitlines() or [""]
-    return lines[-1 if lines[0].startswith("Traceback") else 0][:200]
+    line = lines[-1 if lines[0].startswith("Traceback") else 0]
+    return re.sub(r"^(\w+\.)+(?=\w+:)", "", line[:200])
 
 
 def chart_top(peak: int) -> int:
     """The least round number above a chart's peak whose half is whole too."""
     size = 10 ** max(0, len(str(peak)) - 2)
-    steps = (2, 4, 6, 8, 10, 20, 30, 40, 60, 80, 100)
+    steps = (2, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100)
     return int(next(step * size for step in steps if step * size >= peak))
 
 
-FILTERS = (chart_top, headline, when, duration, ago, number, counted, share, outcome, exact)
+FILTERS = (iso, chart_top, headline, when, duration, ago, number, counted, share, outcome, exact)

@@ -1,14 +1,19 @@
 """/flow: a flow's tree across queues, on one time axis."""
 
+import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
 
 import orjson
 from datasette import Request, Response
 
 from collector.history.database import as_json
+from collector.history.filters import Filters
 from collector.history.schema import FAILED
+from collector.history.search import newest
 from datasette_plugins.console import timeline
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.pages import Paging, Row, render
@@ -21,7 +26,12 @@ Key = tuple[str, str]
 _PAGE = 100
 _CHILDREN_SHOWN = 20
 _MOST_LINES = 250
-_FINISHES_AT_ONCE = 20_000
+_MOST_FINISHES = 50_000
+_SQL = f"""
+select seq, queue, id, name, state, attempts, substr(last_error, 1, 200) as last_error, created_at,
+  finished_at, duration_ms, wait_ms, parent_queue, parent_id, root_queue, root_id
+from jobs where {AMONG} order by seq
+"""
 
 
 @dataclass(eq=False, slots=True)
@@ -33,9 +43,7 @@ class Node:
     finish: Row | None = None
     parent: "Node | None" = None
     children: list["Node"] = field(default_factory=list)
-    # Over this job and everything below it.
-    ended: int = 0
-    has_failure: bool = False
+    ended: int = 0  # The last finish of this job or of any below it.
 
     def lineage(self) -> Iterator["Node"]:
         node: Node | None = self
@@ -53,28 +61,23 @@ class Line(NamedTuple):
 
 async def flow(site: Site, request: Request) -> Response:
     here = Address.of(site.urls.path("/flow"), request)
-    if not here.get("trace_id"):
+    if not here.get("trace_id").strip():
         raise Refusal(400, "Name a flow by ?trace_id=.")
-    try:
-        finishes = await _finishes(site, here)
-    except Refusal as refusal:
-        if not (choices := refusal.error_dict.get("choices")):
-            raise
-        return await render(site, request, "flow_choices.html", here=here, choices=choices)
-    if not finishes:
+    filters = here.at("", "trace_id", "queue").filters()
+    rows = await site.history.execute_fn(partial(_read_trace, filters))
+    if not rows:
         raise Refusal(404, "No finish of this flow is stored. None has finished, or all expired.")
-
-    sql = "select iif(root_id = '', queue, root_queue), iif(root_id = '', id, root_id) from jobs"
-    found = await site.history.execute(f"{sql} where seq = ?", [finishes[0]["record"]])
-    root_key = (found.rows[0][0], found.rows[0][1])
-    nodes = build_tree(finishes, root_key)
+    flows = _flows(rows, filters, here.get("root_id"))
+    if len(flows) > 1:
+        return await render(site, request, "flow_choices.html", here=here, flows=flows)
+    [(root_key, finishes)] = flows.items()
+    nodes = _tree(finishes, root_key)
     root = nodes[root_key]
     top = nodes.get((here.get("under_queue"), here.get("under_id")), root)
     chain = _last_chain(root)
-    children = _ranked(top.children, chain)
-    paging = Paging.of(here, _PAGE, len(children))
+    paging = Paging.of(here, _PAGE, len(top.children))
     lines = [Line(0, top)]
-    for child in _by_end(children[paging.start : paging.end]):
+    for child in top.children[paging.start : paging.end]:
         _add_lines(lines, child, 1, chain)
     added = [row["created_at"] or row["finished_at"] for row in finishes]
     return await render(
@@ -86,6 +89,8 @@ async def flow(site: Site, request: Request) -> Response:
         top=top,
         lines=lines,
         chain=chain,
+        cut_at=len(rows) == _MOST_FINISHES and _MOST_FINISHES,
+        typical=paging.last > 1 and _typical(top.children),
         paging=paging,
         spans=await _spans(site, [line.node for line in lines]),
         axis=timeline.Axis.over([min(added), root.ended]),
@@ -96,30 +101,36 @@ async def flow(site: Site, request: Request) -> Response:
     )
 
 
-async def _finishes(site: Site, here: Address) -> list[Row]:
-    given = here.arguments() | {"limit": [str(_FINISHES_AT_ONCE)], "offset": []}
-    page = await site.history.query("flow", given)
-    rows = page.rows
-    while page.next:
-        page = await site.history.query("flow", {**given, **page.next})
-        rows += page.rows
-    if not rows and here.get("queue"):  # A link may name one job's queue and not the root's.
-        return await _finishes(site, here.but(queue=None))
-    return rows
+def _read_trace(filters: Filters, db: sqlite3.Connection) -> list[sqlite3.Row]:
+    """Not the canned `flow` query, whose full rows take three times as long on a large flow."""
+    keys = newest(db, Filters(trace_id=filters.trace_id), _MOST_FINISHES)
+    return db.execute(_SQL, {"keys": as_json(keys)}).fetchall()
 
 
-def build_tree(finishes: list[Row], root_key: Key) -> dict[Key, Node]:
+def _flows(rows: list[Any], filters: Filters, root_id: str) -> dict[Key, list[Row]]:
+    """Finishes by root: unrelated flows may share a trace id."""
+    flows: dict[Key, list[Row]] = {}
+    for row in rows:
+        root = (row["root_queue"] or row["queue"], row["root_id"] or row["id"])
+        flows.setdefault(root, []).append(row)
+    wanted = {
+        (queue, id): finishes
+        for (queue, id), finishes in flows.items()
+        if queue in (filters.queue or (queue,)) and root_id in ("", id)
+    }
+    return wanted or flows  # A link may name one job's queue and not the root's.
+
+
+def _tree(finishes: list[Row], root_key: Key) -> dict[Key, Node]:
     """Every job by queue and id, with its latest finish. All of them hang from the root."""
     root = Node(*root_key)
     nodes = {root_key: root}
     for row in finishes:
         key = (row["queue"], row["id"])
-        node = nodes.get(key) or nodes.setdefault(key, Node(*key))
-        if not node.finish or row["finished_at"] >= node.finish["finished_at"]:
-            node.finish = row
+        (nodes.get(key) or nodes.setdefault(key, Node(*key))).finish = row
     for node in list(nodes.values()):
-        if node is not root and node.finish and (named := node.finish["parent"]):
-            key = (named["queue"], named["id"])
+        if node is not root and node.finish and node.finish["parent_id"]:
+            key = (node.finish["parent_queue"], node.finish["parent_id"])
             parent = nodes.get(key) or nodes.setdefault(key, Node(*key))
             if node not in parent.lineage():  # Parents can be made to form a circle.
                 node.parent = parent
@@ -132,48 +143,45 @@ def build_tree(finishes: list[Row], root_key: Key) -> dict[Key, Node]:
         if finish := node.finish:
             for above in node.lineage():
                 above.ended = max(above.ended, finish["finished_at"])
-                above.has_failure |= finish["state"] == FAILED
+    for node in nodes.values():
+        # What held the parent up comes first, so that it is never the part left out.
+        node.children.sort(key=lambda child: (child.finish is not None, -child.ended))
     return nodes
 
 
 def _last_chain(root: Node) -> list[Node]:
-    """From the root down, the child that each parent waited for longest."""
     chain = [root]
-    while children := chain[-1].children:
-        chain.append(max(children, key=lambda node: (node.finish is None, node.ended)))
+    while chain[-1].children:
+        chain.append(chain[-1].children[0])
     return chain
-
-
-def _ranked(nodes: list[Node], chain: list[Node]) -> list[Node]:
-    """What explains a slow or failed flow comes first, so that it is never left out."""
-    on_chain = set(chain)
-    return sorted(
-        nodes, key=lambda n: (n not in on_chain, bool(n.finish), not n.has_failure, -n.ended)
-    )
-
-
-def _by_end(nodes: list[Node]) -> list[Node]:
-    return sorted(nodes, key=lambda node: -node.ended)
 
 
 def _add_lines(lines: list[Line], node: Node, depth: int, chain: list[Node]) -> None:
     lines.append(Line(depth, node))
     room = _CHILDREN_SHOWN if len(lines) < _MOST_LINES else int(node in chain)
-    children = _ranked(node.children, chain)
-    for child in _by_end(children[:room]):
+    for child in node.children[:room]:
         _add_lines(lines, child, depth + 1, chain)
-    if left_out := children[room:]:
+    if left_out := node.children[room:]:
         lines.append(Line(depth + 1, node, left_out))
 
 
+def _typical(nodes: list[Node]) -> dict[str, tuple[float, int]]:
+    """The median and the longest wait and run, for more children than a page can show."""
+    times = {
+        label: [n.finish[key] for n in nodes if n.finish and n.finish[key] is not None]
+        for label, key in (("wait", "wait_ms"), ("run", "duration_ms"))
+    }
+    return {label: (median(ms), max(ms)) for label, ms in times.items() if ms}
+
+
 async def _spans(site: Site, nodes: list[Node]) -> dict[Node, list[timeline.Span]]:
-    keys = [int(node.finish["record"]) for node in nodes if node.finish]
-    sql = f"select cast(seq as text), runs from job_details where {AMONG}"
+    keys = [node.finish["seq"] for node in nodes if node.finish]
+    sql = f"select seq, runs from job_details where {AMONG}"
     runs = dict(map(tuple, await site.history.execute(sql, {"keys": as_json(keys)})))
     return {
         node: timeline.spans(
             node.finish,
-            orjson.loads(runs.get(node.finish["record"], "[]")),
+            orjson.loads(runs.get(node.finish["seq"], "[]")),
             has_children=bool(node.children),
         )
         for node in nodes

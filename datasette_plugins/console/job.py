@@ -10,6 +10,7 @@ from collector.bullmq.keys import Queue, QueueNames
 from collector.clock import SECOND
 from collector.history.database import as_json
 from collector.history.filters import Filters
+from collector.history.schema import COMPLETED
 from collector.history.search import newest
 from collector.settings import Settings
 from datasette_plugins.console import timeline
@@ -67,7 +68,7 @@ def stack_labels(stacks: int, failed_attempts: int) -> list[str]:
 
 
 def _failed_attempts(job: Row) -> int:
-    return int(job["attempts"]) - (job["state"] == "Completed")
+    return int(job["attempts"] - (job["state"] == COMPLETED))
 
 
 def _stream(settings: Settings, label: str, db: sqlite3.Connection) -> Queue:

@@ -52,8 +52,8 @@ def _marked(job: Row, matcher: Matcher) -> Row:
     in_data, in_error = matcher.excerpt(data), matcher.excerpt(error)
     if not (in_data or in_error) and job["trace_id"] != job["id"]:
         in_data = matcher.excerpt(f"trace: {job['trace_id']}")
-    if in_data and not in_error and len(error) > 40:
-        error = error[:36] + "…"  # The match must stay in sight.
+    if in_data and not in_error:
+        error = ""  # The match must stay in sight.
     return job | {
         "outcome": outcome(job),
         "marked_id": matcher.mark(job["id"]),

@@ -1,5 +1,7 @@
 """/names: every job name with its counts and percentiles, against the period before."""
 
+import asyncio
+
 from datasette import Request, Response
 
 from collector.clock import now_ms
@@ -8,7 +10,7 @@ from datasette_plugins.console.address import Address
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
 from datasette_plugins.site import Site
 
-MOST_NAMES = 10_000
+_MOST_NAMES = 10_000
 _PAGE = 100
 _LEAST_TO_COMPARE = 10
 _SORTS = (
@@ -20,10 +22,12 @@ _SORTS = (
 async def names(site: Site, request: Request) -> Response:
     here = await with_time_range(site, Address.of(site.urls.path("/names"), request))
     sort = chosen(here, "sort", *_SORTS)
-    found = await site.history.query("durations", {**here.arguments(), "limit": MOST_NAMES})
+    found, before = await asyncio.gather(
+        site.history.query("durations", {**here.arguments(), "limit": _MOST_NAMES}),
+        _period_before(site, here),
+    )
     wanted = fold(here.get("contains").strip()).lower()
     rows = [row for row in found.rows if wanted in fold(row["name"]).lower()]
-    before = await _period_before(site, here)
     for row in rows:
         row["failed_share"] = row["failed"] / row["count"]
         row["change"] = _change(before.get((row["queue"], row["name"])), row)
@@ -41,7 +45,7 @@ async def names(site: Site, request: Request) -> Response:
         paging=paging,
         sort=sort,
         further=found.next and here.but(**found.next),
-        most_names=MOST_NAMES,
+        most_names=_MOST_NAMES,
     )
 
 
@@ -51,7 +55,7 @@ async def _period_before(site: Site, here: Address) -> dict[tuple[str, str], Row
     start = since - ((filters.until_ms or now_ms()) - since)
     if not 10**11 < start < since:  # A smaller number would be read as "so long ago".
         return {}
-    earlier = here.but(since_ms=start, until_ms=since, limit=MOST_NAMES, offset=None)
+    earlier = here.but(since_ms=start, until_ms=since, limit=_MOST_NAMES, offset=None)
     rows = (await site.history.query("durations", earlier.arguments())).rows
     return {(row["queue"], row["name"]): row for row in rows}
 

@@ -1,15 +1,16 @@
 """/: what is going on, from the history alone."""
 
-from collections import Counter
 from operator import itemgetter
 
 from datasette import Request, Response
 
+from collector.clock import HOUR
 from collector.history.error_groups import MAX_GROUPS
 from datasette_plugins.console import coverage
 from datasette_plugins.console.address import Address
-from datasette_plugins.console.names import MOST_NAMES
+from datasette_plugins.console.counts import per_queue
 from datasette_plugins.console.pages import Row, render, with_time_range
+from datasette_plugins.history.windows import seen_parts
 from datasette_plugins.site import Site
 
 
@@ -35,19 +36,17 @@ async def overview(site: Site, request: Request) -> Response:
         new_errors=sorted(new, key=itemgetter("first_seen"), reverse=True),
         old_errors=[group for group in groups if group["first_seen"] < since],
         gaps=await coverage.gaps(site, here),
-        **await _queues(site, here),
+        queues=await _queues(site, here),
     )
 
 
-async def _queues(site: Site, here: Address) -> Row:
+async def _queues(site: Site, here: Address) -> list[Row]:
+    """Those with the most failures first."""
+    filters = here.filters()
+    counts = await site.history.execute_fn(
+        lambda db: per_queue(db, filters, seen_parts(db, filters.since_ms, filters.until_ms, HOUR))
+    )
     queues = (await site.history.query("queues", here.arguments())).rows
-    by_name = await site.history.query("durations", {**here.arguments(), "limit": MOST_NAMES})
-    finished: Counter[str] = Counter()
-    failed: Counter[str] = Counter()
-    for row in by_name.rows:
-        finished[row["queue"]] += row["count"]
-        failed[row["queue"]] += row["failed"]
     for row in queues:
-        row |= {"finished": finished[row["queue"]], "failed": failed[row["queue"]]}
-    queues.sort(key=itemgetter("failed", "finished"), reverse=True)
-    return {"queues": queues, "queue_counts_are_partial": bool(by_name.next)}
+        row |= {figure: counts[row["queue"]][figure] for figure in ("finished", "failed")}
+    return sorted(queues, key=itemgetter("failed", "finished"), reverse=True)

@@ -40,16 +40,17 @@ class Axis(NamedTuple):
 
 def spans(job: Row, runs: list[Run], *, has_children: bool) -> list[Span]:
     """A time that is not known leaves its spans out."""
+    runs = runs or _last_run(job)
+    unseen = max(0, job["attempts"] - len(runs))  # Before a manual retry, or before recording.
     # Events do not tell an error from a rate limit or a step, but the count of attempts may.
     setbacks = sum(outcome in _SETBACKS for *_, outcome in runs)
     were_errors = job["last_error"] and setbacks < job["attempts"]
     found: list[Span] = []
-    since, previous = job["created_at"] or None, "waiting-children" if has_children else ""
-    for number, (ready, started, ended, outcome) in enumerate(runs or _last_run(job), 1):
+    since = None if unseen else job["created_at"]
+    previous = "waiting-children" if has_children else ""
+    for number, (ready, started, ended, outcome) in enumerate(runs, unseen + 1):
         if were_errors and outcome in _SETBACKS:
             outcome = "failed"
-        if not runs and job["attempts"] > 1:
-            number, since = job["attempts"], None
         if since and ready and ready - since >= _LEAST_PAUSE_MS:
             found.append(Span(*_PAUSES.get(previous, ("Delay", "thin delayed")), since, ready))
         if ready and ready <= started:

@@ -14,7 +14,8 @@ from datasette_plugins.console.address import Address
 
 SIZE = 1000
 AMONG = "seq in (select value from json_each(:keys))"
-_CANDIDATES = 10_000
+_BETWEEN = "seq >= :low and seq < :high"
+_SPARSE_BATCH = 32
 _NARROW_TO = 200
 
 
@@ -40,17 +41,27 @@ class Search:
         if not self.columns:
             return newest(db, self.filters, limit, before)
         where, values = self._column_conditions(db)
-        select = f"select seq from jobs where {where} and {{}} order by seq desc limit {limit}"
+        values["low"] = first_seq(self.filters.since_ms or 0)
+        high = first_seq(LAST_MS if self.filters.until_ms is None else self.filters.until_ms)
+
+        def select(condition: str, count: int, **more: Any) -> list[int]:
+            sql = f"select seq from jobs where {where} and {condition} order by seq desc limit :n"
+            return [seq for (seq,) in db.execute(sql, values | more | {"n": count})]
+
         if replace(self.filters, since_ms=None, until_ms=None).is_empty():
-            high = first_seq(LAST_MS if self.filters.until_ms is None else self.filters.until_ms)
-            values |= {"low": first_seq(self.filters.since_ms or 0), "high": before or high}
-            sql = select.replace("{}", "seq >= :low and seq < :high")
-            return [seq for (seq,) in db.execute(sql, values)]
+            return select(_BETWEEN, limit, high=before or high)
+        # Columns have no index, so the two kinds of filter take turns in skipping ahead.
         found: list[int] = []
-        while len(found) < limit and (keys := newest(db, self.filters, _CANDIDATES, before)):
-            rows = db.execute(select.replace("{}", AMONG), values | {"keys": as_json(keys)})
-            found += [seq for (seq,) in rows]
-            before = keys[-1]
+        batch = limit
+        while keys := newest(db, self.filters, batch, before):
+            hits = select(AMONG, batch, keys=as_json(keys))
+            found += hits
+            if len(keys) < batch or len(found) >= limit:
+                break
+            if not (candidate := select(_BETWEEN, 1, high=keys[-1])):
+                break
+            before = candidate[0] + 1
+            batch = limit if len(hits) * _SPARSE_BATCH > batch else _SPARSE_BATCH
         return found[:limit]
 
     def _column_conditions(self, db: sqlite3.Connection) -> tuple[str, dict[str, Any]]:

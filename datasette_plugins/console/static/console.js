@@ -26,9 +26,9 @@ function showTimes() {
   for (const time of all("time[datetime]")) {
     const date = new Date(time.dateTime);
     const [day, clock, zone] = time.children;
-    day.textContent = wallClock(date).slice(10 - day.textContent.length, 10);
+    day.textContent = wallClock(date).slice(0, 10);
     clock.textContent = wallClock(date).slice(11, 11 + clock.textContent.length);
-    if (zone) zone.textContent = zoneOf(date);
+    zone.textContent = zoneOf(date);
   }
   for (const label of all("[data-zone]")) label.textContent = zoneOf(new Date());
   for (const input of all("input[data-ms]")) {
