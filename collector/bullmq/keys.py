@@ -10,6 +10,7 @@ from collector.settings import Settings, glob_matcher
 
 EVENTS = "events"
 META = "meta"
+ID = "id"  # The counter behind job ids, which legacy Bull keeps too.
 # A job's states, by the key that lists the jobs in each.
 LISTS = {"waiting": "wait", "active": "active", "paused": "paused"}
 SORTED_SETS = {

@@ -1,0 +1,96 @@
+"""`hoofprint backfill`: record the finished jobs that Redis still retains."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import click
+
+from collector.bullmq.discovery import find_queues
+from collector.bullmq.keys import Queue, QueueNames
+from collector.bullmq.retained import RetainedJobs, Unreadable
+from collector.commands.copying import copying
+from collector.commands.filter_flags import Time, filled
+from collector.commands.options import with_settings
+from collector.commands.terminal import progress, say
+from collector.errors import HoofprintError
+from collector.history import identity, meta
+from collector.history.copies import KNOWN, SWEPT, Copier
+from collector.history.prefix import recorded_prefix
+from collector.history.privacy import Privacy
+from collector.history.record import Record
+from collector.history.schema import STATES
+from collector.redis_io.client import Redis
+from collector.settings import Settings, glob_matcher
+from collector.wording import counted, some_of
+
+_NO_END = 2**53 - 1  # A worker's clock may be years ahead.
+
+
+@click.command()
+@with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH")
+@click.option("--since", type=Time(), help="Only jobs finished since: 2h, 2026-01-31T14:00Z.")
+@click.option(
+    "--queue",
+    "wanted",
+    multiple=True,
+    type=filled,
+    metavar="NAME",
+    help="Only this queue: a name or a glob. Repeatable.",
+)
+def backfill(settings: Settings, since: int | None, wanted: tuple[str, ...]) -> None:
+    """Record the finished jobs that Redis still retains.
+
+    Works beside a running collector, and can be interrupted and run again.
+    """
+    settings = replace(settings, queue_include=wanted or settings.queue_include)
+    names = QueueNames(settings, recorded_prefix(settings.store_db_path))
+    with closing(Redis(settings)) as redis:
+        queues = _find(redis, names, wanted)
+        retained = RetainedJobs(redis, names, Privacy(settings), "backfill", time.sleep)
+        with copying(settings) as copier:
+            # Only now, since a mistyped prefix would name this file's queues for ever.
+            meta.set_once(copier.db, meta.FIRST_PREFIX, settings.queue_prefix[0])
+            _copy(retained, queues, since or 0, copier)
+
+
+def _find(redis: Redis, names: QueueNames, wanted: tuple[str, ...]) -> list[Queue]:
+    if names.listed() is None:
+        say("Searching Redis for queues, at about a million keys a minute.", err=True)
+    queues = sorted(find_queues(redis, names), key=lambda queue: queue.label)
+    labels = [queue.label for queue in queues]
+    missing = [name for name in wanted if not any(map(glob_matcher((name,)), labels))]
+    if missing or not queues:
+        which = f" named {some_of(missing)}" if missing else ""
+        raise HoofprintError(
+            f"Found no queue{which} under the prefix {some_of(names.prefixes)}, or QUEUE_EXCLUDE "
+            "leaves it out. `hoofprint check` lists the queues and prefixes."
+        )
+    return queues
+
+
+def _copy(retained: RetainedJobs, queues: list[Queue], since: int, copier: Copier) -> None:
+    def needed(stubs: list[Record]) -> list[Record]:
+        unknown = identity.worth_reading(copier.db, stubs)
+        copier.left_out[KNOWN] += len(stubs) - len(unknown)
+        return unknown
+
+    starts = {s: max(since, meta.get(copier.db, meta.swept_to(s)) + 1) for s in STATES}
+    counts: dict[tuple[Queue, str], int] = {}
+    failures = []
+    for queue in queues:
+        for state, start in starts.items():
+            try:
+                counts[queue, state] = retained.count(queue, state, start, _NO_END)
+                copier.left_out[SWEPT] += retained.count(queue, state, since, start - 1)
+            except Unreadable as error:
+                failures.append(error)  # One broken queue does not stop the others.
+    total = sum(counts.values())
+    say(f"Reading {counted(total, 'finished job')} of {counted(len(queues), 'queue')}.", err=True)
+    with progress(total) as bar:
+        for queue, state in filter(counts.get, counts):
+            for page in retained.pages(queue, state, starts[state], _NO_END, needed):
+                copier.add(page.records)
+                bar.advance(page.listed)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,52 @@
+"""`hoofprint backup`: a consistent copy of the history, taken while the collector runs."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from collector.commands.options import with_settings
+from collector.commands.terminal import say
+from collector.errors import HoofprintError, UsageError
+from collector.history.database import open_for_reading, peek
+from collector.settings import Settings
+from collector.values import show_size
+from collector.wording import counted
+
+
+@click.command()
+@with_settings("STORE_DB_PATH")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+def backup(settings: Settings, file: Path) -> None:
+    """Copy the history to a new FILE, also while the collector runs."""
+    if file == Path("-"):
+        raise UsageError("A backup cannot go to standard output. Name a file.")
+    if os.path.lexists(file):
+        raise UsageError(f"{file} exists already. Remove it, or choose another name.")
+    with closing(open_for_reading(settings.store_db_path)) as db:
+        try:
+            _copy(db, settings.store_db_path, file)
+        except (OSError, sqlite3.OperationalError) as error:
+            cause = getattr(error, "strerror", error)
+            raise HoofprintError(
+                f"Cannot write {file}: {cause}. Choose a writable folder with free space."
+            ) from error
+    with closing(peek(file)) as copy:
+        (jobs,) = copy.execute("select count(*) from jobs").fetchone()
+    say(f"Copied {counted(jobs, 'job')} to {file} ({show_size(file.stat().st_size)}).")
+
+
+def _copy(db: sqlite3.Connection, source: Path, target: Path) -> None:
+    """The target appears only once it is whole and on disk."""
+    with tempfile.TemporaryDirectory(prefix=".hoofprint-backup-", dir=target.parent) as folder:
+        partial = Path(folder).resolve() / "partial.db"
+        # One snapshot, without free pages. The backup API would start over at every write.
+        db.execute("vacuum into ?", (str(partial),))
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        shutil.copymode(source, partial)
+        partial.rename(target)

@@ -1,0 +1,110 @@
+"""The filters of /v1/search as flags, with times as people type them."""
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import click
+
+from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.errors import UsageError
+from collector.history.filters import parse_filters
+from collector.history.schema import LAST_MS, STATES
+
+_UNITS = {
+    "s(?:ec(?:ond)?s?)?": SECOND,
+    "m(?:in(?:ute)?s?)?": MINUTE,
+    "h(?:rs?|ours?)?": HOUR,
+    "d(?:ays?)?": DAY,
+    "w(?:eeks?)?": 7 * DAY,
+}
+_AMOUNT = rf"([0-9]{{1,9}}(?:\.[0-9]+)?) *(?:{'|'.join(f'({unit})' for unit in _UNITS)}) *"
+
+
+def parse_time(text: str) -> int:
+    """An age, an ISO 8601 time (local unless it has a zone), or epoch seconds or milliseconds."""
+    text = text.strip()
+    # Lower case only for `m`, since Grafana's `M` is a month.
+    age = re.sub(r"M\b", "?", text).lower().removesuffix("ago")
+    if re.fullmatch(f"(?:{_AMOUNT})+", age):
+        scales = list(_UNITS.values())
+        parts = re.finditer(_AMOUNT, age)
+        return max(0, now_ms() - int(sum(float(m[1]) * scales[m.lastindex - 2] for m in parts)))  # type: ignore[operator]
+    if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
+        return int(text.ljust(13, "0"))
+    if re.match(r"[0-9]{4}-", text):
+        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.upper()))
+        return max(0, min(round(moment.timestamp() * 1000), LAST_MS))
+    raise ValueError(text)
+
+
+class Time(click.ParamType):  # type: ignore[type-arg]
+    name = "time"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return parse_time(value)
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is no time. Give an age such as 30m, 2h or 7d, "
+                "or a time such as 2026-01-31 or 2026-01-31T14:00Z.",
+                *(param, ctx),
+            )
+
+
+def filled(text: str) -> str:
+    """Refuses the empty value of an unset shell variable, which would widen a purge."""
+    if not text.strip():
+        raise ValueError("it is empty. Give a value, or leave it out.")
+    return text
+
+
+_FLAGS = (
+    click.argument("words", nargs=-1, type=filled),
+    click.option(
+        "--queue", multiple=True, type=filled, metavar="NAME", help="This queue. Repeatable."
+    ),
+    click.option(
+        "--name", multiple=True, type=filled, metavar="NAME", help="This job name. Repeatable."
+    ),
+    click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="This outcome."),
+    click.option(
+        "--errored/--no-errored",
+        default=None,
+        help="With an error or more than one attempt, or with neither.",
+    ),
+    click.option("--trace-id", type=filled, metavar="ID", help="This trace or flow."),
+    click.option("--error-group", type=filled, metavar="ID", help="This group of /v1/errors."),
+    click.option(
+        "--min-duration-ms",
+        type=click.IntRange(0, 10**15),
+        metavar="MS",
+        help="Ran at least so long.",
+    ),
+    click.option("--since", type=Time(), help="Finished since: 2h, 7d, 2026-01-31T14:00Z."),
+    click.option("--until", type=Time(), help="Finished before."),
+)
+_PASSED_AS_TEXT = ("state", "errored", "trace_id", "error_group", "min_duration_ms")
+
+
+def with_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the filter flags, and their meaning as its `filters` argument."""
+
+    @functools.wraps(command)
+    def call(*arguments: Any, since: int | None, until: int | None, **options: Any) -> None:
+        if since is not None and until is not None and since >= until:
+            raise UsageError("--since is not before --until, so nothing can match. Swap them.")
+        given = {name: options.pop(name) for name in _PASSED_AS_TEXT}
+        texts = {name: str(value) for name, value in given.items() if value is not None}
+        # Inside an array a name is literal, even `All`.
+        texts |= {name: json.dumps(options.pop(name)) for name in ("queue", "name")}
+        filters = parse_filters(texts | {"q": " ".join(options.pop("words"))})
+        command(*arguments, filters=replace(filters, since_ms=since, until_ms=until), **options)
+
+    for flag in reversed(_FLAGS):
+        flag(call)
+    return call

@@ -1,0 +1,81 @@
+"""`hoofprint purge`: erase jobs so that their text is nowhere in the file."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+import click
+
+from collector.commands.filter_flags import with_filters
+from collector.commands.options import with_settings
+from collector.commands.terminal import Table, progress, say, search_rows
+from collector.errors import HoofprintError, UsageError
+from collector.history import holders
+from collector.history.database import bytes_in_use, open_for_reading, open_for_writing
+from collector.history.filters import Filters
+from collector.history.purge import erase, scrub
+from collector.settings import Settings
+from collector.values import show_size
+from collector.wording import counted
+
+_SHOWN = 10
+
+
+@click.command()
+@with_settings("STORE_DB_PATH")
+@with_filters
+@click.option("--substring", is_flag=True, help="Find WORDS inside longer words too.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def purge(settings: Settings, filters: Filters, substring: bool, yes: bool) -> None:
+    """Erase the jobs that match, from the file's very bytes.
+
+    WORDS match as in `hoofprint search`, and also in results, stack traces and options.
+    Shows what it found and asks first.
+    """
+    if filters.is_empty():
+        raise UsageError("Give WORDS or a filter. To erase all history, delete the file instead.")
+    words = holders.Words(filters.q, substring)
+    path = settings.store_db_path
+    with closing(open_for_reading(path)) as db:
+        with progress(db.execute("select count(*) from jobs").fetchone()[0]) as bar:
+            found = holders.find(db, filters, words, bar.advance)
+        _preview(db, found)
+    if not yes:
+        _confirm(len(found.seqs))
+    with closing(open_for_writing(path)) as db:
+        try:
+            say(f"Erased {counted(erase(db, found.seqs, filters, words), 'job')}.")
+            scrub(db, path)
+        except KeyboardInterrupt:
+            raise HoofprintError("Interrupted. Run the same purge again to finish it.") from None
+    say(f"Rewrote {path} without the erased text. Redis and backups keep their own copies.")
+
+
+def _preview(db: sqlite3.Connection, found: holders.Holders) -> None:
+    jobs = len(found.seqs)
+    if jobs:
+        say(f"Found {counted(jobs, 'job')}" + (". The newest:" if jobs > _SHOWN else ":"))
+        Table().print(search_rows(db, found.seqs[:_SHOWN]))
+    else:
+        say("No stored job matches. Summaries and free space may still hold the text.")
+    if found.unsearchable:
+        say(
+            f"In {found.unsearchable:,} of them the words are in a result, stack trace or other "
+            "field that a search does not cover."
+        )
+    if found.inside_words:
+        say(
+            f"This leaves {counted(found.inside_words, 'job')} with the text inside longer words. "
+            "--substring erases those too."
+        )
+    say(
+        f"A purge rewrites the whole file ({show_size(bytes_in_use(db))}). "
+        "A running collector cannot write meanwhile."
+    )
+
+
+def _confirm(jobs: int) -> None:
+    question = f"Erase {counted(jobs, 'job')} for good?" if jobs else "Rewrite the file?"
+    with suppress(click.Abort):
+        if click.confirm(question, err=True):
+            return
+    raise HoofprintError("Nothing was erased. Answer y, or pass --yes.")

@@ -1,0 +1,94 @@
+"""What the one-shot commands print. Job text passes through here, so it cannot drive a terminal."""
+
+import sqlite3
+import sys
+import time
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from collector.history.database import as_json
+from collector.logs import printable
+from collector.wording import show_time
+
+Row = dict[str, Any]
+
+_SEARCH_ROWS = """
+select id, name, state, attempts, execution_depth, trace_id, created_at, finished_at, last_error,
+  queue, cast(seq as text) as record, duration_ms, wait_ms, payload
+from jobs where seq in (select value from json_each(?)) order by seq desc
+"""
+_HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")
+_CELL_LENGTH = 80
+_TERMINAL_SECONDS = 0.2
+_LOG_SECONDS = 5
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """One line. Notes that a pipe should not get go to standard error."""
+    encoding = (sys.stderr if err else sys.stdout).encoding
+    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def search_rows(db: sqlite3.Connection, seqs: Sequence[int]) -> list[Row]:
+    """These finishes as /v1/search gives them, newest first."""
+    cursor = db.execute(_SEARCH_ROWS, (as_json(list(seqs)),))
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
+
+
+class Table:
+    """Prints finishes a page at a time. Its columns only ever grow."""
+
+    def __init__(self) -> None:
+        self._unprinted: list[Sequence[str]] = [_HEADINGS]
+        self._widths = [0] * len(_HEADINGS)
+
+    def print(self, rows: list[Row]) -> None:
+        lines, self._unprinted = [*self._unprinted, *map(_cells, rows)], []
+        for cells in lines:
+            self._widths = list(map(max, self._widths, map(_width, cells)))
+        for cells in lines:
+            columns = zip(cells, self._widths, strict=True)
+            say("  ".join(cell + " " * (width - _width(cell)) for cell, width in columns).rstrip())
+
+
+def _cells(row: Row) -> list[str]:
+    names = ("queue", "name", "id", "state", "attempts", "duration_ms", "last_error")
+    texts = (printable("" if row[name] is None else str(row[name])) for name in names)
+    cut = (text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 1] + "…" for text in texts)
+    return [show_time(row["finished_at"]), *(text or "-" for text in cut)]
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+class Progress:
+    """One line that updates on a terminal, and a line every few seconds in a log."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._done = 0
+        self._next_at = 0.0
+
+    def advance(self, jobs: int) -> None:
+        self._done += jobs
+        if jobs and time.monotonic() >= self._next_at:
+            total = max(self._total, self._done)
+            line = f"Read {self._done:,} of {total:,} jobs ({self._done * 100 // total}%)"
+            live = sys.stderr.isatty()
+            click.echo(f"\r{line}" if live else line, err=True, nl=not live)
+            self._next_at = time.monotonic() + (_TERMINAL_SECONDS if live else _LOG_SECONDS)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Progress]:
+    try:
+        yield Progress(total)
+    finally:
+        if sys.stderr.isatty():
+            click.echo("\r\x1b[K", err=True, nl=False)

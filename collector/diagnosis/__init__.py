@@ -1,0 +1,1 @@
+"""What `hoofprint check` examines. Nothing here writes, to Redis or to the history."""

@@ -1,0 +1,120 @@
+"""Whether Redis answers, is new enough, and allows the commands that Hoofprint sends."""
+
+import re
+from collections.abc import Iterator
+
+from collector.bullmq.keys import Queue, QueueNames
+from collector.diagnosis.findings import FAIL, OK, WARN, Finding
+from collector.redis_io import acl
+from collector.redis_io.client import Redis, is_denied
+from collector.redis_io.wire import Command, RedisDown, ReplyError
+from collector.values import Address
+from collector.wording import some_of
+
+_DEPTHS = "queue depths and the live pages are incomplete"
+# What it costs to lack a command that recording can do without.
+_DISPENSABLE = {
+    "ping": "a dead connection is noticed later",
+    "time": "this machine's clock stands in for Redis's",
+    "info": "the server's version is unknown",
+    "llen": _DEPTHS,
+    "lrange": _DEPTHS,
+    "zcard": _DEPTHS,
+    "zcount": "`hoofprint backfill` cannot run",
+}
+
+
+def probes(key: bytes) -> dict[str, Command]:
+    """A harmless use of each command. SELECT has none, since connecting already sends it."""
+    return {
+        "ping": ("PING",),
+        "time": ("TIME",),
+        "info": ("INFO", "cluster"),
+        "scan": ("SCAN", 0, "COUNT", 1),
+        "type": ("TYPE", key),
+        "xread": ("XREAD", "COUNT", 1, "STREAMS", key, "$"),
+        "xrange": ("XRANGE", key, "0-1", "0-1"),
+        "xinfo|stream": ("XINFO", "STREAM", key),
+        "hmget": ("HMGET", key, "field"),
+        "hstrlen": ("HSTRLEN", key, "field"),
+        "llen": ("LLEN", key),
+        "lrange": ("LRANGE", key, 0, 0),
+        "zcard": ("ZCARD", key),
+        "zcount": ("ZCOUNT", key, 0, 0),
+        "zrange": ("ZRANGE", key, 0, 0),
+        "cluster|slots": ("CLUSTER", "SLOTS"),
+        "asking": ("ASKING",),
+    }
+
+
+def info(redis: Redis, address: Address, section: str) -> dict[str, str]:
+    """A section of INFO, or nothing if that is refused."""
+    reply = redis.call_on(address, "info", "INFO", section)
+    text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""
+    return dict(re.findall(r"^(\w+):(.*?)\r?$", text, re.MULTILINE))
+
+
+class Access:
+    def __init__(self, redis: Redis, names: QueueNames) -> None:
+        self._redis = redis
+        self._names = names
+        self.lacking: list[str] = []
+
+    def check(self) -> Iterator[Finding]:
+        yield from self._check_server()
+        yield from self._check_commands()
+
+    def _check_server(self) -> Iterator[Finding]:
+        primaries = self._redis.primaries()
+        server = info(self._redis, primaries[0], "server")
+        version = server.get("redis_version", "")
+        product = f"Redis {version}".strip()
+        if "valkey_version" in server:
+            product = f"Valkey {server['valkey_version']}"
+        shape = ", a cluster with primaries" if self._redis.is_cluster else ""
+        yield Finding(OK, f"Connected to {product}{shape} at {some_of(map(str, primaries))}.")
+        release = tuple(map(int, re.findall("[0-9]+", version)[:2]))
+        if "sentinel" in (server.get("redis_mode"), server.get("server_mode")):
+            remedy = "Name it in REDIS_SENTINEL_ADDRS, and its master in REDIS_SENTINEL_MASTER."
+            raise RedisDown(f"That is a Sentinel, which holds no queues. {remedy}")
+        if release and release < (6, 2):
+            yield Finding(FAIL, "Hoofprint needs Redis 6.2 or later. Upgrade Redis.")
+        elif release and release < (7, 0):
+            yield Finding(OK, "Before Redis 7, a gap is found but its lost events are not counted.")
+
+    def _check_commands(self) -> Iterator[Finding]:
+        redis = self._redis
+        needed = acl.ALWAYS + (acl.FOR_CLUSTER if redis.is_cluster else ())
+        uses = probes(Queue(self._names.prefixes[0], "hoofprint-check", "").events)
+        # Each node has an ACL of its own, and applies it before it redirects.
+        self.lacking = [
+            name
+            for name in needed
+            if any(_is_barred(redis.call_on(at, "check", *uses[name])) for at in redis.primaries())
+        ]
+        costs = _DISPENSABLE | (
+            {"type": "queues cannot be listed by name in QUEUE_INCLUDE"}
+            if self._names.listed() is None
+            else {"scan": "QUEUE_INCLUDE must go on naming every queue"}
+        )
+        if vital := tuple(name for name in self.lacking if name not in costs):
+            yield Finding(
+                FAIL,
+                f"Redis refuses commands that recording needs: {', '.join(vital)}. "
+                f"Allow them with: ACL SETUSER <user> {acl.grants(vital)}",
+            )
+        for cost in dict.fromkeys(costs[name] for name in self.lacking if name in costs):
+            missing = tuple(name for name in self.lacking if costs.get(name) == cost)
+            yield Finding(WARN, f"The ACL lacks {acl.grants(missing)}, so {cost}.")
+        if not self.lacking:
+            yield Finding(OK, "Every command that Hoofprint sends is allowed.")
+
+
+def _is_barred(reply: object) -> bool:
+    """Whether the command itself is refused or renamed, as opposed to its key."""
+    text = str(reply) if isinstance(reply, ReplyError) else ""
+    return bool(re.match("NOPERM .* to run |ERR unknown (sub)?command", text))
+
+
+def is_key_denied(reply: object) -> bool:
+    return is_denied(reply) and not _is_barred(reply)

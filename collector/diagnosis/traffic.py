@@ -1,0 +1,125 @@
+"""How busy each queue is, how long an outage its stream absorbs, and whether payloads last."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from collector.bullmq.depths import read_depths
+from collector.bullmq.keys import FINISHED_SETS, JOB_FIELDS, Queue
+from collector.bullmq.streams import StreamInfo, as_dict, id_ms
+from collector.clock import DAY, HOUR, MINUTE, SECOND
+from collector.diagnosis.findings import OK, WARN, Finding
+from collector.history.schema import FAILED
+from collector.redis_io.client import Redis
+from collector.settings import Settings, glob_matcher
+from collector.wording import counted, show_duration, some_of
+
+_EVENTS_PER_JOB = 4
+_SAMPLE_EVENTS = 100
+_SAMPLE_JOBS = 5
+_LOOKBACKS_MS = (20, SECOND, MINUTE, HOUR, 365 * DAY)
+_SHORT_WINDOW_MS = 5 * MINUTE
+_ADVISED_WINDOW_MS = 15 * MINUTE
+_QUEUES_SHOWN = 20
+# A finish's event has the name of the set that lists the job.
+_FINISHES = {event.encode(): state for state, event in FINISHED_SETS.items()}
+
+
+class Traffic(NamedTuple):
+    queue: Queue
+    max_events: int
+    window_ms: float
+    jobs_per_second: float
+    failed_share: float
+    payload_bytes: float | None  # None if no finished job is left to measure.
+    removes_jobs: bool
+
+
+def measure(redis: Redis, queues: list[Queue]) -> list[Traffic]:
+    """From a few small reads per queue. Shortest window first."""
+    measured = []
+    for queue, depths in read_depths(redis, queues).items():
+        stream = depths.stream
+        if not stream or not stream.first_id:
+            continue
+        now = redis.now_ms()
+        # A young stream that holds one burst says little about the hours to come.
+        span_ms = max(now - id_ms(stream.first_id), MINUTE * (stream.length < depths.max_events), 1)
+        finishes = _latest_finishes(redis, queue, stream)
+        latest = [("HSTRLEN", queue.base + job, JOB_FIELDS["data"]) for job, _ in finishes]
+        sizes = redis.pipeline("check", latest[-_SAMPLE_JOBS:])
+        kept = [size for size in sizes if type(size) is int and size]
+        measured.append(
+            Traffic(
+                queue,
+                depths.max_events,
+                window_ms=(depths.window_seconds(now) or 0) * SECOND,
+                jobs_per_second=stream.length / _EVENTS_PER_JOB / (span_ms / SECOND),
+                failed_share=sum(state == FAILED for _, state in finishes) / max(1, len(finishes)),
+                payload_bytes=sum(kept) / len(kept) if kept else None,
+                # BullMQ's `count` and `age` remove the oldest, so only the newest tells.
+                removes_jobs=sizes[-1:] == [0],
+            )
+        )
+    return sorted(measured, key=lambda traffic: traffic.window_ms)
+
+
+def _latest_finishes(redis: Redis, queue: Queue, stream: StreamInfo) -> list[tuple[bytes, str]]:
+    """Ids and states, oldest first. The least ACL has no XREVRANGE, so this looks ever further."""
+    finishes: list[tuple[bytes, str]] = []
+    for lookback in _LOOKBACKS_MS:
+        start = max(0, id_ms(stream.last_id) - lookback)
+        page = redis.call("check", "XRANGE", queue.events, start, "+", "COUNT", _SAMPLE_EVENTS)
+        # A full page ends short of the newest entry.
+        if not isinstance(page, list) or (finishes and len(page) == _SAMPLE_EVENTS):
+            break
+        events = (as_dict(pairs) for _, pairs in page)
+        finishes = [
+            (event.get(b"jobId", b""), state)
+            for event in events
+            if (state := _FINISHES.get(event.get(b"event", b"")))
+        ]
+        if len(page) >= stream.length:
+            break
+    return finishes
+
+
+def check_traffic(measured: list[Traffic], settings: Settings) -> Iterator[Finding]:
+    yield from _check_windows(measured)
+    skips = glob_matcher(settings.store_skip_payload_queues)
+    skipped = [each.queue.label for each in measured if skips(each.queue.label)]
+    removing = [t.queue.label for t in measured if t.removes_jobs and not skips(t.queue.label)]
+    if skipped:
+        yield Finding(OK, f"STORE_SKIP_PAYLOAD_QUEUES keeps no payloads of {some_of(skipped)}.")
+    if removing:
+        yield Finding(
+            WARN,
+            f"Jobs are removed as they finish in {some_of(removing)}. Their payloads are read "
+            "early, but are lost while the collector is down, and gaps cannot be repaired. "
+            "`removeOnComplete: { age: 3600 }`, and the same for removeOnFail, keeps them an hour.",
+        )
+    else:
+        yield Finding(OK, "No queue was seen to remove jobs as they finish.")
+
+
+def _check_windows(measured: list[Traffic]) -> Iterator[Finding]:
+    for each in measured[:_QUEUES_SHOWN]:
+        text = (
+            f"{each.queue.label}: its stream of {counted(each.max_events, 'event')} absorbs a "
+            f"collector outage of about {show_duration(each.window_ms)} at its recent rate."
+        )
+        if each.window_ms >= _SHORT_WINDOW_MS:
+            yield Finding(OK, text)
+        else:
+            needed = each.max_events * _ADVISED_WINDOW_MS / max(each.window_ms, 1)
+            step = 10 ** int(math.log10(needed))
+            yield Finding(
+                WARN,
+                f"{text} For {show_duration(_ADVISED_WINDOW_MS)}, give every Queue object of that "
+                f"name `streams: {{ events: {{ maxLen: {math.ceil(needed / step) * step} }} }}`.",
+            )
+    if rest := measured[_QUEUES_SHOWN:]:
+        yield Finding(
+            OK if rest[0].window_ms >= _SHORT_WINDOW_MS else WARN,
+            f"{counted(len(rest), 'more queue')}: at least {show_duration(rest[0].window_ms)}.",
+        )

@@ -1,0 +1,88 @@
+"""Finding the rows that hold some words in any field, also one that the index does not cover."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from collector.errors import UsageError
+from collector.history.database import as_json
+from collector.history.filters import Filters
+from collector.history.query import parse_query
+from collector.history.record import Record
+from collector.history.search import newest
+from collector.history.text import fold, search_text
+
+_PAGE = 1000
+_FIELDS = """
+select seq, id, name, trace_id, last_error, data,
+  parent_id, root_id, worker, scheduler_id, opts, result, stacktrace
+from jobs join job_details using (seq) where seq in (select value from json_each(?))
+order by seq desc
+"""
+
+
+class Words:
+    """A query as a test on text. Without a query, nothing holds it."""
+
+    def __init__(self, query: str | None, substring: bool) -> None:
+        phrases = parse_query(query or "")
+        if query is not None and not phrases:
+            raise UsageError(f"{query!r} has no letter or digit to look for. Give a word.")
+        between = rb"[^0-9a-z\x80-\xff]+"
+        self._anywhere = [
+            re.compile(between.join(re.escape(token.encode()) for token in phrase.tokens))
+            for phrase in phrases
+        ]
+        self._wanted = self._anywhere if substring else [phrase.pattern() for phrase in phrases]
+
+    def match(self, text: bytes) -> bool:
+        return bool(self._wanted) and all(pattern.search(text) for pattern in self._wanted)
+
+    def occur_in(self, text: bytes) -> bool:
+        """Also inside longer words."""
+        return all(pattern.search(text) for pattern in self._anywhere)
+
+
+def folded(*texts: str, json: tuple[str, ...] = ()) -> bytes:
+    """Fields as the index would hold them."""
+    decoded = (search_text(Record("", "", "", 0, data=text)) or text for text in json)
+    return " ¶ ".join([*map(fold, texts), *decoded]).encode().lower()
+
+
+@dataclass
+class Holders:
+    seqs: list[int] = field(default_factory=list)  # Newest first.
+    unsearchable: int = 0  # Of those, the ones that a search would not show.
+    inside_words: int = 0  # Rows that are left, though longer words of theirs hold the words.
+
+
+def find(
+    db: sqlite3.Connection, filters: Filters, words: Words, on_read: Callable[[int], None]
+) -> Holders:
+    found = Holders()
+    for seqs in _pages(db, replace(filters, q=None)):
+        if filters.q is None:
+            found.seqs += seqs
+        else:
+            _test(db, seqs, words, found)
+        on_read(len(seqs))
+    return found
+
+
+def _pages(db: sqlite3.Connection, filters: Filters) -> Iterator[list[int]]:
+    before = None
+    while seqs := newest(db, filters, _PAGE, before):
+        yield seqs
+        before = seqs[-1]
+
+
+def _test(db: sqlite3.Connection, seqs: list[int], words: Words, found: Holders) -> None:
+    for seq, *fields in db.execute(_FIELDS, (as_json(seqs),)):
+        indexed = folded(*fields[:4], json=(fields[4],))
+        whole = indexed + " ¶ ".encode() + folded(*fields[5:9], json=tuple(fields[9:]))
+        if words.match(whole):
+            found.seqs.append(seq)
+            found.unsearchable += not words.match(indexed)
+        else:
+            found.inside_words += words.occur_in(whole)

@@ -1,0 +1,131 @@
+"""Erasing jobs: their rows, what the summaries quote of them, and then their bytes."""
+
+import functools
+import sqlite3
+from pathlib import Path
+
+from collector.errors import HoofprintError
+from collector.history import identity, rows, totals
+from collector.history.copies import Turns
+from collector.history.database import as_json, insert_rows, select_rows, transaction
+from collector.history.filters import Filters
+from collector.history.fingerprint import fingerprint
+from collector.history.holders import Words, folded
+from collector.history.schema import LAST_MS, OTHER_ERRORS
+from collector.history.search import newest
+
+PURGED_PATTERN = "(purged)"
+_BATCH = 500
+_CHECKPOINT_TRIES = 5
+_CHECKPOINT_WAIT_MS = 1000  # Short, since the collector cannot write during this wait.
+
+
+def erase(db: sqlite3.Connection, seqs: list[int], filters: Filters, words: Words) -> int:
+    """Delete these rows for good, and the words from summaries. Returns the rows deleted."""
+    turns = Turns()
+    counted_under: set[totals.Key] = set()
+    erased = 0
+    for start in range(0, len(seqs), _BATCH):
+        with turns, transaction(db):
+            erased += _delete(db, seqs[start : start + _BATCH], counted_under)
+    quoting = [
+        group
+        for group, *texts in db.execute("select id, pattern, sample from error_groups")
+        if words.match(folded(*texts)) or group == filters.error_group
+    ]
+    keys = list(counted_under | _totals_named(db, filters, words))
+    for start in range(0, max(len(quoting), len(keys)), _BATCH):
+        with turns, transaction(db):
+            _requote(db, quoting[start : start + _BATCH])
+            _forget_names(db, keys[start : start + _BATCH])
+    return erased
+
+
+def _delete(db: sqlite3.Connection, seqs: list[int], counted_under: set[totals.Key]) -> int:
+    doomed = select_rows(
+        db,
+        "queue, id, state, finished_at, finished_on, name, error_group",
+        "jobs where seq in (select value from json_each(?))",
+        as_json(seqs),
+    )
+    tombstones = [(identity.digest(queue, id), *rest[:3]) for queue, id, *rest in doomed]
+    insert_rows(db, "insert into purged", tombstones)
+    rows.delete(db, seqs)
+    _requote(db, list({group for *_, group in doomed if group}))
+    counted_under.update(
+        (span, at // span * span, state, queue, name, group)
+        for queue, _, state, at, _, name, group in doomed
+        for span in totals.SPANS
+    )
+    return len(doomed)
+
+
+def _requote(db: sqlite3.Connection, groups: list[str]) -> None:
+    """Let each error group quote a row that is still stored, or nothing."""
+    for group in groups:
+        pattern, sample = PURGED_PATTERN, ""
+        for seq in newest(db, Filters(error_group=group), 1):
+            (error,) = db.execute("select last_error from jobs where seq = ?", (seq,)).fetchone()
+            pattern, sample = fingerprint(error)[1], error
+        db.execute(
+            "update error_groups set pattern = iif(id = ?, pattern, ?), sample = substr(?, 1, 500)"
+            " where id = ?",
+            (OTHER_ERRORS, pattern, sample, group),
+        )
+
+
+def _totals_named(db: sqlite3.Connection, filters: Filters, words: Words) -> set[totals.Key]:
+    """The totals within the filters whose job name is what has to go. They outlive their rows."""
+    if not (filters.q or filters.name):
+        return set()
+
+    @functools.lru_cache(maxsize=10_000)
+    def must_go(name: str) -> bool:
+        named = name in (filters.name or (name,))
+        return named and (filters.q is None or words.match(folded(name)))
+
+    keys = db.execute(
+        "select span, start, state, queue, name, error_group from totals"
+        " where stored = 0 and start + span > ? and start < ? and state = coalesce(?, state)",
+        (filters.since_ms or 0, filters.until_ms or LAST_MS, filters.state),
+    )
+    return {key for key in keys if key[3] in (filters.queue or key[3:4]) and must_go(key[4])}
+
+
+def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
+    """Count these totals as `__other__`, unless stored rows still go by their name."""
+    names = {(queue, name) for *_, queue, name, _ in keys}
+    in_use = {(q, n) for q, n in names if newest(db, Filters(queue=(q,), name=(n,)), 1)}
+    totals.fold_names(db, [key for key in keys if (key[3], key[4]) not in in_use])
+
+
+def scrub(db: sqlite3.Connection, path: Path) -> None:
+    """Leave no deleted text in the index, in free space or in the write-ahead log."""
+    folder = str(path.resolve().parent).replace("'", "''")
+    try:
+        # VACUUM's copy belongs on the history's disk, not in memory or a container's small /tmp.
+        db.executescript(f"pragma temp_store = file; pragma temp_store_directory = '{folder}'")
+        with transaction(db):
+            # Not 'optimize', which keeps deleted words when all segments are on one low level.
+            db.execute("insert into jobs_fts (jobs_fts) values ('rebuild')")
+        _empty_log(db)  # Or it would have to hold the new index and the new file at once.
+        db.execute("vacuum")
+        emptied = any(_empty_log(db) for _ in range(_CHECKPOINT_TRIES))
+    except sqlite3.OperationalError as error:
+        raise HoofprintError(
+            f"The text may still be in the bytes of {path}, which could not be rewritten: {error}. "
+            "That needs free space of twice its size. Run the same purge again."
+        ) from error
+    if not emptied:
+        raise HoofprintError(
+            f"The text may still be in the bytes of {path} and its -wal file, because a program "
+            "is in the middle of reading them. Close it, then run the same purge again."
+        )
+
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    (patience,) = db.execute("pragma busy_timeout").fetchone()
+    db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
+    busy = db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+    db.execute(f"pragma busy_timeout = {patience}")
+    return not busy

@@ -1,0 +1,30 @@
+"""Numbers, times and names as the commands print them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from collector.clock import DAY, HOUR, MINUTE, SECOND
+
+_NAMES_SHOWN = 10
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def show_time(time_ms: int) -> str:
+    """Local time with its offset, in a form that --since and --until take."""
+    return datetime.fromtimestamp(time_ms // 1000).astimezone().isoformat()
+
+
+def show_duration(ms: float) -> str:
+    for noun, unit in (("day", DAY), ("hour", HOUR), ("minute", MINUTE)):
+        if ms >= 2 * unit:
+            return counted(round(ms / unit), noun)
+    return counted(round(ms / SECOND), "second")
+
+
+def some_of(names: Iterable[str]) -> str:
+    listed = list(names)
+    rest = len(listed) - _NAMES_SHOWN
+    return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
