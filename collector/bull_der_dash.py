@@ -23,6 +23,13 @@ _BATCH_ROWS = 500
 _BATCH_BYTES = 2 * 2**20
 _STATES = {state.lower().encode(): state for state in STATES}
 _OTHER_STATES = ("waiting", "active", "delayed", "paused", "prioritized", "waiting-children")
+_FIND_ROOTS = """
+create temp table roots as
+select cast(trace_id as blob) as trace_id, cast(queue as blob) as queue, cast(id as blob) as id
+from job_history where coalesce(execution_depth, 0) = 0
+  and trace_id in (select trace_id from job_history where execution_depth > 0);
+create index temp.roots_by_trace on roots (trace_id);
+"""
 
 
 class _Row(NamedTuple):
@@ -64,6 +71,7 @@ class Source:
         left_out: list[str] = []
         held = 0
         with _reading(self._path):
+            self._db.executescript(_FIND_ROOTS)
             for values in self._db.execute(sql, {"most": MAX_READ_BYTES}):
                 if isinstance(outcome := self._convert(_Row(*values)), str):
                     left_out.append(outcome)
@@ -113,8 +121,18 @@ class Source:
             case {"queue": str(queue_key), "id": str(parent_id)}:
                 record.parent_queue = label(self._names.label_of(queue_key).encode())
                 record.parent_id = label(parent_id.encode())
-        if record.execution_depth == 1:
-            record.root_queue, record.root_id = record.parent_queue, record.parent_id
+        if record.execution_depth:
+            record.root_queue, record.root_id = self._root(record, row.trace_id)
+
+    def _root(self, record: Record, trace_id: bytes | None) -> tuple[str, str]:
+        """bull-der-dash stores no root. A trace that names none or several stands for its own."""
+        sql = "select queue, id from temp.roots where trace_id = ? limit 2"
+        roots = [(label(queue), label(id)) for queue, id in self._db.execute(sql, (trace_id,))]
+        if len(roots) == 1:
+            return roots[0]
+        if roots and record.execution_depth == 1 and record.parent_id:
+            return record.parent_queue, record.parent_id
+        return "", record.trace_id
 
 
 @contextmanager

@@ -20,6 +20,7 @@ _DISPENSABLE = {
     "llen": _DEPTHS,
     "lrange": _DEPTHS,
     "zcard": _DEPTHS,
+    "zscore": _DEPTHS,
     "zcount": "`hoofprint backfill` cannot run",
 }
 
@@ -42,6 +43,7 @@ def probes(key: bytes) -> dict[str, Command]:
         "zcard": ("ZCARD", key),
         "zcount": ("ZCOUNT", key, 0, 0),
         "zrange": ("ZRANGE", key, 0, 0),
+        "zscore": ("ZSCORE", key, "member"),
         "cluster|slots": ("CLUSTER", "SLOTS"),
         "asking": ("ASKING",),
     }

@@ -16,6 +16,7 @@ ALWAYS = (
     "zcard",
     "zcount",
     "zrange",
+    "zscore",
 )
 FOR_ANOTHER_DB = ("select",)
 FOR_CLUSTER = ("cluster|slots", "asking")
