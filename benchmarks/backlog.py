@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import rig
+from benchmarks import rig, workload
 from benchmarks.baseline.store import COLUMNS
 from benchmarks.cache import cached
 from benchmarks.load import Load, Outcome
@@ -36,7 +36,9 @@ class Backlog(NamedTuple):
     outcome: Outcome
 
     def drain(self, folder: Path, url: str, **settings: object) -> Drain:
-        app = rig.hoofprint(folder, "collect", REDIS_URL=url, **settings)
+        """Both designs are told the queues, as a restart knows them: a paced SCAN is no drain."""
+        queues = ",".join(workload.QUEUES)
+        app = rig.hoofprint(folder, "collect", REDIS_URL=url, QUEUE_INCLUDE=queues, **settings)
         before = _count(app.db_path, rig.finishes_seen)
         try:
             rate, megabytes = self._time(

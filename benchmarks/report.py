@@ -41,7 +41,7 @@ def _figure(value: float, unit: str, detail: str) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) > 100 else f"{value:.{4 if value > 99 else 3}g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def percentile(values: Sequence[float], percent: float) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import redis
 
+from benchmarks import workload
 from benchmarks.baseline import store
 from collector.history.fingerprint import fingerprint
 
@@ -12,8 +13,7 @@ from collector.history.fingerprint import fingerprint
 def collect(url: str, path: Path) -> None:
     db = store.create(path)
     client = redis.Redis.from_url(url, decode_responses=True, protocol=2)
-    streams = client.scan_iter("bull:*:events", count=10_000, _type="stream")
-    cursors = dict.fromkeys(streams, "0")
+    cursors = {f"bull:{queue}:events": "0" for queue in workload.QUEUES}
     while True:
         rows = []
         for key, entries in client.xread(cursors, count=1000, block=1000):
