@@ -111,7 +111,7 @@ const jobs = {
     };
     const worker = s.work(limited, { limiter: { max: 100, duration: 60_000 } });
     await until(async () => s.runs[0]?.ended_at && (await s.queue.getWaitingCount()));
-    await worker.close();
+    await worker.close(true); // Unforced, it may sit out the limit first.
     await s.redis.del(s.queue.toKey("limiter"));
     s.work();
     await s.finished(1);
