@@ -33,7 +33,7 @@ def run(bench: rig.Bench) -> Iterator[Row]:
         rig.redis_with_queues(bench.folder) as redis,
         rig.following(redis, bench.folder, **settings) as app,
         rig.hoofprint(bench.folder, "serve", REDIS_URL=redis.url, **settings) as console,
-        Load(redis, _RATE * bench.size(25, 6), _RATE) as load,
+        Load(redis, _RATE * bench.size(25, 8), _RATE) as load,
     ):
         app.wait_until(lambda: redis.client.exists(f"bull:{_LIVE_JOB['queue']}:{_LIVE_JOB['id']}"))
         for (label, url), _ in zip(itertools.cycle(pages.items()), rig.ticks(load, 0)):
@@ -70,6 +70,7 @@ def _pages(history: Path) -> dict[str, URL]:
     busy, common = workload.QUEUES[0], workload.IN_EVERY_PAYLOAD
     pages = {
         "overview": ("/", {}),
+        "overview of 6 hours": ("/", {"since_ms": 6 * HOUR}),
         "overview of a week": ("/", {"since_ms": 7 * DAY}),
         "jobs": ("/console", {}),
         **{
@@ -77,6 +78,9 @@ def _pages(history: Path) -> dict[str, URL]:
             for question in questions.searches(history)
             if question.path == "/v1/search" and not question.pages_before
         },
+        "jobs, one letter": ("/console", {"q": "c"}),
+        "jobs, recovered": ("/console", {"state": "Completed", "errored": "true"}),
+        "jobs, a column filter": ("/console", {"q": common, "stalls__gt": 0}),
         "slowest jobs of a name": (
             "/console",
             {"name": workload.NAMES[busy][0], "_sort_desc": "duration_ms"},
@@ -87,14 +91,16 @@ def _pages(history: Path) -> dict[str, URL]:
         "errors": ("/errors", {}),
         "new errors": ("/errors", {"new_since_ms": 6 * HOUR}),
         "names": ("/names", {}),
-        "names of 6 hours": ("/names", {"since_ms": 6 * HOUR}),
+        "names of 12 hours": ("/names", {"since_ms": 12 * HOUR}),
         "live queues": ("/queues", {}),
-        "a live queue": ("/queue/jobs", {"queue": busy, "state": "completed"}),
+        "a live queue": (f"/queue/{busy}", {}),
+        "its completed jobs": ("/queue/jobs", {"queue": busy, "state": "completed"}),
         "a live job": ("/job/live", _LIVE_JOB),
         "SQL": ("/history", {}),
         "job_records": ("/history/job_records", {}),
         "failures": ("/history/failures", {}),
         "hourly_totals": ("/history/hourly_totals", {}),
+        "search-all": ("/-/search", {"q": common}),
         "search-all's request": ("/history/jobs.json", {"_search": common, "_size": 5}),
     }
     return {label: URL(path, params=given) for label, (path, given) in pages.items()}
