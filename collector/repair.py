@@ -4,10 +4,13 @@ import functools
 import logging
 import sqlite3
 import threading
+from collections.abc import Mapping
 
 from collector.bullmq.keys import Queue, QueueNames
-from collector.bullmq.retained import RetainedJobs, Unreadable
-from collector.clock import now_ms
+from collector.bullmq.retained import Page, RetainedJobs, Unreadable
+from collector.bullmq.streams import id_ms
+from collector.clock import SECOND, now_ms
+from collector.follow.stream import Stream
 from collector.history import gaps, identity, rows, search
 from collector.history.buffer import Buffer
 from collector.history.database import as_json, transaction
@@ -15,6 +18,7 @@ from collector.history.filters import Filters
 from collector.history.gaps import MARGIN_MS, OpenGap
 from collector.history.privacy import Privacy
 from collector.history.schema import COMPLETED, FAILED, STATES
+from collector.history.writer import culprits
 from collector.metrics.collector import Metrics
 from collector.redis_io.client import Redis
 from collector.redis_io.wire import RedisDown
@@ -22,9 +26,10 @@ from collector.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1
+_POLL_SECONDS = 0.5
 _PAGES_PER_TURN = 40  # Then the next gap has its turn.
 _NEIGHBOURS = 50
+_REMOVAL_OPTIONS = {COMPLETED: "$.removeOnComplete", FAILED: "$.removeOnFail"}
 
 
 class Repairer:
@@ -35,16 +40,19 @@ class Repairer:
         settings: Settings,
         db: sqlite3.Connection,
         names: QueueNames,
+        streams: Mapping[Queue, Stream],
         buffer: Buffer,
         metrics: Metrics,
         stop: threading.Event,
     ) -> None:
         self._db = db
         self._names = names
+        self._streams = streams
         self._buffer = buffer
         self._crowded = max(1, settings.store_write_buffer // 2)
         self._metrics = metrics
         self._stop = stop
+        self._refused_in: set[int] = set()
         redis = Redis(settings, metrics.observe_redis)
         self._retained = RetainedJobs(redis, names, Privacy(settings), "repair", self._pause)
 
@@ -79,17 +87,16 @@ class Repairer:
         return False
 
     def _repair(self, gap: OpenGap, queue: Queue) -> bool:
+        now = now_ms() + self._metrics.queues.clock_offset_ms
         # What is still on its way from the stream makes a richer row than a copy would.
-        streamed_to = now_ms() + self._metrics.queues.clock_offset_ms - 2 * _POLL_SECONDS * 1000
-        end = min(gap.to_ms + MARGIN_MS, max(gap.to_ms, streamed_to))
+        end = min(gap.to_ms + MARGIN_MS, max(gap.to_ms, self._streamed_to(queue, now)))
         needed = functools.partial(identity.worth_reading, self._db)
         turn = 0
-        for state, start in ((FAILED, gap.failed_to), (COMPLETED, gap.completed_to)):
+        for state in (FAILED, COMPLETED):
+            start = gap.read_to(state)
             for page in self._retained.pages(queue, state, start, end, needed):
-                with transaction(self._db):
-                    added = len(rows.add(self._db, page.records).new)
-                    gaps.advance(self._db, gap, state, page.read_to, added)
-                self._metrics.note_recovered(gap.queue, added)
+                # A worker whose clock is slow may yet add to the last few seconds.
+                self._store(gap, state, page._replace(read_to=min(page.read_to, now - MARGIN_MS)))
                 turn += bool(page.listed and page.read_to > start)
                 if turn >= _PAGES_PER_TURN:
                     return True
@@ -99,14 +106,39 @@ class Repairer:
                 log.info("The gap in %r is read from Redis; it is now %s.", gap.queue, status)
         return False
 
+    def _streamed_to(self, queue: Queue, now: int) -> int:
+        """The time up to which the stream's own finishes are in the file."""
+        stream = self._streams.get(queue)
+        sql = "select last_id from streams where key = ?"
+        saved = self._db.execute(sql, (queue.events.decode(),)).fetchone()
+        if stream and saved and (stream.series.behind_ms or saved[0] != stream.cursor.last_id):
+            return id_ms(saved[0].encode())
+        return now - SECOND
+
+    def _store(self, gap: OpenGap, state: str, page: Page) -> None:
+        try:
+            with transaction(self._db):
+                added = len(rows.add(self._db, page.records).new)
+                gaps.advance(self._db, gap, state, page.read_to, added)
+        except Exception as error:
+            refused = set(map(id, culprits(self._db, page.records, error)))
+            log.warning("%d finishes of %r cannot be stored: %r", len(refused), gap.queue, error)
+            self._refused_in.add(gap.id)
+            others = [record for record in page.records if id(record) not in refused]
+            self._store(gap, state, page._replace(records=others))
+        else:
+            self._metrics.note_recovered(gap.queue, added)
+
     def _may_lack_jobs(self, gap: OpenGap, queue: Queue) -> bool:
-        """Whether there is a sign that Redis had already deleted jobs that finished in the gap."""
+        """Whether there is a sign that some of the gap's finishes still have no row."""
+        if gap.reason == "reset" or gap.id in self._refused_in:
+            return True
         lost, recovered = self._db.execute(
             "select events_lost, jobs_recovered from gaps where id = ?", (gap.id,)
         ).fetchone() or (None, 0)
         if gap.reason in ("dropped", "write_failed") and lost is not None:
             return bool(recovered < lost)
-        return gap.reason == "reset" or any(self._shows_removal(gap, queue, s) for s in STATES)
+        return any(self._shows_removal(gap, queue, state) for state in STATES)
 
     def _shows_removal(self, gap: OpenGap, queue: Queue, state: str) -> bool:
         def neighbours(until_ms: int | None) -> list[int]:
@@ -114,11 +146,14 @@ class Repairer:
             return search.newest(self._db, wanted, _NEIGHBOURS)
 
         before = neighbours(gap.from_ms + 1)
-        (removed_at_once,) = self._db.execute(
-            "select count(*) from jobs where seq in (select value from json_each(?))"
-            " and finished_on is null and source = 'stream'",
-            (as_json(before + neighbours(gap.to_ms + MARGIN_MS) + neighbours(None)),),
+        nearby = before + neighbours(gap.to_ms + MARGIN_MS) + neighbours(None)
+        removed_at_once, removed_later = self._db.execute(
+            "select max(finished_on is null and source = 'stream'),"
+            " max(iif(json_valid(opts), opts ->> ?, 0) != 0)"
+            " from jobs join job_details using (seq) where seq in (select value from json_each(?))",
+            (_REMOVAL_OPTIONS[state], as_json(nearby)),
         ).fetchone()
         # BullMQ removes the oldest first, so one job from before the gap vouches for the rest.
         oldest = self._retained.oldest_ms(queue, state)
-        return bool(removed_at_once or (before and (oldest is None or oldest > gap.from_ms)))
+        vouched_for = oldest is not None and oldest <= gap.from_ms
+        return bool(removed_at_once or ((before or removed_later) and not vouched_for))

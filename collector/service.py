@@ -89,16 +89,16 @@ class Service:
         writer = repairer = None
         if db:
             writer = self._spawn("writer", Writer(settings, db, self._buffer, metrics).run)
-            repairer = self._spawn("repair", lambda: self._repair(names))
+            repairer = self._spawn("repair", lambda: self._repair(names, roster))
         redis = Redis(settings, metrics.observe_redis)
         self._spawn("discovery", lambda: roster.discover(redis, stop))
         self._spawn("depths", lambda: poll_depths(settings, roster, metrics, stop))
         return self._spawn("reader", lambda: follower.run(stop)), writer, repairer
 
-    def _repair(self, names: QueueNames) -> None:
-        settings = self._settings
+    def _repair(self, names: QueueNames, roster: Roster) -> None:
+        settings, metrics = self._settings, self._metrics
         with closing(open_for_writing(settings.store_db_path, BUSY_SECONDS)) as db:
-            Repairer(settings, db, names, self._buffer, self._metrics, self._stop).run()
+            Repairer(settings, db, names, roster.streams, self._buffer, metrics, self._stop).run()
 
     def _deliver(self, batch: Batch, patient: bool) -> None:
         gaps = list(batch.gaps)

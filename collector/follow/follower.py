@@ -4,7 +4,8 @@ import logging
 import selectors
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from collector.bullmq.keys import QueueNames
 from collector.clock import now_ms
@@ -95,7 +96,8 @@ class Follower:
     def _round(self) -> None:
         for lane in list(self._lanes):
             if lane.deadline is None and lane.due_at <= time.monotonic():
-                self._guarded([lane], lambda lane=lane: self._start_read(lane))  # type: ignore[misc]
+                with self._failing([lane]):
+                    self._start_read(lane)
         dues = (lane.due_at - time.monotonic() for lane in self._lanes if lane.deadline is None)
         ready = self._selector.select(max(0, min([_IDLE_SECONDS, *dues])))
         started = time.monotonic()
@@ -108,8 +110,9 @@ class Follower:
         reads = self._receive(lanes, started)
         served = [lane for lane in lanes if lane.deadline is None and lane.wire]
         if reads:
-            self._guarded(served, lambda: self._take(reads, any(x.is_behind for x in served)))
-        is_down = any(lane.is_down for lane in self._lanes) or not self._start_ms
+            with self._failing(served):
+                self._take(reads, any(lane.is_behind for lane in served))
+        is_down = any(x.is_down for x in self._lanes) or bool(self._unplaced) or not self._start_ms
         self._metrics.streams_up = not is_down
         if self._was_down and not is_down:
             self._was_down = False
@@ -138,21 +141,10 @@ class Follower:
     def _start_read(self, lane: Lane) -> None:
         # Work that a failure left over comes before any check, which may move the cursor.
         self._settle(lane.streams, patient=True)
+        lane.leave_old_server()
         now = time.monotonic()
-        unchecked = [s for s in lane.streams if s.needs_check and s.rest_until <= now]
-        for stream in unchecked:
-            if stream.needs_replay:
-                self._assembler.replay(stream)
-                stream.needs_replay = False
-        missing = losses.check(self._redis, [(stream, []) for stream in unchecked])
-        gone = [s for s in missing if s.maybe_vanished and self._roster.retire(s, now_ms())]
-        for stream in unchecked:
-            stream.needs_check = stream.maybe_vanished = False
-        lane.streams = [stream for stream in lane.streams if stream not in gone]
-        for stream in gone:
-            stream.changed.clear()
-        self._settle(gone, patient=True)
-        self._settle(lane.streams, patient=True)
+        if unchecked := [s for s in lane.streams if s.needs_check and s.rest_until <= now]:
+            self._check(lane, unchecked)
         if not lane.streams:
             lane.hang_up()
             self._lanes.remove(lane)
@@ -161,9 +153,25 @@ class Follower:
             self._selector.register(lane.wire, selectors.EVENT_READ, lane)
         lane.is_down = False
 
+    def _check(self, lane: Lane, unchecked: list[Stream]) -> None:
+        """Look for losses, and let go of the streams that have vanished."""
+        for stream in unchecked:
+            if stream.needs_replay:
+                self._assembler.replay(stream)
+                stream.needs_replay = False
+        missing = losses.check(self._redis, {stream: [] for stream in unchecked})
+        gone = [s for s in missing if s.maybe_vanished and self._roster.retire(s, now_ms())]
+        for stream in unchecked:
+            stream.needs_check = stream.maybe_vanished = False
+        lane.streams = [stream for stream in lane.streams if stream not in gone]
+        for stream in gone:
+            stream.changed.clear()
+        self._settle(gone, patient=True)  # Asks nothing of Redis, so their gaps cannot be lost.
+        self._settle(lane.streams, patient=True)
+
     def _take(self, reads: list[Read], is_behind: bool) -> None:
-        doubtful = [r[:2] for r in reads if not r.unbroken or losses.needs_landmark(r.stream)]
-        losses.check(self._redis, doubtful)
+        doubtful = (read for read in reads if not read.unbroken or read.stream.needs_landmark)
+        losses.check(self._redis, {stream: entries for stream, entries, _ in doubtful})
         for stream, entries, _ in reads:
             self._assembler.take(stream, entries)
         self._settle([read.stream for read in reads], patient=is_behind)
@@ -172,9 +180,11 @@ class Follower:
         if busy := [stream for stream in streams if stream.has_work]:
             self._assembler.settle(busy, lambda batch: self._deliver(batch, patient))
 
-    def _guarded(self, lanes: list[Lane], work: Callable[[], None]) -> None:
+    @contextmanager
+    def _failing(self, lanes: list[Lane]) -> Iterator[None]:
+        """If Redis is lost meanwhile, these lanes start afresh and the others go on."""
         try:
-            work()
+            yield
         except RedisDown as error:
             for lane in lanes:
                 self._fail(lane, error, blame_server=False)

@@ -17,6 +17,7 @@ from collector.redis_io.wire import (
     Wire,
 )
 from collector.settings import Settings
+from collector.values import Address
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,14 @@ class Lane:
         self._asked: dict[bytes, tuple[Stream, bytes]] = {}
         self._sent_at = 0.0
 
+    def leave_old_server(self) -> None:
+        """After a failover or a slot's move. The new server may hold an older copy."""
+        if self.wire and self.wire.address != self._owner():
+            self._start_afresh()
+
+    def _owner(self) -> Address:
+        return self._redis.owner(self.streams[0].queue.events)
+
     def ask(self) -> bool:
         """Send the next XREAD, unless no stream is fit to be read."""
         now = time.monotonic()
@@ -66,10 +75,7 @@ class Lane:
         if not self._asked:
             self.due_at = now + _RETRY_SECONDS
             return False
-        owner = self._redis.owner(next(iter(self._asked)))
-        if self.wire is None or self.wire.address != owner:
-            self.hang_up()
-            self.wire = self._redis.connect(owner)
+        self.wire = self.wire or self._redis.connect(self._owner())
         block = () if self._is_busy else ("BLOCK", int(self._block_seconds * 1000))
         starts = [start for _, start in self._asked.values()]
         # One more than the count, as the anchor may come first.
@@ -158,9 +164,13 @@ class Lane:
         if self.wire and blame_server:
             self._redis.mark_down(self.wire.address, error)
             self._redis.observe("xread", time.monotonic() - self._sent_at, True)
-        self.hang_up()
-        self.is_down, self.is_behind, self._is_busy = True, False, False
+        self.is_down = True
         self.due_at = time.monotonic() + _RETRY_SECONDS
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.hang_up()
+        self.is_behind = self._is_busy = False
         for stream in self.streams:
             stream.needs_check = True
 

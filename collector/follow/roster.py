@@ -70,7 +70,8 @@ class Roster:
             if isinstance(news, set):
                 for queue, stream in self.streams.items():
                     # A listed queue that was never seen, or is known to be gone, needs no check.
-                    if queue not in news and (stream.cursor.anchored or self._listed is None):
+                    was_there = stream.cursor.anchored or stream.series.exists
+                    if queue not in news and (was_there or self._listed is None):
                         stream.needs_check = stream.maybe_vanished = True
             elif news.queue in self.streams:
                 continue
@@ -91,7 +92,7 @@ class Roster:
         if self._listed is not None:
             return False
         del self.streams[stream.queue]
-        stream.cursor, stream.unsaved = stream.cursor._replace(vanished_at=now), True
+        stream.move(vanished_at=now)
         self._saved[stream.cursor.key] = stream.cursor
         if len(self._saved) > MAX_QUEUES:
             del self._saved[next(iter(self._saved))]

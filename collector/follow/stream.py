@@ -2,11 +2,12 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from collector.bullmq.events import Finish, Job, Tracker
 from collector.bullmq.keys import Queue
-from collector.bullmq.streams import Entry, id_order
-from collector.history.record import Cursor, Gap
+from collector.bullmq.streams import Entry, id_ms, id_order
+from collector.history.record import Cursor, Gap, GapReason
 from collector.metrics.queues import QueueSeries
 
 
@@ -47,6 +48,32 @@ class Stream:
     @property
     def has_work(self) -> bool:
         return bool(self.finishes or self.changed or self.gaps or self.unsaved)
+
+    @property
+    def needs_landmark(self) -> bool:
+        return self.cursor.position is None and self.landmark is None
+
+    def move(self, **changes: Any) -> None:
+        """Change fields of the cursor."""
+        moved = self.cursor._replace(**changes)
+        self.unsaved |= moved != self.cursor
+        self.cursor = moved
+
+    def restart(self, last_id: bytes, position: int | None, now: int) -> None:
+        """Go on without an anchor, everything up to now being accounted for."""
+        self.move(last_id=last_id.decode(), anchored=False, position=position)
+        self.floor_ms, self.landmark = now, None
+
+    def lose(
+        self, until_ms: int, reason: GapReason, events: int | None = None, since_ms: int = 0
+    ) -> None:
+        """Note a gap that starts at the cursor, or at `since_ms` if that is earlier."""
+        start = id_ms(self.last_id) if self.cursor.anchored else self.floor_ms
+        span = (start, until_ms, since_ms or start)
+        self.gaps.append(Gap(self.queue.label, min(span), max(span), reason, events))
+        # Within the gap a job may have finished, and its id gone to another.
+        self.tracker.clear()
+        self.landmark = None
 
     def advance(self, entries: list[Entry]) -> None:
         """Move the cursor past entries that the tracker has been fed."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from collector.clock import MINUTE, SECOND
 from collector.history.record import Gap
+from collector.history.schema import FAILED
 
 OPEN = "open"
 REPAIRED = "repaired"
@@ -24,6 +25,9 @@ class OpenGap(NamedTuple):
     reason: str
     completed_to: int
     failed_to: int
+
+    def read_to(self, state: str) -> int:
+        return self.failed_to if state == FAILED else self.completed_to
 
 
 def note(db: sqlite3.Connection, gap: Gap) -> None:
@@ -57,15 +61,19 @@ def still_open(db: sqlite3.Connection) -> list[OpenGap]:
 
 
 def advance(db: sqlite3.Connection, gap: OpenGap, state: str, read_to: int, recovered: int) -> None:
-    """Save repair's progress, unless the gap has grown meanwhile and must be read again."""
+    """Save repair's progress, unless the gap has meanwhile gained a span before where it began."""
+    column = f"{state.lower()}_to"
     db.execute(
-        f"update gaps set jobs_recovered = jobs_recovered + ?, {state.lower()}_to"
-        f" = iif(from_ms = ? and to_ms = ?, ?, {state.lower()}_to) where id = ?",
-        (recovered, gap.from_ms, gap.to_ms, read_to, gap.id),
+        f"update gaps set jobs_recovered = jobs_recovered + ?1,"
+        f" {column} = iif({column} < ?2, {column}, max(?2, ?3)) where id = ?4",
+        (recovered, gap.read_to(state), read_to, gap.id),
     )
 
 
 def close(db: sqlite3.Connection, gap: OpenGap, status: str) -> bool:
     """End the repair, unless the gap has grown meanwhile."""
-    sql = "update gaps set status = ? where id = ? and from_ms = ? and to_ms = ?"
-    return bool(db.execute(sql, (status, gap.id, gap.from_ms, gap.to_ms)).rowcount)
+    sql = (
+        "update gaps set status = :status where id = :id and to_ms = :to_ms"
+        " and completed_to >= :completed_to and failed_to >= :failed_to"
+    )
+    return bool(db.execute(sql, gap._asdict() | {"status": status}).rowcount)

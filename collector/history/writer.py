@@ -22,7 +22,8 @@ MAX_WAL_BYTES = 48 * 2**20
 _RETRY_SECONDS = 0.5
 _LAST_TRIES = 3
 _CHORE_SECONDS = 1
-_CHECKPOINT_RETRY_SECONDS = 5
+_SWEEP_RETRY_SECONDS = 5
+_MAX_CHECKPOINT_SECONDS = 30
 # Trouble with the file, which may pass. Any other error is blamed on a record.
 _FILE_FAULTS = (
     sqlite3.SQLITE_BUSY,
@@ -47,7 +48,8 @@ class Writer:
         self._metrics = metrics
         self._retention = Retention(db, settings)
         self._sweep: Iterator[int] | None = None
-        self._sweep_at = self._step_at = self._chores_at = self._checkpoint_at = 0.0
+        self._sweep_at = self._step_at = self._chores_at = 0.0
+        self._wal_limit = MAX_WAL_BYTES
         self._was_failing = False
 
     def run(self) -> None:
@@ -88,17 +90,17 @@ class Writer:
     def _write(self, batch: Batch) -> None:
         started = time.perf_counter()
         try:
-            added = store.commit(self._db, batch, self._buffer.note_progress)
+            added = store.commit(self._db, batch, self._note_progress)
         except Exception as error:
-            if not _blames_record(error) or not batch.records:
-                raise
-            refused = store.refused(self._db, batch.records, is_about_a_record=_blames_record)
-            if not refused:
-                raise
-            self._set_aside(batch, refused, error)
+            self._set_aside(batch, culprits(self._db, batch.records, error), error)
             self._write(batch)
             return
         self._metrics.note_write(len(added.new), added.expired, time.perf_counter() - started)
+
+    def _note_progress(self) -> None:
+        """Work that ends in a failed commit is no reason for the reader to wait."""
+        if not self._was_failing:
+            self._buffer.note_progress()
 
     def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:
         log.warning("%d finishes cannot be stored and become a gap: %r", len(refused), error)
@@ -128,7 +130,7 @@ class Writer:
             self._sweep_some(last_write_seconds)
         except sqlite3.Error as error:
             self._note_failure(error)
-            self._sweep, self._sweep_at = None, time.monotonic() + _CHECKPOINT_RETRY_SECONDS
+            self._sweep, self._sweep_at = None, time.monotonic() + _SWEEP_RETRY_SECONDS
 
     def _sweep_some(self, seconds: float) -> None:
         """One step, or as much time as the last write took: deleting must keep up with adding."""
@@ -139,7 +141,7 @@ class Writer:
             self._metrics.sweep_due_since = self._metrics.sweep_due_since or now
         while self._sweep and now >= self._step_at:
             deleted = next(self._sweep, None)
-            self._buffer.note_progress()
+            self._note_progress()
             if deleted is None:
                 self._sweep = self._metrics.sweep_due_since = None
             self._metrics.sweep_deleted.inc(deleted or 0)
@@ -152,13 +154,33 @@ class Writer:
         self._metrics.used_bytes = used
         if grew and self._sweep is None and self._retention.is_over_byte_cap():
             self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
-        wal_bytes = bytes_on_disk(self._settings.store_db_path, ["-wal"])
-        if wal_bytes > MAX_WAL_BYTES and time.monotonic() >= self._checkpoint_at:
-            # Readers that overlap never let an ordinary checkpoint restart the log. This one
-            # holds writes back until they have moved on.
-            busy = self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
-            self._buffer.note_progress()
-            self._checkpoint_at = time.monotonic() + busy * _CHECKPOINT_RETRY_SECONDS
+        self._bound_wal()
+
+    def _bound_wal(self) -> None:
+        """Readers that overlap never let the log restart, so hold writes back until they move on.
+
+        One long reader, such as a backup, cannot be waited out. So after a failure the next try
+        comes only when the log has grown as much again, and waits longer.
+        """
+        size = bytes_on_disk(self._settings.store_db_path, ["-wal"])
+        if size <= MAX_WAL_BYTES:
+            self._wal_limit = MAX_WAL_BYTES
+        elif size > self._wal_limit:
+            seconds = min(BUSY_SECONDS * size // MAX_WAL_BYTES, _MAX_CHECKPOINT_SECONDS)
+            self._db.execute(f"pragma busy_timeout = {seconds * 1000}")
+            try:
+                busy = self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+            finally:
+                self._db.execute(f"pragma busy_timeout = {BUSY_SECONDS * 1000}")
+            self._wal_limit = MAX_WAL_BYTES + busy * size
+            self._note_progress()
+
+
+def culprits(db: sqlite3.Connection, records: list[Record], error: Exception) -> list[Record]:
+    """The records that made a write fail. Raises the error again if none is to blame."""
+    if _blames_record(error) and records and (found := store.refused(db, records, _blames_record)):
+        return found
+    raise error
 
 
 def _code(error: Exception) -> int:

@@ -49,6 +49,7 @@ class Wire:
     def __init__(self, address: Address, login: Login) -> None:
         self.address = address
         self.last_reply_bytes = 0
+        self._login = login
         self._sent_at = 0.0
         self._reader = hiredis.Reader()
         kind: Any = redis.Connection if login.tls is None else redis.SSLConnection
@@ -134,16 +135,21 @@ class Wire:
     def _failure(self, error: Exception) -> RedisDown:
         self.close()
         cause = str(error).rstrip(". ") or type(error).__name__
-        return RedisDown(f"Cannot use Redis at {self.address}: {cause}. {_remedy(error, cause)}")
+        # A server that does not know AUTH quotes its arguments, the password among them.
+        cause = cause.partition(", with args")[0]
+        remedy = _remedy(error, cause, self._login)
+        return RedisDown(f"Cannot use Redis at {self.address}: {cause}. {remedy}")
 
 
-def _remedy(error: Exception, cause: str) -> str:
+def _remedy(error: Exception, cause: str, login: Login) -> str:
     if isinstance(error, redis.AuthenticationError) or "AUTH" in cause or "WRONGPASS" in cause:
         return "Check the user name and password."
     if isinstance(error, ssl.SSLError) or "SSL" in cause:
         return "Check REDIS_TLS and the REDIS_TLS_*_FILE settings."
     if "select" in cause.lower() or "DB index" in cause:
         return "Check the database number, and that the ACL has +select."
+    if login.tls is not None:  # A server that wants a client certificate may just hang up.
+        return "Check the address, that Redis runs, and the REDIS_TLS_*_FILE settings."
     return "Check the address, that Redis runs, and whether it needs TLS."
 
 

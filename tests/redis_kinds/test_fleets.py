@@ -1,0 +1,137 @@
+"""Prefixes, lists of queues, many queues, queues that come and go, and what idling costs."""
+
+import re
+import time
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.acl import PAGE, denials, least_privilege
+from tests.support.bulk import Mould
+from tests.support.checks import (
+    MEMORY_CAP,
+    assert_recorded,
+    calls,
+    gaps,
+    peak_memory,
+    wait_until_read,
+)
+
+
+def test_prefixes_with_colons_and_braces_keep_their_names_when_reordered(
+    redis_server, bullmq, start_bullmq, start_hoofprint
+):
+    prefixes = ["bull", "bull:eu", "{mail}"]
+    producers = {prefix: start_bullmq(redis_server, prefix=prefix) for prefix in prefixes[1:]}
+    start_bullmq(redis_server, prefix="unlisted").run("orders")
+    login = least_privilege(redis_server, prefixes=prefixes)
+    finishes = []
+    for order in (prefixes, prefixes[::-1]):
+        hoofprint = start_hoofprint("collect", **login, QUEUE_PREFIX=",".join(order))
+        finishes += bullmq.run("orders")
+        for prefix, producer in producers.items():
+            (finish,) = producer.run("orders", data={"prefix": prefix})
+            finishes.append(finish | {"queue": f"{prefix}:orders"})
+        assert_recorded(hoofprint, finishes)
+        hoofprint.stop()
+    assert gaps(hoofprint) == []
+    assert denials(redis_server) == []
+
+
+def test_include_and_exclude_share_a_fleet(redis_server, bullmq, start_hoofprint):
+    login = least_privilege(redis_server)
+    billing = start_hoofprint("collect", **login, QUEUE_INCLUDE="billing-*", STORE_DB_PATH="a.db")
+    rest = start_hoofprint(
+        "collect", **login, QUEUE_EXCLUDE="billing-*,noise", STORE_DB_PATH="b.db"
+    )
+    bullmq.run("noise")
+    assert_recorded(billing, bullmq.run("billing-eu") + bullmq.run("billing-us"))
+    assert_recorded(rest, bullmq.run("mail") + bullmq.run("billing"))
+    assert billing.count() == 2
+    assert billing.metric("bullmq_queue_completed", queue="mail") is None
+
+
+@pytest.mark.parametrize("listed", [None, "orders,mail"])
+def test_an_obliterated_queue_loses_its_series_and_may_come_back(
+    redis_server, bullmq, start_hoofprint, listed
+):
+    login = least_privilege(redis_server, *(["-scan"] if listed else []))
+    hoofprint = start_hoofprint(
+        "collect", **login, QUEUE_INCLUDE=listed, WORKLOAD_METRICS_BLOCK_SECONDS=0.1
+    )
+
+    def queues():
+        return {sample.labels.get("queue") for sample in hoofprint.samples()} - {None}
+
+    assert_recorded(hoofprint, bullmq.run("orders", "first life", count=3) + bullmq.run("mail"))
+    assert queues() == {"orders", "mail"}
+    bullmq.stop_working()
+    bullmq.queue("orders", "obliterate")
+    hoofprint.wait_until(lambda: queues() == {"mail"})
+    bullmq.run("orders", "second life", count=5)
+    assert_recorded(hoofprint, bullmq.finishes())
+    assert hoofprint.metric("bullmq_jobs_finished_total", queue="orders") == 5
+    assert denials(redis_server) == []
+
+
+def test_a_thousand_queues(redis_server, bullmq, start_hoofprint):
+    client = redis_server.client
+    (first,) = bullmq.run("real", data={"order": 1})
+    mould = Mould(client, "real", first["id"])
+    login = least_privilege(redis_server)
+    hoofprint = start_hoofprint("collect", **login, METRICS_POLL_SECONDS=None)
+    queues = [f"tenant-{number}" for number in range(1000)]
+    finishes = [first]
+    for id in (1, 2):  # First as they are found, then while they are followed.
+        with client.pipeline(transaction=False) as pipeline:
+            for queue in queues:
+                mould.cast(pipeline, queue, range(id, id + 1))
+            pipeline.execute()
+        finishes += [first | {"queue": queue, "id": str(id)} for queue in queues]
+        assert_recorded(hoofprint, finishes)
+    page = hoofprint.http.get(f"{hoofprint.metrics_url}/metrics").text
+    assert len(re.findall(r'^bullmq_jobs_finished_total.*"completed"} 2\.0$', page, re.M)) == 1000
+    assert gaps(hoofprint) == []
+    assert client.info("clients")["connected_clients"] < 40
+    assert peak_memory(hoofprint) < MEMORY_CAP
+
+
+def test_idling_costs_what_the_docs_say(redis_server, bullmq, start_hoofprint):
+    """With every default interval 25 times shorter. A busy machine only lowers the counts."""
+    client, queues, speed = redis_server.client, 10, 25
+    (first,) = bullmq.run("queue-0")
+    bullmq.close()
+    mould = Mould(client, "queue-0", first["id"])
+    for number in range(1, queues):
+        mould.cast(client, f"queue-{number}", range(1, 2))
+    client.config_set("hz", 500)  # Or a short BLOCK would last until Redis's next tick.
+    hoofprint = start_hoofprint(
+        "collect",
+        **least_privilege(redis_server),
+        WORKLOAD_METRICS_BLOCK_SECONDS=1 / speed,
+        WORKLOAD_METRICS_POLL_SECONDS=10 / speed,
+        METRICS_POLL_SECONDS=10 / speed,
+    )
+    wait_until_read(hoofprint, client, f"queue-{queues - 1}")
+
+    def next_poll_of_all():
+        polls = calls(redis_server)["xinfo|stream"]
+        wait_for(lambda: calls(redis_server)["xinfo|stream"] >= polls + queues)
+        return time.monotonic()
+
+    next_poll_of_all()  # Those before it may still be for news.
+    started = next_poll_of_all()
+    client.config_resetstat()
+    minutes = (next_poll_of_all() - started) * speed / 60
+    sent = calls(redis_server)
+    del sent["info"], sent["config|resetstat"]  # The test's own.
+
+    reads, depths, probes, search = map(int, re.findall(r"^\|.+\| (\d+) \|", PAGE, re.M))
+    assert f"ten idle queues cost {reads + queues * depths + probes + search} commands" in PAGE
+    assert (
+        sum(sent.pop(name) for name in ("llen", "zcard", "hmget", "xinfo|stream"))
+        == queues * depths
+    )
+    assert sent.keys() == {"xread", "scan", "time"}
+    assert sent["xread"] <= reads * minutes + 1
+    assert sent["scan"] + sent["time"] <= (probes + search) * minutes + 2

@@ -1,0 +1,39 @@
+"""A private certificate authority, and a Redis that trusts only it."""
+
+import subprocess
+
+from tests.support.processes import free_port, program
+from tests.support.redis_server import RedisServer
+
+
+class Authority:
+    def __init__(self, directory, name="authority"):
+        self._directory = directory
+        self.cert, self._key = self._make(name, "keyUsage=critical,keyCertSign")
+
+    def issue(self, name):
+        """The files of a certificate for 127.0.0.1 and of its key."""
+        extensions = ("subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE")
+        return self._make(name, *extensions, signer=("-CA", self.cert, "-CAkey", self._key))
+
+    def _make(self, name, *extensions, signer=()):
+        cert, key = (self._directory / f"{name}.{kind}" for kind in ("crt", "key"))
+        command = [
+            *(program("openssl"), "req", "-x509", "-nodes", "-days", "2", "-subj", f"/CN={name}"),
+            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+            *("-out", cert, "-keyout", key, *signer),
+            *(part for extension in extensions for part in ("-addext", extension)),
+        ]
+        subprocess.run(command, check=True, capture_output=True)
+        return cert, key
+
+
+class TlsServer(RedisServer):
+    """`tls_port` asks for a client certificate. The plain port is for the test's own traffic."""
+
+    def __init__(self, directory, authority):
+        self.tls_port = free_port()
+        cert, key = authority.issue("server")
+        files = ("--tls-cert-file", cert, "--tls-key-file", key)
+        trust = ("--tls-ca-cert-file", authority.cert)
+        super().__init__(directory, "--tls-port", self.tls_port, *files, *trust)
