@@ -17,12 +17,24 @@ _MAPPING = {"type": "object"}
 _MAPPINGS = {"type": "array", "items": _MAPPING}
 _TEXTS = {"type": "array", "items": _TEXT}
 _LABELS = {"type": "object", "additionalProperties": _TEXT}
+_MAY_BE_EMPTY = {"type": ["object", "null"]}
 _URL = r"https?://[A-Za-z0-9._~:/\[\]-]+"
 _HOST = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
 
 
-def _fields(**properties: Schema) -> Schema:
-    return {"type": "object", "additionalProperties": False, "properties": properties}
+def _fields(*required: str, **properties: Schema) -> Schema:
+    """Helm deletes a key left empty, default and all, so what the templates need is required."""
+    sections = [
+        name
+        for name, part in properties.items()
+        if "properties" in part and part["type"] == "object"
+    ]
+    return {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": properties,
+        "required": [*required, *sections],
+    }
 
 
 def _matching(pattern: str) -> Schema:
@@ -45,25 +57,28 @@ def _setting(name: str, spec: Spec) -> Schema:
 
 def render() -> str:
     name = _matching(f"|{_HOST}")
-    secret = _fields(existingSecret=_matching(_HOST), key=_TEXT)
-    secret |= {"type": ["string", "object", "null"], "required": ["existingSecret"]}
+    secret = _fields("existingSecret", existingSecret=_matching(_HOST), key=_TEXT)
+    secret["type"] = ["string", "object", "null"]
     settings = _fields(**{name: _setting(name, spec) for name, spec in SPECS.items()})
+    secrets = _fields(**{name: secret for name, spec in SPECS.items() if spec.secret})
     schema = _fields(
+        "podSecurityContext",
         image=_fields(
+            "pullPolicy",
             repository=_matching(r"|([^\s/]+/)*[a-z0-9._-]+"),
             tag=_matching(r"|[A-Za-z0-9_.-]+(@sha256:[0-9a-f]+)?"),
             pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
             pullSecrets=_MAPPINGS,
         ),
-        settings=settings,
-        secrets=_fields(**{name: secret for name, spec in SPECS.items() if spec.secret}),
+        settings=settings | _MAY_BE_EMPTY,
+        secrets=secrets | _MAY_BE_EMPTY,
         redisTLS=_fields(existingSecret=name, ca=_TEXT, cert=_TEXT, key=_TEXT),
         persistence=_fields(
+            "size",
             size=_matching(r"[0-9]+(\.[0-9]+)?(Mi|Gi|Ti|M|G|T)"),
             storageClass=name,
             existingClaim=name,
-        )
-        | {"required": ["size"]},
+        ),
         resources=_fields(collector=_MAPPING, console=_MAPPING),
         service=_fields(annotations=_LABELS),
         ingress=_fields(
@@ -72,7 +87,9 @@ def render() -> str:
         networkPolicy=_fields(
             enabled=_SWITCH, console=_MAPPINGS, metrics=_MAPPINGS, egress=_MAPPINGS
         ),
-        serviceMonitor=_fields(enabled=_SWITCH, labels=_LABELS, interval=_matching("[0-9]+[sm]")),
+        serviceMonitor=_fields(
+            "interval", enabled=_SWITCH, labels=_LABELS, interval=_matching("[0-9]+[sm]")
+        ),
         prometheusRule=_fields(
             enabled=_SWITCH,
             labels=_LABELS,
@@ -85,6 +102,7 @@ def render() -> str:
             },
         ),
         grafana=_fields(
+            "url",
             url=_matching(_URL),
             consoleUrl=_matching(f"|{_URL}"),
             namespace=name,

@@ -1,4 +1,4 @@
-"""History: the jobs themselves, from /v1."""
+"""History: the jobs themselves, from Hoofprint's API."""
 
 from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
 from grafana_foundation_sdk.models.common import GraphDrawStyle
@@ -22,10 +22,10 @@ _THIS_NAME = f"queue={cell('Queue')}&name={cell('Name')}"
 _QUEUE = Column("Queue", "queue", width=130)
 
 
-def _jobs(**parameters: str) -> Request:
+def _job_columns(record: Column) -> list[Column]:
     job = [console_link("Open the job", f"/job?record={cell('Record')}")]
-    flow = [console_link("Open the flow", f"/flow?trace_id={cell('Trace')}")]
-    columns = [
+    flow = [console_link("Open the flow", f"/flow?trace_id={cell('Trace')}&queue={cell('Queue')}")]
+    return [
         Column("Finished", "finished_at", TIME, width=170),
         _QUEUE,
         Column("Name", "name", links=[jobs_link("Jobs of this name", _THIS_NAME)], width=200),
@@ -36,9 +36,20 @@ def _jobs(**parameters: str) -> Request:
         Column("Wait", "wait_ms", "ms", width=90),
         Column("Trace", "trace_id", links=flow, width=130),
         Column("Error", "last_error", links=job),
-        Column("Record", "record", hidden=True),
+        record,
     ]
-    return Request("/v1/search", _FILTERS | parameters, columns)
+
+
+def _jobs(**parameters: str) -> Request:
+    columns = _job_columns(Column("Record", "record", hidden=True))
+    return Request("/v1/search", _FILTERS | {"q": "${search:raw}"} | parameters, columns)
+
+
+def _slowest_jobs() -> Request:
+    """/v1/search is always newest first, so this asks the jobs table, where `record` is `seq`."""
+    order = {"_sort_desc": "duration_ms", "_size": "100", "_shape": "array"}
+    columns = _job_columns(Column("Record", "seq", "none", hidden=True))
+    return Request("/history/jobs.json", _FILTERS | {"q": "${search:raw}"} | order, columns)
 
 
 def _trend() -> object:
@@ -109,7 +120,6 @@ def build() -> Dashboard:
         choice("queue", "Queue", "/v1/queues"),
         choice("name", "Job name", "/v1/stats/job-names", limit="5000"),
         text_box("search", "Search").description("Words in a job's id, name, error or payload."),
-        text_box("slow", "Slow from (ms)", "1000"),
     ]
     board = dashboard(
         "history",
@@ -120,14 +130,14 @@ def build() -> Dashboard:
         grid(
             "Recent failures",
             "The newest 100 jobs that ran out of attempts. The search box applies.",
-            _jobs(state="Failed", q="${search:raw}"),
+            _jobs(state="Failed"),
             sort="Finished",
         ),
         grid(
             "Search",
             "The newest 100 jobs in which every word of the search box starts a word of the id, "
             "name, trace id, error or payload.",
-            _jobs(q="${search:raw}"),
+            _jobs(),
             sort="Finished",
         ),
         grid(
@@ -140,7 +150,7 @@ def build() -> Dashboard:
         grid(
             "Recovered jobs",
             "The newest 100 jobs that completed after an error or a stall. The search box applies.",
-            _jobs(state="Completed", errored="true", q="${search:raw}"),
+            _jobs(state="Completed", errored="true"),
             sort="Finished",
         ),
         grid(
@@ -157,9 +167,8 @@ def build() -> Dashboard:
         ).span(12),
         grid(
             "Slowest jobs",
-            "The newest 500 jobs that ran for at least `Slow from`, slowest first. If it is full, "
-            "raise that value to cover the whole time range.",
-            _jobs(min_duration_ms="${slow:raw}", limit="500"),
+            "The 100 jobs whose last attempt ran longest. The search box applies.",
+            _slowest_jobs(),
             sort="Run",
         ),
     )

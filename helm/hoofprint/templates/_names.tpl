@@ -5,7 +5,7 @@
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 63 | trimSuffix "-" -}}
 {{- end }}
 
-{{/* The `job` label in Prometheus, and the name of the datasource in Grafana. */}}
+{{/* The `job` label in Prometheus, which also tells datasources apart in Grafana. */}}
 {{- define "hoofprint.job" -}}
 {{ .Release.Namespace }}.{{ include "hoofprint.name" . }}
 {{- end }}

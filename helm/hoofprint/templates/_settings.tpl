@@ -73,7 +73,7 @@
 {{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "API_TOKEN" -}}
   {{- if hasKey $settings $name }}{{ fail (printf "Move settings.%s to secrets.%s, so that it is kept in a Secret." $name $name) }}{{ end -}}
 {{- end -}}
-{{- if not (or $settings.REDIS_ADDR $settings.REDIS_SENTINEL_ADDRS .Values.secrets.REDIS_URL) -}}
+{{- if not (or $settings.REDIS_ADDR $settings.REDIS_SENTINEL_ADDRS (.Values.secrets).REDIS_URL) -}}
   {{- fail "Say where Redis is: set settings.REDIS_ADDR, settings.REDIS_SENTINEL_ADDRS or secrets.REDIS_URL." -}}
 {{- end -}}
 {{- if contains "://" ($settings.REDIS_ADDR | default "") -}}

@@ -21,7 +21,7 @@ data:
 {{- $job := include "hoofprint.job" . }}
 {{- $file := include "hoofprint.file" (list . "files/datasource.yml") | replace "${HOOFPRINT_URL}" (include "hoofprint.serviceUrl" .) | fromYaml }}
 {{- $source := first $file.datasources }}
-{{- $_ := set $source "name" $job }}
+{{- $_ := set $source "name" (print "Hoofprint " $job) }}
 {{- $_ := set $source "uid" (include "hoofprint.datasourceUid" .) }}
 {{- if $own.API_TOKEN }}
   {{- /* Grafana reads a single $ as the start of a variable. */}}
