@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import sys
 
 import pytest
@@ -110,6 +111,14 @@ def test_it_prints_its_url_and_cleans_up(make_hoofprint, tmp_path, ending):
     assert not any(map(is_alive, children))
     assert not list(tmp_path.glob("hoofprint-demo-*"))
     assert "Traceback" not in demo.log
+
+
+def test_on_a_taken_port_it_says_so_and_cleans_up(make_hoofprint, tmp_path):
+    with socket.create_server(("127.0.0.1", free_port())) as taken:
+        result = make_hoofprint().call("demo", "--port", taken.getsockname()[1])
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "--port" in result.stderr
+    assert not list(tmp_path.glob("hoofprint-demo-*"))
 
 
 def test_without_redis_server_it_says_how_to_get_it(make_hoofprint, tmp_path):

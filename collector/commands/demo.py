@@ -39,7 +39,7 @@ def demo(settings: Settings) -> None:
     ):
         history = Path(folder, "history.db")
         _point_at(redis_url, history)
-        threading.Thread(target=_announce, args=(settings, redis_url, history), daemon=True).start()
+        _announce_when_open(settings, redis_url, history)
         supervise(load(os.environ))
 
 
@@ -52,19 +52,25 @@ def _point_at(redis_url: str, history: Path) -> None:
         os.environ[name] = os.environ.get(name, "").strip() or value
 
 
-def _announce(settings: Settings, redis_url: str, history: Path) -> None:
+def _announce_when_open(settings: Settings, redis_url: str, history: Path) -> None:
     console = _reachable(settings.server_host), settings.server_port
     metrics = _reachable(settings.metrics_host or settings.server_host), settings.metrics_port
-    while not (is_listening(*console) and is_listening(*metrics)):
-        time.sleep(0.1)
-    click.echo(
-        f"\nThe shop is open: {_url(*console)}{settings.base_url}\n"
-        "Try a search for cus_1317, creme brulee or ECONNREFUSED.\n\n"
-        f"  Metrics  {_url(*metrics)}/metrics\n"
-        f"  Redis    {redis_url}\n"
-        f"  History  {history}\n\n"
-        "Ctrl-C stops the demo and removes its data."
-    )
+
+    def announce() -> None:
+        while not (is_listening(*console) and is_listening(*metrics)):
+            time.sleep(0.1)
+        click.echo(
+            f"\nThe shop is open: {_url(*console)}{settings.base_url}\n"
+            "Try a search for cus_1317, creme brulee or ECONNREFUSED.\n\n"
+            f"  Metrics  {_url(*metrics)}/metrics\n"
+            f"  Redis    {redis_url}\n"
+            f"  History  {history}\n\n"
+            "Ctrl-C stops the demo and removes its data."
+        )
+
+    # A port that answers already is another program's; the side that wants it will say so.
+    if not (is_listening(*console) or is_listening(*metrics)):
+        threading.Thread(target=announce, daemon=True).start()
 
 
 def _reachable(host: str) -> str:
