@@ -15,14 +15,11 @@ from collector.errors import UsageError
 from collector.history.filters import parse_filters
 from collector.history.schema import LAST_MS, STATES
 
-_UNITS = {
-    "s(?:ec(?:ond)?s?)?": SECOND,
-    "m(?:in(?:ute)?s?)?": MINUTE,
-    "h(?:rs?|ours?)?": HOUR,
-    "d(?:ays?)?": DAY,
-    "w(?:eeks?)?": 7 * DAY,
-}
-_AMOUNT = rf"([0-9]{{1,9}}(?:\.[0-9]+)?) *(?:{'|'.join(f'({unit})' for unit in _UNITS)}) *"
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_AMOUNT = (
+    r"([0-9]{1,9}(?:\.[0-9]+)?) *"
+    r"(seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?|[smhdw]) *"
+)
 
 
 def parse_time(text: str) -> int:
@@ -31,9 +28,8 @@ def parse_time(text: str) -> int:
     # Lower case only for `m`, since Grafana's `M` is a month.
     age = re.sub(r"M\b", "?", text).lower().removesuffix("ago")
     if re.fullmatch(f"(?:{_AMOUNT})+", age):
-        scales = list(_UNITS.values())
-        parts = re.finditer(_AMOUNT, age)
-        return max(0, now_ms() - int(sum(float(m[1]) * scales[m.lastindex - 2] for m in parts)))  # type: ignore[operator]
+        parts = re.findall(_AMOUNT, age)
+        return max(0, now_ms() - int(sum(float(n) * _UNITS[unit[0]] for n, unit in parts)))
     if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
         return int(text.ljust(13, "0"))
     if re.match(r"[0-9]{4}-", text):

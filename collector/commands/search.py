@@ -38,7 +38,7 @@ def search(settings: Settings, filters: Filters, limit: int, as_json: bool) -> N
         table = Table()
         printed, before = 0, None
         # A page is read whole before it is printed, so a slow pipe holds no snapshot open.
-        while seqs := newest(db, filters, min(_PAGE, limit - printed or _PAGE), before):
+        while seqs := newest(db, filters, min(_PAGE, limit - printed) if limit else _PAGE, before):
             rows = search_rows(db, seqs)
             if as_json:
                 click.echo("".join(f"{json.dumps(row)}\n" for row in rows), nl=False)

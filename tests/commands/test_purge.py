@@ -1,0 +1,176 @@
+"""After `hoofprint purge` the text is nowhere in the files' bytes, and nothing brings it back."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from collector.clock import HOUR, now_ms
+from collector.history import purge
+from collector.history.gaps import MARGIN_MS
+from collector.history.record import Gap
+from tests.support.checks import closed_gaps
+from tests.support.history import finish, random_finishes, seed, sweep
+
+SECRET = "ZqxLeakedValue"
+
+
+def holds(path, text):
+    """Whether any file of the history has the text: as it is, in lower case or as an index tag.
+
+    The index leaves out the start that a term shares with the one before, so ends count too.
+    """
+    content = b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
+    forms = (text.encode(), text.lower().encode(), text.encode().hex().encode())
+    return any(form[4:] in content for form in forms)
+
+
+def assert_consistent(cli):
+    cli.rows("insert into jobs_fts (jobs_fts, rank) values ('integrity-check', 1)")
+    by_name = "queue, name, state from {} group by 2, 3, 4 having n order by 2, 3, 4"
+    rows = cli.rows("select count(*) as n, " + by_name.format("jobs"))
+    for span in (60_000, 3_600_000):
+        source = f"totals where span = {span}"
+        assert cli.rows("select sum(stored) as n, " + by_name.format(source)) == rows
+
+
+@pytest.fixture
+def others(cli):
+    records = random_finishes(200, now_ms() - 6 * HOUR)
+    seed(cli.db_path, records)
+    return sorted(record.id for record in records)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"data": {"note": f"first line\n{SECRET}"}},
+        {"id": SECRET},
+        {"name": f"mail {SECRET}"},
+        {"trace_id": SECRET},
+        {"state": "Failed", "last_error": f"Key {SECRET} is refused"},
+        {"state": "Failed", "last_error": f"Order {SECRET}7 has no lines"},
+        {"result": json.dumps({"echo": SECRET})},
+        {"stacktrace": json.dumps([f"Error: no\n{SECRET}\n  at run"])},
+        {"opts": json.dumps({"de": {"id": SECRET}})},
+        {"parent_id": SECRET},
+        {"root_id": SECRET},
+        {"scheduler_id": SECRET},
+        {"worker": SECRET},
+    ],
+    ids=lambda fields: list(fields)[-1],
+)
+def test_text_goes_from_whichever_field_holds_it(cli, others, fields):
+    seed(cli.db_path, [finish(**{"id": "holder"} | fields)])
+    assert holds(cli.db_path, SECRET)
+    assert "Erased 1 job." in cli("purge", SECRET, "--yes").stdout
+    assert not holds(cli.db_path, SECRET)
+    assert cli.ids() == others
+    assert cli.rows("select sum(jobs) from hourly_totals") == [(201,)]
+    assert_consistent(cli)
+
+
+def test_text_goes_from_summaries_and_free_pages_after_its_rows_have_expired(cli, others):
+    old = now_ms() - 400 * HOUR
+    fields = {"name": SECRET, "last_error": f"No {SECRET}", "data": [SECRET] * 5000}
+    seed(cli.db_path, [finish("old", old, state="Failed", **fields)])
+    assert sweep(cli.db_path, now_ms()) == 1 and holds(cli.db_path, SECRET)
+    assert "No stored job matches" in cli("purge", SECRET, "--yes").stdout
+    assert not holds(cli.db_path, SECRET)
+    assert cli.rows(f"select name, jobs from hourly_totals where hour_ms <= {old}") == [
+        ("__other__", 1)
+    ]
+
+
+def test_purge_after_purge_on_a_small_file_leaves_no_word_in_the_index(cli):
+    for word in (f"first{SECRET}", f"second{SECRET}", f"third{SECRET}"):
+        seed(cli.db_path, [finish(f"keep{word[0]}"), finish("holder", data=[word])])
+        cli("purge", word, "--yes")
+        assert not holds(cli.db_path, SECRET)
+
+
+def test_a_purge_by_trace_takes_names_and_errors_that_only_those_jobs_had(cli):
+    now = now_ms()
+    failed = {"state": "Failed", "trace_id": "customer"}
+    seed(
+        cli.db_path,
+        [
+            finish("kept", now - 9, state="Failed", last_error="No user kept@example.com"),
+            finish("a", now, last_error=f"No user {SECRET}@example.com", **failed),
+            finish("b", now, name=SECRET, last_error=f"{SECRET} said no", **failed),
+        ],
+    )
+    cli("purge", "--trace-id", "customer", "--yes")
+    assert not holds(cli.db_path, SECRET)
+    assert cli.rows("select pattern, sample from error_groups order by 1") == [
+        ("(purged)", ""),
+        ("No user <email>", "No user kept@example.com"),
+    ]
+    assert_consistent(cli)
+
+
+def test_only_what_matches_goes(cli):
+    seed(
+        cli.db_path,
+        [
+            finish("exact", data=["alice@example.com"]),
+            finish("accented", result='"Al\\u00edce@example.com"'),
+            finish("longer", data=["malice@example.com"]),
+            finish("elsewhere", queue="All", data=["alice@example.com"]),
+            finish("apart", name="alice", data=["example.com"]),
+        ],
+    )
+    said = cli("purge", "alice@example.com", "--queue", "emails", "--yes").stdout
+    assert cli.ids() == ["apart", "elsewhere", "longer"]
+    assert "In 1 of them the words are in a result" in said
+    assert "leaves 1 job with the text inside longer words" in said
+    cli("purge", "--queue", "All", "--yes")
+    assert cli.ids() == ["apart", "longer"]
+    cli("purge", "alice@example.com", "--substring", "--yes")
+    assert cli.ids() == ["apart"]
+
+
+def test_it_asks_first(cli, others):
+    for answer in ("n\n", "\n", ""):
+        result = cli("purge", "--queue", "emails", input=answer, exit_code=1)
+        assert "Nothing was erased. Answer y, or pass --yes." in result.stderr
+        assert cli.ids() == others
+    ((emails,),) = cli.rows("select count(*) from jobs where queue = 'emails'")
+    assert f"Erase {emails} jobs for good?" in cli("purge", "--queue", "emails", input="y\n").stderr
+    assert len(cli.ids()) == len(others) - emails
+
+
+def test_a_reader_in_the_way_is_named_and_a_rerun_finishes(cli, others, monkeypatch):
+    monkeypatch.setattr(purge, "_CHECKPOINT_WAIT_MS", 10)
+    seed(cli.db_path, [finish("holder", data=[SECRET])])
+    with closing(sqlite3.connect(cli.db_path)) as reader:
+        reader.execute("begin")
+        reader.execute("select count(*) from jobs").fetchall()
+        said = cli("purge", SECRET, "--yes", exit_code=1).stderr
+        assert "may still be in the bytes" in said and "run the same purge again" in said
+        reader.rollback()
+        cli("purge", SECRET, "--yes")
+        assert cli.db_path.with_name("history.db-wal").stat().st_size == 0
+    assert not holds(cli.db_path, SECRET) and cli.ids() == others
+
+
+def test_beside_a_collector_neither_repair_nor_backfill_brings_it_back(start_hoofprint, bullmq):
+    collector = start_hoofprint("collect")
+    bullmq.run("emails", data={"fail": f"Refused {SECRET}"}, jobId=SECRET)
+    bullmq.run("emails", data={"result": SECRET})
+    (kept,) = bullmq.run("emails")
+    collector.wait_until(lambda: collector.count() == 3)
+    assert holds(collector.db_path, SECRET)
+
+    assert collector.call("purge", SECRET, "--yes").returncode == 0
+    assert not holds(collector.db_path, SECRET)
+
+    # Repair reads a margin beyond a gap, and closes it once that margin has passed.
+    end = kept["finished_at"] - MARGIN_MS
+    seed(collector.db_path, gaps=[Gap("emails", end - HOUR, end, "trimmed", None)])
+    assert "Added 0 jobs" in collector.call("backfill").stdout
+    (later,) = bullmq.run("emails")
+    assert [gap["jobs_recovered"] for gap in closed_gaps(collector)] == [0]
+    collector.wait_until(lambda: collector.count("id = ?", later["id"]))
+    assert collector.count() == 2 and not holds(collector.db_path, SECRET)
