@@ -197,6 +197,18 @@ def test_slowest_jobs_are_the_slowest_of_the_range(demo):
     assert demo.json(f"/v1/jobs/{slowest['Job']}", record=slowest["Record"])["queue"] == ODD_QUEUE
 
 
+def test_the_links_of_a_child_in_a_flow_open(demo):
+    panel = PANELS["history: Search"]
+    child = wait_for(
+        lambda: demo.json("/history/jobs.json", execution_depth__gt=0, _shape="array", _size=1)
+    )[0]
+    values = variables(demo, "history", search=child["id"], queue=[child["queue"]])
+    rows = infinity_rows(demo.http, panel["targets"][0], values)
+    [row] = [row for row in rows if row["Record"] == str(child["seq"])]
+    assert row["Trace"] != row["Job"]
+    open_links(demo, panel, values, "__data.fields", row)
+
+
 def test_the_link_check_would_notice_an_empty_list(demo):
     panel, values = PANELS["history: Error groups"], variables(demo, "history")
     with pytest.raises(AssertionError, match="error_group=nothing"):

@@ -3,6 +3,7 @@
 import base64
 import html
 import re
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -124,6 +125,12 @@ def test_the_pod_records_over_tls_and_serves_history_while_redis_is_down(
     assert wait_for(found) == ["welcome"]
     assert pod.get("http", "/jobs/v1/search?q=ada").status_code == 401
     assert (pod.folder / "data/history.db").exists()
+
+    collector = pod.processes[0]
+    check = [collector.command[0], "check"]  # As the notes advise.
+    assert "mail" in output(
+        subprocess.run(check, env=collector.env, capture_output=True, text=True)
+    )
 
     ingress = pod.manifests.one("Ingress")
     paths = linked_paths(pod, "/jobs/", token)
