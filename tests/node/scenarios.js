@@ -2,7 +2,7 @@
 
 const { sleep, until } = require("./traffic");
 
-const QUICK_STALLS = { stalledInterval: 100 };
+const STALLS_BY_HAND = { skipStalledCheck: true };
 const OTHER_PREFIX = "shop:{eu}";
 
 const fail = (message) => {
@@ -137,20 +137,20 @@ const jobs = {
   stall: single(
     async (job, run, token, s) => {
       if (run > 1) return "done";
-      await s.abandon(job);
+      await s.stall(job);
       throw null;
     },
     {},
-    QUICK_STALLS,
+    STALLS_BY_HAND,
   ),
 
   stall_limit: single(
     async (job, run, token, s) => {
-      await s.abandon(job);
+      await s.stall(job);
       throw new s.lib.DelayedError();
     },
     {},
-    QUICK_STALLS,
+    STALLS_BY_HAND,
   ),
 
   async duplicate_id(s) {
@@ -189,10 +189,10 @@ const jobs = {
     const handler = async (job, run, token) => {
       if (run === 1) fail("first try failed");
       if (run === 4) return s.collectorHasCaughtUp();
-      await (run === 2 ? job.moveToDelayed(Date.now() + 50, token) : s.abandon(job));
+      await (run === 2 ? job.moveToDelayed(Date.now() + 50, token) : s.stall(job));
       throw new s.lib.DelayedError();
     };
-    s.work(handler, { concurrency: 2, ...QUICK_STALLS });
+    s.work(handler, { concurrency: 2, ...STALLS_BY_HAND });
     await s.finished(1);
   },
 

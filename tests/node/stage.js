@@ -61,9 +61,12 @@ class Stage {
     this.notes.caught_up = true;
   }
 
-  // As a worker's crash would, leave the job active without its lock.
-  async abandon(job) {
-    await this.redis.del(`${job.queueQualifiedName}:${job.id}:lock`);
+  // Take an active job's lock, as a crash would, and run BullMQ's own check for stalls once.
+  // On a quick timer, BullMQ 4 would also stall jobs that it has taken but not yet locked.
+  async stall(job) {
+    await this.redis.del(this.queue.toKey(`${job.id}:lock`), this.queue.toKey("stalled-check"));
+    await this.redis.sadd(this.queue.toKey("stalled"), job.id);
+    await this.workers[0].moveStalledJobsToWait();
   }
 
   async report() {
