@@ -13,7 +13,7 @@ _PAGING = ("_next", "page")
 
 
 class Chip(NamedTuple):
-    label: str
+    name: str
     value: str
     without: str
 
@@ -36,7 +36,7 @@ class Address:
     def get(self, name: str, default: str = "") -> str:
         return next(iter(self.all(name)), default)
 
-    def but(self, **changes: Any) -> "Address":
+    def but(self, /, **changes: Any) -> "Address":
         """This address, on its first page, with parameters replaced or, by None, removed."""
         kept = [pair for pair in self.pairs if pair[0] not in (*changes, *_PAGING)]
         added = [(name, str(value)) for name, value in changes.items() if value not in (None, "")]
@@ -62,5 +62,4 @@ class Address:
             if isinstance(value, tuple):
                 value = ", ".join(value)
             text = str(value).lower() if isinstance(value, bool) else str(value)
-            label = name.replace("_", " ").replace("  ", " ")
-            yield Chip(label, text, str(self.but(**{name: None})))
+            yield Chip(name, text, str(self.but(**{name: None})))

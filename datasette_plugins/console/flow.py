@@ -67,7 +67,7 @@ async def flow(site: Site, request: Request) -> Response:
     rows = await site.history.execute_fn(partial(_read_trace, filters))
     if not rows:
         raise Refusal(404, "No finish of this flow is stored. None has finished, or all expired.")
-    flows = _flows(rows, filters, here.get("root_id"))
+    flows = _flows(rows, filters, here.get("record"))
     if len(flows) > 1:
         return await render(site, request, "flow_choices.html", here=here, flows=flows)
     [(root_key, finishes)] = flows.items()
@@ -107,18 +107,20 @@ def _read_trace(filters: Filters, db: sqlite3.Connection) -> list[sqlite3.Row]:
     return db.execute(_SQL, {"keys": as_json(keys)}).fetchall()
 
 
-def _flows(rows: list[Any], filters: Filters, root_id: str) -> dict[Key, list[Row]]:
+def _flows(rows: list[Any], filters: Filters, record: str) -> dict[Key, list[Row]]:
     """Finishes by root: unrelated flows may share a trace id."""
     flows: dict[Key, list[Row]] = {}
     for row in rows:
         root = (row["root_queue"] or row["queue"], row["root_id"] or row["id"])
         flows.setdefault(root, []).append(row)
-    wanted = {
-        (queue, id): finishes
-        for (queue, id), finishes in flows.items()
-        if queue in (filters.queue or (queue,)) and root_id in ("", id)
-    }
-    return wanted or flows  # A link may name one job's queue and not the root's.
+    if len(flows) == 1:
+        return flows
+    if holding := {
+        key: flows[key] for key in flows if any(str(r["seq"]) == record for r in flows[key])
+    }:
+        return holding
+    # A link may name one job's queue and not the root's, so a queue that fits none is ignored.
+    return {key: flows[key] for key in flows if key[0] in (filters.queue or ())} or flows
 
 
 def _tree(finishes: list[Row], root_key: Key) -> dict[Key, Node]:

@@ -21,12 +21,12 @@ from datasette_plugins.console.address import Address
 from datasette_plugins.console.display import exact
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.pages import Row
-from datasette_plugins.console.window import AMONG, Search, Window
+from datasette_plugins.console.window import AMONG, SIZE, Search, Window
 from datasette_plugins.site import Site
 
 _SORTS = ("seq", "duration_ms", "wait_ms")
 _FACET_ORDER = ("state", "errored", "queue", "name")
-_UNBOUNDED = re.compile("_(where|through|search_.*|fts_.*|filter_.*)")
+_UNBOUNDED = re.compile("_(where|through|timelimit|search_.*|fts_.*|filter_.*)")
 
 
 class _JobsView(TableView):  # type: ignore[misc]
@@ -42,14 +42,9 @@ class FacetValue(NamedTuple):
 
 
 async def table(site: Site, request: Request) -> Any:
-    pairs = [
-        ("q" if name == "_search" else name, text) for name, text in parse_qsl(request.query_string)
-    ]
-    for name, text in pairs:
-        if name in ("_sort", "_sort_desc") and text not in _SORTS:
-            raise FilterError(f"{name} takes {', '.join(_SORTS)}. The SQL page sorts by anything.")
-        if _UNBOUNDED.fullmatch(name):
-            raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
+    pairs = [_option(*pair) for pair in parse_qsl(request.query_string)]
+    if {"_sort", "_sort_desc"} <= dict(pairs).keys():
+        raise FilterError("The jobs table takes one order: _sort or _sort_desc.")
     options = [pair for pair in pairs if pair[0].startswith("_")]
     if filters := [pair for pair in pairs if pair not in options]:
         options.append(("_filters", urlencode(filters)))
@@ -62,6 +57,17 @@ async def table(site: Site, request: Request) -> Any:
         "url_route": {"kwargs": {"database": "history", "table": "jobs", "format": format}},
     }
     return await _JobsView.as_view(site)(Request(scope, request.receive), None)
+
+
+def _option(name: str, text: str) -> tuple[str, str]:
+    """One of Datasette's own parameters, as far as a window can honour it."""
+    if _UNBOUNDED.fullmatch(name):
+        raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
+    if name in ("_sort", "_sort_desc") and text not in _SORTS:
+        raise FilterError(f"{name} takes {', '.join(_SORTS)}. The SQL page sorts by anything.")
+    if name == "_size" and text in ("max", str(SIZE)):
+        text = str(SIZE - 1)  # Datasette offers a next page only if it sees one more row.
+    return "q" if name == "_search" else name, text
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -87,9 +93,11 @@ async def _narrow(site: Site, request: Request) -> FilterArguments:
     context = {
         "here": here,
         "window": window,
+        "window_size": SIZE,
         "most_exported": export.MOST_ROWS,
         "job_rows": lambda rows: job_rows(site, [row["seq"] for row in rows], search.filters.q),
         "facets": partial(_facets, site, here, window),
+        "error_pattern": partial(_error_pattern, site, search.filters),
         "coverage": partial(coverage.describe, site, here),
         "unrepaired_gaps": partial(coverage.unrepaired_gaps, site, here),
     }
@@ -101,6 +109,12 @@ def _cursor(here: Address) -> int | None:
     if not cursor:
         raise FilterError("_next takes the value from a page's link to the next.")
     return int(cursor[1]) if cursor[1] else None
+
+
+async def _error_pattern(site: Site, filters: Filters) -> str | None:
+    sql = "select pattern from error_groups where id = ?"
+    rows = (await site.history.execute(sql, [filters.error_group])).rows
+    return rows[0]["pattern"] if rows else None
 
 
 async def _facets(

@@ -30,6 +30,8 @@ def page(view: View) -> View:
             return await view(datasette, request)
         except FilterError as error:
             raise Refusal(400, str(error)) from error
+        except OverflowError as error:
+            raise Refusal(400, "A number in this address is too large.") from error
         except sqlite3.Error as error:
             if not was_interrupted(error):
                 raise

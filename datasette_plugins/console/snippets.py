@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from itertools import accumulate
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from collector.history.query import parse_query
 from collector.history.text import fold
@@ -21,14 +21,17 @@ class Matcher:
         self._patterns = [phrase.pattern() for phrase in parse_query(query or "")]
 
     def mark(self, text: str) -> Markup:
-        parts = []
-        done = 0
+        merged: list[tuple[int, int]] = []
         for start, end in self._spans(text):
-            if end > done:
-                start = max(start, done)
-                parts += [escape(text[done:start]), Markup("<mark>%s</mark>") % text[start:end]]
-                done = end
-        return Markup().join([*parts, text[done:]])
+            if merged and start <= merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+            else:
+                merged.append((start, end))
+        marked, done = Markup(), 0
+        for start, end in merged:
+            marked += Markup("%s<mark>%s</mark>") % (text[done:start], text[start:end])
+            done = end
+        return marked + text[done:]
 
     def excerpt(self, text: str) -> Markup | None:
         """The first match with its surroundings, or None without one."""

@@ -1,6 +1,6 @@
 """Jobs as Redis holds them, redacted and cut as they would be for the history."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import Any
 
@@ -20,7 +20,7 @@ from datasette_plugins.console.snippets import readable
 _DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
 _MOST_ACTIVE = 5000
 _PREVIEW_LENGTH = 300
-_LISTED_FIELDS = JobHash._fields[: JobHash._fields.index("failed_reason") + 1]
+_PAGE_BYTES = 8 * 2**20  # The jobs after so many bytes are listed by id alone.
 
 
 @dataclass
@@ -61,15 +61,17 @@ def list_jobs(
 ) -> list[LiveJob]:
     """A page of one state: the next to run first, or else the latest to finish."""
     members = _members(redis, queue, state, start, start + size - 1)
-    lookups = [Lookup(queue.base + id, ("data", "stacktrace")) for id, _ in members]
-    hashes = chain.from_iterable(read_hashes(redis, lookups, _LISTED_FIELDS))
+    hashes = chain.from_iterable(read_hashes(redis, [Lookup(queue.base + id) for id, _ in members]))
     jobs = []
-    for (id, score), found in zip(members, hashes, strict=True):
-        if isinstance(found := _allowed(found), JobHash):
+    budget = _PAGE_BYTES
+    for id, score in members:
+        found = _allowed(next(hashes)) if budget > 0 else JobHash()
+        if isinstance(found, JobHash):
+            budget -= sum(len(value) for value in found if isinstance(value, bytes))
             job = _clean(privacy, queue, id, state, score, found)
-            job.record.data = readable(job.record.data[:_PREVIEW_LENGTH])
-            job.record.opts = ""
-            jobs.append(job)
+            preview = readable(job.record.data[:_PREVIEW_LENGTH])
+            job.record = replace(job.record, data=preview, opts="", result="", stacktrace="[]")
+            jobs.append(replace(job, progress=""))
     return jobs
 
 

@@ -1,0 +1,219 @@
+"""The history pages beyond the happy path: many matches, no matches, large flows, bad input."""
+
+import csv
+import html
+import io
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from collector.clock import DAY, HOUR, now_ms
+from collector.history.record import Gap
+from tests.support import Hoofprint
+from tests.support.history import finish, random_finishes, seed, sweep
+
+START = now_ms() - 8 * HOUR
+FLOW_START = START - 2 * HOUR
+
+
+def _child(id, at, root, parent=None, **fields):
+    family = {"root_queue": "flows", "root_id": root, "parent_queue": "flows"}
+    defaults = {"queue": "flows", "trace_id": root, "execution_depth": 1, "name": id}
+    return finish(id, at, parent_id=parent or root, **family | defaults | fields)
+
+
+@pytest.fixture(scope="module")
+def console(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    path = folder / "history.db"
+    seed(path, [finish("expired", START - 3 * DAY)])
+    sweep(path, START)
+    records = [
+        *random_finishes(3000, START),
+        finish("bare", START, queue="All", payload="missed", data=""),
+        finish("big", FLOW_START + 20_000, queue="flows", name="big"),
+        *(_child(f"part{n}", FLOW_START + n, "big") for n in range(10_000)),
+        _child("egg", FLOW_START, "circle", parent="hen"),
+        _child("hen", FLOW_START, "circle", parent="egg"),
+        _child("one", FLOW_START, "first", trace_id="shared"),
+        _child("other", FLOW_START, "second", trace_id="shared"),
+    ]
+    gaps = [Gap("All", START, START + HOUR, "dropped", 3)]
+    seed(path, records, gaps, recorded_since=START - 3 * DAY)
+    with Hoofprint(folder, "serve") as hoofprint:
+        yield hoofprint
+
+
+def listed(page_html):
+    return [int(key) for key in re.findall(r'data-row href="/job\?record=(\d+)"', page_html)]
+
+
+def words(reply):
+    assert reply.status_code == 200, reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", reply.text)).split())
+
+
+def keys(console, where, order="seq desc"):
+    return [
+        row["seq"] for row in console.rows(f"select seq from jobs where {where} order by {order}")
+    ]
+
+
+def test_paging_passes_the_window_and_misses_nothing(console):
+    found = []
+    url = "/console?q=example&_size=400"
+    while url:
+        text = console.get(url).text
+        found += listed(text)
+        url = (link := re.search(r'rel="next" href="([^"]*)"', text)) and html.unescape(link[1])
+    assert found == keys(console, "id glob 'r[0-9]*'")
+
+
+def test_datasettes_json_pages_through_a_search(console):
+    found = []
+    url = "/history/jobs.json?q=example&state=completed&_size=max"
+    while url:
+        reply = console.json(url)
+        found += [row[0] for row in reply["rows"]]
+        url = reply["next_url"]
+    assert found == keys(console, "id glob 'r[0-9]*' and state = 'Completed'")
+
+
+def test_counts_that_cover_only_the_newest_matches_say_so(console):
+    assert "Counts cover the newest 1,000" in words(console.get("/console?q=example"))
+    few = words(console.get("/console?q=example&state=Failed"))
+    assert f"{console.count('state = ?', 'Failed')} jobs" in few
+    assert "Counts cover" not in few
+
+
+@pytest.mark.parametrize(
+    ("query", "where"),
+    [
+        ('queue=["a,b","orders"]&name=.*&errored=true', "queue in ('a,b', 'orders') and errored"),
+        ("queue=All&state=failed&name=&q=", "state = 'Failed'"),
+        (
+            "min_duration_ms=900&until_ms=LATER",
+            "duration_ms >= 900 and finished_at < LATER",
+        ),
+        ("id=r7", "id = 'r7'"),
+        ("q=example&wait_ms__gt=400", "wait_ms > 400"),
+        ("queue=orders&attempts__gt=1", "queue = 'orders' and attempts > 1"),
+    ],
+)
+def test_search_parameters_and_column_filters_select_the_right_rows(console, query, where):
+    query, where = (text.replace("LATER", str(START + HOUR)) for text in (query, where))
+    expected = keys(console, where)
+    assert expected
+    assert listed(console.get(f"/console?{query}").text) == expected[:50]
+    exported = console.json(f"/console.json?{query}")
+    assert [int(row["record"]) for row in exported] == expected
+
+
+@pytest.mark.parametrize(("query", "where"), [("", "true"), ("queue=flows", "queue = 'flows'")])
+def test_the_slowest_are_those_of_all_matches(console, query, where):
+    shown = listed(console.get(f"/console?{query}&_sort_desc=duration_ms").text)
+    durations = {
+        row["seq"]: row["duration_ms"] for row in console.rows(f"select * from jobs where {where}")
+    }
+    assert [durations[key] for key in shown] == sorted(filter(None, durations.values()))[:-51:-1]
+
+
+def test_an_export_stops_where_the_page_says(console):
+    assert "Export the newest 10,000" in words(console.get("/console"))
+    exported = list(csv.DictReader(io.StringIO(console.get("/console.csv").text)))
+    assert [int(row["record"]) for row in exported] == keys(console, "true")[:10_000]
+
+
+def test_a_facet_means_exactly_its_value(console, page):
+    page.goto(f"{console.url}/console")
+    facet = page.get_by_role("region", name="Queue facet")
+    facet.get_by_role("link", name="All").click()
+    expect(page.locator("a[data-row]")).to_have_text(["bare"])
+    expect(page.get_by_text("Some matches may be missing")).to_be_visible()
+    facet.get_by_role("link", name="All").click()
+    expect(page.get_by_role("status")).to_have_text("More than 1,000 jobs")
+
+
+def test_an_empty_result_says_what_the_history_covers(console):
+    text = words(console.get("/console", q="nowhere"))
+    assert "History is recorded since" in text
+    assert re.search("Completed jobs up to .* have expired", text)
+    assert f"holds {console.count():,} jobs. 1 without a payload" in text
+    assert re.search("Gap: Open All, .* the write buffer was full. 3 events lost", text)
+
+    since = START + 2 * HOUR + 1234
+    text = words(console.get("/console", q="nowhere", since_ms=since, queue=["orders", "oders"]))
+    in_range = console.count("queue = 'orders' and finished_at >= ?", since)
+    assert f"holds {in_range:,} jobs. Every one has its payload. It holds no gaps." in text
+    assert "No queue named oders" in text
+    assert "expired" not in text
+
+
+def test_a_flow_of_ten_thousand_children_stays_usable(console, page):
+    page.goto(f"{console.url}/flow?trace_id=big&queue=flows")
+    expect(page.locator(".critical a")).to_have_text(["big", "part9999"])
+    expect(page.locator("tbody tr")).to_have_count(101)
+    expect(page.get_by_text("10,000 children, the last to finish first")).to_be_visible()
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("a[data-row]").nth(1)).to_have_text("part9899")
+
+
+def test_odd_flows_are_drawn(console):
+    assert len(listed(console.get("/flow?trace_id=circle").text)) == 2
+    assert "2 flows share the trace id" in words(console.get("/flow?trace_id=shared"))
+    [other] = keys(console, "id = 'other'")
+    assert listed(console.get("/flow", trace_id="shared", record=other).text) == [other]
+
+
+@pytest.mark.parametrize(
+    ("url", "status", "message"),
+    [
+        ("/console?since_ms=soon", 400, "since_ms takes"),
+        ("/console?state=done", 400, "state takes"),
+        ("/console?colour=red", 400, "is no filter"),
+        ("/console?id__in=[1", 400, "malformed"),
+        (f"/console?stalls__gt={10**30}", 400, "too large"),
+        ("/console?_next=x", 400, "_next takes"),
+        ("/console?_where=1", 400, "does not take _where"),
+        ("/console?_sort=name", 400, "_sort takes"),
+        ("/console?_sort=seq&_sort_desc=seq", 400, "one order"),
+        ("/console.csv?errored=perhaps", 400, "errored takes"),
+        ("/?until_ms=-1", 400, "until_ms takes"),
+        ("/errors?new_since_ms=deploy", 400, "new_since_ms takes"),
+        ("/errors?sort=luck", 400, "sort takes"),
+        ("/names?page=0", 400, "page takes"),
+        ("/job", 400, "Name a job"),
+        ("/job?record=x", 400, "record takes"),
+        ("/job?record=1", 404, "No finish of this job"),
+        ("/job?queue=orders&id=none", 404, "Look in Redis"),
+        ("/flow", 400, "Name a flow"),
+        ("/flow?trace_id=none", 404, "No finish of this flow"),
+        ("/queues", 503, "Redis cannot be read"),
+    ],
+)
+def test_a_request_that_cannot_be_answered_is_told_why(console, url, status, message):
+    reply = console.get(url)
+    assert reply.status_code == status
+    assert message in reply.text
+
+
+@pytest.mark.parametrize("path", ["/", "/console", "/errors", "/names", "/-/search"])
+@pytest.mark.parametrize(
+    "query",
+    ['q="%00(*', f"since_ms={2**53}", "since_ms=5&until_ms=1", "until_ms=0", "self=1&page=9"],
+)
+def test_odd_parameters_break_no_page(console, path, query):
+    assert console.get(f"{path}?{query}").status_code in (200, 400)
+
+
+def test_the_login_page_leads_on_to_the_page_asked_for(start_hoofprint, page):
+    hoofprint = start_hoofprint(CONSOLE_PASSWORD="open sesame", BASE_URL="/hp/")
+    page.goto(f"{hoofprint.url}/hp/errors?since_ms=3600000")
+    for password, heading in (("wrong", "Log in"), ("open sesame", "Errors")):
+        page.get_by_label("Password").fill(password)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text(heading)
+    page.get_by_role("button", name="Log out").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Log in")

@@ -1,0 +1,136 @@
+"""The live pages, with no history at all."""
+
+import html
+import re
+
+import pytest
+
+from collector.clock import HOUR
+from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+
+SECRET = "hunter22"
+
+
+@pytest.fixture(scope="module")
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as redis, BullMQ(redis) as bullmq:
+        bullmq.add("mail", "send", {"n": "{n}", "password": SECRET}, count=30)
+        bullmq.add("mail", "later", jobId="later", delay=HOUR)
+        bullmq.add("mail", "urgent", jobId="urgent", priority=7)
+        bullmq.work("broken", behaviour={"fail": f"Bad token {SECRET}"})
+        bullmq.run("broken", data={"token": SECRET}, jobId="bad")
+        bullmq.work("done", behaviour={"result": {"apiKey": SECRET, "big": 7}})
+        bullmq.run("done", jobId="good")
+        bullmq.work("busy")
+        bullmq.add("busy", data={"sleep_ms": HOUR}, jobId="running")
+        for queue in ("private", "hidden", "jobs", "a/b é"):
+            bullmq.add(queue, data={"note": "confidential"})
+        bullmq.add("huge", data={"text": "x" * 5_000_000})
+        bullmq.add("huge", data={"text": "x" * 3_000_000}, count=4)
+        wait_for(lambda: redis.client.llen("bull:busy:active"))
+        yield redis
+
+
+@pytest.fixture(scope="module")
+def live(redis, tmp_path_factory):
+    settings = {"STORE_SKIP_PAYLOAD_QUEUES": "private", "QUEUE_EXCLUDE": "hidden"}
+    folder = tmp_path_factory.mktemp("live")
+    with Hoofprint(folder, "serve", REDIS_URL=redis.url, STORE_ENABLED=False, **settings) as live:
+        yield live
+        assert not live.db_path.exists()
+
+
+def listed(reply):
+    assert reply.status_code == 200
+    return [html.unescape(text) for text in re.findall("data-row [^>]*>([^<]*)", reply.text)]
+
+
+def test_the_front_page_leads_to_the_wanted_queues(live):
+    assert live.get("/").headers["location"] == "/queues"
+    expected = ["a/b é", "broken", "busy", "done", "huge", "jobs", "mail", "private"]
+    wait_for(lambda: listed(live.get("/queues")) == expected)
+    assert '"/console' not in live.get("/queues").text
+
+
+def test_jobs_are_paged_in_the_order_in_which_they_will_run(live):
+    pages = [listed(live.get("/queue/jobs", queue="mail", state="waiting", page=n)) for n in (1, 2)]
+    assert pages == [[str(n) for n in range(1, 26)], [str(n) for n in range(26, 31)]]
+    assert listed(live.get("/queue/mail")) == pages[0]
+    assert listed(live.get("/queue/a%2Fb%20%C3%A9")) == listed(live.get("/queue/jobs")) == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("queue", "id", "state"),
+    [
+        ("mail", "later", "delayed"),
+        ("mail", "urgent", "prioritized"),
+        ("busy", "running", "active"),
+        ("broken", "bad", "failed"),
+        ("done", "good", "completed"),
+        ("mail", "3", "waiting"),
+    ],
+)
+def test_a_job_is_shown_in_its_state_and_redacted(live, queue, id, state):
+    listing = live.get("/queue/jobs", queue=queue, state=state)
+    detail, page = (live.get(path, queue=queue, id=id) for path in ("/job/detail", "/job/live"))
+    assert id in listed(listing)
+    assert detail.json()["state"] == state
+    assert f'class="badge {state}"' in page.text
+    assert SECRET not in listing.text + detail.text + page.text
+
+
+def test_the_json_of_a_job(live):
+    failed = live.json("/job/detail", queue="broken", id="bad")
+    assert failed["failedReason"] == "Bad token [redacted]"
+    assert (failed["attemptsMade"], len(failed["stacktrace"])) == (1, 1)
+    completed = live.json("/job/detail", queue="done", id="good")
+    assert completed["returnvalue"] == {"apiKey": "[redacted]", "big": 7}
+    assert live.json("/job/detail", queue="huge", id="1")["data"]["_hoofprint"] == "withheld"
+
+
+def test_a_page_of_large_jobs_stops_reading(live):
+    reply = live.get("/queue/huge")
+    assert listed(reply) == ["1", "2", "3", "4", "5"]
+    assert reply.text.count("not read") == 1
+
+
+def test_skipped_payloads_and_excluded_queues_stay_unseen(live):
+    for queue, status in (("private", 200), ("hidden", 404)):
+        for path in ("/queue/jobs", "/job/live", "/job/detail"):
+            reply = live.get(path, queue=queue, id="1")
+            assert reply.status_code == status
+            assert "confidential" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("url", "status"),
+    [
+        ("/queue/nowhere", 404),
+        ("/queue/mail?state=lost", 400),
+        ("/job/detail?queue=mail", 400),
+        ("/job/detail?queue=mail&id=meta", 404),
+        ("/job/live?queue=mail&id=wait", 404),
+    ],
+)
+def test_what_is_not_there_is_refused(live, url, status):
+    assert live.get(url).status_code == status
+
+
+def test_reloading_shares_reads_and_writes_nothing(live, redis):
+    redis.client.config_resetstat()
+    changes = redis.client.info()["rdb_changes_since_last_save"]
+    for _ in range(40):
+        assert live.get("/job/detail", queue="mail", id="9").is_success
+    assert redis.client.info("commandstats")["cmdstat_hmget"]["calls"] < 20
+    assert redis.client.info()["rdb_changes_since_last_save"] == changes
+
+
+def test_redis_going_down_is_said_plainly_and_survived(live, redis):
+    redis.client.save()
+    redis.stop()
+    for path in ("/queues", "/queue/mail", "/job/live?queue=mail&id=1"):
+        wait_for(lambda path=path: "Redis cannot be read" in live.get(path).text)
+    reply = live.get("/job/detail", queue="mail", id="2")
+    assert (reply.status_code, redis.address in reply.json()["error"]) == (503, True)
+    redis.start()
+    wait_for(lambda: live.get("/queues").is_success)
