@@ -77,7 +77,7 @@ _FLAGS = (
     click.option("--error-group", type=filled, metavar="ID", help="This group of /v1/errors."),
     click.option(
         "--min-duration-ms",
-        type=click.IntRange(0, 10**15),
+        type=click.IntRange(0),
         metavar="MS",
         help="Ran at least so long.",
     ),

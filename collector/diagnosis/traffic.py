@@ -38,13 +38,15 @@ class Traffic(NamedTuple):
 def measure(redis: Redis, queues: list[Queue]) -> list[Traffic]:
     """From a few small reads per queue. Shortest window first."""
     measured = []
-    for queue, depths in read_depths(redis, queues).items():
+    all_depths = read_depths(redis, queues)
+    now = redis.now_ms()
+    for queue, depths in all_depths.items():
         stream = depths.stream
         if not stream or not stream.first_id:
             continue
-        now = redis.now_ms()
+        began = id_ms(stream.first_id)
         # A young stream that holds one burst says little about the hours to come.
-        span_ms = max(now - id_ms(stream.first_id), MINUTE * (stream.length < depths.max_events), 1)
+        span_ms = max(now - began, MINUTE if stream.length < depths.max_events else 1)
         finishes = _latest_finishes(redis, queue, stream)
         latest = [("HSTRLEN", queue.base + job, JOB_FIELDS["data"]) for job, _ in finishes]
         sizes = redis.pipeline("check", latest[-_SAMPLE_JOBS:])
@@ -53,7 +55,7 @@ def measure(redis: Redis, queues: list[Queue]) -> list[Traffic]:
             Traffic(
                 queue,
                 depths.max_events,
-                window_ms=(depths.window_seconds(now) or 0) * SECOND,
+                window_ms=(depths.window_seconds(began + span_ms) or 0) * SECOND,
                 jobs_per_second=stream.length / _EVENTS_PER_JOB / (span_ms / SECOND),
                 failed_share=sum(state == FAILED for _, state in finishes) / max(1, len(finishes)),
                 payload_bytes=sum(kept) / len(kept) if kept else None,
@@ -116,7 +118,8 @@ def _check_windows(measured: list[Traffic]) -> Iterator[Finding]:
             yield Finding(
                 WARN,
                 f"{text} For {show_duration(_ADVISED_WINDOW_MS)}, give every Queue object of that "
-                f"name `streams: {{ events: {{ maxLen: {math.ceil(needed / step) * step} }} }}`.",
+                f"name `streams: {{ events: {{ maxLen: {math.ceil(needed / step) * step} }} }}`. "
+                "Redis holds those events, with the jobs' results, in memory.",
             )
     if rest := measured[_QUEUES_SHOWN:]:
         yield Finding(

@@ -106,8 +106,8 @@ def scrub(db: sqlite3.Connection, path: Path) -> None:
         # VACUUM's copy belongs on the history's disk, not in memory or a container's small /tmp.
         db.executescript(f"pragma temp_store = file; pragma temp_store_directory = '{folder}'")
         with transaction(db):
-            # Not 'optimize', which keeps deleted words when all segments are on one low level.
-            db.execute("insert into jobs_fts (jobs_fts) values ('rebuild')")
+            # A deletion only adds markers to the index. Merging it whole drops the words.
+            db.execute("insert into jobs_fts (jobs_fts) values ('optimize')")
         _empty_log(db)  # Or it would have to hold the new index and the new file at once.
         db.execute("vacuum")
         emptied = any(_empty_log(db) for _ in range(_CHECKPOINT_TRIES))

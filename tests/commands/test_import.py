@@ -11,7 +11,6 @@ from contextlib import closing
 import pytest
 
 from collector.clock import DAY, HOUR, now_ms
-from tests.support.history import finish, seed
 
 NOW = now_ms()
 USUAL = {
@@ -107,15 +106,17 @@ def test_odd_rows_are_kept_or_reported_and_cost_no_other(cli, source):
     assert "Added 0 jobs" in cli("import", source, **settings).stdout
 
 
-def test_a_finish_that_the_collector_has_is_not_added_again(cli, source):
-    seed(cli.db_path, [finish("1", NOW - HOUR), finish("2", NOW - HOUR, finished_on=None)])
-    write(source, [{"id": "1"}, {"id": "2"}, {"id": "3"}])
-    cli("import", source)
-    assert dict(cli.rows("select id, source from jobs")) == {
-        "1": "stream",
-        "2": "stream",
-        "3": "import",
-    }
+def test_beside_a_collector_a_finish_that_it_has_is_not_added_again(
+    start_hoofprint, bullmq, source
+):
+    collector = start_hoofprint("collect")
+    finishes = bullmq.run("emails") + bullmq.run("emails", removeOnComplete=True)
+    collector.wait_until(lambda: collector.count() == 2)
+    seen = [{"id": each["id"], "finished_at": each["finished_at"]} for each in finishes]
+    write(source, [*seen, {"id": "older"}])
+    assert "Added 1 job" in collector.call("import", source).stdout
+    assert collector.rows("select id from jobs where source = 'import'") == [{"id": "older"}]
+    assert collector.count() == 3
 
 
 def test_a_flow_keeps_its_root_and_parents(cli, source):

@@ -83,11 +83,16 @@ def test_text_goes_from_summaries_and_free_pages_after_its_rows_have_expired(cli
     ]
 
 
-def test_purge_after_purge_on_a_small_file_leaves_no_word_in_the_index(cli):
-    for word in (f"first{SECRET}", f"second{SECRET}", f"third{SECRET}"):
-        seed(cli.db_path, [finish(f"keep{word[0]}"), finish("holder", data=[word])])
-        cli("purge", word, "--yes")
+def test_purge_after_purge_leaves_no_word_in_an_index_of_any_shape(cli):
+    for turn, words in enumerate((0, 5000, 5000, 0)):
+        for batch in range(1 + 6 * turn):
+            data = [f"{SECRET}{batch}x{SECRET}", *range(words)]
+            seed(cli.db_path, [finish(f"keep{batch}"), finish("holder", data=data)])
+        with closing(sqlite3.connect(cli.db_path)) as db, db:  # Retention, half through a merge.
+            db.execute("insert into jobs_fts (jobs_fts, rank) values ('merge', -1)")
+        cli("purge", SECRET, "--yes")
         assert not holds(cli.db_path, SECRET)
+    assert_consistent(cli)
 
 
 def test_a_purge_by_trace_takes_names_and_errors_that_only_those_jobs_had(cli):
