@@ -54,7 +54,8 @@ def _redis_url(text: str) -> str:
 
 
 def _addresses(text: str) -> tuple[Address, ...]:
-    return tuple(values.address(item, default_port=26379) for item in items(text))
+    listed = filter(None, map(str.strip, text.split(",")))
+    return tuple(values.address(item, default_port=26379) for item in listed)
 
 
 def _networks(text: str) -> tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]:
@@ -90,8 +91,8 @@ def _url_template(text: str) -> str:
 
 def _redact_keys(text: str) -> tuple[str, ...]:
     keys = tuple(filter(None, (re.sub("[_-]", "", key).lower() for key in items(text))))
-    if not keys:
-        raise ValueError("key names, or none")
+    if not keys or " " in "".join(keys) or keys in (("true",), ("false",)):
+        raise ValueError("key names separated by commas, or none")
     return () if keys == ("none",) else keys
 
 
@@ -277,9 +278,12 @@ def load(environment: Mapping[str, str]) -> Settings:
 
 def _parse(name: str, spec: Spec, text: str) -> Any:
     try:
-        # `docker run --env-file` passes quotes on. Only a free-form secret may mean them.
-        if re.fullmatch(r"\"[^\"]*\"|'[^']*'", text) and not (spec.secret and spec.parse is str):
-            raise ValueError("a value without quotes around it")
+        # `docker run --env-file` passes on quotes and comments. Only a password may mean them.
+        if not (spec.secret and spec.parse is str):
+            if text[0] in values.QUOTES and text[-1] in values.QUOTES:
+                raise ValueError("a value without quotes around it")
+            if re.search(r"\s#", text):
+                raise ValueError("a value without a # comment after it")
         return spec.parse(text)
     except ValueError as error:
         label = f"{name} ({spec.flag})" if spec.flag else name

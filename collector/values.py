@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 REDIS_PORT = 6379
+QUOTES = "\"'“”‘’"
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}
 
@@ -28,6 +29,8 @@ def number(low: float, high: float = 1e9) -> Callable[[str], float]:
     def parse(text: str) -> float:
         if not _is_number(text) or not low <= float(text) <= high:
             raise ValueError(f"a number from {low:g} to {high:.0f}, without a unit")
+        if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]00", text):  # Thousands, in much of the world.
+            raise ValueError(f"an unambiguous number: {float(text):g} or {text.replace('.', '')}")
         return float(text)
 
     return parse
@@ -36,7 +39,8 @@ def number(low: float, high: float = 1e9) -> Callable[[str], float]:
 def integer(low: int, high: int = 10**15) -> Callable[[str], int]:
     def parse(text: str) -> int:
         # Helm and spreadsheets write large whole numbers as 1e+06.
-        if not _is_number(text) or not low <= float(text) <= high or float(text) % 1:
+        digits = re.fullmatch(r"\+?[0-9]+(\.0|(\.[0-9]+)?e\+?[0-9]+)?", text, re.I)
+        if not digits or not low <= float(text) <= high or float(text) % 1:
             limit = f"from {low} to {high}" if high < 10**15 else f"of {low} or more"
             raise ValueError(f"a whole number {limit}, in digits only")
         return int(float(text))
@@ -85,7 +89,10 @@ def choice(*options: str, **aliases: str) -> Callable[[str], str]:
 
 def items(text: str) -> tuple[str, ...]:
     """A comma-separated list, without blanks or repeats."""
-    stripped = (item.strip() for item in text.split(","))
+    stripped = [item.strip() for item in text.split(",")]
+    bracketed = text.startswith("[") and text.endswith("]")
+    if bracketed or ";" in text or any(item != item.strip(QUOTES) for item in stripped):
+        raise ValueError("items separated by commas, without quotes or brackets")
     return tuple(dict.fromkeys(item for item in stripped if item))
 
 
