@@ -48,17 +48,21 @@ def assemble(
         record.name = label(job.name)
     describe(record, known, lineage, privacy, outcome=finish.outcome, max_stacks=max_stacks)
     if job.setbacks:
-        _name_setbacks(job, known, record.attempts)
+        _name_setbacks(job, known, record)
     record.runs = orjson.dumps(job.runs).decode()
     return record
 
 
-def _name_setbacks(job: Job, known: JobHash, attempts: int) -> None:
+def _name_setbacks(job: Job, known: JobHash, record: Record) -> None:
     """A backoff has the events of a step's delay, and a rate limit those of a retry.
 
     The number of errors tells them apart, unless the job had some of each.
     """
-    errors = min(attempts, _allowed_attempts(job, known)) - 1
+    errors = min(record.attempts, _allowed_attempts(job, known)) - 1
+    # BullMQ 4 counts every start, but only an error leaves a stack.
+    if known.v4_attempts and known.option("stackTraceLimit") is None:
+        has_final_stack = bool(known.finished_on) and record.state == FAILED
+        errors = len(orjson.loads(record.stacktrace)) - has_final_stack
     if errors <= 0 or errors >= job.setbacks:
         for run in job.runs:
             if run[3] in ("retried", "delayed"):
