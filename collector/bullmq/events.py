@@ -100,10 +100,13 @@ class Tracker:
         progress = Progress()
         finished: dict[bytes, list[Finish]] = {}
         kinds = []
-        for index, (event_id, pairs) in enumerate(entries):
-            items = iter(pairs)
-            event = dict(zip(items, items, strict=False))
-            kind, job_id = event.get(b"event", b""), event.get(b"jobId")
+        job_id: bytes | None
+        for index, (event_id, event) in enumerate(entries):
+            # The order of fields varies, but this one is by far the most common.
+            if len(event) > 3 and event[0] == b"event" and event[2] == b"jobId":
+                kind, job_id = event[1], event[3]
+            else:
+                kind, job_id = _field(event, b"event") or b"", _field(event, b"jobId")
             kinds.append(kind)
             if job_id is None:
                 continue
@@ -150,12 +153,10 @@ class Tracker:
     def clear(self) -> None:
         self.waiting, self.running, self.size = {}, {}, 0
 
-    def _add(
-        self, job_id: bytes, event_id: bytes, event: dict[bytes, bytes], progress: Progress
-    ) -> None:
+    def _add(self, job_id: bytes, event_id: bytes, event: list[bytes], progress: Progress) -> None:
         self.drop(job_id)
         job = self.waiting[job_id] = progress.changed[job_id] = Job(job_id, event_id)
-        job.name = event.get(b"name")
+        job.name = _field(event, b"name")
         job.added_ms = job.ready_ms = int(event_id.partition(b"-")[0])
         job.size += len(job.name or b"")
         self.size += job.size
@@ -166,13 +167,13 @@ class Tracker:
         job_id: bytes,
         event_id: bytes,
         kind: bytes,
-        event: dict[bytes, bytes],
+        event: list[bytes],
         progress: Progress,
     ) -> None:
         now = int(event_id.partition(b"-")[0])
         if job := self.running.pop(job_id, None):
             # Old versions have no event for a wait for children, only for its end.
-            cause = b"waiting-children" if event.get(b"prev") == b"waiting-children" else kind
+            cause = b"waiting-children" if _field(event, b"prev") == b"waiting-children" else kind
             job.runs[-1][2:] = now, _INTERRUPTIONS[cause]
             job.setbacks += cause in (b"waiting", b"delayed")
             self.waiting[job_id] = progress.changed[job_id] = job
@@ -188,25 +189,26 @@ class Tracker:
             job.runs.append([job.ready_ms or job.due_ms, now, None, None])
             job.ready_ms = job.due_ms = None
             job.starts += 1
-            del job.runs[:-MAX_RUNS]
+            if job.starts > MAX_RUNS:
+                del job.runs[0]
             # The worker's name appears now. It can wait for the finish if the hash will be there.
             if job.early is None or self._retained_in_a_row < _TRUSTED_AFTER:
                 progress.changed[job_id] = job
         else:
             job.ready_ms = None
-            job.due_ms = max(now, whole_number(event.get(b"delay")) or now)
+            job.due_ms = max(now, whole_number(_field(event, b"delay")) or now)
             if kind == b"waiting-children":
                 job.due_ms = None
 
     def _finish(
-        self, job_id: bytes, event_id: bytes, kind: bytes, event: dict[bytes, bytes], index: int
+        self, job_id: bytes, event_id: bytes, kind: bytes, event: list[bytes], index: int
     ) -> Finish:
         now = int(event_id.partition(b"-")[0])
         state, outcome_field = _FINISHES[kind]
         job = self.drop(job_id) or Job(job_id, event_id)
         if job.runs and job.runs[-1][2] is None:
             job.runs[-1][2:] = now, kind.decode()
-        return Finish(job, state, event_id, now, index, event.get(outcome_field))
+        return Finish(job, state, event_id, now, index, _field(event, outcome_field))
 
     def _stall(self, job_id: bytes) -> None:
         """`stalled` follows the `waiting` that ended the run."""
@@ -225,10 +227,17 @@ _INTERRUPTIONS = {
 }
 
 
-def _note_later_event(finishes: list[Finish], kind: bytes, event: dict[bytes, bytes]) -> None:
+def _field(event: list[bytes], name: bytes) -> bytes | None:
+    for index in range(0, len(event), 2):
+        if event[index] == name:
+            return event[index + 1]
+    return None
+
+
+def _note_later_event(finishes: list[Finish], kind: bytes, event: list[bytes]) -> None:
     latest = finishes[-1]
     if kind == b"retries-exhausted":
-        latest.attempts = whole_number(event.get(b"attemptsMade"))
+        latest.attempts = whole_number(_field(event, b"attemptsMade"))
     elif kind == b"added":
         while finishes[1:]:
             finishes.pop(0).reused = True

@@ -38,8 +38,10 @@ class JobHash(NamedTuple):
 
     @property
     def size(self) -> int:
-        large = (self.data, self.opts, self.stacktrace, self.failed_reason)
-        return sum(len(value) for value in large if isinstance(value, bytes))
+        size = len(self.opts or b"") + len(self.failed_reason or b"")
+        for value in (self.data, self.stacktrace):
+            size += len(value) if isinstance(value, bytes) else 0
+        return size
 
     def option(self, name: str) -> Any:
         opts = _parse(self.opts)

@@ -136,7 +136,7 @@ def stream_pattern(prefixes: tuple[str, ...]) -> str:
 
 
 def scheduler_of(job_id: str) -> str:
-    match = _SCHEDULED_ID.fullmatch(job_id)
+    match = job_id.startswith("repeat:") and _SCHEDULED_ID.fullmatch(job_id)
     return match[1] if match else ""
 
 
@@ -144,8 +144,10 @@ def whole_number(raw: bytes | None) -> int | None:
     """A count or time from a hash or an event; None if it is absent or absurd."""
     if not raw:
         return None
+    if len(raw) < 16 and raw.isdigit():
+        return int(raw)
     try:
-        number = int(raw) if raw.isdigit() else int(float(raw))
+        number = int(float(raw))
     except (ValueError, OverflowError):
         return None
     return number if 0 <= number < 2**53 else None

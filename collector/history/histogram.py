@@ -1,20 +1,22 @@
 """Histograms of milliseconds that add up across totals and give percentiles within 5%.
 
 A stored histogram is one byte per sample, its bucket, while samples are few. Beyond that it is
-0xFF, the first bucket, and a little-endian counter per bucket. Read as one large integer, the
-counters of two histograms add in a single operation.
+0xFF, the first bucket, and a little-endian 64-bit counter per bucket. Read as one large integer,
+the counters of two histograms add in a single operation.
 """
 
 import math
-from collections import Counter
+import struct
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 _EXACT_BELOW = 64
 _PER_DOUBLING = 8
 _DENSE = 0xFF
-_COUNTER_BYTES = 5
-_COUNTER_BITS = 8 * _COUNTER_BYTES
-_MAX_SAMPLES = 200
+_COUNTER_BITS = 64
+_ALL_COUNTERS = struct.Struct(f"<{_DENSE}Q")
+_MAX_SAMPLES = 600
 
 
 def bucket(ms: int) -> int:
@@ -64,25 +66,23 @@ class Histogram:
 
     def counters(self) -> bytes:
         """The stored form with a counter per bucket."""
-        total = self._counters
-        for index, count in Counter(self._samples).items():
-            total += count << (_COUNTER_BITS * index)
-        first = max(0, (total & -total).bit_length() - 1) // _COUNTER_BITS
-        total >>= _COUNTER_BITS * first
-        return bytes((_DENSE, first)) + total.to_bytes((total.bit_length() + 7) // 8, "little")
+        first, counts = self._counts()
+        return bytes((_DENSE, first)) + struct.pack(f"<{len(counts)}Q", *counts)
 
     def percentiles(self, percents: Sequence[int]) -> list[int | None]:
-        """The nearest-rank percentiles, which must ascend; None if there are no samples."""
-        stored = self.counters()
-        counts = [
-            int.from_bytes(stored[at : at + _COUNTER_BYTES], "little")
-            for at in range(2, len(stored), _COUNTER_BYTES)
+        """The nearest-rank percentiles; None if there are no samples."""
+        first, counts = self._counts()
+        below = list(accumulate(counts))
+        return [
+            _middle(first + bisect_left(below, below[-1] * percent / 100)) if below else None
+            for percent in percents
         ]
-        total = sum(counts)
-        found: list[int | None] = []
-        below = 0
-        for index, count in enumerate(counts, stored[1]):
-            below += count
-            while len(found) < len(percents) and below * 100 >= total * percents[len(found)]:
-                found.append(_middle(index))
-        return found or [None] * len(percents)
+
+    def _counts(self) -> tuple[int, list[int]]:
+        """The first bucket in use, and the counts from there to the last."""
+        counts = list(_ALL_COUNTERS.unpack(self._counters.to_bytes(_ALL_COUNTERS.size, "little")))
+        for index in self._samples:
+            counts[index] += 1
+        used = bytes(map(bool, counts))
+        first = max(0, used.find(1))
+        return first, counts[first : used.rfind(1) + 1]

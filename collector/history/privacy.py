@@ -1,5 +1,6 @@
 """The one path from a job's raw text to what may be stored or shown: redact, then cut."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable
@@ -44,18 +45,22 @@ def label(raw: bytes | None) -> str:
 
 
 def _decode(raw: bytes) -> str:
-    return raw.decode(errors="replace").replace("\0", "\ufffd")
+    return raw.decode("utf-8", "replace").replace("\0", "\ufffd")
 
 
 class Privacy:
     def __init__(self, settings: Settings) -> None:
         self._suffixes = settings.store_redact_keys
-        self._needles = [f'{suffix}"'.encode() for suffix in self._suffixes]
+        # For reversed text, in which a key's end is a literal that the engine can skip ahead to.
+        endings = b"|".join(re.escape(suffix.encode()[::-1]) for suffix in self._suffixes)
+        self._secret_key = re.compile(b':"(?:%s)' % (endings or b"(?!)"))
+        # Options and results repeat from job to job.
+        self._short_json = functools.lru_cache(maxsize=256)(self._json)
         self._always_parse = not "".join(self._suffixes).isascii()
         self._max_bytes = settings.store_max_field_bytes
         self._trace_keys = settings.store_trace_keys
         self.traces = bool(self._trace_keys)
-        self.skips = glob_matcher(settings.store_skip_payload_queues)
+        self.skips = functools.lru_cache(1024)(glob_matcher(settings.store_skip_payload_queues))
 
     def payload(self, queue: str, raw: Raw) -> Cleaned:
         """A job's payload or result. A skipped one still yields its secrets, to mask errors."""
@@ -64,6 +69,9 @@ class Privacy:
 
     def json(self, raw: Raw) -> Cleaned:
         """Any JSON value of a job. The text is always valid JSON, or empty if there was none."""
+        return self._short_json(raw) if type(raw) is bytes and len(raw) < 100 else self._json(raw)
+
+    def _json(self, raw: Raw) -> Cleaned:
         redacted = self._redact(raw)
         # Four bytes a character at most: most values pass without being encoded to be measured.
         if len(redacted.text) * 4 <= self._max_bytes or redacted.status != "full":
@@ -136,12 +144,10 @@ class Privacy:
         """Whether this is valid, shallow JSON in which no key can need redacting."""
         if self._always_parse or (len(raw) > 2 * _MAX_DEPTH and _brackets(raw) > _MAX_DEPTH):
             return False
-        squeezed = raw.translate(_LOWER, b"_-")
         if b"\\" in raw and (b'\\"' in raw or re.search(rb"\\u00[2-7]", raw)):
             return False  # A key may hide in a string that holds JSON, or behind escapes.
-        for needle in self._needles:
-            if needle in squeezed:
-                return False
+        if self._secret_key.search(raw.translate(_LOWER, b"_- \t\r\n")[::-1]):
+            return False
         try:
             orjson.loads(raw)
         except orjson.JSONDecodeError:
@@ -216,7 +222,7 @@ class _Redaction:
 
 
 def _brackets(raw: bytes) -> int:
-    return raw.count(b"{") + raw.count(b"[")
+    return len(raw) - len(raw.translate(None, b"{["))
 
 
 def _refuse(constant: str) -> None:

@@ -45,8 +45,7 @@ class Record:
     @property
     def size(self) -> int:
         """Roughly the memory that it takes."""
-        texts = (self.data, self.opts, self.result, self.stacktrace, self.last_error, self.runs)
-        return 600 + sum(map(len, texts))
+        return 800 + len(self.data) + len(self.opts) + len(self.result) + len(self.stacktrace)
 
 
 class Gap(NamedTuple):
