@@ -5,7 +5,9 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from collector.bullmq.finishes import MAX_CLOCK_SKEW_MS
 from collector.bullmq.keys import Queue, QueueNames
 from collector.bullmq.retained import Page, RetainedJobs, Unreadable
 from collector.bullmq.streams import id_ms
@@ -17,7 +19,7 @@ from collector.history.database import as_json, transaction
 from collector.history.filters import Filters
 from collector.history.gaps import MARGIN_MS, OpenGap
 from collector.history.privacy import Privacy
-from collector.history.schema import COMPLETED, FAILED, STATES
+from collector.history.schema import COMPLETED, FAILED
 from collector.history.writer import culprits
 from collector.metrics.collector import Metrics
 from collector.redis_io.client import Redis
@@ -30,6 +32,20 @@ _POLL_SECONDS = 0.5
 _PAGES_PER_TURN = 40  # Then the next gap has its turn.
 _NEIGHBOURS = 50
 _REMOVAL_OPTIONS = {COMPLETED: "$.removeOnComplete", FAILED: "$.removeOnFail"}
+
+
+class _Signs(NamedTuple):
+    """What the rows around a gap tell of the jobs inside it."""
+
+    removed_at_once: bool
+    may_be_removed: bool
+    # How far the workers' clocks, by which the sets are ordered, are from Redis's.
+    slow_ms: int
+    fast_ms: int
+
+    @property
+    def is_too_skewed(self) -> bool:
+        return max(self.slow_ms, self.fast_ms) > MAX_CLOCK_SKEW_MS
 
 
 class Repairer:
@@ -91,17 +107,21 @@ class Repairer:
         # What is still on its way from the stream makes a richer row than a copy would.
         end = min(gap.to_ms + MARGIN_MS, max(gap.to_ms, self._streamed_to(queue, now)))
         needed = functools.partial(identity.worth_reading, self._db)
+        is_last = end == gap.to_ms + MARGIN_MS
+        signs = {state: self._signs(gap, state) for state in (FAILED, COMPLETED)}
         turn = 0
-        for state in (FAILED, COMPLETED):
+        for state, (_, _, slow_ms, fast_ms) in signs.items():
             start = gap.read_to(state)
-            for page in self._retained.pages(queue, state, start, end, needed):
+            early = min(slow_ms, MAX_CLOCK_SKEW_MS) if start <= gap.from_ms - MARGIN_MS else 0
+            late = min(fast_ms, MAX_CLOCK_SKEW_MS) if is_last else 0
+            for page in self._retained.pages(queue, state, start - early, end + late, needed):
                 # A worker whose clock is slow may yet add to the last few seconds.
                 self._store(gap, state, page._replace(read_to=min(page.read_to, now - MARGIN_MS)))
                 turn += bool(page.listed and page.read_to > start)
                 if turn >= _PAGES_PER_TURN:
                     return True
-        if end == gap.to_ms + MARGIN_MS and not self._stop.is_set():
-            status = gaps.PARTIAL if self._may_lack_jobs(gap, queue) else gaps.REPAIRED
+        if is_last and not self._stop.is_set():
+            status = gaps.PARTIAL if self._may_lack_jobs(gap, queue, signs) else gaps.REPAIRED
             if gaps.close(self._db, gap, status):
                 log.info("The gap in %r is read from Redis; it is now %s.", gap.queue, status)
         return False
@@ -129,7 +149,7 @@ class Repairer:
         else:
             self._metrics.note_recovered(gap.queue, added)
 
-    def _may_lack_jobs(self, gap: OpenGap, queue: Queue) -> bool:
+    def _may_lack_jobs(self, gap: OpenGap, queue: Queue, signs: dict[str, _Signs]) -> bool:
         """Whether there is a sign that some of the gap's finishes still have no row."""
         if gap.reason == "reset" or gap.id in self._refused_in:
             return True
@@ -138,22 +158,33 @@ class Repairer:
         ).fetchone() or (None, 0)
         if gap.reason in ("dropped", "write_failed") and lost is not None:
             return bool(recovered < lost)
-        return any(self._shows_removal(gap, queue, state) for state in STATES)
+        return any(
+            sign.is_too_skewed or self._shows_removal(gap, queue, state, sign)
+            for state, sign in signs.items()
+        )
 
-    def _shows_removal(self, gap: OpenGap, queue: Queue, state: str) -> bool:
+    def _shows_removal(self, gap: OpenGap, queue: Queue, state: str, signs: _Signs) -> bool:
+        # BullMQ removes the oldest first, so one job from before the gap vouches for the rest.
+        oldest = self._retained.oldest_ms(queue, state)
+        vouched_for = oldest is not None and oldest <= gap.from_ms
+        return signs.removed_at_once or (signs.may_be_removed and not vouched_for)
+
+    def _signs(self, gap: OpenGap, state: str) -> _Signs:
         def neighbours(until_ms: int | None) -> list[int]:
             wanted = Filters(queue=(gap.queue,), state=state, until_ms=until_ms)
             return search.newest(self._db, wanted, _NEIGHBOURS)
 
         before = neighbours(gap.from_ms + 1)
         nearby = before + neighbours(gap.to_ms + MARGIN_MS) + neighbours(None)
-        removed_at_once, removed_later = self._db.execute(
-            "select max(finished_on is null and source = 'stream'),"
-            " max(iif(json_valid(opts), opts ->> ?, 0) != 0)"
-            " from jobs join job_details using (seq) where seq in (select value from json_each(?))",
+        at_once, by_option, least, most = self._db.execute(
+            """
+            select max(finished_on is null and source = 'stream'),
+              max(iif(json_valid(opts), opts ->> ?, 0) != 0),
+              min(finished_on - cast(stream_id as integer)),
+              max(finished_on - cast(stream_id as integer))
+            from jobs join job_details using (seq) where seq in (select value from json_each(?))
+            """,
             (_REMOVAL_OPTIONS[state], as_json(nearby)),
         ).fetchone()
-        # BullMQ removes the oldest first, so one job from before the gap vouches for the rest.
-        oldest = self._retained.oldest_ms(queue, state)
-        vouched_for = oldest is not None and oldest <= gap.from_ms
-        return bool(removed_at_once or ((before or removed_later) and not vouched_for))
+        slow, fast = max(0, -(least or 0)), max(0, most or 0)
+        return _Signs(bool(at_once), bool(before or by_option), slow, fast)

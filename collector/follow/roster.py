@@ -47,9 +47,9 @@ class Roster:
         present: set[Queue] = set()
         while not stop.is_set():
             pause = self._settings.workload_metrics_poll_seconds
+            found: set[Queue] = set()
             try:
                 started = redis.now_ms()
-                found = set()
                 for queue in find_queues(redis, self._names, stop.wait):
                     found.add(queue)
                     self._news.put(_Found(queue, None if queue in present else absent_at))
@@ -60,7 +60,8 @@ class Roster:
                 present, absent_at = found, started
             except RedisDown as error:
                 log.warning("Cannot look for new queues. %s", error)
-                pause = min(pause, 1)
+                if not found:  # Or one dead node would have the others scanned all the time.
+                    pause = min(pause, 1)
             stop.wait(pause)
 
     def arrivals(self, start_ms: int, first_start_ms: int) -> Iterator[Stream]:

@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from redis.crc import key_slot
 
 from collector import values
-from collector.redis_io.wire import Command, Login, RedisDown, ReplyError, Wire
+from collector.redis_io.dialer import Dialer
+from collector.redis_io.wire import Command, Login, RedisDown, ReplyError, TlsFiles, Wire
 from collector.settings import Settings, uses_tls
 from collector.values import Address
 
@@ -20,7 +21,7 @@ Observer = Callable[[str, float, bool], None]
 _KEY_AT = {"XINFO": 2, "XREAD": -2}
 _NOT_NOW = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "NOAUTH")
 _MAX_REDIRECTS = 5
-_MAX_BACKOFF_SECONDS = 5
+_RELOCATE_SECONDS = 1
 
 
 class Redis:
@@ -31,8 +32,9 @@ class Redis:
         self._seed, self._login = _target(settings)
         self.observe = observe
         self._wires: dict[Address, Wire] = {}
-        self._backoff: dict[Address, tuple[float, float, RedisDown]] = {}
+        self._dialer = Dialer()
         self._stale = True
+        self._located_at = 0.0
         self._primary = self._seed
         self._slot_ends: list[int] = []
         self._slot_owners: list[Address] = []
@@ -51,7 +53,7 @@ class Redis:
 
     def now_ms(self) -> int:
         """Redis's clock, which stream ids follow; ours if the ACL lacks TIME."""
-        reply = self.call_on(self.primaries()[0], "time", "TIME")
+        reply = self.call_on(min(self.primaries(), key=self._dialer.has_failed), "time", "TIME")
         if isinstance(reply, ReplyError):
             return time.time_ns() // 10**6
         return int(reply[0]) * 1000 + int(reply[1]) // 1000
@@ -76,23 +78,15 @@ class Redis:
         return self._slot_owners[min(index, len(self._slot_owners) - 1)]
 
     def connect(self, address: Address, login: Login | None = None) -> Wire:
-        """A new connection. A server that just failed is not tried again until its backoff ends."""
-        retry_at, _, failure = self._backoff.get(address, (0, 0, None))
-        if failure and time.monotonic() < retry_at:
-            raise RedisDown(str(failure))
+        """A new connection, which is the caller's to close."""
         try:
-            wire = Wire(address, login or self._login)
-        except RedisDown as error:
-            self.mark_down(address, error)
+            return self._dialer.dial(address, login or self._login, in_haste=bool(self._slot_ends))
+        except RedisDown:  # Another server may be taking its place.
+            self._stale |= time.monotonic() - self._located_at > _RELOCATE_SECONDS
             raise
-        self._backoff.pop(address, None)
-        return wire
 
     def mark_down(self, address: Address, error: RedisDown) -> None:
-        retry_at, delay, _ = self._backoff.get(address, (0, 0.05, error))
-        if time.monotonic() >= retry_at:
-            delay = min(2 * delay, _MAX_BACKOFF_SECONDS)
-            self._backoff[address] = (time.monotonic() + delay, delay, error)
+        self._dialer.note_failure(address, error)
         if wire := self._wires.pop(address, None):
             wire.close()
         self._stale = True
@@ -166,7 +160,7 @@ class Redis:
             self._primary = self._ask_sentinels()
         elif self._slot_ends or self._seed_is_cluster():
             self._read_slots()
-        self._stale = False
+        self._stale, self._located_at = False, time.monotonic()
         for address in set(self._wires) - {self._primary, *self._members}:
             self._wires.pop(address).close()
 
@@ -180,7 +174,7 @@ class Redis:
     def _read_slots(self) -> None:
         failure = None
         # Nodes that have not failed come first, so that a silent one costs no time-out.
-        for address in sorted([self._seed, *self._members], key=self._backoff.__contains__):
+        for address in sorted([self._seed, *self._members], key=self._dialer.has_failed):
             try:
                 (slots,) = self._exchange(address, [("CLUSTER", "SLOTS")])
             except RedisDown as error:
@@ -207,7 +201,7 @@ class Redis:
             settings.redis_sentinel_username, settings.redis_sentinel_password, 0, self._login.tls
         )
         cause = ""
-        for address in sorted(settings.redis_sentinel_addrs, key=self._backoff.__contains__):
+        for address in sorted(settings.redis_sentinel_addrs, key=self._dialer.has_failed):
             try:
                 with closing(self.connect(address, login)) as wire:
                     (reply,) = wire.exchange([("SENTINEL", "get-master-addr-by-name", name)])
@@ -238,17 +232,10 @@ def _target(settings: Settings) -> tuple[Address, Login]:
     address = settings.redis_addr
     if url.hostname:
         address = Address(url.hostname, url.port or values.REDIS_PORT)
-    tls = None
-    if uses_tls(settings):
-        files = {
-            "ssl_ca_certs": settings.redis_tls_ca_file,
-            "ssl_certfile": settings.redis_tls_cert_file,
-            "ssl_keyfile": settings.redis_tls_key_file,
-        }
-        tls = {option: str(path) if path else None for option, path in files.items()}
+    files = settings.redis_tls_ca_file, settings.redis_tls_cert_file, settings.redis_tls_key_file
     return address, Login(
         username=unquote(url.username or "") or settings.redis_username,
         password=unquote(url.password or "") or settings.redis_password,
         db=int(url.query.removeprefix("db=") or url.path.strip("/") or settings.redis_db),
-        tls=tls,
+        tls=TlsFiles(*files) if uses_tls(settings) else None,
     )

@@ -1,19 +1,20 @@
 """One connection to Redis, whose replies are bounded in memory.
 
-redis-py connects, secures and authenticates it. Replies are read here, because redis-py can
-neither wait on many connections in one thread nor refuse part of a reply that is too large.
+Not redis-py's, which can neither wait on many connections in one thread, nor refuse part of a
+reply that is too large, nor share a TLS context: a cluster would pay a megabyte per hash tag.
 """
 
+import functools
 import select
 import socket
 import ssl
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import hiredis
-import redis
 
 from collector.errors import HoofprintError
 from collector.history.privacy import MAX_READ_BYTES
@@ -37,12 +38,18 @@ class Oversize(bytes):
     size: int
 
 
+class TlsFiles(NamedTuple):
+    authority: Path | None
+    cert: Path | None
+    key: Path | None
+
+
 @dataclass(frozen=True)
 class Login:
     username: str = ""
     password: str = field(default="", repr=False)
     db: int = 0
-    tls: dict[str, str | None] | None = None
+    tls: TlsFiles | None = None
 
 
 class Wire:
@@ -52,35 +59,26 @@ class Wire:
         self._login = login
         self._sent_at = 0.0
         self._reader = hiredis.Reader()
-        kind: Any = redis.Connection if login.tls is None else redis.SSLConnection
-        self._connection = kind(
-            host=address.host,
-            port=address.port,
-            username=login.username or None,
-            password=login.password or None,
-            db=login.db,
-            protocol=2,
-            driver_info=None,  # CLIENT SETINFO would show up in the log of a strict ACL.
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            socket_keepalive=True,
-            **(login.tls or {}),
-        )
         try:
-            self._connection.connect()
-        except (redis.RedisError, OSError, ValueError) as error:
-            raise self._failure(error) from None
-        self._socket: socket.socket = self._connection._get_socket()
-        # Also reads TLS session tickets, which would otherwise look like a reply to a selector.
-        (pong,) = self.exchange([("PING",)])
-        if isinstance(pong, ReplyError) and not str(pong).startswith("NOPERM"):
-            raise self._failure(pong)
+            self._socket = _open(address, login.tls)
+        except (OSError, ValueError) as error:
+            raise self._explain(error) from None
+        greeting: list[Command] = []
+        if login.username or login.password:
+            greeting.append(("AUTH", *filter(None, [login.username]), login.password))
+        if login.db:
+            greeting.append(("SELECT", login.db))
+        # PING also reads TLS session tickets, which would look like a reply to a selector.
+        *replies, pong = self.exchange([*greeting, ("PING",)])
+        for reply in replies if str(pong).startswith("NOPERM") else [*replies, pong]:
+            if isinstance(reply, ReplyError):
+                raise self._failure(reply)
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def close(self) -> None:
-        self._connection.disconnect()
+        self._socket.close()
 
     def was_closed(self) -> bool:
         """Whether the server has hung up on a connection that was idle for a while."""
@@ -134,6 +132,9 @@ class Wire:
 
     def _failure(self, error: Exception) -> RedisDown:
         self.close()
+        return self._explain(error)
+
+    def _explain(self, error: Exception) -> RedisDown:
         cause = str(error).rstrip(". ") or type(error).__name__
         # A server that does not know AUTH quotes its arguments, the password among them.
         cause = cause.partition(", with args")[0]
@@ -141,10 +142,29 @@ class Wire:
         return RedisDown(f"Cannot use Redis at {self.address}: {cause}. {remedy}")
 
 
+def _open(address: Address, tls: TlsFiles | None) -> socket.socket:
+    context = tls and _tls_context(tls, tuple(path.stat().st_mtime for path in tls if path))
+    connection = socket.create_connection(address, TIMEOUT_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return context.wrap_socket(connection, server_hostname=address.host) if context else connection
+
+
+@functools.lru_cache(maxsize=1)
+def _tls_context(files: TlsFiles, _changed_at: tuple[float, ...]) -> ssl.SSLContext:
+    """Made anew when a file changes, since certificates are renewed in place."""
+    context = ssl.create_default_context()
+    if files.authority:
+        context.load_verify_locations(files.authority)
+    if files.cert:
+        context.load_cert_chain(files.cert, files.key, password="")  # Never prompt for one.
+    return context
+
+
 def _remedy(error: Exception, cause: str, login: Login) -> str:
-    if isinstance(error, redis.AuthenticationError) or "AUTH" in cause or "WRONGPASS" in cause:
+    if "AUTH" in cause or "WRONGPASS" in cause:
         return "Check the user name and password."
-    if isinstance(error, ssl.SSLError) or "SSL" in cause:
+    if isinstance(error, ssl.SSLError):
         return "Check REDIS_TLS and the REDIS_TLS_*_FILE settings."
     if "select" in cause.lower() or "DB index" in cause:
         return "Check the database number, and that the ACL has +select."

@@ -9,8 +9,12 @@ from tests.support.proxy import Proxy
 from tests.support.replication import PROMPT_SYNC, wait_for_sync
 
 
-def test_a_short_stream_makes_one_gap_and_its_repair_resumes(redis_server, bullmq, start_hoofprint):
+def test_a_short_stream_makes_one_gap_and_its_repair_resumes(
+    start_redis, start_bullmq, start_hoofprint
+):
     """The gap holds more than one turn of repair, and keeps growing while it is read."""
+    redis_server = start_redis(binary="redis-7")
+    bullmq = start_bullmq(redis_server)
     client, retained = redis_server.client, 12_000
     keep_events(bullmq, client, "short", 1)
     (first,) = bullmq.run("short")
@@ -23,19 +27,17 @@ def test_a_short_stream_makes_one_gap_and_its_repair_resumes(redis_server, bullm
     bullmq.work("steady")
     bullmq.produce("steady", data={"n": "{n}"}, rate=50)
 
-    def bursts_until(repaired):
-        while hoofprint.count("source = 'repair' and length(id) = 7") < repaired:
-            assert hoofprint.running
-            bullmq.run("short", data={"n": "{n}"}, count=100)
+    def repaired():
+        return hoofprint.count("source = 'repair' and length(id) = 7")
 
-    hoofprint.start()
-    bursts_until(retained // 4)
+    def burst():
+        bullmq.run("short", data={"n": "{n}"}, count=100)
+        return repaired() > retained - 100
+
+    hoofprint.start().wait_until(repaired)
     hoofprint.kill()
-    steady_before = hoofprint.count("queue = 'steady'")
-    assert hoofprint.count("length(id) = 7") < retained
-    hoofprint.start()
-    bursts_until(retained - 100)
-    assert hoofprint.count("queue = 'steady'") > steady_before
+    assert repaired() < retained
+    hoofprint.start().wait_until(burst)
     bullmq.stop_producing()
     bullmq.stop_working()
 
@@ -45,6 +47,9 @@ def test_a_short_stream_makes_one_gap_and_its_repair_resumes(redis_server, bullm
     ids = hoofprint.rows("select id from jobs where length(id) = 7 order by id")
     assert [int(row["id"]) for row in ids] == list(copies)
     assert gap["jobs_recovered"] == hoofprint.count("source = 'repair'")
+    # Through both kills, each event was either read or counted as lost, once.
+    (cursor,) = hoofprint.rows("select position from streams where queue = 'short'")
+    assert cursor["position"] == client.xinfo_stream("bull:short:events")["entries-added"]
 
 
 @pytest.mark.parametrize("binary", ["redis-6.2", "redis-8"])

@@ -5,13 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from collector.clock import DAY
 from tests.support import BullMQ, Hoofprint, RedisServer
 from tests.support.acl import denials, least_privilege
 from tests.support.bulk import keep_events
 from tests.support.checks import assert_recorded, closed_gaps, wait_until_read
+from tests.support.clocks import with_wrong_clock
 
 JOBS = 150
 SHORT = ("trimmed", "removed", "capped", "newcomer", "capped-newcomer")
+CLOCKS = {"slow": -90_000, "fast": 90_000, "absurd": -400 * DAY}
 
 
 def play(stack, directory, binary):
@@ -37,6 +40,10 @@ def play(stack, directory, binary):
     for queue in ("capped", "capped-newcomer"):
         bullmq.run(queue, "during", count=JOBS, removeOnComplete=120)
     finishes = bullmq.finishes()
+    for queue, offset in CLOCKS.items() if binary == "redis-7" else ():
+        with with_wrong_clock(server, offset) as skewed:
+            keep_events(skewed, server.client, queue, 100)
+            finishes += skewed.run(queue, "during", {"n": "{n}"}, count=JOBS)
     bullmq.stop_working()
     (cursor,) = hoofprint.rows("select * from streams where queue = 'trimmed'")
     stream = server.client.xinfo_stream("bull:trimmed:events")
@@ -55,7 +62,7 @@ def outages(tmp_path_factory):
 @pytest.fixture(scope="module", params=["redis-6.2", "redis-7"])
 def outage(request, outages):
     outage = outages[request.param]
-    for queue in (*SHORT, "obliterated", "covered", "emptied", "idle"):
+    for queue in {finish["queue"] for finish in outage.finishes}:
         wait_until_read(outage.hoofprint, outage.server.client, queue)
     outage.gaps = closed_gaps(outage.hoofprint)
     return outage
@@ -118,6 +125,16 @@ def test_a_gap_whose_jobs_redis_deleted_stays_partial(outage, queue):
     ids = [row["id"] for row in outage.hoofprint.rows("select id from jobs where queue = ?", queue)]
     assert len(set(ids)) == len(ids) < len(finishes_of(outage, queue))
     assert set(outage.server.client.zrange(f"bull:{queue}:completed", 0, -1)) <= set(ids)
+
+
+@pytest.mark.parametrize("queue", CLOCKS)
+def test_repair_allows_for_a_wrong_clock_or_says_that_it_cannot(outages, queue):
+    outage = outages["redis-7"]
+    wait_until_read(outage.hoofprint, outage.server.client, queue)
+    (status,) = [gap["status"] for gap in closed_gaps(outage.hoofprint) if gap["queue"] == queue]
+    assert status == ("partial" if queue == "absurd" else "repaired")
+    if status == "repaired":
+        assert_whole(outage, queue)
 
 
 def test_an_obliterated_queue_keeps_both_lives(outage):

@@ -35,6 +35,7 @@ def test_sentinel_through_a_failover(start_redis, start_bullmq, start_hoofprint,
     wait_until_read(hoofprint, master.client, "orders")
     wait_for_sync(master, replica)
 
+    sentinel.grow_impatient()
     master.kill()
     wait_for(lambda: replica.client.info("replication")["role"] == "master")
     bullmq.run("orders", "after", {"n": "{n}"}, count=20)
@@ -96,15 +97,9 @@ def test_a_cluster_with_a_hundred_tags_through_a_migration_and_a_failover(
     run_everywhere("after the migration")
 
     bullmq.stop_working()
-    wait_for_sync(doomed, cluster.replica)
-    doomed.kill()
-    survivors = cluster.nodes[1:]
-    wait_for(lambda: cluster.owner(queues[0]) is cluster.replica)
-    wait_for(
-        lambda: all(node.client.cluster("INFO")["cluster_state"] == "ok" for node in survivors)
-    )
+    cluster.fail_over()
     run_everywhere("after the failover")
     finish_under_every_tag(3)
     wait_for_redis(hoofprint)
     assert gaps(hoofprint) == []
-    assert [denial for node in survivors for denial in denials(node)] == []
+    assert [denial for node in cluster.nodes[1:] for denial in denials(node)] == []

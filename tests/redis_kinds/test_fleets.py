@@ -1,17 +1,15 @@
 """Prefixes, lists of queues, many queues, queues that come and go, and what idling costs."""
 
 import re
-import time
+from collections import Counter
 
 import pytest
 
-from tests.support import wait_for
 from tests.support.acl import PAGE, denials, least_privilege
 from tests.support.bulk import Mould
 from tests.support.checks import (
     MEMORY_CAP,
     assert_recorded,
-    calls,
     gaps,
     peak_memory,
     wait_until_read,
@@ -97,8 +95,8 @@ def test_a_thousand_queues(redis_server, bullmq, start_hoofprint):
 
 
 def test_idling_costs_what_the_docs_say(redis_server, bullmq, start_hoofprint):
-    """With every default interval 25 times shorter. A busy machine only lowers the counts."""
-    client, queues, speed = redis_server.client, 10, 25
+    """With every default interval 50 times shorter. A busy machine only lowers the counts."""
+    client, queues, speed = redis_server.client, 10, 50
     (first,) = bullmq.run("queue-0")
     bullmq.close()
     mould = Mould(client, "queue-0", first["id"])
@@ -114,24 +112,32 @@ def test_idling_costs_what_the_docs_say(redis_server, bullmq, start_hoofprint):
     )
     wait_until_read(hoofprint, client, f"queue-{queues - 1}")
 
-    def next_poll_of_all():
-        polls = calls(redis_server)["xinfo|stream"]
-        wait_for(lambda: calls(redis_server)["xinfo|stream"] >= polls + queues)
-        return time.monotonic()
-
-    next_poll_of_all()  # Those before it may still be for news.
-    started = next_poll_of_all()
-    client.config_resetstat()
-    minutes = (next_poll_of_all() - started) * speed / 60
-    sent = calls(redis_server)
-    del sent["info"], sent["config|resetstat"]  # The test's own.
+    with client.monitor() as monitor:
+        sent, seconds = one_idle_cycle(monitor.listen())
+    minutes = seconds * speed / 60
 
     reads, depths, probes, search = map(int, re.findall(r"^\|.+\| (\d+) \|", PAGE, re.M))
     assert f"ten idle queues cost {reads + queues * depths + probes + search} commands" in PAGE
-    assert (
-        sum(sent.pop(name) for name in ("llen", "zcard", "hmget", "xinfo|stream"))
-        == queues * depths
-    )
-    assert sent.keys() == {"xread", "scan", "time"}
-    assert sent["xread"] <= reads * minutes + 1
-    assert sent["scan"] + sent["time"] <= (probes + search) * minutes + 2
+    assert minutes >= 1
+    assert sent.pop("poll") == queues * depths + probes
+    assert sent.pop("XREAD") <= reads * minutes + 1
+    assert sent.keys() == {"TIME", "SCAN"}
+    assert sent.total() <= search * minutes + 2
+
+
+def one_idle_cycle(commands):
+    """What is sent, and the seconds that pass, from one poll of idle queues to the next."""
+    poller = previous = started = None
+    sent = Counter()
+    for command in commands:
+        name, port = command["command"].split()[0], command["client_port"]
+        poller = port if name == "LLEN" else poller
+        if port == poller:
+            if (previous, name) == ("TIME", "LLEN"):
+                if started:
+                    break
+                started = command["time"]
+                sent.clear()
+            previous = name
+        sent["poll" if port == poller else name] += 1
+    return sent, command["time"] - started

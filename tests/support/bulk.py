@@ -37,9 +37,9 @@ class Mould:
         self._events = [_flat(event) for event in events if event.pop("jobId", None) == id]
 
     def cast(self, client, queue, ids, max_events=10_000):
-        """Write a copy, dated now, for each id of a range."""
+        """Write a copy, dated now, for each id of a range. With `max_events=0`, no events."""
         base = f"bull:{queue}:"
-        shape = json.dumps(self._fields), json.dumps(self._events)
+        shape = json.dumps(self._fields), json.dumps(self._events if max_events else [])
         for start in range(0, len(ids), _CHUNK):
             some = ids[start : start + _CHUNK]
             client.eval(_COPY, 1, f"{base}events", base, some[0], some[-1], max_events, *shape)

@@ -27,9 +27,14 @@ class Sentinel(RedisServer):
         super().__init__(directory, "--sentinel", password=password)
         self.config_file.write_text(
             f"sentinel monitor {self.name} 127.0.0.1 {master.port} 1\n"
-            f"sentinel down-after-milliseconds {self.name} 1500\n"
+            f"sentinel down-after-milliseconds {self.name} 60000\n"
             f"sentinel failover-timeout {self.name} 5000\n"
         )
+
+    def grow_impatient(self):
+        """Not from the start, or a busy machine would cause a failover of its own."""
+        wait_for(lambda: self.client.sentinel_slaves(self.name))
+        self.client.sentinel_set(self.name, "down-after-milliseconds", 1000)
 
 
 class Cluster(contextlib.ExitStack):
@@ -57,7 +62,25 @@ class Cluster(contextlib.ExitStack):
         for node in self.nodes:
             wait_for(lambda node=node: "cluster_state:ok" in _cluster(node, "INFO"))
             wait_for(lambda node=node: f"slave {leader}" in _cluster(node, "NODES"))
+        self._set_patience(60_000)  # Or a busy machine would cause a failover of its own.
         return self
+
+    def fail_over(self):
+        """Kill the first primary, and wait until its replica has taken over."""
+        doomed, *survivors = self.nodes
+        wait_for_sync(doomed, self.replica)
+        doomed.kill()
+        self._set_patience(1000)
+        wait_for(lambda: self.replica.client.info("replication")["role"] == "master")
+        for node in survivors:
+            wait_for(lambda node=node: min(_cluster(node, "SLOTS"))[2][1] != doomed.port)
+            wait_for(lambda node=node: "cluster_state:ok" in _cluster(node, "INFO"))
+        self._set_patience(60_000)
+
+    def _set_patience(self, ms):
+        for node in self.nodes:
+            if node.running:
+                node.client.config_set("cluster-node-timeout", ms)
 
     def owner(self, key):
         slot = key_slot(key.encode())
