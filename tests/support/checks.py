@@ -50,6 +50,12 @@ def wait_for_redis(hoofprint, up=True):
     wait_for(lambda: hoofprint.metric("hoofprint_redis_up") == up)
 
 
+def calls(server):
+    """How often each command has run."""
+    stats = server.client.info("commandstats").items()
+    return Counter({name.removeprefix("cmdstat_"): stat["calls"] for name, stat in stats})
+
+
 def peak_memory(process):
     """Peak resident bytes. macOS tells only the present size of another process."""
     status = Path(f"/proc/{process.pid}/status")
