@@ -135,8 +135,12 @@ class Tracker:
     def holds(self, job: Job) -> bool:
         return self.running.get(job.id) is job or self.waiting.get(job.id) is job
 
+    @property
+    def retains_jobs(self) -> bool:
+        """Whether this queue's latest jobs were all still there after they finished."""
+        return self._retained_in_a_row >= _TRUSTED_AFTER
+
     def note_removal(self, was_removed: bool) -> None:
-        """Learn whether this queue's jobs vanish as they finish."""
         self._retained_in_a_row = 0 if was_removed else self._retained_in_a_row + 1
 
     def remember(self, job: Job, early: JobHash, lineage: Lineage | None) -> None:
@@ -192,7 +196,7 @@ class Tracker:
             if job.starts > MAX_RUNS:
                 del job.runs[0]
             # The worker's name appears now. It can wait for the finish if the hash will be there.
-            if job.early is None or self._retained_in_a_row < _TRUSTED_AFTER:
+            if job.early is None or not self.retains_jobs:
                 progress.changed[job_id] = job
         else:
             job.ready_ms = None

@@ -58,7 +58,9 @@ class Assembler:
         progress = stream.tracker.feed(entries)
         stream.advance(entries)
         stream.finishes.extend(progress.finishes)
-        self._want_early(stream, progress.changed.values())
+        # In a backlog most jobs have long finished, so reading them early would read them twice.
+        if stream.series.behind_ms is None or not stream.tracker.retains_jobs:
+            self._want_early(stream, progress.changed.values())
         for job_id in progress.added:
             if not job_id.isdigit():
                 self._ancestry.forget(stream.queue.base + job_id)
