@@ -72,7 +72,7 @@ async def queue(source: Source, site: Site, request: Request) -> Response:
         raise Refusal(404, f"Redis holds no queue named {name}. The live queues page lists them.")
     first_filled = next((state for state in STATES if counts.get(state)), STATES[0])
     spelled = here.get("state", first_filled).replace("-", "_")
-    state = chosen(Address("", (("state", spelled),)), "state", *STATES)
+    state = chosen(here.but(state=spelled), "state", *STATES)
     paging = Paging.of(here, _JOBS_PER_PAGE, counts.get(state, 0))
     jobs = await source.read(list_jobs, source.privacy, found, state, paging.start, paging.size)
     return await render(

@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 
 import pytest
 
@@ -119,9 +120,11 @@ def test_what_is_not_there_is_refused(live, url, status):
 def test_reloading_shares_reads_and_writes_nothing(live, redis):
     redis.client.config_resetstat()
     changes = redis.client.info()["rdb_changes_since_last_save"]
+    started = time.monotonic()
     for _ in range(40):
         assert live.get("/job/detail", queue="mail", id="9").is_success
-    assert redis.client.info("commandstats")["cmdstat_hmget"]["calls"] < 20
+    most = 1 + (time.monotonic() - started) / 2  # One read every two seconds.
+    assert redis.client.info("commandstats")["cmdstat_hmget"]["calls"] <= most
     assert redis.client.info()["rdb_changes_since_last_save"] == changes
 
 

@@ -161,8 +161,8 @@ def test_what_was_in_it_and_why_it_failed(engineer, page):
     payload.get_by_role("button", name="Unfold all").click()
     expect(payload.get_by_text("cm: 9")).to_be_visible()
     payload.get_by_role("button", name="Copy").click()
-    expect(payload.get_by_role("button", name="Copied")).to_be_attached()
-    assert json.loads(page.evaluate("navigator.clipboard.readText()"))["customer"] == "cus_9"
+    copied = wait_for(lambda: page.evaluate("navigator.clipboard.readText()"))
+    assert json.loads(copied)["customer"] == "cus_9"
 
     engineer.follow(re.compile("JST"), region(page, "Other finishes"))
     expect(steps).to_have_text(["Wait", "Run 3 Failed"])

@@ -77,6 +77,7 @@ const ACTIONS = { theme: toggleTheme, zone: toggleZone, copy, unfold };
 
 document.addEventListener("click", ({ target }) => {
   for (const popover of all(".popover[open]")) popover.open = popover.contains(target);
+  if (!target.closest("a")) target.closest(".rows-and-columns tbody tr")?.classList.add("unclipped");
   const button = target.closest("[data-action]");
   if (button) ACTIONS[button.dataset.action](button);
 });
