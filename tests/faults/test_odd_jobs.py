@@ -1,7 +1,6 @@
 """Jobs that are huge, broken or countless, through one collector that must shrug off each."""
 
 import json
-import signal
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -11,7 +10,14 @@ from collector.clock import DAY, MINUTE, now_ms
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.acl import least_privilege
 from tests.support.bulk import Mould
-from tests.support.checks import MEMORY_CAP, assert_recorded, gaps, peak_memory, wait_until_read
+from tests.support.checks import (
+    MEMORY_CAP,
+    assert_recorded,
+    gaps,
+    peak_memory,
+    suspended,
+    wait_until_read,
+)
 from tests.support.clocks import with_wrong_clock
 from tests.support.history import sweep
 
@@ -80,12 +86,9 @@ def test_a_result_of_30_mb(shop):
 def test_a_burst_of_1_mb_results(shop):
     count = 120
     shop.odd.work("burst", behaviour={"result": "x" * 1_000_000})
-    shop.hoofprint.signal(signal.SIGSTOP)  # So that they all wait in the stream at once.
-    try:
+    with suspended(shop.hoofprint):
         shop.odd.add("burst", data={"n": "{n}"}, count=count)
         wait_for(lambda: shop.redis.zcard("bull:burst:completed") == count)
-    finally:
-        shop.hoofprint.signal(signal.SIGCONT)
     rows = rows_of(shop, "burst", count)
     assert [json.loads(row["data"])["n"] for row in rows] == [str(n) for n in range(count)]
     assert all("xxx" in json.dumps(json.loads(row["result"])) for row in rows)

@@ -28,6 +28,7 @@ from tests.support.checks import (
     closed_gaps,
     gaps,
     peak_memory,
+    suspended,
     wait_for_redis,
     wait_until_read,
 )
@@ -132,9 +133,12 @@ def start_on_bad_disk(redis_server, bullmq, start_hoofprint, tmp_path):
 
 
 def test_a_full_disk(bullmq, start_on_bad_disk):
-    # With reads this small a burst is a backlog, for which the reader would wait on a live writer.
-    hoofprint = start_on_bad_disk("full", STORE_WRITE_BUFFER=20, WORKLOAD_METRICS_BATCH_SIZE=10)
-    bullmq.run("orders", data=NUMBERED, count=200)
+    """It meets a backlog, for which the reader would wait as long as the writer made progress."""
+    hoofprint = start_on_bad_disk(
+        "full", STORE_WRITE_BUFFER=20, STORE_FLUSH_MILLIS=None, WORKLOAD_METRICS_BATCH_SIZE=10
+    )
+    with suspended(hoofprint):
+        bullmq.run("orders", data=NUMBERED, count=200)
     assert_counted_live(hoofprint, bullmq.finishes())
     assert hoofprint.metric("bullderdash_store_write_errors_total") > 0
     assert hoofprint.metric("bullderdash_store_queue_depth") <= 20

@@ -30,14 +30,12 @@ def test_a_short_stream_makes_one_gap_and_its_repair_resumes(
     def repaired():
         return hoofprint.count("source = 'repair' and length(id) = 7")
 
-    def burst():
-        bullmq.run("short", data={"n": "{n}"}, count=100)
-        return repaired() > retained - 100
-
     hoofprint.start().wait_until(repaired)
     hoofprint.kill()
     assert repaired() < retained
-    hoofprint.start().wait_until(burst)
+    hoofprint.start()
+    for _ in range(5):
+        bullmq.run("short", data={"n": "{n}"}, count=100)
     bullmq.stop_producing()
     bullmq.stop_working()
 

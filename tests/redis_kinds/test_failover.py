@@ -1,12 +1,14 @@
 """Sentinel and Cluster, through real failovers and a slot migration."""
 
+from contextlib import ExitStack
+
 import psutil
 import pytest
 
 from tests.support import free_port, wait_for
 from tests.support.acl import denials, documented_extras, least_privilege
 from tests.support.bulk import Mould
-from tests.support.checks import assert_recorded, gaps, wait_for_redis, wait_until_read
+from tests.support.checks import assert_recorded, gaps, suspended, wait_for_redis, wait_until_read
 from tests.support.replication import PROMPT_SYNC, Cluster, Sentinel, wait_for_sync
 
 TAGS = 100
@@ -89,11 +91,14 @@ def test_a_cluster_with_a_hundred_tags_through_a_migration_and_a_failover(
 
     moving = queues[1]
     source = cluster.owner(moving)
-    bullmq.produce(moving, "on the move", {"n": "{n}"}, rate=100)
-    hoofprint.wait_until(lambda: hoofprint.count("name = 'on the move'"))
-    with cluster.migrating(moving, heir):
-        wait_for(lambda: "errorstat_ASK" in source.client.info("errorstats"))
-    bullmq.finishes(len(queues) + bullmq.stop_producing())
+    with ExitStack() as migration:
+        # BullMQ itself cannot write to a slot on the move, so these finish just before.
+        with suspended(hoofprint):
+            bullmq.run(moving, "read on the move", {"n": "{n}"}, count=50)
+            bullmq.stop_working()
+            migration.enter_context(cluster.migrating(moving, heir))
+        assert_recorded(hoofprint, bullmq.finishes(), "queue like '%-real'")
+        assert "errorstat_ASK" in source.client.info("errorstats")
     run_everywhere("after the migration")
 
     bullmq.stop_working()

@@ -1,6 +1,8 @@
 """Holding a running collector's history against what happened."""
 
+import contextlib
 import json
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -48,6 +50,16 @@ def wait_until_read(hoofprint, client, queue, prefix="bull"):
 
 def wait_for_redis(hoofprint, up=True):
     wait_for(lambda: hoofprint.metric("hoofprint_redis_up") == up)
+
+
+@contextlib.contextmanager
+def suspended(process):
+    """Stop a collector for the block, so that it meets what happened as a backlog."""
+    process.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.signal(signal.SIGCONT)
 
 
 def calls(server):
