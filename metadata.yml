@@ -137,7 +137,7 @@ databases:
           where seq in (select value from json_each(newest_matches(
             json_object(
               'q', :q, 'queue', :queue, 'name', :name, 'state', :state, 'errored', :errored,
-              'error_group', :error_group, 'trace_id', :trace_id,
+              'stalled', :stalled, 'error_group', :error_group, 'trace_id', :trace_id,
               'min_duration_ms', :min_duration_ms, 'since_ms', :since_ms, 'until_ms', :until_ms
             ),
             page_size(:limit, 100, 1000),
@@ -149,7 +149,7 @@ databases:
         title: One job
         description: /v1/jobs/{id}. The latest finish of an id, or the one that `record` names.
         operation: get
-        json_columns: [stacktrace, runs, parent, other_finishes]
+        json_columns: [stacktrace, runs, parent, root, other_finishes]
         sql: |
           with job as materialized (
             select * from jobs where seq = (

@@ -27,6 +27,7 @@ paths:
           in: query
           description: Whether the job has an error or took more than one attempt.
           schema: {type: boolean}
+        - {name: stalled, in: query, description: Whether a worker lost the job., schema: {type: boolean}}
         - {name: min_duration_ms, in: query, schema: &count {type: integer, minimum: 0}}
         - {name: limit, in: query, description: "100, at most 1,000.", schema: *count}
         - {name: before, in: query, description: The previous page's last record., schema: *text}

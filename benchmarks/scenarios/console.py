@@ -80,6 +80,7 @@ def _pages(history: Path) -> dict[str, URL]:
         },
         "jobs, one letter": ("/console", {"q": "c"}),
         "jobs, recovered": ("/console", {"state": "Completed", "errored": "true"}),
+        "jobs, stalled": ("/console", {"stalled": "true"}),
         "jobs, a column filter": ("/console", {"q": common, "stalls__gt": 0}),
         "slowest jobs of a name": (
             "/console",

@@ -73,6 +73,7 @@ _FLAGS = (
         default=None,
         help="With an error or more than one attempt, or with neither.",
     ),
+    click.option("--stalled/--no-stalled", default=None, help="Lost by a worker, or never."),
     click.option("--trace-id", type=filled, metavar="ID", help="This trace or flow."),
     click.option("--error-group", type=filled, metavar="ID", help="This group of /v1/errors."),
     click.option(
@@ -84,7 +85,7 @@ _FLAGS = (
     click.option("--since", type=Time(), help="Finished since: 2h, 7d, 2026-01-31T14:00Z."),
     click.option("--until", type=Time(), help="Finished before."),
 )
-_PASSED_AS_TEXT = ("state", "errored", "trace_id", "error_group", "min_duration_ms")
+_PASSED_AS_TEXT = ("state", "errored", "stalled", "trace_id", "error_group", "min_duration_ms")
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:

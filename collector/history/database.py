@@ -4,6 +4,7 @@ import fcntl
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -148,7 +149,7 @@ def insert_rows(
         # Powers of two, so that the statement cache holds every size.
         count = 1 << (min(len(rows) - start, 128, _MAX_VARIABLES // width).bit_length() - 1)
         marks = ",".join([f"({','.join('?' * width)})"] * count)
-        values = [value for row in rows[start : start + count] for value in row]
+        values = list(chain.from_iterable(rows[start : start + count]))
         db.execute(f"{head} values {marks} {tail}", values)
         start += count
 

@@ -30,6 +30,7 @@ class Filters:
     name: tuple[str, ...] | None = None
     state: str | None = None
     errored: bool | None = None
+    stalled: bool | None = None
     error_group: str | None = None
     trace_id: str | None = None
     min_duration_ms: int | None = None
@@ -127,6 +128,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "q": _query,
     "state": _state,
     "errored": values.boolean,
+    "stalled": values.boolean,
     "error_group": str,
     "trace_id": str,
     "min_duration_ms": values.integer(0),

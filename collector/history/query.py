@@ -66,7 +66,7 @@ def tag_expressions(filters: Filters) -> list[str]:
     tags = [
         [kind + value.encode().hex() for value in given] for kind, given in exact.items() if given
     ]
-    if filters.state or filters.errored is not None:
+    if filters.state or filters.errored is not None or filters.stalled is not None:
         tags.append(
             [
                 tag
@@ -76,7 +76,11 @@ def tag_expressions(filters: Filters) -> list[str]:
         )
     if filters.min_duration_ms is not None:
         tags.append(_duration_tags(str(filters.min_duration_ms)))
-    return [any_of(f'"§{tag}"' for tag in options) for options in tags]
+    expressions = [any_of(f'"§{tag}"' for tag in options) for options in tags]
+    if filters.stalled is not None:
+        # FTS5 has no unary NOT, which is why this filter always brings the outcomes along.
+        expressions[-1] = f'({expressions[-1]} {"AND" if filters.stalled else "NOT"} "§stalled")'
+    return expressions
 
 
 def _duration_tags(least: str) -> list[str]:

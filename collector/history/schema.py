@@ -82,6 +82,7 @@ select
     || iif(last_error = '', '', ' ¶ ' || last_error))
   || ' §q' || hex(queue) || ' §n' || hex(name) || ' §t' || hex(trace_id)
   || iif(state = 'Failed', ' §failed', iif(errored, ' §recovered', ' §clean'))
+  || iif(stalls, ' §stalled', '')
   || iif(error_group = '', '', ' §g' || hex(error_group))
   || coalesce(' §d' || length(duration_ms)
     || ' §d' || length(duration_ms) || 'x' || substr(duration_ms, 1, 2), '') as text
@@ -90,6 +91,9 @@ from jobs join job_details using (seq);
 create virtual table jobs_fts using fts5 (
   text, content="jobs_text", content_rowid="seq", tokenize="ascii", columnsize=0
 );
+-- Merging 16 segments at once, not 4, rewrites each word half as often.
+insert into jobs_fts (jobs_fts, rank)
+values ('automerge', 16), ('crisismerge', 32), ('hashsize', 4194304);
 create virtual table jobs_terms using fts5vocab (jobs_fts, instance);
 
 -- One row per minute and per hour (`span`, in ms). `stored` and `with_payload` follow the rows

@@ -129,6 +129,7 @@ def test_the_api_only_reads(api):
 def test_a_flow_lists_parents_first(api):
     root, *children = api.json("/v1/flows/small")
     assert (root["id"], root["parent"]) == ("small", None)
+    assert api.json("/v1/jobs/small-0")["root"] == {"queue": root["queue"], "id": "small"}
     assert [child["parent"] for child in children] == [{"queue": "orders", "id": "small"}] * 3
     assert api.json("/v1/flows/none") == []
 

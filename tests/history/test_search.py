@@ -128,6 +128,7 @@ def matches(record, filters):
         and record.name in (filters.name or [record.name])
         and filters.state in (None, record.state)
         and filters.errored in (None, errored)
+        and filters.stalled in (None, record.stalls > 0)
         and filters.trace_id in (None, record.trace_id)
         and (filters.since_ms or 0) <= record.finished_at < (filters.until_ms or 2**53)
         and (filters.min_duration_ms is None or record.duration_ms >= filters.min_duration_ms)
@@ -152,6 +153,7 @@ def test_every_plan_equals_a_plain_scan(db, monkeypatch, spellings, cheap, scan)
             name=chance.choice(["send", "sendmail", ""]),
             state=chance.choice(["Completed", "Completed", "Failed"]),
             attempts=chance.choice([1, 1, 2]),
+            stalls=chance.choice([0, 0, 2]),
             duration_ms=int(chance.lognormvariate(4, 2)),
             trace_id=chance.choice([str(n), "flow-1", "flow-12"]),
             data={"user": f"user{chance.randrange(150)}", "ref": f"cus_{chance.randrange(30)}"},
@@ -165,6 +167,7 @@ def test_every_plan_equals_a_plain_scan(db, monkeypatch, spellings, cheap, scan)
         "name": [("send",), ("",)],
         "state": ["Completed", "Failed"],
         "errored": [True, False],
+        "stalled": [True, False],
         "trace_id": ["flow-1", "17"],
         "min_duration_ms": [0, 7, 55, 100, 1234],
         "since_ms": [START + 1000],
