@@ -63,6 +63,16 @@ def test_names_beyond_the_cap_count_as_other(start_hoofprint, bullmq):
     assert hoofprint.metric("bullmq_workload_event_lag_seconds", queue="q") == 0
 
 
+def test_a_metric_has_one_heading_however_many_queues_it_covers(start_hoofprint, bullmq):
+    hoofprint = start_hoofprint("collect")
+    bullmq.run("a")
+    bullmq.run("b")
+    wait_for(lambda: hoofprint.metric("bullmq_job_completion_duration_seconds_count") == 2)
+    text = hoofprint.http.get(f"{hoofprint.metrics_url}/metrics").text
+    headings = re.findall("^# .*", text, re.MULTILINE)
+    assert len(headings) == len(set(headings))
+
+
 def test_a_job_whose_name_was_never_seen_counts_as_unknown(start_hoofprint, bullmq, redis_server):
     hoofprint = start_hoofprint("collect")
     bullmq.run("q")

@@ -215,18 +215,20 @@ def _stream_families(queues: list[QueueSeries], now: int) -> Iterator[Metric]:
 def _job_families(queues: list[QueueSeries]) -> Iterator[Metric]:
     labels = ["queue", "name", "result"]
     finished = CounterMetricFamily("bullmq_jobs_finished", "Jobs that finished.", labels=labels)
-    runs = HistogramMetricFamily(
-        "bullmq_job_completion_duration_seconds", "Time of a job's last run.", labels=labels
-    )
     waits = HistogramMetricFamily(
         "bullmq_job_wait_duration_seconds", "Time from ready to started, per run.", labels=["queue"]
     )
     for series in queues:
         series.waits.add_to(waits, [series.label])
+        # One family per queue, which the server joins: all at once would take over 100 MB.
+        runs = HistogramMetricFamily(
+            "bullmq_job_completion_duration_seconds", "Time of a job's last run.", labels=labels
+        )
         for name, results in list(series.names.items()):
             for result, buckets in zip(_RESULTS, results, strict=True):
                 # A counter that starts at 0 lets rate() see a name's first failure.
                 finished.add_metric([series.label, name, result], buckets.events)
                 if buckets.events:
                     buckets.add_to(runs, [series.label, name, result])
-    yield from (finished, runs, waits)
+        yield runs
+    yield from (finished, waits)

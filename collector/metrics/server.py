@@ -4,17 +4,36 @@ import gzip
 import socket
 import socketserver
 import threading
+from collections.abc import Iterator
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client.registry import Collector
 
 from collector.errors import HoofprintError
 from collector.values import Address
 
 PROBES = ("/health", "/healthz", "/ready", "/readyz")
+
+
+class _Family(Collector):
+    def __init__(self, family: Metric) -> None:
+        self._family = family
+
+    def collect(self) -> list[Metric]:
+        return [self._family]
+
+
+def _exposition(registry: CollectorRegistry) -> Iterator[bytes]:
+    """The text format, a family at a time. Families of one name in a row share their heading."""
+    previous = None
+    for family in registry.collect():
+        text = generate_latest(_Family(family))
+        yield text.split(b"\n", 2)[2] if family.name == previous else text
+        previous = family.name
 
 
 class MetricsServer(ThreadingHTTPServer):
@@ -47,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"Content-Type": "text/plain; charset=utf-8"}
         if path == "/metrics":
             with self.server.one_scrape:
-                body = generate_latest(self.server.registry)
+                body = b"".join(_exposition(self.server.registry))
             headers["Content-Type"] = CONTENT_TYPE_PLAIN_0_0_4
             if "gzip" in self.headers.get("Accept-Encoding", ""):
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
