@@ -6,7 +6,7 @@ import click
 
 from collector.commands.options import ListsSettings, with_settings
 from collector.lifetime import stop_on_signals, stop_with_parent
-from collector.service import Service
+from collector.recording.service import Service
 from collector.settings import Settings
 
 

@@ -30,6 +30,16 @@ def set_once(db: sqlite3.Connection, key: str, value: Any) -> Any:
     return get(db, key)
 
 
+def settle_first_prefix(db: sqlite3.Connection, configured: str) -> str:
+    """The first prefix stands once it has named a queue, so a mistyped one does not stay."""
+    db.execute(
+        "delete from meta where key = ? and not exists (select 1 from totals)"
+        " and not exists (select 1 from streams where anchored)",
+        (FIRST_PREFIX,),
+    )
+    return str(set_once(db, FIRST_PREFIX, configured))
+
+
 def raise_to(db: sqlite3.Connection, key: str, value: int) -> None:
     db.execute(
         "insert into meta values (?, ?) on conflict do update set value = max(value, ?)",

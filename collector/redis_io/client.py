@@ -1,13 +1,12 @@
 """Pipelines sent to the right server: a lone Redis, Sentinel's master or a cluster's primaries."""
 
+import binascii
 import bisect
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 from urllib.parse import unquote, urlsplit
-
-from redis.crc import key_slot
 
 from collector import values
 from collector.redis_io.dialer import Dialer
@@ -216,6 +215,12 @@ class Redis:
 
 def is_denied(reply: Any) -> bool:
     return isinstance(reply, ReplyError) and str(reply).startswith("NOPERM")
+
+
+def key_slot(key: bytes) -> int:
+    """The cluster slot of a key: a CRC of its `{hash tag}` if it has one, else of all of it."""
+    tag, closed, _ = key.partition(b"{")[2].partition(b"}")
+    return binascii.crc_hqx(tag if tag and closed else key, 0) % 16384
 
 
 def _key_of(command: Command) -> bytes:

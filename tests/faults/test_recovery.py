@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from collector.history.writer import MAX_WAL_BYTES
+from collector.recording.writer import MAX_WAL_BYTES
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.acl import PASSWORD, least_privilege
 from tests.support.bulk import Mould

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from collector.redis_io.client import key_slot
 from tests.support.acl import PAGE, denials, least_privilege
 from tests.support.bulk import Mould
 from tests.support.checks import (
@@ -14,6 +15,18 @@ from tests.support.checks import (
     peak_memory,
     wait_until_read,
 )
+
+
+def test_a_mistyped_prefix_does_not_name_later_queues(bullmq, start_hoofprint):
+    start_hoofprint("collect", QUEUE_PREFIX="bul").stop()
+    hoofprint = start_hoofprint("collect")
+    assert_recorded(hoofprint, bullmq.run("orders"))
+
+
+def test_slots_are_those_that_redis_computes(start_redis):
+    client = start_redis("--cluster-enabled", "yes").client
+    for key in ("bull:q:1", "{a}:q", "x{a}{b}", "{}{a}", "{{a}}", "}{a", "{", "é{ü}"):
+        assert key_slot(key.encode()) == client.execute_command("CLUSTER KEYSLOT", key), key
 
 
 def test_prefixes_with_colons_and_braces_keep_their_names_when_reordered(

@@ -14,14 +14,14 @@ from collector.bullmq.streams import id_ms
 from collector.clock import SECOND, now_ms
 from collector.follow.stream import Stream
 from collector.history import gaps, identity, rows, search
-from collector.history.buffer import Buffer
 from collector.history.database import as_json, transaction
 from collector.history.filters import Filters
 from collector.history.gaps import MARGIN_MS, OpenGap
 from collector.history.privacy import Privacy
 from collector.history.schema import COMPLETED, FAILED
-from collector.history.writer import culprits
 from collector.metrics.collector import Metrics
+from collector.recording.buffer import Buffer
+from collector.recording.writer import culprits
 from collector.redis_io.client import Redis
 from collector.redis_io.wire import RedisDown
 from collector.settings import Settings

@@ -14,15 +14,15 @@ from collector.errors import HoofprintError
 from collector.follow.follower import Follower
 from collector.follow.roster import Roster
 from collector.history import meta, store
-from collector.history.buffer import Buffer
 from collector.history.database import collector_lock, open_for_writing
 from collector.history.record import Batch, gaps_over
-from collector.history.writer import BUSY_SECONDS, Writer
 from collector.metrics.collector import Metrics
-from collector.metrics.poller import poll_depths
 from collector.metrics.server import MetricsServer
+from collector.recording.buffer import Buffer
+from collector.recording.poller import poll_depths
+from collector.recording.repair import Repairer
+from collector.recording.writer import BUSY_SECONDS, Writer
 from collector.redis_io.client import Redis
-from collector.repair import Repairer
 from collector.settings import Settings
 from collector.values import Address
 
@@ -82,7 +82,7 @@ class Service:
     ) -> tuple[threading.Thread, threading.Thread | None, threading.Thread | None]:
         settings, metrics, stop = self._settings, self._metrics, self._stop
         prefix = settings.queue_prefix[0]
-        names = QueueNames(settings, meta.set_once(db, meta.FIRST_PREFIX, prefix) if db else prefix)
+        names = QueueNames(settings, meta.settle_first_prefix(db, prefix) if db else prefix)
         roster = Roster(settings, names, metrics.queues, store.saved_cursors(db) if db else [])
         first_start = meta.get(db, meta.FIRST_START, None) if db else None
         follower = Follower(settings, names, roster, metrics, self._deliver, first_start)

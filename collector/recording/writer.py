@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from collector.clock import now_ms
 from collector.errors import HoofprintError
 from collector.history import store
-from collector.history.buffer import Buffer
 from collector.history.database import bytes_in_use, bytes_on_disk
 from collector.history.record import Batch, Record, gaps_over
 from collector.history.retention import Retention
 from collector.metrics.collector import Metrics
+from collector.recording.buffer import Buffer
 from collector.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The collector process: the threads around the live reader, and their wiring."""
