@@ -5,6 +5,7 @@ from typing import Any
 
 FIRST_PREFIX = "first_prefix"  # Queues under this prefix go by their bare names.
 FIRST_START = "first_start"  # When a collector first followed streams into this file.
+UNMERGED = "unmerged"  # Rows deleted since the search index was last merged whole.
 COPIED_TO = "copied_to"  # The newest finish that came from anywhere but a stream.
 
 
@@ -21,6 +22,10 @@ def folded_to(state: str) -> str:
 def get(db: sqlite3.Connection, key: str, default: Any = 0) -> Any:
     row = db.execute("select value from meta where key = ?", (key,)).fetchone()
     return row[0] if row else default
+
+
+def put(db: sqlite3.Connection, key: str, value: Any) -> None:
+    db.execute("replace into meta values (?, ?)", (key, value))
 
 
 def set_once(db: sqlite3.Connection, key: str, value: Any) -> Any:

@@ -11,6 +11,7 @@ from collector.history.schema import COMPLETED, FAILED, LAST_MS, SEQ_BITS, STATE
 from collector.settings import Settings
 
 _PAGES_PER_STEP = 500
+_STALE_SHARE = 0.3
 _BYTES_PER_STEP = 8 * 2**20
 
 
@@ -34,6 +35,8 @@ class Retention:
         yield from self._enforce_row_cap()
         yield from self._fold_totals()
         yield from self._expire_totals(now)
+        if self._index_is_stale():
+            yield from self._merge_index()
         yield from self._enforce_byte_cap()
         yield from self._shrink_file()
 
@@ -56,6 +59,7 @@ class Retention:
         with transaction(db):
             doomed = select_rows(db, "seq, state", oldest, *bounds, self._affordable(limit))
             rows.delete(db, [seq for seq, _ in doomed])
+            meta.put(db, meta.UNMERGED, meta.get(db, meta.UNMERGED) + len(doomed))
             for state, seq in {state: seq for seq, state in doomed}.items():
                 meta.raise_to(db, meta.swept_to(state), seq >> SEQ_BITS)
         return len(doomed)
@@ -97,6 +101,11 @@ class Retention:
             if not stored and not self._drop_oldest_totals(LAST_MS):
                 return
 
+    def _index_is_stale(self) -> bool:
+        """Left to itself, FTS5 keeps deleted words until they outweigh the rest many times."""
+        deleted: int = meta.get(self._db, meta.UNMERGED)
+        return deleted > 0 and deleted >= self._stored_rows() * _STALE_SHARE
+
     def _merge_index(self) -> Iterator[int]:
         """Merge the index into one segment, which drops what was deleted from it."""
         pages = -_PAGES_PER_STEP  # Negative starts the merge, positive carries it on.
@@ -109,9 +118,10 @@ class Retention:
                 )
                 done = self._db.total_changes - before < 2
             if done:
-                return
+                break
             pages = _PAGES_PER_STEP
             yield 0
+        meta.put(self._db, meta.UNMERGED, 0)
 
     def _fold_totals(self) -> Iterator[int]:
         """For each hour whose rows are gone, drop the minutes and fold the rare names."""

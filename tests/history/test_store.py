@@ -169,6 +169,16 @@ def test_byte_cap_evicts_completed_first_and_the_file_shrinks(db):
     assert_consistent(db)
 
 
+def test_the_index_stays_small_while_retention_deletes_as_fast_as_rows_arrive(db):
+    sizes = []
+    for step in range(60):
+        add(db, *random_finishes(50, NOW + step * MINUTE, MINUTE, seed=step))
+        sweep(db, store_max_rows=500)
+        sizes += column(db, "select sum(length(block)) from jobs_fts_data")
+    assert max(sizes) < 2 * sizes[9]
+    assert_consistent(db)
+
+
 def test_trends_outlive_rows_with_rare_names_folded_and_then_expire(db):
     old = NOW - 50 * HOUR
     add(db, *(finish(n, old + n, name=f"unique-{n}") for n in range(500)))
