@@ -28,6 +28,8 @@ class Depths:
 
     def window_seconds(self, now: int) -> float | None:
         """How long the stream takes to turn over at its recent rate: the outage it can absorb."""
+        if not self.max_events:
+            return 0
         if not self.stream or not self.stream.first_id:
             return None
         span = max(0, now - id_ms(self.stream.first_id)) / 1000
@@ -52,7 +54,7 @@ def _commands(queue: Queue) -> list[Command]:
         *(("LLEN", queue.key(suffix)) for suffix in keys.LISTS.values()),
         *(("ZCARD", queue.key(suffix)) for suffix in keys.SORTED_SETS.values()),
         ("HMGET", queue.key(keys.META), keys.META_PAUSED, keys.META_MAX_EVENTS),
-        ("XINFO", "STREAM", queue.events),
+        StreamInfo.command(queue.events),
     ]
 
 
@@ -63,7 +65,7 @@ def _parse(replies: Iterator[Any]) -> Depths:
     return Depths(
         counts,
         is_paused=paused is not None,
-        max_events=whole_number(max_events) or keys.DEFAULT_MAX_EVENTS,
+        max_events=keys.max_events(max_events),
         stream=StreamInfo.parse(info) if info else None,
     )
 

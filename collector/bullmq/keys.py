@@ -22,6 +22,7 @@ SORTED_SETS = {
 }
 FINISHED_SETS = {COMPLETED: "completed", FAILED: "failed"}
 PRIORITY_STEP = 2**32  # A prioritized job's score is its priority times this, plus a counter.
+DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
 V4_MARKER = b"0:"  # Starts the entries that BullMQ 4 keeps in `wait` which are not jobs.
 
 META_PAUSED = "paused"
@@ -133,6 +134,12 @@ def stream_pattern(prefixes: tuple[str, ...]) -> str:
     if len(prefixes) != 1:
         return f"*:{EVENTS}"
     return re.sub(r"([*?\[\]\\])", r"\\\1", prefixes[0]) + f":*:{EVENTS}"
+
+
+def max_events(raw: bytes | None) -> int:
+    """The length to which BullMQ trims a stream, from its field in `meta`. It may be 0."""
+    limit = whole_number(raw)
+    return DEFAULT_MAX_EVENTS if limit is None else limit
 
 
 def scheduler_of(job_id: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from collector.redis_io.wire import ReplyError
+from collector.redis_io.wire import Command, ReplyError
 
 Entry = tuple[bytes, list[bytes]]  # An id, then names and values in turn.
 
@@ -32,11 +32,16 @@ class StreamInfo(NamedTuple):
     last_id: bytes
     added: int | None  # Entries ever added; Redis 6.2 does not say.
 
+    @staticmethod
+    def command(key: bytes) -> Command:
+        """Without FULL, Redis also sends the last entry, which may hold a huge result."""
+        return ("XINFO", "STREAM", key, "FULL", "COUNT", 1)
+
     @classmethod
     def parse(cls, reply: list[Any]) -> "StreamInfo":
         """From the reply to XINFO STREAM."""
         info = as_dict(reply)
-        first = info[b"first-entry"]
+        first = info.get(b"first-entry") or next(iter(info.get(b"entries", ())), None)
         added = info.get(b"entries-added")
         return cls(info[b"length"], first[0] if first else None, info[b"last-generated-id"], added)
 

@@ -82,7 +82,7 @@ def _forecast(
     settings: Settings, traffic: list[Traffic], row_bytes: float | None, free: int
 ) -> Finding:
     room = f"{show_size(free)} is free on its disk."
-    if not traffic:
+    if not any(each.jobs_per_second for each in traffic):
         return Finding(OK, f"There is no traffic to foresee its size from. {room}")
     daily_jobs = daily_bytes = final_bytes = 0.0
     for each in traffic:

@@ -42,6 +42,9 @@ def measure(redis: Redis, queues: list[Queue]) -> list[Traffic]:
     now = redis.now_ms()
     for queue, depths in all_depths.items():
         stream = depths.stream
+        if not depths.max_events:  # What little the stream holds tells nothing of the rate.
+            measured.append(Traffic(queue, 0, 0, 0, 0, None, removes_jobs=False))
+            continue
         if not stream or not stream.first_id:
             continue
         began = id_ms(stream.first_id)
@@ -110,7 +113,13 @@ def _check_windows(measured: list[Traffic]) -> Iterator[Finding]:
             f"{each.queue.label}: its stream of {counted(each.max_events, 'event')} absorbs a "
             f"collector outage of about {show_duration(each.window_ms)} at its recent rate."
         )
-        if each.window_ms >= _SHORT_WINDOW_MS:
+        if not each.max_events:
+            yield Finding(
+                WARN,
+                f"{each.queue.label}: BullMQ deletes its events as it writes them, so finishes are "
+                "missed. Remove `streams: { events: { maxLen: 0 } }` from its Queue objects.",
+            )
+        elif each.window_ms >= _SHORT_WINDOW_MS:
             yield Finding(OK, text)
         else:
             needed = each.max_events * _ADVISED_WINDOW_MS / max(each.window_ms, 1)

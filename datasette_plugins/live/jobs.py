@@ -17,7 +17,6 @@ from collector.redis_io.client import Redis, is_denied
 from collector.redis_io.wire import RedisDown
 from datasette_plugins.console.snippets import readable
 
-_DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
 _MOST_ACTIVE = 5000
 _PREVIEW_LENGTH = 300
 _PAGE_BYTES = 8 * 2**20  # The jobs after so many bytes are listed by id alone.
@@ -129,7 +128,7 @@ def _clean(
         record,
         state,
         started_at=whole_number(found.processed_on),
-        due_at=number // _DUE_TIME_STEP if state == "delayed" else None,
+        due_at=number // keys.DUE_TIME_STEP if state == "delayed" else None,
         priority=number // keys.PRIORITY_STEP if state == "prioritized" else None,
         progress=privacy.payload(record.queue, raw(found.progress)).text,
         parent=found.parent_link(),

@@ -49,6 +49,14 @@ def test_a_working_set_up_under_the_least_acl(cli, shop, tmp_path):
     assert shop.client.info("persistence")["rdb_changes_since_last_save"] == changes
 
 
+def test_a_stream_that_keeps_no_events_is_named(cli, redis_server, bullmq):
+    keep_events(bullmq, redis_server.client, "mute", 0)
+    bullmq.run("mute")
+    result = cli("check", REDIS_URL=redis_server.url)
+    assert "mute: BullMQ deletes its events as it writes them" in said(result, "warn")
+    assert "absorbs" not in result.stdout
+
+
 @pytest.mark.parametrize("command", acl.ALWAYS)
 def test_each_command_that_the_acl_lacks_is_named(cli, shop, command):
     settings = login(shop, "~bull:*", commands=tuple(set(acl.ALWAYS) - {command}))
