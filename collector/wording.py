@@ -1,4 +1,4 @@
-"""Numbers, times and names as the commands print them."""
+"""Numbers, times and names in words, for the commands and the console."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -8,8 +8,8 @@ from collector.clock import DAY, HOUR, MINUTE, SECOND
 _NAMES_SHOWN = 10
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def show_time(time_ms: int) -> str:

@@ -13,6 +13,7 @@ from collector.commands.options import with_settings
 from collector.commands.run import supervise
 from collector.demo.processes import is_listening, shop_on_private_redis
 from collector.settings import SPECS, Settings, load
+from collector.values import Address
 
 _DEFAULTS = {
     "WORKLOAD_METRICS_POLL_SECONDS": "1",
@@ -53,16 +54,16 @@ def _point_at(redis_url: str, history: Path) -> None:
 
 
 def _announce_when_open(settings: Settings, redis_url: str, history: Path) -> None:
-    console = _reachable(settings.server_host), settings.server_port
-    metrics = _reachable(settings.metrics_host or settings.server_host), settings.metrics_port
+    console = _reachable(settings.server_host, settings.server_port)
+    metrics = _reachable(settings.metrics_host or settings.server_host, settings.metrics_port)
 
     def announce() -> None:
         while not (is_listening(*console) and is_listening(*metrics)):
             time.sleep(0.1)
         click.echo(
-            f"\nThe shop is open: {_url(*console)}{settings.base_url}\n"
+            f"\nThe shop is open: http://{console}{settings.base_url}\n"
             "Try a search for cus_1317, creme brulee or ECONNREFUSED.\n\n"
-            f"  Metrics  {_url(*metrics)}/metrics\n"
+            f"  Metrics  http://{metrics}/metrics\n"
             f"  Redis    {redis_url}\n"
             f"  History  {history}\n\n"
             "Ctrl-C stops the demo and removes its data."
@@ -73,9 +74,5 @@ def _announce_when_open(settings: Settings, redis_url: str, history: Path) -> No
         threading.Thread(target=announce, daemon=True).start()
 
 
-def _reachable(host: str) -> str:
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _reachable(host: str, port: int) -> Address:
+    return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)

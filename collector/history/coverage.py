@@ -18,10 +18,8 @@ def caveats(db: sqlite3.Connection, filters: Filters) -> Iterator[str]:
     until = LAST_MS if filters.until_ms is None else filters.until_ms
     scope = {"queues": as_json(filters.queue), "since": filters.since_ms or 0, "until": until}
     yield from _recording(db, filters, scope)
-    for state in STATES:
-        swept_to = meta.get(db, meta.swept_to(state))
-        if swept_to > (filters.since_ms or 0) and filters.state in (None, state):
-            yield f"Retention has deleted the {state.lower()} jobs up to {show_time(swept_to)}."
+    for state, swept_to in expired(db, filters).items():
+        yield f"Retention has deleted the {state.lower()} jobs up to {show_time(swept_to)}."
     yield from _gaps(db, scope)
     if filters.q:
         (lacking,) = db.execute(
@@ -31,6 +29,13 @@ def caveats(db: sqlite3.Connection, filters: Filters) -> Iterator[str]:
         ).fetchone()
         if lacking:
             yield f"No payload was there to search for {counted(lacking, 'job')} of those hours."
+
+
+def expired(db: sqlite3.Connection, filters: Filters) -> dict[str, int]:
+    """The states of which retention may have deleted matches, each with the time it has reached."""
+    wanted = (state for state in STATES if filters.state in (None, state))
+    swept = {state: meta.get(db, meta.swept_to(state)) for state in wanted}
+    return {state: time_ms for state, time_ms in swept.items() if time_ms > (filters.since_ms or 0)}
 
 
 def _recording(db: sqlite3.Connection, filters: Filters, scope: dict[str, object]) -> Iterator[str]:

@@ -8,8 +8,8 @@ from collector.history.record import Record
 from collector.history.schema import OTHER_ERRORS
 
 MAX_GROUPS = 10_000
+SAMPLE_LENGTH = 500
 _OTHER_PATTERN = f"(errors beyond the limit of {MAX_GROUPS:,} groups)"
-_SAMPLE_LENGTH = 500
 
 
 def assign(db: sqlite3.Connection, records: list[Record]) -> list[str]:
@@ -23,7 +23,7 @@ def assign(db: sqlite3.Connection, records: list[Record]) -> list[str]:
         if found:
             group, pattern = found if found[0] in admitted else (OTHER_ERRORS, _OTHER_PATTERN)
             first_seen = rows[group][1] if group in rows else record.finished_at
-            sample = record.last_error[:_SAMPLE_LENGTH]
+            sample = record.last_error[:SAMPLE_LENGTH]
             rows[group] = (group, first_seen, record.finished_at, pattern, sample)
         assigned.append(group)
     insert_rows(

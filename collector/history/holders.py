@@ -9,9 +9,8 @@ from collector.errors import UsageError
 from collector.history.database import as_json
 from collector.history.filters import Filters
 from collector.history.query import parse_query
-from collector.history.record import Record
 from collector.history.search import newest
-from collector.history.text import fold, search_text
+from collector.history.text import FIELD_BREAK, fold, unescape
 
 _PAGE = 1000
 _FIELDS = """
@@ -46,8 +45,7 @@ class Words:
 
 def folded(*texts: str, json: tuple[str, ...] = ()) -> bytes:
     """Fields as the index would hold them."""
-    decoded = (search_text(Record("", "", "", 0, data=text)) or text for text in json)
-    return " ¶ ".join([*map(fold, texts), *decoded]).encode().lower()
+    return FIELD_BREAK.join(map(fold, (*texts, *map(unescape, json)))).encode().lower()
 
 
 @dataclass
@@ -80,7 +78,7 @@ def _pages(db: sqlite3.Connection, filters: Filters) -> Iterator[list[int]]:
 def _test(db: sqlite3.Connection, seqs: list[int], words: Words, found: Holders) -> None:
     for seq, *fields in db.execute(_FIELDS, (as_json(seqs),)):
         indexed = folded(*fields[:4], json=(fields[4],))
-        whole = indexed + " ¶ ".encode() + folded(*fields[5:9], json=tuple(fields[9:]))
+        whole = indexed + FIELD_BREAK.encode() + folded(*fields[5:9], json=tuple(fields[9:]))
         if words.match(whole):
             found.seqs.append(seq)
             found.unsearchable += not words.match(indexed)

@@ -8,6 +8,7 @@ from collector.errors import HoofprintError
 from collector.history import identity, rows, totals
 from collector.history.copies import Turns
 from collector.history.database import as_json, insert_rows, select_rows, transaction
+from collector.history.error_groups import SAMPLE_LENGTH
 from collector.history.filters import Filters
 from collector.history.fingerprint import fingerprint
 from collector.history.holders import Words, folded
@@ -66,10 +67,9 @@ def _requote(db: sqlite3.Connection, groups: list[str]) -> None:
         pattern, sample = PURGED_PATTERN, ""
         for seq in newest(db, Filters(error_group=group), 1):
             (error,) = db.execute("select last_error from jobs where seq = ?", (seq,)).fetchone()
-            pattern, sample = fingerprint(error)[1], error
+            pattern, sample = fingerprint(error)[1], error[:SAMPLE_LENGTH]
         db.execute(
-            "update error_groups set pattern = iif(id = ?, pattern, ?), sample = substr(?, 1, 500)"
-            " where id = ?",
+            "update error_groups set pattern = iif(id = ?, pattern, ?), sample = ? where id = ?",
             (OTHER_ERRORS, pattern, sample, group),
         )
 

@@ -8,7 +8,7 @@ import unicodedata
 
 from collector.history.record import Record
 
-_FIELD_BREAK = " ¶ "
+FIELD_BREAK = " ¶ "
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _TOKEN = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -72,20 +72,25 @@ def search_text(record: Record) -> str | None:
     plain = data.isascii() and "\\" not in data
     if plain and f"{record.id}{record.name}{trace}{record.last_error}".isascii():
         return None
-    parts = (record.id, record.name, _unescape(data), trace, record.last_error)
-    return _FIELD_BREAK.join(fold(part) for part in parts if part)
+    parts = (record.id, record.name, unescape(data), trace, record.last_error)
+    return FIELD_BREAK.join(fold(part) for part in parts if part)
 
 
-def _unescape(json_text: str, depth: int = 3) -> str:
+def unescape(json_text: str, depth: int = 3) -> str:
     """Decode the escapes in JSON's strings, also of JSON that a string holds."""
 
     def decode(literal: re.Match[str]) -> str:
         if "\\" not in literal[0]:
             return literal[0]
-        value = _ESCAPE.sub(_decode_escape, literal[0][1:])
-        return " " + (_unescape(value, depth - 1) if depth and value[0] in "{[" else value)
+        value = decode_escapes(literal[0][1:])
+        return " " + (unescape(value, depth - 1) if depth and value[0] in "{[" else value)
 
     return _JSON_STRING.sub(decode, json_text) if "\\" in json_text else json_text
+
+
+def decode_escapes(text: str) -> str:
+    """Decode JSON's escapes once. Those of control characters, such as a new line, give a space."""
+    return _ESCAPE.sub(_decode_escape, text)
 
 
 def _decode_escape(match: re.Match[str]) -> str:

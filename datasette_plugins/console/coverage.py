@@ -4,10 +4,9 @@ import sqlite3
 from collections import Counter
 from functools import partial
 
-from collector.history import meta
+from collector.history.coverage import expired
 from collector.history.filters import Filters
 from collector.history.gaps import REPAIRED
-from collector.history.schema import STATES
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.counts import per_queue
 from datasette_plugins.console.pages import Row
@@ -39,13 +38,8 @@ async def describe(site: Site, here: Address) -> Row:
 def _stored(filters: Filters, db: sqlite3.Connection) -> Row:
     parts = stored_parts(db, filters.since_ms, filters.until_ms)
     total: Counter[str] = sum(per_queue(db, filters, parts).values(), Counter())
-    swept = {state: meta.get(db, meta.swept_to(state)) for state in STATES}
     return {
         "rows": total["stored"],
         "without_payload": total["stored"] - total["with_payload"],
-        "expired": {
-            state: time_ms
-            for state, time_ms in swept.items()
-            if time_ms > (filters.since_ms or 0) and filters.state in (None, state)
-        },
+        "expired": expired(db, filters),
     }

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.history.filters import parse_filters
 from collector.history.schema import FAILED, LAST_MS
+from collector.wording import counted
 
 UNKNOWN = "–"
 # Where the clock ends in an ISO time. console.js keeps the same length.
@@ -52,10 +53,6 @@ def ago(time_ms: int) -> str:
 
 def number(count: int | None) -> str:
     return UNKNOWN if count is None else f"{count:,}"
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def share(part: float, whole: float = 1) -> str:

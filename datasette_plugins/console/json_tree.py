@@ -7,6 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from collector.history.privacy import MARK, REDACTED
+from collector.wording import counted
 
 _MAX_VALUES = 5000
 _OPEN_DEPTH = 2
@@ -45,7 +46,7 @@ def _node(label: str, value: Any, depth: int) -> str:
     elif isinstance(value, list) and value:
         brackets = "[]"
         items = [("", item) for item in value]
-        hint = f"{len(items):,} item{'s' * (len(items) > 1)}"
+        hint = counted(len(items), "item")
     else:
         return f"<div>{label}{_leaf(value)}</div>"
     is_open = depth == 0 or (depth <= _OPEN_DEPTH and len(items) <= _OPEN_ITEMS)

@@ -7,13 +7,12 @@ from itertools import accumulate
 from markupsafe import Markup
 
 from collector.history.query import parse_query
-from collector.history.text import fold
+from collector.history.text import decode_escapes, fold
 
 _BEFORE = 24
 _LENGTH = 200
 _CHUNK = 2000
 _PIECES = re.compile(r"[\x00-\x7f]+|.", re.DOTALL)
-_ESCAPE = re.compile(r"((?:\\u[0-9a-fA-F]{4})+)|\\(.)", re.DOTALL)
 
 
 class Matcher:
@@ -71,12 +70,5 @@ def _before_folding(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, 
 
 def readable(json_text: str) -> str:
     """JSON, or its beginning, on one line without quotes and escapes."""
-    text = _ESCAPE.sub(_unescape, json_text)
-    text = text.replace('":', ": ").replace(',"', ", ").replace('"', "")
+    text = decode_escapes(json_text).replace('":', ": ").replace(',"', ", ").replace('"', "")
     return text[1:].removesuffix("}") if text.startswith("{") else text
-
-
-def _unescape(match: re.Match[str]) -> str:
-    if match[1]:
-        return bytes.fromhex(match[1].replace("\\u", "")).decode("utf-16-be", "replace")
-    return " " if match[2] in "nrtbf" else match[2]

@@ -7,11 +7,11 @@ from datasette import Response
 from datasette.plugins import pm
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from collector.metrics.server import PROBES
 from datasette_plugins.metrics import REGISTRY, REQUEST_SECONDS
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start
 
-_PROBES = ("/health", "/healthz", "/ready", "/readyz")
 _METHODS = ("GET", "HEAD", "POST")
 _DATASETTE_ROUTES = {
     "/": r"/$",
@@ -30,7 +30,7 @@ def wrap(site: Site, app: App) -> App:
 
     async def probed(scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"].decode()
-        if path in _PROBES:
+        if path in PROBES:
             await Response.text("ok\n").asgi_send(send)
         elif path == "/metrics":
             page = generate_latest(REGISTRY)
