@@ -3,15 +3,19 @@
 from urllib.parse import unquote
 
 from collector.errors import UsageError
+from collector.metrics.server import PROBES
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start
 
 _OUR_FOLDERS = ("-", "console", "history", "job", "queue", "static", "v1")
+# Under one of these, that page could not be told from the front page.
+_OUR_PAGES = ("/errors", "/flow", "/metrics", "/names", "/queues", *PROBES)
 
 
 def wrap(site: Site, app: App) -> App:
     base = site.settings.base_url.encode()
-    if (folder := site.settings.base_url.split("/")[1]) in _OUR_FOLDERS:
+    folder = site.settings.base_url.split("/")[1]
+    if folder in _OUR_FOLDERS or site.settings.base_url.rstrip("/") in _OUR_PAGES:
         raise UsageError(
             f"BASE_URL cannot start with /{folder}/, which is a path of the console itself. "
             "Choose another, such as /hoofprint/."

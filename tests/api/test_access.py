@@ -188,6 +188,7 @@ def test_any_name_is_served_with_credentials_or_by_choice(locked, serve):
         ("SERVER_HOST", "0.0.0.0", "CONSOLE_PASSWORD"),
         ("API_TOKEN", "é", "ASCII"),
         ("BASE_URL", "/history/", "/hoofprint/"),
+        ("BASE_URL", "/queues/", "/hoofprint/"),
     ],
 )
 def test_unsafe_settings_stop_the_start(make_hoofprint, name, value, remedy):
