@@ -11,7 +11,7 @@ from datasette import Request, Response, hookimpl
 
 from collector.history.filters import PARAMETERS, FilterError, parse_filters
 from datasette_plugins.history.lanes import VISIT
-from datasette_plugins.refusal import Refusal
+from datasette_plugins.refusal import OUR_FAULT, Refusal
 from datasette_plugins.site import Site, read_yaml
 from datasette_plugins.web.asgi import json_response, next_link
 
@@ -61,7 +61,7 @@ def _view(query: str) -> Callable[[Site, Request], Awaitable[Response]]:
             return json_response({"error": refusal.message} | refusal.error_dict, refusal.status)
         except Exception:
             log.exception("%s failed", request.path)
-            return json_response({"error": "Hoofprint failed. Its log has the cause."}, 500)
+            return json_response({"error": OUR_FAULT}, 500)
 
     return view
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from datasette.views.base import DatasetteError
 
+OUR_FAULT = "Hoofprint failed. Its log has the cause."
+
 
 class Refusal(DatasetteError):  # type: ignore[misc]
     """A status and a message that names the cause and the remedy. `details` join a JSON reply."""

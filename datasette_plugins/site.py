@@ -14,6 +14,8 @@ from datasette_plugins.history.connection import TIME_LIMIT_MS
 from datasette_plugins.history.database import History
 
 _PACKAGE = Path(__file__).parent
+_TEMPLATES = _PACKAGE / "console" / "templates"
+_STOCK_TEMPLATES = ("table.html", "_table.html", "query.html", "row.html")
 _DATASETTE_SETTINGS = {
     "sql_time_limit_ms": TIME_LIMIT_MS,
     "facet_time_limit_ms": 1000,
@@ -34,13 +36,19 @@ class Site(Datasette):  # type: ignore[misc]
         self.history = History(self, settings, metadata["databases"]["history"]["queries"])
         super().__init__(
             metadata=metadata,
-            template_dir=str(_PACKAGE / "console" / "templates"),
+            template_dir=str(_TEMPLATES),
             static_mounts=[("static", str(_PACKAGE / "console" / "static"))],
             settings=_DATASETTE_SETTINGS
             | {"base_url": settings.base_url, "default_allow_sql": settings.console_sql_enabled},
         )
         self.remove_database("_memory")
         self.add_database(self.history, name="history")
+
+    async def warm_up(self) -> None:
+        """Compile the templates, which would make each page's first request the slowest by far."""
+        await self.invoke_startup()  # It adds the filters that they use.
+        for name in (*(path.name for path in _TEMPLATES.glob("*.html")), *_STOCK_TEMPLATES):
+            self.jinja_env.get_template(name)
 
     def plugin_config(self, plugin_name: str, *args: Any, **options: Any) -> Any:
         """Credentials stay out of the metadata, which /-/metadata shows."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from datasette import Request, Response
+from datasette.database import QueryInterrupted
 
 from collector import values
 from collector.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history.filters import FilterError, parse_parameter
 from collector.history.schema import SEQ_BITS
 from datasette_plugins.console.address import Address
-from datasette_plugins.history.connection import was_interrupted
+from datasette_plugins.history.database import unavailable
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -32,10 +33,8 @@ def page(view: View) -> View:
             raise Refusal(400, str(error)) from error
         except OverflowError as error:
             raise Refusal(400, "A number in this address is too large.") from error
-        except sqlite3.Error as error:
-            if not was_interrupted(error):
-                raise
-            raise Refusal(503, "That took too long. Narrow the time range.") from error
+        except (sqlite3.Error, QueryInterrupted) as error:
+            raise unavailable(error) from error
 
     return route
 

@@ -46,7 +46,13 @@ class Search:
 
         def select(condition: str, count: int, **more: Any) -> list[int]:
             sql = f"select seq from jobs where {where} and {condition} order by seq desc limit :n"
-            return [seq for (seq,) in db.execute(sql, values | more | {"n": count})]
+            try:
+                return [seq for (seq,) in db.execute(sql, values | more | {"n": count})]
+            except sqlite3.Error as error:
+                # Any other code is about the file or the time limit.
+                if getattr(error, "sqlite_errorcode", None) not in (None, sqlite3.SQLITE_ERROR):
+                    raise
+                raise _malformed(error) from None
 
         if replace(self.filters, since_ms=None, until_ms=None).is_empty():
             return select(_BETWEEN, limit, high=before or high)
@@ -77,7 +83,7 @@ class Search:
         try:
             conditions, values = filters.build_where_clauses("jobs")
         except ValueError as error:
-            raise FilterError(f"A column filter's value is malformed: {error}.") from None
+            raise _malformed(error) from None
         return " and ".join(conditions), values
 
     def window(self, db: sqlite3.Connection, before: int | None = None) -> Window:
@@ -99,3 +105,7 @@ class Search:
                 return Window([*higher.keys, *ties][:SIZE], "slowest")
             window, covers = higher, "slowest"
         return Window(window.keys, covers)
+
+
+def _malformed(error: Exception) -> FilterError:
+    return FilterError(f"A column filter's value is malformed: {error}.")

@@ -32,7 +32,7 @@ T = TypeVar("T")
 _THREADS = 4  # More add memory, about 6 MB each, and little speed.
 _HEAP_BYTES = 96 * 2**20
 _MAX_SQL_COLUMNS = 200
-_COUNT_LIMIT_MS = 100
+_COUNT_LIMIT_MS = 30
 
 
 class Page(NamedTuple):
@@ -64,11 +64,7 @@ class History(Database):  # type: ignore[misc]
         except FilterError as error:
             raise Refusal(400, str(error)) from error
         except sqlite3.Error as error:
-            if was_interrupted(error):
-                limit = f"{TIME_LIMIT_MS // 1000} seconds"
-                message = f"The query took over {limit}. Narrow its time range or add a filter."
-                raise Refusal(503, message) from error
-            raise _unreadable(error) from error
+            raise unavailable(error) from error
         columns = [column[0] for column in fetched.description]
         rows = [dict(zip(columns, row, strict=True)) for row in fetched.rows]
         for column in self.canned[name].get("json_columns", ()):
@@ -170,7 +166,7 @@ class History(Database):  # type: ignore[misc]
         except HoofprintError as error:
             raise Refusal(503, str(error)) from error
         except (OSError, sqlite3.Error) as error:
-            raise _unreadable(error) from error
+            raise unavailable(error) from error
         return db
 
     def _open(self, path: Path) -> Connection:
@@ -205,7 +201,11 @@ def _file_id(path: Path) -> tuple[int, int]:
     return (status.st_dev, status.st_ino)
 
 
-def _unreadable(error: Exception) -> Refusal:
+def unavailable(error: Exception) -> Refusal:
+    """The reply to a failure of our own SQL."""
+    if isinstance(error, QueryInterrupted) or was_interrupted(error):
+        limit = f"{TIME_LIMIT_MS // 1000} seconds"
+        return Refusal(503, f"The query took over {limit}. Narrow its time range or add a filter.")
     return Refusal(
         503, f"The history cannot be read: {error}. `hoofprint check` looks for the cause."
     )

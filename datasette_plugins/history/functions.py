@@ -95,6 +95,8 @@ def _percentiles(db: Connection, stored: str | None, values: str | None, most: i
 
 
 def _refuse(db: Connection, status: int, message: str, details: str = "{}") -> None:
+    if status not in range(400, 500):
+        raise ValueError(status)
     raise Refusal(status, message, **orjson.loads(details))
 
 

@@ -15,7 +15,7 @@ PROBES = ("/health", "/healthz", "/ready", "/readyz", "/metrics")
 
 
 def test_it_waits_for_the_file_follows_a_new_one_and_stops_cleanly(serve, tmp_path):
-    path = tmp_path / "odd #1?" / "later.sqlite"
+    path = tmp_path / "odd#1? name" / "later.sqlite"
     api = serve(STORE_DB_PATH=path)
     for page in ("/v1/queues", "/history/search.json"):
         reply = api.get(page)

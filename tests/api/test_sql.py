@@ -1,5 +1,6 @@
 """Ad-hoc SQL: what it offers, and its bounds."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -86,6 +87,7 @@ def test_public_columns_exist_and_are_in_the_manual(api, name):
         ("select " + ",".join(f"hex(zeroblob({900_000 + n}))" for n in range(150)), "memory"),
         ("select newest_matches('[', 1)", "newest_matches() cannot use"),
         ("select newest_matches(json_object('word', 'x'), 1)", "takes q, queue"),
+        ("select refuse(999, 'no')", "refuse() cannot use"),
         ("select nonsense", "no such column"),
     ],
     ids=lambda value: value[:30],
@@ -97,9 +99,39 @@ def test_what_cannot_run_says_why(api, text, cause):
         assert cause in reply.text
 
 
-@pytest.mark.parametrize("path", ["/history.csv", "/history/search?_timelimit=1s"])
-def test_a_mistaken_url_is_a_400(api, path):
-    assert api.get(path).status_code == 400
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        ("/history.csv", 400, "needs a query"),
+        ("/history/search?_timelimit=1s", 400, "_timelimit takes"),
+        ("/history/failures?_sort=name", 400, "Cannot sort table by name"),
+        ("/history/failures.json?_next=x", 400, "malformed"),
+        ("/history/job_records.csv?id__in=[", 400, "malformed"),
+        (f"/history/job_records?seq__gt={10**30}", 400, "too large"),
+        ("/static/base.css/more", 404, "no page"),
+        ("/-/static/" + "a" * 300, 404, "no page"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_mistaken_url_is_told_why_and_logs_no_traceback(api, path, status, cause):
+    logged = len(api.log)
+    reply = api.get(path)
+    assert (reply.status_code, cause in reply.text) == (status, True)
+    assert "Traceback" not in api.log[logged:]
+
+
+def test_an_unforeseen_failure_goes_to_the_log_and_not_to_the_page(serve):
+    api = serve(LOG_FORMAT="json")
+    reply = api.get("/-/allow-debug", actor=1)  # Datasette takes it for an object.
+    assert (reply.status_code, "Its log has the cause" in reply.text) == (500, True)
+    assert "TypeError" in json.loads(api.log.splitlines()[-1])["trace"]
+
+
+@pytest.mark.parametrize("cookie", ["", "ds_csrftoken=a"])
+@pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "multipart/form-data"])
+def test_a_form_that_cannot_be_read_is_a_400(api, kind, cookie):
+    headers = {"content-type": kind, "cookie": cookie}
+    assert api.http.post("/-/login", content=b"password=\xff", headers=headers).status_code == 400
 
 
 def test_a_cut_reply_says_so(api):

@@ -4,6 +4,8 @@ import csv
 import html
 import io
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -159,6 +161,27 @@ def test_a_flow_of_ten_thousand_children_stays_usable(console, page):
     expect(page.locator("a[data-row]").nth(1)).to_have_text("part9899")
 
 
+def test_the_same_id_in_another_queue_is_no_other_finish(make_hoofprint):
+    hoofprint = make_hoofprint("serve")
+    queues = ("emails", "orders", "emails")
+    seed(hoofprint.db_path, [finish("7", START + n, queue=name) for n, name in enumerate(queues)])
+    first, elsewhere, again = keys(hoofprint.start(), "true", "seq")
+    for record, others in ((first, {again}), (elsewhere, set()), (again, {first})):
+        linked = re.findall(r'href="/job\?record=(\d+)"', hoofprint.get("/job", record=record).text)
+        assert set(map(int, linked)) == others
+
+
+def test_a_damaged_file_is_a_503_on_every_page(make_hoofprint):
+    hoofprint = make_hoofprint("serve")
+    seed(hoofprint.db_path, [finish("1")])
+    with closing(sqlite3.connect(hoofprint.db_path)) as db:
+        db.execute("drop table jobs")
+    hoofprint.start()
+    for path in ("/", "/errors", "/names", "/job?record=1", "/flow?trace_id=1", "/console.csv"):
+        reply = hoofprint.get(path)
+        assert (reply.status_code, "cannot be read" in reply.text) == (503, True), path
+
+
 def test_odd_flows_are_drawn(console):
     assert len(listed(console.get("/flow?trace_id=circle").text)) == 2
     assert "2 flows share the trace id" in words(console.get("/flow?trace_id=shared"))
@@ -173,6 +196,8 @@ def test_odd_flows_are_drawn(console):
         ("/console?state=done", 400, "state takes"),
         ("/console?colour=red", 400, "is no filter"),
         ("/console?id__in=[1", 400, "malformed"),
+        ("/console?id__in=[1,[2]]", 400, "malformed"),
+        ("/console.csv?id__arraycontains=x", 400, "malformed"),
         (f"/console?stalls__gt={10**30}", 400, "too large"),
         ("/console?_next=x", 400, "_next takes"),
         ("/console?_where=1", 400, "does not take _where"),
