@@ -4,7 +4,7 @@ import logging
 import time
 from typing import Any, NamedTuple
 
-from collector.bullmq.streams import Entry, id_before
+from collector.bullmq.streams import Entry, id_before, id_ms
 from collector.follow.stream import Stream
 from collector.history.privacy import MAX_READ_BYTES
 from collector.redis_io.client import Redis
@@ -127,6 +127,9 @@ class Lane:
         behind = set()
         for key, entries in reply:
             stream = self._asked[key][0]
+            if not entries:  # Redis 6.2 wakes a reader for entries that were trimmed at once.
+                stream.needs_check = True
+                continue
             unbroken = entries[0][0] == stream.last_id
             del entries[:unbroken]
             if len(entries) >= self._count:
@@ -143,7 +146,7 @@ class Lane:
                 stream.series.behind_ms = None
         for stream, entries, _ in reads:
             if stream in behind:
-                stream.series.behind_ms = int(entries[-1][0].partition(b"-")[0])
+                stream.series.behind_ms = id_ms(entries[-1][0])
         self._is_busy, self.is_behind = bool(reads or behind), bool(behind)
         self._resize(max((len(read.entries) for read in reads), default=1), len(behind), size)
         return reads

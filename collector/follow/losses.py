@@ -21,7 +21,7 @@ def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
     """Note on each stream what it lost before these entries. Returns those that do not exist."""
     intact = _with_anchor(redis, in_hand)
     asked = [stream for stream in in_hand if stream not in intact or stream.needs_landmark]
-    replies = redis.pipeline("xinfo", [("XINFO", "STREAM", s.queue.events) for s in asked])
+    replies = redis.pipeline("xinfo", [StreamInfo.command(s.queue.events) for s in asked])
     missing = []
     for stream, reply in zip(asked, replies, strict=True):
         entries = in_hand[stream]
@@ -37,7 +37,7 @@ def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
             info = StreamInfo.parse(reply)
             if stream not in intact and entries:
                 _resumed(redis, stream, entries, info)
-            elif stream not in intact and stream.cursor.anchored:
+            elif stream not in intact and (stream.cursor.anchored or stream.was_emptied(info)):
                 _silent(redis, stream, info)
             if stream.cursor.position is None:
                 stream.landmark = (info.last_id, info.added)
@@ -121,5 +121,4 @@ def _count_trimmed(stream: Stream, until_ms: int, trimmed: int | None) -> None:
 def _is_full(redis: Redis, stream: Stream, info: StreamInfo) -> bool:
     """On Redis 6.2, the only sign that a stream has been trimmed."""
     reply = redis.call("hmget", "HMGET", stream.queue.key(keys.META), keys.META_MAX_EVENTS)
-    limit = keys.whole_number(reply[0]) if isinstance(reply, list) else None
-    return info.length >= (limit or keys.DEFAULT_MAX_EVENTS)
+    return info.length >= keys.max_events(reply[0] if isinstance(reply, list) else None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from collector.bullmq.events import Finish, Job, Tracker
 from collector.bullmq.keys import Queue
-from collector.bullmq.streams import Entry, id_ms, id_order
+from collector.bullmq.streams import Entry, StreamInfo, id_ms, id_order
 from collector.history.record import Cursor, Gap, GapReason
 from collector.metrics.queues import QueueSeries
 
@@ -52,6 +52,11 @@ class Stream:
     @property
     def needs_landmark(self) -> bool:
         return self.cursor.position is None and self.landmark is None
+
+    def was_emptied(self, info: StreamInfo) -> bool:
+        """Whether unread entries came and all went again, which no XREAD would ever tell."""
+        is_new = self.cursor.anchored or id_ms(info.last_id) >= self.floor_ms
+        return not info.length and is_new and id_order(info.last_id) > id_order(self.last_id)
 
     def move(self, **changes: Any) -> None:
         """Change fields of the cursor."""

@@ -72,8 +72,10 @@ def _poll(redis: Redis, roster: Roster, metrics: Metrics, queues: set[Queue]) ->
     for share in shares.values():
         try:
             for queue, depths in read_depths(redis, share, roster.ready_since).items():
-                if series := metrics.queues.get(queue.label):
-                    series.note_depths(depths)
+                if stream := roster.streams.get(queue):
+                    stream.series.note_depths(depths)
+                    if depths.stream and stream.was_emptied(depths.stream):
+                        stream.needs_check = True
             unanswered.difference_update(share)
         except RedisDown as error:
             log.debug("Cannot poll queue depths. %s", error)

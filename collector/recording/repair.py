@@ -105,7 +105,7 @@ class Repairer:
     def _repair(self, gap: OpenGap, queue: Queue) -> bool:
         now = now_ms() + self._metrics.queues.clock_offset_ms
         # What is still on its way from the stream makes a richer row than a copy would.
-        end = min(gap.to_ms + MARGIN_MS, max(gap.to_ms, self._streamed_to(queue, now)))
+        end = min(gap.to_ms + MARGIN_MS, self._streamed_to(queue, now))
         needed = functools.partial(identity.worth_reading, self._db)
         is_last = end == gap.to_ms + MARGIN_MS
         signs = {state: self._signs(gap, state) for state in (FAILED, COMPLETED)}

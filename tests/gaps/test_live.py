@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.acl import least_privilege
 from tests.support.bulk import Mould, keep_events
-from tests.support.checks import assert_recorded, closed_gaps, gaps, wait_until_read
+from tests.support.checks import assert_recorded, closed_gaps, gaps, suspended, wait_until_read
 from tests.support.proxy import Proxy
 from tests.support.replication import PROMPT_SYNC, wait_for_sync
 
@@ -48,6 +48,22 @@ def test_a_short_stream_makes_one_gap_and_its_repair_resumes(
     # Through both kills, each event was either read or counted as lost, once.
     (cursor,) = hoofprint.rows("select position from streams where queue = 'short'")
     assert cursor["position"] == client.xinfo_stream("bull:short:events")["entries-added"]
+
+
+@pytest.mark.parametrize("binary", ["redis-6.2", "redis-8"])
+def test_a_stream_that_keeps_no_events_is_a_gap(start_redis, start_bullmq, start_hoofprint, binary):
+    server = start_redis(binary=binary)
+    bullmq = start_bullmq(server)
+    hoofprint = start_hoofprint("collect", **least_privilege(server))
+    bullmq.run("mute")
+    wait_until_read(hoofprint, server.client, "mute")
+    keep_events(bullmq, server.client, "mute", 0)
+    for _ in range(2):  # The second time there is no anchor.
+        with suspended(hoofprint):
+            bullmq.run("mute", data={"n": "{n}"}, count=3)
+            server.client.xtrim("bull:mute:events", maxlen=0, approximate=False)
+        assert_recorded(hoofprint, bullmq.finishes())
+    assert {gap["reason"] for gap in gaps(hoofprint)} == {"trimmed"}
 
 
 @pytest.mark.parametrize("binary", ["redis-6.2", "redis-8"])
