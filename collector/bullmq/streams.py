@@ -39,11 +39,11 @@ class StreamInfo(NamedTuple):
 
     @classmethod
     def parse(cls, reply: list[Any]) -> "StreamInfo":
-        """From the reply to XINFO STREAM."""
+        """From the reply to `command`."""
         info = as_dict(reply)
-        first = info.get(b"first-entry") or next(iter(info.get(b"entries", ())), None)
+        first_id = info[b"entries"][0][0] if info[b"entries"] else None
         added = info.get(b"entries-added")
-        return cls(info[b"length"], first[0] if first else None, info[b"last-generated-id"], added)
+        return cls(info[b"length"], first_id, info[b"last-generated-id"], added)
 
 
 def is_missing(reply: Any) -> bool:
