@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support import wait_for
 
 FINISHED = "bullmq_jobs_finished_total"
@@ -96,6 +98,23 @@ def test_a_restart_remembers_the_names_of_waiting_jobs(start_hoofprint, bullmq):
     bullmq.finishes(1)
     hoofprint.start()
     assert wait_for(lambda: hoofprint.rows("select name from jobs")) == [{"name": "added-before"}]
+
+
+@pytest.mark.parametrize(("version", "job_id"), [("4", "9042"), ("5", "0042"), ("5", "x42")])
+def test_a_reused_id_keeps_its_payloads_apart_despite_a_slow_clock(
+    start_hoofprint, start_bullmq, redis_server, version, job_id
+):
+    bullmq = start_bullmq(redis_server, version=version)
+    bullmq.run("q", data="first", jobId=job_id)
+    bullmq.job("q", job_id, "remove")
+    bullmq.run("q", count=60)  # Puts the second job beyond the first read.
+    bullmq.run("q", data="second", jobId=job_id)
+    for field in ("timestamp", "processedOn", "finishedOn"):
+        redis_server.client.hincrby(f"bull:q:{job_id}", field, -10_000)
+    hoofprint = start_hoofprint("collect")
+    wait_for(lambda: hoofprint.count() == 62)
+    sql = "select data from jobs join job_details using (seq) where id = ? order by stream_id"
+    assert [row["data"] for row in hoofprint.rows(sql, job_id)] == ["", '"second"']
 
 
 def test_finishes_before_the_first_start_go_to_history_only(start_hoofprint, bullmq):

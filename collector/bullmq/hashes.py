@@ -43,6 +43,11 @@ class JobHash(NamedTuple):
             size += len(value) if isinstance(value, bytes) else 0
         return size
 
+    @property
+    def has_custom_id(self) -> bool:
+        """Such an id may look like one of BullMQ's own, as "0042" does."""
+        return b'"jobId"' in (self.opts or b"")
+
     def option(self, name: str) -> Any:
         opts = _parse(self.opts)
         return opts.get(name) if isinstance(opts, dict) else None

@@ -62,8 +62,7 @@ class Assembler:
         if stream.series.behind_ms is None or not stream.tracker.retains_jobs:
             self._want_early(stream, progress.changed.values())
         for job_id in progress.added:
-            if not job_id.isdigit():
-                self._ancestry.forget(stream.queue.base + job_id)
+            self._ancestry.forget(stream.queue.base + job_id)
         stream.series.note_events(progress.events, id_ms(entries[-1][0]) >= self.count_from_ms)
 
     def settle(self, streams: Sequence[Stream], deliver: Callable[[Batch], None]) -> None:
@@ -195,8 +194,8 @@ def _lookup(stream: Stream, job: Job, finish: Finish | None) -> Lookup:
 
 
 def _is_doubtful(job: Job, finish: Finish | None, job_hash: JobHash) -> bool:
-    # BullMQ's own ids are numbers, which come back only after the queue is obliterated.
-    if not job.id.isdigit():
+    # BullMQ's own ids come back only after the queue is obliterated.
+    if not job.id.isdigit() or job_hash.has_custom_id:
         return True
     if finish:
         return not job_hash.finished_on or _is_after(job_hash.finished_on, finish.event_ms)

@@ -47,16 +47,13 @@ def added(first: bytes, second: bytes) -> bytes:
 
 
 class Histogram:
-    """A running sum of stored histograms and single values."""
+    """A running sum of stored histograms."""
 
     __slots__ = ("_counters", "_samples")
 
     def __init__(self) -> None:
         self._samples = bytearray()
         self._counters = 0
-
-    def add(self, ms: int) -> None:
-        self._samples.append(bucket(ms))
 
     def merge(self, stored: bytes) -> None:
         if stored and stored[0] == _DENSE:

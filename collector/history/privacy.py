@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -82,11 +82,15 @@ class Privacy:
         assert isinstance(raw, bytes)
         return Cleaned(self._cut_json(encoded, len(raw)), "cut", redacted.secrets)
 
-    def error(self, raw: bytes | None, secrets: Iterable[str] = ()) -> str:
+    def error(self, raw: bytes | None, secrets: Sequence[str] = ()) -> str:
         if not raw:
             return ""
         text = _mask(_decode(raw[:MAX_READ_BYTES]), secrets)
-        return _cut_text(text, min(MAX_ERROR_BYTES, self._max_bytes), len(raw))
+        limit = min(MAX_ERROR_BYTES, self._max_bytes)
+        # The connection keeps only the head of a huge error, which may end inside a secret.
+        if (size := getattr(raw, "size", len(raw))) > len(raw):
+            limit = min(limit, len(text.encode()) - max(map(len, secrets), default=1))
+        return _cut_text(text, limit, size)
 
     def stacks(self, raw: Raw, secrets: Iterable[str] = ()) -> list[str]:
         """The newest stack traces, which share the field's size limit."""

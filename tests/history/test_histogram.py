@@ -10,7 +10,7 @@ from collector.history.histogram import Histogram, added, bucket
 def test_every_value_comes_back_within_five_percent():
     for value in [*range(5000), *(int(1.01**power) for power in range(850, 2000))]:
         histogram = Histogram()
-        histogram.add(value)
+        histogram.merge(bytes([bucket(value)]))
         assert histogram.percentiles([50]) == [pytest.approx(value, rel=0.05)]
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from collector.history.privacy import MAX_READ_BYTES, Privacy
+from collector.redis_io.wire import Oversize
 from collector.settings import load
 
 
@@ -76,6 +77,14 @@ def test_long_errors_and_stacks_are_cut_and_marked():
         *("a[cut from 2000 bytes]", "b[cut from 2000 bytes]")
     ]
     assert sum(map(len, stacks)) <= 1024
+
+
+def test_the_head_of_a_huge_error_is_marked_and_holds_no_part_of_a_secret():
+    head = Oversize(b"x" * 2040 + b"hunter22")
+    head.size = 30_000_000
+    error = privacy().error(head, ["hunter22-and-more"])
+    assert error.endswith("x [cut from 30000000 bytes]")
+    assert "hun" not in error
 
 
 def test_what_is_too_large_to_redact_is_withheld():
