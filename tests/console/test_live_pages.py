@@ -117,15 +117,18 @@ def test_what_is_not_there_is_refused(live, url, status):
     assert live.get(url).status_code == status
 
 
-def test_reloading_shares_reads_and_writes_nothing(live, redis):
-    redis.client.config_resetstat()
-    changes = redis.client.info()["rdb_changes_since_last_save"]
+def test_reloading_shares_reads_and_writes_nothing(start_hoofprint, redis_server, bullmq):
+    # A Redis without workers, whose scripts would send HMGET and write too.
+    bullmq.add("mail", "send", count=9)
+    live = start_hoofprint("serve", REDIS_URL=redis_server.url, STORE_ENABLED=False)
+    redis_server.client.config_resetstat()
+    changes = redis_server.client.info()["rdb_changes_since_last_save"]
     started = time.monotonic()
     for _ in range(40):
         assert live.get("/job/detail", queue="mail", id="9").is_success
     most = 1 + (time.monotonic() - started) / 2  # One read every two seconds.
-    assert redis.client.info("commandstats")["cmdstat_hmget"]["calls"] <= most
-    assert redis.client.info()["rdb_changes_since_last_save"] == changes
+    assert redis_server.client.info("commandstats")["cmdstat_hmget"]["calls"] <= most
+    assert redis_server.client.info()["rdb_changes_since_last_save"] == changes
 
 
 def test_redis_going_down_is_said_plainly_and_survived(live, redis):
