@@ -59,7 +59,7 @@ databases:
         label_column: id
         fts_pk: seq
         columns: &job_columns
-          seq: The key of this finish, in finish order. The API calls it `record`.
+          seq: The key of this finish, in finish order. The API calls it record.
           id: BullMQ's job id. Several finishes may share it.
           queue: The queue's name.
           name: The job's name; empty if it was never seen.
@@ -147,7 +147,7 @@ databases:
 
       job:
         title: One job
-        description: /v1/jobs/{id}. The latest finish of an id, or the one that `record` names.
+        description: /v1/jobs/{id}. The latest finish of an id, or the one that record names.
         operation: get
         json_columns: [stacktrace, runs, parent, root, other_finishes]
         sql: |
@@ -541,7 +541,7 @@ databases:
 
       workers:
         title: Workers compared over the last hour
-        description: Workers appear under their `name` option.
+        description: Workers appear under their name option.
         sql: |
           select queue, worker, count(*) as jobs, sum(state = 'Failed') as failed,
             sum(stalls) as stalls, cast(avg(duration_ms) as integer) as avg_duration_ms

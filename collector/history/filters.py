@@ -13,6 +13,7 @@ from collector.history.schema import STATES
 
 MAX_QUERY_LENGTH = 2000
 MAX_NAMES = 2000
+LONGEST_AGE_MS = 10**11  # A larger `since_ms` is a time.
 _EVERYTHING = (".*", "All", "$__all")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -111,17 +112,25 @@ def _state(text: str) -> str | None:
     return states.pop() if len(states) == 1 else None
 
 
-def epoch_ms(text: str) -> int:
-    try:
-        return values.integer(0)(text)
-    except ValueError:
-        raise ValueError("a time in epoch milliseconds, such as 1767225600000") from None
+def until_ms(text: str) -> int:
+    expected = "a time in epoch milliseconds, such as 1767225600000"
+    amount = _amount(text, expected)
+    if 10**9 <= amount <= LONGEST_AGE_MS:  # Seconds, which would silently match nothing.
+        raise ValueError(expected)
+    return amount
 
 
 def since_ms(text: str) -> int:
-    """A time, or from 1,000 to 10^11 a number of milliseconds before now."""
-    amount = epoch_ms(text)
-    return now_ms() - amount if 1000 <= amount <= 10**11 else amount
+    """A time, or a number of milliseconds before now."""
+    amount = _amount(text, "a time in epoch milliseconds, or an age such as 3600000 for an hour")
+    return now_ms() - amount if 1000 <= amount <= LONGEST_AGE_MS else amount
+
+
+def _amount(text: str, expected: str) -> int:
+    try:
+        return values.integer(0)(text)
+    except ValueError:
+        raise ValueError(expected) from None
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -133,5 +142,5 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "trace_id": str,
     "min_duration_ms": values.integer(0),
     "since_ms": since_ms,
-    "until_ms": epoch_ms,
+    "until_ms": until_ms,
 }

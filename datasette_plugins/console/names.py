@@ -5,6 +5,7 @@ import asyncio
 from datasette import Request, Response
 
 from collector.clock import now_ms
+from collector.history.filters import LONGEST_AGE_MS
 from collector.history.text import fold
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
@@ -53,7 +54,7 @@ async def _period_before(site: Site, here: Address) -> dict[tuple[str, str], Row
     filters = here.filters()
     since = filters.since_ms or 0
     start = since - ((filters.until_ms or now_ms()) - since)
-    if not 10**11 < start < since:  # A smaller number would be read as "so long ago".
+    if not LONGEST_AGE_MS < start < since:  # A smaller number would be read as "so long ago".
         return {}
     earlier = here.but(since_ms=start, until_ms=since, limit=_MOST_NAMES, offset=None)
     rows = (await site.history.query("durations", earlier.arguments())).rows

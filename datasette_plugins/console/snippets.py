@@ -9,7 +9,7 @@ from markupsafe import Markup
 from collector.history.query import parse_query
 from collector.history.text import decode_escapes, fold
 
-_BEFORE = 24
+_BEFORE = 14
 _LENGTH = 200
 _CHUNK = 2000
 _PIECES = re.compile(r"[\x00-\x7f]+|.", re.DOTALL)

@@ -67,7 +67,11 @@ def next_page(texts: Mapping[str, str], run: Run, fetched: Fetched) -> dict[str,
         return {}
     pinned = {name: parse(run, name, texts.get(name, "")) for name in _RELATIVE}
     # A time within 10^11 of the epoch would be read as relative again, and is before any job.
-    changes = {name: ms if ms > 10**11 else 0 for name, ms in pinned.items() if ms is not None}
+    changes = {
+        name: ms if ms > filters.LONGEST_AGE_MS else 0
+        for name, ms in pinned.items()
+        if ms is not None
+    }
     if "before" in texts:
         changes["before"] = fetched.rows[-1]["record"]
     else:

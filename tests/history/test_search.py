@@ -212,7 +212,13 @@ def test_queue_filter_spellings(given, expected):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("state", "done"), ("since_ms", "yesterday"), ("errored", "maybe"), ("q", "x" * 2001)],
+    [
+        ("state", "done"),
+        ("since_ms", "yesterday"),
+        ("errored", "maybe"),
+        ("until_ms", "1767225600"),
+        ("q", "x" * 2001),
+    ],
 )
 def test_a_malformed_filter_is_named(name, value):
     with pytest.raises(FilterError, match=f"^{name} takes"):
