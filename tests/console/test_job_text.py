@@ -118,7 +118,7 @@ def test_negative_numbers_stay_numbers():
         ("brea", r'{"a":"line\nbreak"}', "a: line <mark>brea</mark>k"),
         ("東京", '{"a":"ßは東京都"}', "a: ßは<mark>東京</mark>都"),
         ("ann@x.io an", '["Joann","ann@x.io"]', "[Joann, <mark>ann@x.io</mark>]"),
-        ("needle", f'"{"hay " * 2000}needle"', "…hay hay hay hay hay <mark>needle</mark>"),
+        ("needle", f'"{"hay " * 2000}needle"', "…hay hay hay <mark>needle</mark>"),
         ("eedle", f'"{"n" * 2000}eedle"', None),
     ],
 )
