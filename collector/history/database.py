@@ -90,7 +90,7 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
             pragma journal_mode = wal; pragma synchronous = normal;
-            pragma wal_autocheckpoint = 2000; pragma journal_size_limit = 33554432;
+            pragma wal_autocheckpoint = 3000; pragma journal_size_limit = 33554432;
             pragma cache_size = -12000; pragma secure_delete = off; pragma temp_store = memory;
         """)
     except (OSError, sqlite3.Error) as error:
@@ -147,7 +147,7 @@ def insert_rows(
     while start < len(rows):
         width = len(rows[0])
         # Powers of two, so that the statement cache holds every size.
-        count = 1 << (min(len(rows) - start, 128, _MAX_VARIABLES // width).bit_length() - 1)
+        count = 1 << (min(len(rows) - start, 512, _MAX_VARIABLES // width).bit_length() - 1)
         marks = ",".join([f"({','.join('?' * width)})"] * count)
         values = list(chain.from_iterable(rows[start : start + count]))
         db.execute(f"{head} values {marks} {tail}", values)

@@ -85,6 +85,7 @@ def tag_expressions(filters: Filters) -> list[str]:
 
 def _duration_tags(least: str) -> list[str]:
     """Tags hold a duration's number of digits and its first two, so rows still need checking."""
-    leads = range(int(least[:2]), 10 if len(least) == 1 else 100)
-    longer = range(len(least) + 1, _MAX_DIGITS)
+    is_round = least[:2] in ("0", "10")  # Then all durations of as many digits qualify.
+    leads = () if is_round else range(int(least[:2]), 10 if len(least) == 1 else 100)
+    longer = range(len(least) + (not is_round), _MAX_DIGITS + 1)
     return [f"d{len(least)}x{lead}" for lead in leads] + [f"d{digits}" for digits in longer]

@@ -62,7 +62,7 @@ class Metrics:
         self._write_seconds = Histogram(
             "bullderdash_store_write_batch_duration_seconds",
             "Time of one write transaction.",
-            buckets=_FAST,
+            buckets=sorted((*_FAST, 0.015, 0.02, 0.03, 0.04)),
             registry=registry,
         )
         self.buffer_depth = gauge("bullderdash_store_queue_depth", "Finishes waiting for the disk.")

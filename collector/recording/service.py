@@ -129,10 +129,10 @@ class Service:
 
 def _tune_interpreter() -> None:
     # The reader and the writer both wait for the GIL after every system call.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0003)
     # Batches make many objects and no cycles, so frequent collections only cost time.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(200_000, 10, 10)
     # A cluster takes a connection per hash tag.
     with suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
