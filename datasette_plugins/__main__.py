@@ -1,5 +1,6 @@
 """`python -m datasette_plugins`, which `hoofprint serve` becomes."""
 
+import gc
 import logging
 import os
 import signal
@@ -52,6 +53,8 @@ def _serve(settings: Settings) -> None:
     address = Address(settings.server_host, settings.server_port)
     listener = _listen(address)
     log.info("The console is at http://%s%s", address, settings.base_url)
+    gc.collect()
+    gc.freeze()  # What exists now lives for ever, so no request need wait while it is searched.
     uvicorn.Server(config).run([listener])
 
 
