@@ -1,7 +1,6 @@
 """/flow: a flow's tree across queues, on one time axis."""
 
 import sqlite3
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
@@ -41,15 +40,8 @@ class Node:
     queue: str
     id: str
     finish: Row | None = None
-    parent: "Node | None" = None
     children: list["Node"] = field(default_factory=list)
     ended: int = 0  # The last finish of this job or of any below it.
-
-    def lineage(self) -> Iterator["Node"]:
-        node: Node | None = self
-        while node:
-            yield node
-            node = node.parent
 
 
 class Line(NamedTuple):
@@ -80,6 +72,7 @@ async def flow(site: Site, request: Request) -> Response:
     for child in top.children[paging.start : paging.end]:
         _add_lines(lines, child, 1, chain)
     added = [row["created_at"] or row["finished_at"] for row in finishes]
+    states = [node.finish["state"] for node in nodes.values() if node.finish]
     return await render(
         site,
         request,
@@ -94,9 +87,9 @@ async def flow(site: Site, request: Request) -> Response:
         paging=paging,
         spans=await _spans(site, [line.node for line in lines]),
         axis=timeline.Axis.over([min(added), root.ended]),
-        finished=sum(node.finish is not None for node in nodes.values()),
-        unfinished=sum(node.finish is None for node in nodes.values()),
-        failed=sum(bool(n.finish and n.finish["state"] == FAILED) for n in nodes.values()),
+        finished=len(states),
+        unfinished=len(nodes) - len(states),
+        failed=states.count(FAILED),
         queues=len({node.queue for node in nodes.values()}),
     )
 
@@ -130,24 +123,31 @@ def _tree(finishes: list[Row], root_key: Key) -> dict[Key, Node]:
     for row in finishes:
         key = (row["queue"], row["id"])
         (nodes.get(key) or nodes.setdefault(key, Node(*key))).finish = row
+    # Not kept in the nodes: without cycles, a large flow is freed as soon as its page is sent.
+    parents: dict[Node, Node] = {}
     for node in list(nodes.values()):
-        if node is not root and node.finish and node.finish["parent_id"]:
-            key = (node.finish["parent_queue"], node.finish["parent_id"])
+        if node is not root and (finish := node.finish) and (parent_id := finish["parent_id"]):
+            key = (finish["parent_queue"], parent_id)
             parent = nodes.get(key) or nodes.setdefault(key, Node(*key))
-            if node not in parent.lineage():  # Parents can be made to form a circle.
-                node.parent = parent
+            above: Node | None = parent
+            while above and above is not node:
+                above = parents.get(above)
+            if not above:  # Parents can be made to form a circle.
+                parents[node] = parent
     for node in nodes.values():
         # An unfinished parent has no row to name its own parent.
         if node is not root:
-            node.parent = node.parent or root
-            node.parent.children.append(node)
+            parents.setdefault(node, root).children.append(node)
     for node in nodes.values():
-        if finish := node.finish:
-            for above in node.lineage():
-                above.ended = max(above.ended, finish["finished_at"])
+        ended = node.finish["finished_at"] if node.finish else 0
+        above = node
+        while above and above.ended < ended:
+            above.ended = ended
+            above = parents.get(above)
     for node in nodes.values():
         # What held the parent up comes first, so that it is never the part left out.
-        node.children.sort(key=lambda child: (child.finish is not None, -child.ended))
+        if node.children:
+            node.children.sort(key=lambda child: (child.finish is not None, -child.ended))
     return nodes
 
 
@@ -170,7 +170,7 @@ def _add_lines(lines: list[Line], node: Node, depth: int, chain: list[Node]) -> 
 def _typical(nodes: list[Node]) -> dict[str, tuple[float, int]]:
     """The median and the longest wait and run, for more children than a page can show."""
     times = {
-        label: [n.finish[key] for n in nodes if n.finish and n.finish[key] is not None]
+        label: [ms for n in nodes if n.finish and (ms := n.finish[key]) is not None]
         for label, key in (("wait", "wait_ms"), ("run", "duration_ms"))
     }
     return {label: (median(ms), max(ms)) for label, ms in times.items() if ms}
