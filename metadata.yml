@@ -296,8 +296,17 @@ databases:
           page as materialized (
             select queue, name, sum(seen) as count, sum(failed) as failed,
               max(run_max) as run_max, max(wait_max) as wait_max,
-              group_concat(hex(run_histogram)) as run_histograms, group_concat(run) as runs,
-              group_concat(hex(wait_histogram)) as wait_histograms, group_concat(wait) as waits
+              -- Lists of samples join end to end. Histograms of counters start with FF.
+              group_concat(run_histogram, '')
+                filter (where run_histogram < x'FF') as run_samples,
+              group_concat(hex(run_histogram))
+                filter (where run_histogram > x'FF') as run_counters,
+              group_concat(run) filter (where run is not null) as runs,
+              group_concat(wait_histogram, '')
+                filter (where wait_histogram < x'FF') as wait_samples,
+              group_concat(hex(wait_histogram))
+                filter (where wait_histogram > x'FF') as wait_counters,
+              group_concat(wait) filter (where wait is not null) as waits
             from figures group by queue, name
             order by count desc, queue, name
             limit page_size(:limit, 100, 10000)
@@ -305,8 +314,8 @@ databases:
           ),
           ranked as materialized (
             select queue, name, count, failed, run_max, wait_max,
-              percentiles(run_histograms, runs, run_max) as run,
-              percentiles(wait_histograms, waits, wait_max) as wait
+              percentiles(cast(run_samples as blob), run_counters, runs, run_max) as run,
+              percentiles(cast(wait_samples as blob), wait_counters, waits, wait_max) as wait
             from page
           )
           select queue, name, count, failed,
@@ -413,9 +422,10 @@ databases:
           with figures as (
             select queue, recorded_since, 0 as stored, 0 as with_payload from streams
             union all
-            select queue, null, stored, with_payload from totals
+            select queue, null, sum(stored), sum(with_payload) from totals
             where span = 3600000 and stored > 0
               and start > (select min(seq) >> 10 from jobs) - 3600000
+            group by start, state, queue -- The key's order, which leaves few rows to sort.
           ),
           page as materialized (
             select queue, min(recorded_since) as recorded_since, sum(stored) as stored,

@@ -12,16 +12,21 @@ _CHOSEN = """
   (:queues = 'null' or queue in (select value from json_each(:queues)))
   and (:names = 'null' or name in (select value from json_each(:names)))
   and state = coalesce(:wanted_state, state) and state = coalesce(:state, state)
-group by queue
 """
 _FIGURES = ("finished", "failed", "stored", "with_payload")
 _FROM_ROWS = f"""
 select queue, count(*), sum(state = 'Failed'), count(*), sum(payload in ('full', 'cut'))
 from jobs where seq >= :from_seq and seq < :to_seq and {_CHOSEN}
+group by queue
 """
+# Summed in the order of the key first, which leaves few rows to sort.
 _FROM_TOTALS = f"""
 select queue, sum(seen), sum(iif(state = 'Failed', seen, 0)), sum(stored), sum(with_payload)
-from totals where span = :span and start >= :from_ms and start < :to_ms and {_CHOSEN}
+from (
+  select queue, state, sum(seen) as seen, sum(stored) as stored, sum(with_payload) as with_payload
+  from totals where span = :span and start >= :from_ms and start < :to_ms and {_CHOSEN}
+  group by start, state, queue
+) group by queue
 """
 
 

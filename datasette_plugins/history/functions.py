@@ -1,6 +1,7 @@
 """Plugin: the SQL functions that canned queries use. docs/sql.md lists the public ones."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -74,21 +75,22 @@ def _per_step(db: Connection, timeline: str, counts: str) -> str:
     first, until, step = windows.Timeline(**orjson.loads(timeline))
     totals = [0] * len(range(first, until, step))
     numbers = orjson.loads(f"[{counts}]")
+    per_time: defaultdict[int, int] = defaultdict(int)  # Most times repeat, once for each name.
     for time_ms, count in zip(numbers[::2], numbers[1::2], strict=True):
+        per_time[time_ms] += count
+    for time_ms, count in per_time.items():
         totals[min(max(time_ms - first, 0) // step, len(totals) - 1)] += count
     return as_json(totals)
 
 
-def _percentiles(db: Connection, stored: str | None, values: str | None, most: int | None) -> str:
-    """p50, p95 and p99 of stored histograms in hex and of single values, both joined by commas."""
+def _percentiles(
+    db: Connection, samples: bytes | None, stored: str | None, values: str | None, most: int | None
+) -> str:
+    """p50, p95 and p99 of samples, histograms in hex and single values, both joined by commas."""
     total = histogram.Histogram()
-    # Most are short lists of samples, which merge as one. Only the others start with FF.
-    samples, *others = f",{stored or ''}".split(",FF")
-    for text in others:
-        counters, _, more_samples = text.partition(",")
-        total.merge(bytes.fromhex(f"FF{counters}"))
-        samples += more_samples
-    total.merge(bytes.fromhex(samples.replace(",", "")))
+    total.merge(samples or b"")
+    for text in (stored or "").split(","):
+        total.merge(bytes.fromhex(text))
     total.merge(bytes(map(_bucket, orjson.loads(f"[{values or ''}]"))))
     # A bucket's middle may lie above the greatest value in it.
     return as_json([ms and min(ms, most or 0) for ms in total.percentiles(_PERCENTS)])
