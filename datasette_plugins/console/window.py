@@ -87,8 +87,7 @@ class Search:
         return " and ".join(conditions), values
 
     def window(self, db: sqlite3.Connection, before: int | None = None) -> Window:
-        keys = self.newest(db, SIZE + 1, before)
-        return Window(keys[:SIZE], "all" if len(keys) <= SIZE else "newest")
+        return _window(self.newest(db, SIZE + 1, before))
 
     def slowest(self, db: sqlite3.Connection) -> Window:
         """The slowest of all matches: raise the least duration until those left fit the window."""
@@ -99,12 +98,23 @@ class Search:
             [bar] = db.execute(sql, {"keys": as_json(window.keys), "n": _NARROW_TO}).fetchone()
             # Where most durations are equal, the bar has to pass them to get anywhere.
             least = max(bar or 0, least + 1)
-            higher = replace(self, filters=replace(self.filters, min_duration_ms=least)).window(db)
+            higher = self._raised(db, window, least)
             if len(higher.keys) < _NARROW_TO and higher.covers == "all":
                 ties = [key for key in window.keys if key not in higher.keys]
                 return Window([*higher.keys, *ties][:SIZE], "slowest")
             window, covers = higher, "slowest"
         return Window(window.keys, covers)
+
+    def _raised(self, db: sqlite3.Connection, window: Window, least: int) -> Window:
+        """The window for a higher least duration, without searching this one's range again."""
+        sql = f"select seq from jobs where {AMONG} and duration_ms >= :least order by seq desc"
+        kept = [seq for (seq,) in db.execute(sql, {"keys": as_json(window.keys), "least": least})]
+        slower = replace(self, filters=replace(self.filters, min_duration_ms=least))
+        return _window(kept + slower.newest(db, SIZE + 1 - len(kept), window.keys[-1]))
+
+
+def _window(keys: list[int]) -> Window:
+    return Window(keys[:SIZE], "all" if len(keys) <= SIZE else "newest")
 
 
 def _malformed(error: Exception) -> FilterError:
