@@ -40,6 +40,12 @@ def added(first: bytes, second: bytes) -> bytes:
     joined = first + second
     if len(joined) <= _MAX_SAMPLES and _DENSE not in joined:
         return joined
+    if first[:1] == b"\xff" and _DENSE not in second and min(second, default=_DENSE) >= first[1]:
+        # The writer's usual case: a few more samples for counters that need no shifting.
+        counters = int.from_bytes(first[2:], "little")
+        for index in second:
+            counters += 1 << (_COUNTER_BITS * (index - first[1]))
+        return first[:2] + counters.to_bytes(-(-counters.bit_length() // 64) * 8, "little")
     total = Histogram()
     total.merge(first)
     total.merge(second)
