@@ -27,10 +27,16 @@ _CHILDREN_SHOWN = 20
 _MOST_LINES = 250
 _MOST_FINISHES = 50_000
 _SQL = f"""
-select seq, queue, id, name, state, attempts, substr(last_error, 1, 200) as last_error, created_at,
-  finished_at, duration_ms, wait_ms, parent_queue, parent_id, root_queue, root_id
+select seq, queue, id, state, created_at, finished_at, duration_ms, wait_ms,
+  parent_queue, parent_id, root_queue, root_id
 from jobs where {AMONG} order by seq
 """
+_DRAWN_SQL = f"""
+select seq, name, attempts, substr(last_error, 1, 200) as last_error, runs
+from jobs join job_details using (seq) where {AMONG}
+"""
+# For a row that goes between the two reads.
+_SWEPT = {"name": "", "attempts": 0, "last_error": "", "runs": "[]"}
 
 
 @dataclass(eq=False, slots=True)
@@ -71,6 +77,8 @@ async def flow(site: Site, request: Request) -> Response:
     lines = [Line(0, top)]
     for child in top.children[paging.start : paging.end]:
         _add_lines(lines, child, 1, chain)
+    drawn = {root, *(line.node for line in lines)}
+    await _add_details(site, drawn)
     added = [row["created_at"] or row["finished_at"] for row in finishes]
     states = [node.finish["state"] for node in nodes.values() if node.finish]
     return await render(
@@ -85,7 +93,11 @@ async def flow(site: Site, request: Request) -> Response:
         cut_at=len(rows) == _MOST_FINISHES and _MOST_FINISHES,
         typical=paging.last > 1 and _typical(top.children),
         paging=paging,
-        spans=await _spans(site, [line.node for line in lines]),
+        spans={
+            node: timeline.spans(job, orjson.loads(job["runs"]), has_children=bool(node.children))
+            for node in drawn
+            if (job := node.finish)
+        },
         axis=timeline.Axis.over([min(added), root.ended]),
         finished=len(states),
         unfinished=len(nodes) - len(states),
@@ -176,16 +188,11 @@ def _typical(nodes: list[Node]) -> dict[str, tuple[float, int]]:
     return {label: (median(ms), max(ms)) for label, ms in times.items() if ms}
 
 
-async def _spans(site: Site, nodes: list[Node]) -> dict[Node, list[timeline.Span]]:
+async def _add_details(site: Site, nodes: set[Node]) -> None:
+    """Read the columns that only the jobs on the page need."""
     keys = [node.finish["seq"] for node in nodes if node.finish]
-    sql = f"select seq, runs from job_details where {AMONG}"
-    runs = dict(map(tuple, await site.history.execute(sql, {"keys": as_json(keys)})))
-    return {
-        node: timeline.spans(
-            node.finish,
-            orjson.loads(runs.get(node.finish["seq"], "[]")),
-            has_children=bool(node.children),
-        )
-        for node in nodes
-        if node.finish
-    }
+    rows = await site.history.execute(_DRAWN_SQL, {"keys": as_json(keys)})
+    details = {row["seq"]: dict(row) for row in rows}
+    for node in nodes:
+        if node.finish:
+            node.finish = dict(node.finish) | details.get(node.finish["seq"], _SWEPT)

@@ -94,23 +94,20 @@ class Search:
         window = self.window(db)
         covers, least = "all", -1
         while window.covers != "all":
-            sql = f"select duration_ms from jobs where {AMONG} order by 1 desc limit 1 offset :n"
-            [bar] = db.execute(sql, {"keys": as_json(window.keys), "n": _NARROW_TO}).fetchone()
+            sql = f"select seq, duration_ms from jobs where {AMONG} and duration_ms is not null"
+            durations = dict(map(tuple, db.execute(sql, {"keys": as_json(window.keys)})))
+            bar = sorted(durations.values())[-_NARROW_TO - 1] if len(durations) > _NARROW_TO else 0
             # Where most durations are equal, the bar has to pass them to get anywhere.
-            least = max(bar or 0, least + 1)
-            higher = self._raised(db, window, least)
+            least = max(bar, least + 1)
+            # The window's own range need not be searched again.
+            kept = [key for key in window.keys if durations.get(key, -1) >= least]
+            slower = replace(self, filters=replace(self.filters, min_duration_ms=least))
+            higher = _window(kept + slower.newest(db, SIZE + 1 - len(kept), window.keys[-1]))
             if len(higher.keys) < _NARROW_TO and higher.covers == "all":
                 ties = [key for key in window.keys if key not in higher.keys]
                 return Window([*higher.keys, *ties][:SIZE], "slowest")
             window, covers = higher, "slowest"
         return Window(window.keys, covers)
-
-    def _raised(self, db: sqlite3.Connection, window: Window, least: int) -> Window:
-        """The window for a higher least duration, without searching this one's range again."""
-        sql = f"select seq from jobs where {AMONG} and duration_ms >= :least order by seq desc"
-        kept = [seq for (seq,) in db.execute(sql, {"keys": as_json(window.keys), "least": least})]
-        slower = replace(self, filters=replace(self.filters, min_duration_ms=least))
-        return _window(kept + slower.newest(db, SIZE + 1 - len(kept), window.keys[-1]))
 
 
 def _window(keys: list[int]) -> Window:
