@@ -1,4 +1,4 @@
-"""The step from a million rows to ten. Not by default: 20 minutes to build, and 32 GB of disk."""
+"""The step from a million rows to ten. Not by default: half an hour to build, and 32 GB of disk."""
 
 from collections.abc import Iterator
 
