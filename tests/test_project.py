@@ -1,0 +1,74 @@
+"""The shape of the code and of the docs."""
+
+import ast
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from scripts import settings_reference
+from tests.support import ROOT
+
+# A package of `collector` imports only from its own layer and those before it.
+LAYERS = (
+    "history",
+    "redis_io",
+    "bullmq",
+    "metrics",
+    "follow",
+    "recording",
+    "diagnosis",
+    "commands",
+)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_collector_never_imports_the_read_side():
+    sources = list((ROOT / "collector").rglob("*.py"))
+    assert sources
+    assert not [(p, name) for p in sources for name in imports(p) if name.startswith("datasette")]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    later = tuple(f"collector.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
+    sources = list((ROOT / "collector" / layer).rglob("*.py"))
+    assert sources
+    assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(later)]
+
+
+def test_the_settings_reference_is_current():
+    assert settings_reference.PAGE.read_text() == settings_reference.render()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_package_and_chart_have_one_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((ROOT / "helm/hoofprint/Chart.yaml").read_text())
+    assert chart["appVersion"] == version
