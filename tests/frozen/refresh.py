@@ -1,0 +1,38 @@
+"""Add to what is frozen: `python -m tests.frozen.refresh`. Nothing is removed or replaced."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from collector.history.schema import FORMAT
+from tests.frozen import surface
+from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+
+HERE = Path(__file__).parent
+
+
+def refresh(folder):
+    with (
+        RedisServer(folder) as redis,
+        BullMQ(redis) as bullmq,
+        Hoofprint(folder, REDIS_URL=redis.url) as hoofprint,
+    ):
+        surface.record_a_little_of_everything(hoofprint, bullmq, redis)
+        wait_for(lambda: hoofprint.json("/v1/gaps")[0]["status"] != "open")
+        promised = HERE / "surface.txt"
+        lines = surface.surface(hoofprint)
+        lines.update(promised.read_text().splitlines() if promised.exists() else ())
+        promised.write_text("".join(f"{line}\n" for line in sorted(lines)))
+
+        frozen = HERE / f"format-{FORMAT}.db"
+        if not frozen.exists():
+            hoofprint.call("backup", frozen).check_returncode()
+            replies = json.dumps(surface.replies(hoofprint), indent=1, ensure_ascii=False)
+            frozen.with_suffix(".json").write_text(replies + "\n")
+
+
+if __name__ == "__main__":
+    os.environ["NODE_OPTIONS"] = "--stack-trace-limit=0"  # Frames would name this checkout.
+    with tempfile.TemporaryDirectory() as temporary:
+        refresh(Path(temporary))

@@ -1,0 +1,96 @@
+"""What a release stored still opens, and what it offered still works and is documented."""
+
+import json
+import re
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from collector.history import rows, schema
+from collector.history.database import open_for_writing, transaction
+from tests.frozen import surface
+from tests.support import ROOT, BullMQ, Hoofprint, RedisServer, wait_for
+
+HERE = Path(__file__).parent
+FORMATS = range(1, schema.FORMAT + 1)
+FOR_EVER = {"STORE_COMPLETED_TTL_HOURS": 0, "STORE_FAILED_TTL_HOURS": 0, "STORE_TOTALS_TTL_DAYS": 0}
+
+
+def as_promised(actual, promised):
+    """The reply without the fields that were added since."""
+    if isinstance(promised, dict) and isinstance(actual, dict):
+        return {key: as_promised(actual[key], promised[key]) for key in promised if key in actual}
+    if isinstance(promised, list) and isinstance(actual, list) and len(actual) == len(promised):
+        return list(map(as_promised, actual, promised))
+    return actual
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_released_file_gives_its_replies_and_takes_new_jobs(
+    number, tmp_path, make_hoofprint, start_hoofprint, bullmq
+):
+    shutil.copyfile(HERE / f"format-{number}.db", tmp_path / "history.db")
+    promised = json.loads((HERE / f"format-{number}.json").read_text())
+    hoofprint = make_hoofprint(**FOR_EVER).start()  # With Redis down.
+    assert as_promised(surface.replies(hoofprint, promised), promised) == promised
+    hoofprint.stop()
+
+    hoofprint = start_hoofprint(**FOR_EVER)
+    bullmq.run("later", data={"item": "crème"})
+    wait_for(lambda: len(hoofprint.json("/v1/search", q="creme")) == 2)
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_released_file_migrates_to_todays_schema_and_its_rows_can_expire(number, tmp_path):
+    shutil.copyfile(HERE / f"format-{number}.db", tmp_path / "old.db")
+    with (
+        closing(open_for_writing(tmp_path / "old.db")) as old,
+        closing(open_for_writing(tmp_path / "new.db")) as new,
+    ):
+        definitions = "select name, sql from sqlite_master where name not like '%migrations%'"
+        assert sorted(old.execute(definitions)) == sorted(new.execute(definitions))
+        with transaction(old):
+            rows.delete(old, [seq for (seq,) in old.execute("select seq from jobs order by seq")])
+        assert old.execute("select count(*) from jobs_terms").fetchone() == (0,)
+        assert old.execute("select count(*) from totals where stored").fetchone() == (0,)
+
+
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("surface")
+    with (
+        RedisServer(folder) as redis,
+        BullMQ(redis) as bullmq,
+        Hoofprint(folder, REDIS_URL=redis.url) as hoofprint,
+    ):
+        surface.record_a_little_of_everything(hoofprint, bullmq, redis)
+        return surface.surface(hoofprint)
+
+
+def test_the_public_surface_is_the_frozen_one(today):
+    promised = set((HERE / "surface.txt").read_text().splitlines())
+    assert sorted(promised - today) == [], "A release promised these."
+    assert sorted(today - promised) == [], "To promise these: python -m tests.frozen.refresh"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pages"),
+    [
+        (r"command (\w+)$", "commands"),
+        (r"command \w+ (--\S+)", "commands"),
+        (r"setting (\w+)", "settings"),
+        (r"metric (\w+?)(?:_count)?\{", "metrics"),
+        (r"parameter (\S+)", "api"),
+        (r"parameter \S+ (\w+)", "api"),
+        (r"reply .*\.(\w+)(?:\[\])?:", "api"),
+        (r"page (/queue/(?=orders)|[^?]+)", "console api sql operations metrics grafana"),
+        (r"column \w+\.(\w+)", "sql"),
+    ],
+)
+def test_everything_public_is_documented(today, pattern, pages):
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages.split())
+    names = {match[1] for line in today if (match := re.match(pattern, line))}
+    assert names
+    assert sorted(name for name in names if not re.search(rf"{re.escape(name)}(?!\w)", text)) == []
