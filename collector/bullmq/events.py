@@ -8,7 +8,7 @@ from typing import Any
 from collector.bullmq.hashes import JobHash
 from collector.bullmq.keys import whole_number
 from collector.bullmq.lineage import Lineage
-from collector.bullmq.streams import Entry
+from collector.bullmq.streams import Entry, id_ms
 from collector.history.schema import COMPLETED, FAILED
 
 MAX_RUNS = 100
@@ -161,7 +161,7 @@ class Tracker:
         self.drop(job_id)
         job = self.waiting[job_id] = progress.changed[job_id] = Job(job_id, event_id)
         job.name = _field(event, b"name")
-        job.added_ms = job.ready_ms = int(event_id.partition(b"-")[0])
+        job.added_ms = job.ready_ms = id_ms(event_id)
         job.size += len(job.name or b"")
         self.size += job.size
         progress.added.append(job_id)
@@ -174,7 +174,7 @@ class Tracker:
         event: list[bytes],
         progress: Progress,
     ) -> None:
-        now = int(event_id.partition(b"-")[0])
+        now = id_ms(event_id)
         if job := self.running.pop(job_id, None):
             # Old versions have no event for a wait for children, only for its end.
             cause = b"waiting-children" if _field(event, b"prev") == b"waiting-children" else kind
@@ -198,16 +198,16 @@ class Tracker:
             # The worker's name appears now. It can wait for the finish if the hash will be there.
             if job.early is None or not self.retains_jobs:
                 progress.changed[job_id] = job
-        else:
+        elif kind == b"delayed":
             job.ready_ms = None
             job.due_ms = max(now, whole_number(_field(event, b"delay")) or now)
-            if kind == b"waiting-children":
-                job.due_ms = None
+        else:
+            job.ready_ms = job.due_ms = None
 
     def _finish(
         self, job_id: bytes, event_id: bytes, kind: bytes, event: list[bytes], index: int
     ) -> Finish:
-        now = int(event_id.partition(b"-")[0])
+        now = id_ms(event_id)
         state, outcome_field = _FINISHES[kind]
         job = self.drop(job_id) or Job(job_id, event_id)
         if job.runs and job.runs[-1][2] is None:
