@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from collector import values
 from collector.errors import UsageError
-from collector.values import Address, boolean, choice, integer, items, number, size
+from collector.values import Endpoint, boolean, choice, integer, items, number, size
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _redis_url(text: str) -> str:
     return text
 
 
-def _addresses(text: str) -> tuple[Address, ...]:
+def _addresses(text: str) -> tuple[Endpoint, ...]:
     listed = filter(None, map(str.strip, text.split(",")))
     return tuple(values.address(item, default_port=26379) for item in listed)
 
@@ -114,14 +114,14 @@ class Settings:
         flag="--redis",
         secret=True,
     )
-    redis_addr: Address = _setting(
+    redis_addr: Endpoint = _setting(
         values.address, "127.0.0.1:6379", "Host and port of Redis, or of any node of a cluster."
     )
     redis_username: str = _setting(str, "", "ACL user.")
     redis_password: str = _setting(str, "", "Password.", secret=True)
     redis_db: int = _setting(integer(0), "0", "Database number.")
     redis_sentinel_master: str = _setting(str, "", "Name of the master that Sentinel watches.")
-    redis_sentinel_addrs: tuple[Address, ...] = _setting(
+    redis_sentinel_addrs: tuple[Endpoint, ...] = _setting(
         _addresses, "", "The Sentinels, as a list of host:port."
     )
     redis_sentinel_username: str = _setting(str, "", "ACL user on the Sentinels.")

@@ -11,7 +11,7 @@ _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}
 
 
-class Address(NamedTuple):
+class Endpoint(NamedTuple):
     host: str
     port: int
 
@@ -96,11 +96,11 @@ def items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item for item in stripped if item))
 
 
-def address(text: str, default_port: int = REDIS_PORT) -> Address:
+def address(text: str, default_port: int = REDIS_PORT) -> Endpoint:
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?", text)
     if not match or not 0 < int(match[3] or default_port) < 65536:
         raise ValueError("host:port, such as redis:6379 (a URL goes in REDIS_URL)")
-    return Address(match[1] or match[2] or "127.0.0.1", int(match[3] or default_port))
+    return Endpoint(match[1] or match[2] or "127.0.0.1", int(match[3] or default_port))
 
 
 def host(text: str) -> str:

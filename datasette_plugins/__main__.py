@@ -11,7 +11,7 @@ from collector import logs
 from collector.errors import HoofprintError
 from collector.lifetime import stop_with_parent
 from collector.settings import Settings, load
-from collector.values import Address
+from collector.values import Endpoint
 
 log = logging.getLogger("datasette_plugins")
 
@@ -50,7 +50,7 @@ def _serve(settings: Settings) -> None:
         forwarded_allow_ips=_trusted_networks(settings),
         timeout_graceful_shutdown=5,
     )
-    address = Address(settings.server_host, settings.server_port)
+    address = Endpoint(settings.server_host, settings.server_port)
     listener = _listen(address)
     log.info("The console is at http://%s%s", address, settings.base_url)
     gc.collect()
@@ -68,7 +68,7 @@ def _trusted_networks(settings: Settings) -> list[str]:
     return [*map(str, settings.trusted_proxies), *mapped]
 
 
-def _listen(address: Address) -> socket.socket:
+def _listen(address: Endpoint) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         listener = socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")

@@ -13,7 +13,7 @@ from collector.commands.options import with_settings
 from collector.commands.run import supervise
 from collector.demo.processes import is_listening, shop_on_private_redis
 from collector.settings import SPECS, Settings, load
-from collector.values import Address
+from collector.values import Endpoint
 
 _DEFAULTS = {
     "WORKLOAD_METRICS_POLL_SECONDS": "1",
@@ -74,5 +74,5 @@ def _announce_when_open(settings: Settings, redis_url: str, history: Path) -> No
         threading.Thread(target=announce, daemon=True).start()
 
 
-def _reachable(host: str, port: int) -> Address:
-    return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+def _reachable(host: str, port: int) -> Endpoint:
+    return Endpoint({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)

@@ -8,7 +8,7 @@ from collector.diagnosis.findings import FAIL, OK, WARN, Finding
 from collector.redis_io import acl
 from collector.redis_io.client import Redis, is_denied
 from collector.redis_io.wire import Command, RedisDown, ReplyError
-from collector.values import Address
+from collector.values import Endpoint
 from collector.wording import some_of
 
 _DEPTHS = "queue depths and the live pages are incomplete"
@@ -49,7 +49,7 @@ def probes(key: bytes) -> dict[str, Command]:
     }
 
 
-def info(redis: Redis, address: Address, section: str) -> dict[str, str]:
+def info(redis: Redis, address: Endpoint, section: str) -> dict[str, str]:
     """A section of INFO, or nothing if that is refused."""
     reply = redis.call_on(address, "info", "INFO", section)
     text = reply.decode(errors="replace") if isinstance(reply, bytes) else ""

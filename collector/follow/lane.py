@@ -17,7 +17,7 @@ from collector.redis_io.wire import (
     Wire,
 )
 from collector.settings import Settings
-from collector.values import Address
+from collector.values import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Lane:
         if self.wire and self.wire.address != self._owner():
             self._start_afresh()
 
-    def _owner(self) -> Address:
+    def _owner(self) -> Endpoint:
         return self._redis.owner(self.streams[0].queue.events)
 
     def ask(self) -> bool:

@@ -14,7 +14,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
 from collector.errors import HoofprintError
-from collector.values import Address
+from collector.values import Endpoint
 
 PROBES = ("/health", "/healthz", "/ready", "/readyz")
 
@@ -37,7 +37,7 @@ def _exposition(registry: CollectorRegistry) -> Iterator[bytes]:
 
 
 class MetricsServer(ThreadingHTTPServer):
-    def __init__(self, address: Address, registry: CollectorRegistry) -> None:
+    def __init__(self, address: Endpoint, registry: CollectorRegistry) -> None:
         self.registry = registry
         self.one_scrape = threading.Lock()  # Rendering takes memory for every series.
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET

@@ -12,7 +12,7 @@ from collector.metrics.collector import Metrics
 from collector.redis_io.client import Redis
 from collector.redis_io.wire import RedisDown
 from collector.settings import Settings
-from collector.values import Address
+from collector.values import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _has_work(stream: Stream) -> bool:
 
 def _poll(redis: Redis, roster: Roster, metrics: Metrics, queues: set[Queue]) -> bool:
     """Poll each server apart, so that one that is down costs only its own queues."""
-    shares: dict[Address, list[Queue]] = {}
+    shares: dict[Endpoint, list[Queue]] = {}
     unanswered = set(queues)
     up = True
     try:

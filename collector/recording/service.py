@@ -24,7 +24,7 @@ from collector.recording.repair import Repairer
 from collector.recording.writer import BUSY_SECONDS, Writer
 from collector.redis_io.client import Redis
 from collector.settings import Settings
-from collector.values import Address
+from collector.values import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Service:
     def run(self) -> None:
         """Collect until `stop` is set or a thread dies, then write what is in the buffer."""
         settings = self._settings
-        address = Address(settings.metrics_host or settings.server_host, settings.metrics_port)
+        address = Endpoint(settings.metrics_host or settings.server_host, settings.metrics_port)
         with ExitStack() as stack:
             db = None
             if settings.store_enabled:

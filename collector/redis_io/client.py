@@ -12,7 +12,7 @@ from collector import values
 from collector.redis_io.dialer import Dialer
 from collector.redis_io.wire import Command, Login, RedisDown, ReplyError, TlsFiles, Wire
 from collector.settings import Settings, uses_tls
-from collector.values import Address
+from collector.values import Endpoint
 
 # Told each operation's name, its seconds, and whether it failed.
 Observer = Callable[[str, float, bool], None]
@@ -30,14 +30,14 @@ class Redis:
         self._settings = settings
         self._seed, self._login = _target(settings)
         self.observe = observe
-        self._wires: dict[Address, Wire] = {}
+        self._wires: dict[Endpoint, Wire] = {}
         self._dialer = Dialer()
         self._stale = True
         self._located_at = 0.0
         self._primary = self._seed
         self._slot_ends: list[int] = []
-        self._slot_owners: list[Address] = []
-        self._members: list[Address] = []
+        self._slot_owners: list[Endpoint] = []
+        self._members: list[Endpoint] = []
 
     def call(self, operation: str, *command: Any) -> Any:
         return self.pipeline(operation, [command])[0]
@@ -46,7 +46,7 @@ class Redis:
         """Run commands, each on one key, and return their replies in order."""
         return self._timed(operation, lambda: self._route(commands)) if commands else []
 
-    def call_on(self, address: Address, operation: str, *command: Any) -> Any:
+    def call_on(self, address: Endpoint, operation: str, *command: Any) -> Any:
         """Run a command that has no key on one of the `primaries`."""
         return self._timed(operation, lambda: self._exchange(address, [command]))[0]
 
@@ -57,7 +57,7 @@ class Redis:
             return time.time_ns() // 10**6
         return int(reply[0]) * 1000 + int(reply[1]) // 1000
 
-    def primaries(self) -> list[Address]:
+    def primaries(self) -> list[Endpoint]:
         self._locate()
         return list(dict.fromkeys(self._slot_owners)) or [self._primary]
 
@@ -70,13 +70,13 @@ class Redis:
         """Keys with the same slot can share a command."""
         return key_slot(key) if self.is_cluster else 0
 
-    def owner(self, key: bytes) -> Address:
+    def owner(self, key: bytes) -> Endpoint:
         if not self.is_cluster:
             return self._primary
         index = bisect.bisect_left(self._slot_ends, key_slot(key))
         return self._slot_owners[min(index, len(self._slot_owners) - 1)]
 
-    def connect(self, address: Address, login: Login | None = None) -> Wire:
+    def connect(self, address: Endpoint, login: Login | None = None) -> Wire:
         """A new connection, which is the caller's to close."""
         try:
             return self._dialer.dial(address, login or self._login, in_haste=bool(self._slot_ends))
@@ -84,7 +84,7 @@ class Redis:
             self._stale |= time.monotonic() - self._located_at > _RELOCATE_SECONDS
             raise
 
-    def mark_down(self, address: Address, error: RedisDown) -> None:
+    def mark_down(self, address: Endpoint, error: RedisDown) -> None:
         self._dialer.note_failure(address, error)
         if wire := self._wires.pop(address, None):
             wire.close()
@@ -112,7 +112,7 @@ class Redis:
     def _route(self, commands: Sequence[Command]) -> list[Any]:
         if not self.is_cluster:
             return self._exchange(self._primary, commands)
-        shares: dict[Address, list[int]] = {}
+        shares: dict[Endpoint, list[int]] = {}
         for index, command in enumerate(commands):
             shares.setdefault(self.owner(_key_of(command)), []).append(index)
         replies: list[Any] = [None] * len(commands)
@@ -122,18 +122,18 @@ class Redis:
                 replies[index] = self._redirected(commands[index], reply, address)
         return replies
 
-    def _redirected(self, command: Command, reply: Any, source: Address) -> Any:
+    def _redirected(self, command: Command, reply: Any, source: Endpoint) -> Any:
         for _ in range(_MAX_REDIRECTS):
             if not isinstance(reply, ReplyError) or not str(reply).startswith(("MOVED ", "ASK ")):
                 return reply
             kind, _, place = str(reply).split()
             host, _, port = place.rpartition(":")
-            source = Address(host or source.host, int(port))
+            source = Endpoint(host or source.host, int(port))
             self._stale |= kind == "MOVED"
             reply = self._exchange(source, [("ASKING",)] * (kind == "ASK") + [command])[-1]
         raise RedisDown(f"The cluster keeps redirecting: {reply}. The ACL may lack +asking.")
 
-    def _exchange(self, address: Address, commands: Sequence[Command]) -> list[Any]:
+    def _exchange(self, address: Endpoint, commands: Sequence[Command]) -> list[Any]:
         wire = self._wires.get(address)
         if wire and wire.was_closed():  # By Redis's idle timeout, which is no outage.
             wire.close()
@@ -193,7 +193,7 @@ class Redis:
         assert failure
         raise failure
 
-    def _ask_sentinels(self) -> Address:
+    def _ask_sentinels(self) -> Endpoint:
         settings = self._settings
         name = settings.redis_sentinel_master
         login = Login(
@@ -208,7 +208,7 @@ class Redis:
                 cause = str(error)
                 continue
             if isinstance(reply, list):
-                return Address(reply[0].decode(), int(reply[1]))
+                return Endpoint(reply[0].decode(), int(reply[1]))
             cause = f"{address} answers: {reply or 'no such master'}. Check REDIS_SENTINEL_MASTER."
         raise RedisDown(f"No Sentinel names the master {name!r}. {cause}")
 
@@ -228,15 +228,15 @@ def _key_of(command: Command) -> bytes:
     return key
 
 
-def _nodes(nodes: list[Any], asked: Address) -> list[Address]:
-    return [Address((host or b"").decode() or asked.host, port) for host, port, *_ in nodes]
+def _nodes(nodes: list[Any], asked: Endpoint) -> list[Endpoint]:
+    return [Endpoint((host or b"").decode() or asked.host, port) for host, port, *_ in nodes]
 
 
-def _target(settings: Settings) -> tuple[Address, Login]:
+def _target(settings: Settings) -> tuple[Endpoint, Login]:
     url = urlsplit(settings.redis_url or "")
     address = settings.redis_addr
     if url.hostname:
-        address = Address(url.hostname, url.port or values.REDIS_PORT)
+        address = Endpoint(url.hostname, url.port or values.REDIS_PORT)
     files = settings.redis_tls_ca_file, settings.redis_tls_cert_file, settings.redis_tls_key_file
     return address, Login(
         username=unquote(url.username or "") or settings.redis_username,

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from collector.redis_io.wire import Login, RedisDown, Wire
-from collector.values import Address
+from collector.values import Endpoint
 
 _FIRST_DELAY_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 5
@@ -23,9 +23,9 @@ class _Outage:
 
 class Dialer:
     def __init__(self) -> None:
-        self._outages: dict[Address, _Outage] = {}
+        self._outages: dict[Endpoint, _Outage] = {}
 
-    def dial(self, address: Address, login: Login, *, in_haste: bool) -> Wire:
+    def dial(self, address: Endpoint, login: Login, *, in_haste: bool) -> Wire:
         """Connect, or raise RedisDown.
 
         A caller in haste has other servers to read. It does not wait out a time-out on one that
@@ -48,17 +48,17 @@ class Dialer:
         self._outages.pop(address, None)
         return wire
 
-    def note_failure(self, address: Address, error: RedisDown) -> None:
+    def note_failure(self, address: Endpoint, error: RedisDown) -> None:
         outage = self._outages.setdefault(address, _Outage())
         if time.monotonic() >= outage.retry_at:  # Connections that fail together count once.
             outage.cause, outage.retry_at = str(error), time.monotonic() + outage.delay
             outage.delay = min(2 * outage.delay, _MAX_DELAY_SECONDS)
 
-    def has_failed(self, address: Address) -> bool:
+    def has_failed(self, address: Endpoint) -> bool:
         return address in self._outages
 
 
-def _attempt(address: Address, login: Login) -> Future[Wire]:
+def _attempt(address: Endpoint, login: Login) -> Future[Wire]:
     attempt: Future[Wire] = Future()
 
     def connect() -> None:

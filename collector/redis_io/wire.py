@@ -18,7 +18,7 @@ import hiredis
 
 from collector.errors import HoofprintError
 from collector.history.privacy import MAX_READ_BYTES
-from collector.values import Address
+from collector.values import Endpoint
 
 Command = tuple[Any, ...]
 ReplyError = hiredis.ReplyError
@@ -53,7 +53,7 @@ class Login:
 
 
 class Wire:
-    def __init__(self, address: Address, login: Login) -> None:
+    def __init__(self, address: Endpoint, login: Login) -> None:
         self.address = address
         self.last_reply_bytes = 0
         self._login = login
@@ -142,7 +142,7 @@ class Wire:
         return RedisDown(f"Cannot use Redis at {self.address}: {cause}. {remedy}")
 
 
-def _open(address: Address, tls: TlsFiles | None) -> socket.socket:
+def _open(address: Endpoint, tls: TlsFiles | None) -> socket.socket:
     context = tls and _tls_context(tls, tuple(path.stat().st_mtime for path in tls if path))
     connection = socket.create_connection(address, TIMEOUT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -6,7 +6,7 @@ import pytest
 
 from collector.redis_io.dialer import Dialer
 from collector.redis_io.wire import Login, RedisDown
-from collector.values import Address
+from collector.values import Endpoint
 from tests.support import wait_for
 from tests.support.proxy import Proxy
 
@@ -17,7 +17,7 @@ def proxy(cleanup, redis_server):
 
 
 def dial(dialer, proxy, in_haste=False):
-    return dialer.dial(Address("127.0.0.1", proxy.port), Login(), in_haste=in_haste)
+    return dialer.dial(Endpoint("127.0.0.1", proxy.port), Login(), in_haste=in_haste)
 
 
 @pytest.mark.parametrize("in_haste", [False, True])
@@ -39,7 +39,7 @@ def test_a_caller_in_haste_does_not_wait_for_a_silent_server(proxy):
     """Had it waited, it would have been told of a time-out."""
     proxy.swallowing = True
     dialer = Dialer()
-    dialer.note_failure(Address("127.0.0.1", proxy.port), RedisDown("as before"))
+    dialer.note_failure(Endpoint("127.0.0.1", proxy.port), RedisDown("as before"))
     while not proxy.connections:
         with pytest.raises(RedisDown, match="as before"):
             dial(dialer, proxy, in_haste=True)
