@@ -38,7 +38,7 @@ def check(settings: Settings) -> None:
     traffic: list[Traffic] = []
     with closing(Redis(settings)) as redis:
         try:
-            access = Access(redis, names)
+            access = Access(redis, names, settings)
             report.section("Redis", access.check())
             survey = Survey(redis, names, can_scan="scan" not in access.lacking)
             report.section("Queues", survey.check())
@@ -46,6 +46,7 @@ def check(settings: Settings) -> None:
                 report.section("Streams and payloads", check_traffic(traffic, settings))
         except RedisDown as error:
             report.add(Finding(FAIL, str(error)))
+            say("")
     report.section("History file", check_storage(settings, traffic))
     if report.failures:
         raise HoofprintError(f"Recording would not work: {counted(report.failures, 'problem')}.")

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from collector.bullmq.keys import Queue, QueueNames
 from collector.diagnosis.findings import FAIL, OK, WARN, Finding
+from collector.diagnosis.sentinels import check_sentinels
 from collector.redis_io import acl
 from collector.redis_io.client import Redis, is_denied
 from collector.redis_io.wire import Command, RedisDown, ReplyError
+from collector.settings import Settings, uses_tls
 from collector.values import Endpoint
 from collector.wording import some_of
 
@@ -25,7 +27,7 @@ _DISPENSABLE = {
 }
 
 
-def probes(key: bytes) -> dict[str, Command]:
+def _probes(key: bytes) -> dict[str, Command]:
     """A harmless use of each command. SELECT has none, since connecting already sends it."""
     return {
         "ping": ("PING",),
@@ -57,12 +59,14 @@ def info(redis: Redis, address: Endpoint, section: str) -> dict[str, str]:
 
 
 class Access:
-    def __init__(self, redis: Redis, names: QueueNames) -> None:
+    def __init__(self, redis: Redis, names: QueueNames, settings: Settings) -> None:
         self._redis = redis
         self._names = names
+        self._settings = settings
         self.lacking: list[str] = []
 
     def check(self) -> Iterator[Finding]:
+        yield from check_sentinels(self._settings)
         yield from self._check_server()
         yield from self._check_commands()
 
@@ -74,7 +78,8 @@ class Access:
         if "valkey_version" in server:
             product = f"Valkey {server['valkey_version']}"
         shape = ", a cluster with primaries" if self._redis.is_cluster else ""
-        yield Finding(OK, f"Connected to {product}{shape} at {some_of(map(str, primaries))}.")
+        place = some_of(map(str, primaries)) + " over TLS" * uses_tls(self._settings)
+        yield Finding(OK, f"Connected to {product}{shape} at {place}.")
         release = tuple(map(int, re.findall("[0-9]+", version)[:2]))
         if "sentinel" in (server.get("redis_mode"), server.get("server_mode")):
             remedy = "Name it in REDIS_SENTINEL_ADDRS, and its master in REDIS_SENTINEL_MASTER."
@@ -87,7 +92,7 @@ class Access:
     def _check_commands(self) -> Iterator[Finding]:
         redis = self._redis
         needed = acl.ALWAYS + (acl.FOR_CLUSTER if redis.is_cluster else ())
-        uses = probes(Queue(self._names.prefixes[0], "hoofprint-check", "").events)
+        uses = _probes(Queue(self._names.prefixes[0], "hoofprint-check", "").events)
         # Each node has an ACL of its own, and applies it before it redirects.
         self.lacking = [
             name

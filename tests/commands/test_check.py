@@ -6,11 +6,12 @@ import re
 import pytest
 
 from collector.redis_io import acl
-from tests.support import BullMQ, RedisServer
+from tests.support import BullMQ, RedisServer, free_port
 from tests.support.bulk import keep_events
 from tests.support.checks import calls
 from tests.support.history import finish, seed
 from tests.support.replication import Sentinel
+from tests.support.tls import Authority, TlsServer
 
 VITAL = {"scan", "xread", "xrange", "xinfo|stream", "hmget", "hstrlen", "zrange"}
 
@@ -128,6 +129,44 @@ def test_a_redis_that_cannot_be_used(cli, shop, cleanup, tmp_path_factory):
         assert (
             "Recording would not work: 1 problem." in result.stderr and "-71" not in result.output
         )
+
+
+def test_over_tls(cli, cleanup, tmp_path):
+    server = cleanup.enter_context(TlsServer(tmp_path, Authority(tmp_path)))
+    server.client.xadd("bull:emails:events", {"event": "drained"})
+    settings = server.client_settings()
+    found = said(cli("check", **settings), "ok")
+    assert f"127.0.0.1:{server.tls_port} over TLS." in found and "Sees 1 queue: emails." in found
+    for change, words in [
+        ({"REDIS_TLS_CA_FILE": ""}, "certificate verify failed"),
+        ({"REDIS_URL": f"rediss://localhost:{server.tls_port}"}, "not valid for 'localhost'"),
+        ({"REDIS_TLS_CERT_FILE": "", "REDIS_TLS_KEY_FILE": ""}, "REDIS_TLS_"),
+        ({"REDIS_TLS_KEY_FILE": ""}, "REDIS_TLS_"),
+    ]:
+        assert words in said(cli("check", exit_code=1, **settings | change), "FAIL")
+    plain = cli("check", exit_code=1, REDIS_ADDR=f"127.0.0.1:{server.tls_port}")
+    assert "needs TLS" in said(plain, "FAIL")
+
+
+def test_through_sentinel(cli, shop, cleanup, tmp_path):
+    sentinel = cleanup.enter_context(Sentinel(tmp_path, shop, "watchword"))
+    dead = f"127.0.0.1:{free_port()}"
+    settings = {
+        "REDIS_SENTINEL_MASTER": sentinel.name,
+        "REDIS_SENTINEL_ADDRS": f"{sentinel.address},{dead}",
+        "REDIS_SENTINEL_PASSWORD": "watchword",
+    }
+    result = cli("check", **settings)
+    assert f"{sentinel.address} names {shop.address} as the master." in said(result, "ok")
+    assert "Sees 2 queues" in said(result, "ok")
+    assert f"The Sentinel at {dead} is of no use." in said(result, "warn")
+    for change, words in [
+        ({"REDIS_SENTINEL_MASTER": "mymaster"}, "REDIS_SENTINEL_MASTER"),
+        ({"REDIS_SENTINEL_PASSWORD": "wrong-word"}, "WRONGPASS"),
+    ]:
+        result = cli("check", exit_code=1, **settings | change)
+        assert words in result.stdout and said(result, "FAIL")
+        assert "watchword" not in result.output and "wrong-word" not in result.output
 
 
 def test_the_file_is_judged_and_its_size_foreseen(cli, shop, tmp_path, monkeypatch):

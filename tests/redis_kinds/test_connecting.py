@@ -96,15 +96,8 @@ def test_a_queue_that_the_acl_hides_stops_no_other(redis_server, bullmq, start_h
 @pytest.fixture
 def tls(cleanup, tmp_path):
     """A server, and the settings that reach it."""
-    authority = Authority(tmp_path)
-    server = cleanup.enter_context(TlsServer(tmp_path, authority))
-    cert, key = authority.issue("client")
-    return server, least_privilege(server) | {
-        "REDIS_URL": f"rediss://127.0.0.1:{server.tls_port}",
-        "REDIS_TLS_CA_FILE": authority.cert,
-        "REDIS_TLS_CERT_FILE": cert,
-        "REDIS_TLS_KEY_FILE": key,
-    }
+    server = cleanup.enter_context(TlsServer(tmp_path, Authority(tmp_path)))
+    return server, least_privilege(server) | server.client_settings()
 
 
 def test_tls_with_a_private_authority_and_a_client_certificate(tls, start_bullmq, start_hoofprint):

@@ -37,3 +37,14 @@ class TlsServer(RedisServer):
         files = ("--tls-cert-file", cert, "--tls-key-file", key)
         trust = ("--tls-ca-cert-file", authority.cert)
         super().__init__(directory, "--tls-port", self.tls_port, *files, *trust)
+        self._authority = authority
+
+    def client_settings(self):
+        """The settings that reach `tls_port`, with a new client certificate."""
+        cert, key = self._authority.issue("client")
+        return {
+            "REDIS_URL": f"rediss://127.0.0.1:{self.tls_port}",
+            "REDIS_TLS_CA_FILE": self._authority.cert,
+            "REDIS_TLS_CERT_FILE": cert,
+            "REDIS_TLS_KEY_FILE": key,
+        }

@@ -1,0 +1,21 @@
+"""Whether each Sentinel names the master. One is enough, until it is the one that fails."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from collector.diagnosis.findings import OK, WARN, Finding
+from collector.redis_io.client import Redis
+from collector.redis_io.wire import RedisDown
+from collector.settings import Settings
+
+
+def check_sentinels(settings: Settings) -> Iterator[Finding]:
+    for sentinel in settings.redis_sentinel_addrs:
+        with closing(Redis(replace(settings, redis_sentinel_addrs=(sentinel,)))) as redis:
+            try:
+                (master,) = redis.primaries()
+            except RedisDown as error:
+                yield Finding(WARN, f"The Sentinel at {sentinel} is of no use. {error}")
+            else:
+                yield Finding(OK, f"The Sentinel at {sentinel} names {master} as the master.")
