@@ -14,6 +14,11 @@ def stop_on_signals(stop: threading.Event) -> None:
             signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
 
+def has_parent() -> bool:
+    """Whether another Hoofprint process started this one."""
+    return bool(os.environ.get(PARENT_PIPE))
+
+
 def stop_with_parent() -> None:
     """Under `hoofprint run`, send ourselves SIGTERM if it dies, even by `kill -9`."""
 
@@ -22,5 +27,5 @@ def stop_with_parent() -> None:
             pass
         os.kill(os.getpid(), signal.SIGTERM)
 
-    if os.environ.get(PARENT_PIPE):
+    if has_parent():
         threading.Thread(target=watch, name="parent", daemon=True).start()

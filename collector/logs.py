@@ -42,7 +42,7 @@ class _Repeats(logging.Filter):
         self._lock = threading.Lock()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno != logging.WARNING or record.name == "collector.settings":
+        if record.levelno != logging.WARNING:
             return True
         kind = (record.pathname, record.lineno)
         with self._lock:

@@ -1,7 +1,6 @@
 """Every setting, declared once. Flags, `--help` and docs/settings.md derive from this."""
 
 import ipaddress
-import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -12,8 +11,6 @@ from urllib.parse import urlsplit
 from collector import values
 from collector.errors import UsageError
 from collector.values import Endpoint, boolean, choice, integer, items, number, size
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,13 +46,19 @@ def _redis_url(text: str) -> str:
     if not valid or url.scheme not in ("redis", "rediss") or url.fragment:
         raise ValueError(expected)
     if not re.fullmatch(r"(db=[0-9]+)?", url.query):
-        raise ValueError("a URL without options after `?`; TLS files go in REDIS_TLS_*_FILE")
+        raise ValueError(
+            "a URL without options after `?`; rediss:// turns TLS on, and its files go in "
+            "REDIS_TLS_*_FILE"
+        )
     return text
 
 
 def _addresses(text: str) -> tuple[Endpoint, ...]:
     listed = filter(None, map(str.strip, text.split(",")))
-    return tuple(values.address(item, default_port=26379) for item in listed)
+    try:
+        return tuple(values.address(item, default_port=26379) for item in listed)
+    except ValueError:
+        raise ValueError("host:port items separated by commas, such as a:26379,b:26379") from None
 
 
 def _networks(text: str) -> tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]:
@@ -69,6 +72,13 @@ def _prefixes(text: str) -> tuple[str, ...]:
     if not items(text):
         raise ValueError("one or more prefixes, such as bull,{bull}")
     return items(text)
+
+
+def _history_path(text: str) -> Path:
+    # Each would quietly become a file or folder of that very name.
+    if re.match(r"[a-z0-9+]+://|(file|sqlite):|:memory:$|\$[A-Z{]", text):
+        raise ValueError("a plain file path, without a scheme or a $variable")
+    return values.path(text)
 
 
 def _start_id(text: str) -> str:
@@ -200,7 +210,7 @@ class Settings:
         boolean, "true", "False keeps no history: metrics and live pages only."
     )
     store_db_path: Path = _setting(
-        values.path, "history.db", "The history file, on a local disk.", flag="--db"
+        _history_path, "history.db", "The history file, on a local disk.", flag="--db"
     )
     store_write_buffer: int = _setting(integer(1), "4096", "Finishes that may wait for the disk.")
     store_batch_size: int = _setting(
@@ -267,13 +277,16 @@ def load(environment: Mapping[str, str]) -> Settings:
     parsed = {}
     for name, spec in SPECS.items():
         text = environment.get(name, "").strip()
-        if name.endswith("_PORT") and text.startswith("tcp://"):
-            log.warning("Ignoring %s=%s, which Kubernetes sets for a Service", name, text)
-        elif text:
+        if text and not is_service_link(name, text):
             parsed[name.lower()] = _parse(name, spec, text)
     settings = Settings(**parsed)
     _check_together(settings)
     return settings
+
+
+def is_service_link(name: str, text: str) -> bool:
+    """Kubernetes sets METRICS_PORT=tcp://… in every pod if a Service is named `metrics`."""
+    return name.endswith("_PORT") and text.startswith("tcp://")
 
 
 def _parse(name: str, spec: Spec, text: str) -> Any:

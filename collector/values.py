@@ -106,12 +106,15 @@ def address(text: str, default_port: int = REDIS_PORT) -> Endpoint:
 def host(text: str) -> str:
     bare = text.removeprefix("[").removesuffix("]")
     if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*", bare):
-        raise ValueError("a host name or IP address without a port, such as 0.0.0.0")
+        raise ValueError("a host name or IP address without a port or scheme, such as 0.0.0.0")
     return bare
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser()
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise ValueError("a path whose ~ is a known home folder, as in ~/history.db") from None
 
 
 def existing_file(text: str) -> Path:

@@ -22,9 +22,7 @@ def main() -> None:
         signal.signal(number, lambda *_: os._exit(0))
     stop_with_parent()
     try:
-        logging.disable()  # `hoofprint serve` has given the warnings about settings.
         settings = load(os.environ)
-        logging.disable(logging.NOTSET)
         logs.configure(settings)
         _serve(settings)
     except HoofprintError as error:

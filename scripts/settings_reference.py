@@ -20,14 +20,17 @@ _INTRODUCTION = """\
 # Settings
 
 Settings are environment variables, and a flag wins over its variable. Give the collector and the
-console the same ones.
+console the same ones. Hoofprint reads no `.env` file itself; `set -a; . ./.env; set +a` loads one.
 
-- An empty value is unset. Spaces around a value or a list item are ignored.
+- An empty variable is unset, and an empty flag is refused. Spaces around a value or a list item are
+  ignored.
 - Lists are separated by commas. Sizes take units such as `KiB`, `GiB` and `GB`.
 - `true`, `yes`, `on` and `1` are true, and their opposites false, in any case.
 - Seconds, hours and days may be fractions.
 - A wrong value stops start-up with exit code 2 and a message that names it. That includes quotes
   and `#` comments, which `docker run --env-file` passes on as part of the value.
+- A name that resembles a setting, such as `STORE_MAX_BYTE` or `REDIS_HOST`, is ignored with a
+  warning that names the setting.
 - A `tcp://…` port, which Kubernetes injects for a Service of that name, is ignored with a warning.
 """
 

@@ -1,7 +1,10 @@
 """Settings as people type them give the right value, or a message that names the cause."""
 
+import re
+
 import pytest
 
+from collector import misspellings
 from collector.errors import UsageError
 from collector.settings import Settings, glob_matcher, load
 
@@ -55,6 +58,13 @@ def test_accepted(name, text, expected):
         ("REDIS_URL", "redis://:hunter22#x@host", "%-encoded"),
         ("REDIS_SENTINEL_MASTER", "main", "REDIS_SENTINEL_ADDRS"),
         ("REDIS_TLS_CA_FILE", "missing.pem", "file that exists"),
+        ("REDIS_URL", "redis://host?ssl=true", "rediss://"),
+        ("REDIS_SENTINEL_ADDRS", "a:26379 b:26379", "separated by commas"),
+        ("STORE_DB_PATH", "sqlite:///history.db", "plain file path"),
+        ("STORE_DB_PATH", ":memory:", "plain file path"),
+        ("STORE_DB_PATH", "$HOME/history.db", "$variable"),
+        ("STORE_DB_PATH", "~history.db", "home folder"),
+        ("REDIS_TLS_CA_FILE", "~ca.pem", "home folder"),
         ("SERVER_HOST", "0.0.0.0:8080", "without a port"),
         ("BASE_URL", "https://example.com/x", "without scheme"),
         ("CONSOLE_JOB_URL", "https://board/{job}", "{id}"),
@@ -66,6 +76,49 @@ def test_refused(name, text, remedy):
     assert name in str(caught.value)
     assert remedy in str(caught.value)
     assert "hunter22" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("STORE_MAX_BYTE", "STORE_MAX_BYTES"),
+        ("STORE_FAILED_TTL", "STORE_FAILED_TTL_HOURS"),
+        ("STORE_FAILED_TTL_DAYS", "STORE_FAILED_TTL_HOURS"),
+        ("STORE_REDACT_KEY", "STORE_REDACT_KEYS"),
+        ("store_enabled", "STORE_ENABLED"),
+        ("queue-prefix", "QUEUE_PREFIX"),
+        ("HOOFPRINT_API_TOKEN", "API_TOKEN"),
+        ("\ufeffREDIS_URL", "REDIS_URL"),
+        ("REDIS_URI", "REDIS_URL"),
+        ("REDIS_PASS", "REDIS_PASSWORD"),
+        ("REDIS_HOST", "REDIS_ADDR"),
+        ("BULLMQ_PREFIX", "QUEUE_PREFIX"),
+    ],
+)
+def test_a_misspelt_name_gets_a_warning_unless_the_setting_is_there_too(name, meant):
+    [warning] = misspellings.warnings({name: "hunter22"})
+    assert warning.endswith(f"Did you mean {meant}?") and "hunter22" not in warning
+    assert list(misspellings.warnings({name: "hunter22", meant: "x"})) == []
+
+
+def test_the_variables_of_other_programs_get_no_warning():
+    names = (
+        "PATH HOME HOST PORT LANG LOGNAME DATABASE_URL NPM_LOG_LEVEL HF_API_TOKEN REDIS_VERSION "
+        "REDIS_SERVICE_HOST METRICS_SERVICE_PORT HOOFPRINT_SERVICE_HOST HOOFPRINT_URL _"
+    )
+    link = {"REDIS_PORT": "tcp://10.0.0.1:6379"}
+    assert list(misspellings.warnings(dict.fromkeys(names.split(), "1") | link)) == []
+    assert list(misspellings.warnings({"REDIS_HOST": "a", "REDIS_URL": "redis://a"})) == []
+
+
+def test_run_warns_once_of_each_ignored_variable(start_hoofprint):
+    hoofprint = start_hoofprint(STORE_MAX_BYTE="1GB", QUEUE_EXLUDE="x", LOG_LEVEL="error")
+    assert re.findall(r"Did you mean (\w+)", hoofprint.log) == ["QUEUE_EXCLUDE", "STORE_MAX_BYTES"]
+
+
+def test_a_port_that_kubernetes_injects_gets_a_warning():
+    [warning] = misspellings.warnings({"METRICS_PORT": "tcp://10.0.0.1:8081"})
+    assert "METRICS_PORT" in warning and "Kubernetes" in warning
 
 
 def test_no_environment_gives_the_defaults_and_repr_hides_secrets():

@@ -10,8 +10,8 @@ from collector.bullmq.discovery import find_queues
 from collector.bullmq.keys import Queue, QueueNames
 from collector.bullmq.retained import RetainedJobs, Unreadable
 from collector.commands.copying import copying
-from collector.commands.filter_flags import Time, filled
-from collector.commands.options import with_settings
+from collector.commands.filter_flags import parse_time
+from collector.commands.options import filled, with_settings
 from collector.commands.terminal import progress, say
 from collector.errors import HoofprintError
 from collector.history import identity, meta
@@ -29,7 +29,12 @@ _NO_END = 2**53 - 1  # A worker's clock may be years ahead.
 
 @click.command()
 @with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH")
-@click.option("--since", type=Time(), help="Only jobs finished since: 2h, 2026-01-31T14:00Z.")
+@click.option(
+    "--since",
+    type=parse_time,
+    metavar="TIME",
+    help="Only jobs finished since: 2h, 2026-01-31T14:00Z.",
+)
 @click.option(
     "--queue",
     "wanted",

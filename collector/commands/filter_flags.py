@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import click
 
 from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.commands.options import filled, parse_count
 from collector.errors import UsageError
 from collector.history.filters import parse_filters
 from collector.history.schema import LAST_MS, STATES
@@ -33,30 +35,13 @@ def parse_time(text: str) -> int:
     if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
         return int(text.ljust(13, "0"))
     if re.match(r"[0-9]{4}-", text):
-        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.upper()))
-        return max(0, min(round(moment.timestamp() * 1000), LAST_MS))
-    raise ValueError(text)
-
-
-class Time(click.ParamType):  # type: ignore[type-arg]
-    name = "time"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            return parse_time(value)
-        except (ValueError, OverflowError):
-            self.fail(
-                f"{value!r} is no time. Give an age such as 30m, 2h or 7d, "
-                "or a time such as 2026-01-31 or 2026-01-31T14:00Z.",
-                *(param, ctx),
-            )
-
-
-def filled(text: str) -> str:
-    """Refuses the empty value of an unset shell variable, which would widen a purge."""
-    if not text.strip():
-        raise ValueError("it is empty. Give a value, or leave it out.")
-    return text
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.upper()))
+            return max(0, min(round(moment.timestamp() * 1000), LAST_MS))
+    raise ValueError(
+        f"{text!r} is no time. Give an age such as 30m, 2h or 7d, "
+        "or a time such as 2026-01-31 or 2026-01-31T14:00Z."
+    )
 
 
 _FLAGS = (
@@ -76,14 +61,14 @@ _FLAGS = (
     click.option("--stalled/--no-stalled", default=None, help="Lost by a worker, or never."),
     click.option("--trace-id", type=filled, metavar="ID", help="This trace or flow."),
     click.option("--error-group", type=filled, metavar="ID", help="This group of /v1/errors."),
+    click.option("--min-duration-ms", type=parse_count, metavar="MS", help="Ran at least so long."),
     click.option(
-        "--min-duration-ms",
-        type=click.IntRange(0),
-        metavar="MS",
-        help="Ran at least so long.",
+        "--since",
+        type=parse_time,
+        metavar="TIME",
+        help="Finished since: 2h, 7d, 2026-01-31T14:00Z.",
     ),
-    click.option("--since", type=Time(), help="Finished since: 2h, 7d, 2026-01-31T14:00Z."),
-    click.option("--until", type=Time(), help="Finished before."),
+    click.option("--until", type=parse_time, metavar="TIME", help="Finished before."),
 )
 _PASSED_AS_TEXT = ("state", "errored", "stalled", "trace_id", "error_group", "min_duration_ms")
 

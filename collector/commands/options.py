@@ -1,16 +1,34 @@
-"""Flags and help text derived from the settings."""
+"""Flags and help text derived from the settings, and the types that flags share."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from collector import logs
+from collector import logs, misspellings, values
+from collector.lifetime import has_parent
 from collector.settings import SPECS, Settings, load
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+log = logging.getLogger(__name__)
+
+
+def filled(text: str) -> str:
+    """Refuses an unset shell variable, which would widen a purge or aim it at the default file."""
+    if not text.strip():
+        raise ValueError("it is empty. Give a value, or leave it out.")
+    return text
+
+
+def parse_count(text: str) -> int:
+    try:
+        return values.integer(0)(text.strip())
+    except ValueError as error:
+        raise ValueError(f"it takes {error}, not {text!r}.") from None
 
 
 def with_settings(*names: str) -> Decorator:
@@ -25,7 +43,8 @@ def with_settings(*names: str) -> Decorator:
             for name in names:
                 if value := options.pop(name.lower()):
                     os.environ[name] = value
-            logs.configure(Settings(log_format=os.environ.get("LOG_FORMAT", "").strip().lower()))
+            if not has_parent():
+                _warn_of_ignored_variables()
             settings = load(os.environ)
             logs.configure(settings)
             command(settings, **options)
@@ -35,10 +54,18 @@ def with_settings(*names: str) -> Decorator:
             assert spec.flag
             metavar = name.rpartition("_")[2]
             text = f"{_describe(name)} [env: {name}]"
-            click.option(spec.flag, name.lower(), metavar=metavar, help=text)(call)
+            click.option(spec.flag, name.lower(), type=filled, metavar=metavar, help=text)(call)
         return call
 
     return decorate
+
+
+def _warn_of_ignored_variables() -> None:
+    """Before the settings are read, since a misspelt name may be why they are refused."""
+    log_format = os.environ.get("LOG_FORMAT", "").strip().lower()
+    logs.configure(Settings(log_format=log_format, log_level="debug"))  # Holds none back.
+    for warning in misspellings.warnings(os.environ):
+        log.warning(warning)
 
 
 class ListsSettings(click.Command):

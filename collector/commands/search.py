@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 
 from collector.commands.filter_flags import with_filters
-from collector.commands.options import with_settings
+from collector.commands.options import parse_count, with_settings
 from collector.commands.terminal import Table, say, search_rows
 from collector.history.coverage import caveats
 from collector.history.database import open_for_reading
@@ -22,8 +22,8 @@ _PAGE = 1000
 @with_filters
 @click.option(
     "--limit",
-    type=click.IntRange(0),
-    default=100,
+    type=parse_count,
+    default="100",
     metavar="N",
     help="Most jobs to print; 0 prints all. Default: 100.",
 )

@@ -42,7 +42,12 @@ from tests.support.history import finish, seed
         (["backfill", "--since", "5"], 2, "is no time"),
         (["backfill", "--db", "other.db"], 1, "Cannot use Redis at 127.0.0.1"),
         (["check", "--redis", "localhost"], 2, "REDIS_URL (--redis) takes a URL"),
-        (["serach"], 2, "No such command"),
+        (["check", "--redis", ""], 2, "it is empty"),
+        (["check", "--db", "sqlite:///other.db"], 2, "a plain file path"),
+        (["purge", "--yes", "--state", "completed", "--db", ""], 2, "it is empty"),
+        (["search", "--limit", "all"], 2, "a whole number of 0 or more"),
+        (["serach"], 2, "No such command 'serach'. Choose from: run, collect"),
+        (["--db", "history.db", "search"], 2, "Flags go after the command"),
     ],
 )
 def test_a_wrong_call_names_its_cause_and_changes_nothing(cli, tmp_path, call, exit_code, message):

@@ -1,0 +1,51 @@
+"""Variables that look meant for Hoofprint, but that it does not read.
+
+They get a warning and not an error, since the environment is shared with other programs.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+
+from collector.settings import SPECS, is_service_link
+
+_LEAST_LIKENESS = 0.8
+# What other tools call our settings, where the spelling is no guide.
+_SYNONYMS = {
+    "REDIS_HOST": "REDIS_ADDR",
+    "REDIS_HOSTNAME": "REDIS_ADDR",
+    "REDIS_PORT": "REDIS_ADDR",
+    "REDIS_DATABASE": "REDIS_DB",
+    "REDIS_SSL": "REDIS_TLS",
+    "REDIS_SENTINELS": "REDIS_SENTINEL_ADDRS",
+    "REDIS_SENTINEL_NAME": "REDIS_SENTINEL_MASTER",
+    "REDIS_PREFIX": "QUEUE_PREFIX",
+    "BULL_PREFIX": "QUEUE_PREFIX",
+    "BULLMQ_PREFIX": "QUEUE_PREFIX",
+}
+_SAY_WHERE_REDIS_IS = {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS"}
+
+
+def warnings(environment: Mapping[str, str]) -> Iterator[str]:
+    """Never with the value, which may be a secret."""
+    given = {name: text.strip() for name, text in environment.items() if text.strip()}
+    in_force = given.keys() & SPECS
+    if in_force & _SAY_WHERE_REDIS_IS:
+        in_force.add("REDIS_ADDR")
+    for name, text in sorted(given.items()):
+        if is_service_link(name, text):
+            if name in SPECS:
+                yield f"Ignoring {name}={text}, which Kubernetes sets for a Service."
+        elif name not in SPECS and (meant := _meant(name)) and meant not in in_force:
+            yield f"Ignoring {name!a}, which is no setting. Did you mean {meant}?"
+
+
+def _meant(name: str) -> str | None:
+    plain = re.sub("[^A-Z0-9]+", "_", name.upper()).strip("_").removeprefix("HOOFPRINT_")
+    if plain in _SYNONYMS:
+        return _SYNONYMS[plain]
+    # The first is Kubernetes's, and the second another program's, such as NPM_LOG_LEVEL.
+    if "_SERVICE_" in name or any(plain.endswith(f"_{known}") for known in SPECS):
+        return None
+    alike = (known for known in SPECS if known[0] == plain[:1])
+    return next(iter(difflib.get_close_matches(plain, list(alike), 1, _LEAST_LIKENESS)), None)
