@@ -7,11 +7,15 @@ import threading
 PARENT_PIPE = "_HOOFPRINT_PARENT_PIPE"
 
 
+def stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM] + ([] if under_nohup else [signal.SIGHUP])
+
+
 def stop_on_signals(stop: threading.Event) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # Honour nohup.
-            # Set from a thread: the interrupted code may itself hold the event's lock.
-            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    for number in stop_signals():
+        # Set from a thread: the interrupted code may itself hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
 
 def has_parent() -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from collector.wording import show_size
+
 REDIS_PORT = 6379
 QUOTES = "\"'“”‘’"
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
@@ -66,14 +68,6 @@ def size(low: int, high: int = 2**60, *, or_zero: bool = False) -> Callable[[str
         raise ValueError(f"a size {limit}, such as 512KiB or 10GB" + ", or 0" * or_zero)
 
     return parse
-
-
-def show_size(amount: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if amount < 1000:
-            return f"{amount:.3g} {unit}"
-        amount /= 1024
-    return f"{amount:.3g} TiB"
 
 
 def choice(*options: str, **aliases: str) -> Callable[[str], str]:

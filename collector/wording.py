@@ -1,4 +1,4 @@
-"""Numbers, times and names in words, for the commands and the console."""
+"""Numbers, sizes, times and names in words, for the commands and the console."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -22,6 +22,14 @@ def show_duration(ms: float) -> str:
         if ms >= 2 * unit:
             return counted(round(ms / unit), noun)
     return counted(round(ms / SECOND), "second")
+
+
+def show_size(amount: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if amount < 999.5:  # Beyond it, three digits would read 1e+03.
+            return f"{amount:.3g} {unit}"
+        amount /= 1024
+    return f"{amount:.3g} TiB"
 
 
 def some_of(names: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ LAYERS = (
     "follow",
     "recording",
     "diagnosis",
+    "demo",
     "commands",
 )
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,6 +45,17 @@ def test_imports_point_one_way(layer):
     sources = list((ROOT / "collector" / layer).rglob("*.py"))
     assert sources
     assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(later)]
+
+
+def test_the_top_level_modules_import_no_layer():
+    layers = tuple(f"collector.{name}." for name in LAYERS)
+    sources = list((ROOT / "collector").glob("[!_]*.py"))
+    assert sources
+    assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(layers)]
+
+
+def test_every_package_is_a_layer():
+    assert {path.parent.name for path in ROOT.glob("collector/*/__init__.py")} == set(LAYERS)
 
 
 def test_the_settings_reference_is_current():

@@ -14,8 +14,7 @@ from collector.commands.terminal import say
 from collector.errors import HoofprintError, UsageError
 from collector.history.database import open_for_reading, peek
 from collector.settings import Settings
-from collector.values import show_size
-from collector.wording import counted
+from collector.wording import counted, show_size
 
 
 @click.command()

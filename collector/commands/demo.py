@@ -12,6 +12,7 @@ import click
 from collector.commands.options import with_settings
 from collector.commands.run import supervise
 from collector.demo.processes import is_listening, shop_on_private_redis
+from collector.lifetime import stop_signals
 from collector.settings import SPECS, Settings, load
 from collector.values import Endpoint
 
@@ -31,9 +32,8 @@ def demo(settings: Settings) -> None:
     Starts a Redis of its own with real BullMQ traffic, and removes everything on Ctrl-C.
     Settings that name a Redis, queues or a history file are ignored.
     """
-    for number in (signal.SIGTERM, signal.SIGHUP):  # Clean up even if ended while starting.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    for number in stop_signals():  # Clean up even if ended while starting.
+        signal.signal(number, signal.default_int_handler)
     with (
         tempfile.TemporaryDirectory(prefix="hoofprint-demo-") as folder,
         shop_on_private_redis(Path(folder)) as redis_url,

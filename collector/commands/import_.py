@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from collector import bull_der_dash
+from collector.commands import bull_der_dash
 from collector.commands.copying import copying
 from collector.commands.options import with_settings
 from collector.commands.terminal import progress

@@ -14,8 +14,7 @@ from collector.history.database import bytes_in_use, open_for_reading, open_for_
 from collector.history.filters import Filters
 from collector.history.purge import erase, scrub
 from collector.settings import Settings
-from collector.values import show_size
-from collector.wording import counted
+from collector.wording import counted, show_size
 
 _SHOWN = 10
 

@@ -1,6 +1,5 @@
 """`hoofprint run`: the collector and the console as two processes that live and die together."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -60,10 +59,12 @@ def _start(side: str) -> subprocess.Popen[bytes]:
 
 
 def _reap(process: subprocess.Popen[bytes]) -> int:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        return process.wait(_STOP_SECONDS)
-    process.kill()
-    return process.wait()
+    with process:  # Leaving closes its pipe and waits for it.
+        try:
+            process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+    return process.returncode
 
 
 def _report_death(side: str, code: int) -> None:

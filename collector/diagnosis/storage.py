@@ -13,8 +13,7 @@ from collector.diagnosis.traffic import Traffic
 from collector.errors import HoofprintError
 from collector.history.database import bytes_in_use, bytes_on_disk, is_ready, open_for_reading
 from collector.settings import Settings, glob_matcher
-from collector.values import show_size
-from collector.wording import counted, some_of
+from collector.wording import counted, show_size, some_of
 
 _LEAST_FREE_BYTES = 2**20
 _ROWS_TO_MEASURE = 10_000

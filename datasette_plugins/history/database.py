@@ -14,7 +14,7 @@ from collector.errors import HoofprintError
 from collector.history.database import is_ready
 from collector.history.filters import FilterError
 from collector.settings import Settings
-from collector.values import show_size
+from collector.wording import show_size
 from datasette_plugins.history import parameters
 from datasette_plugins.history.connection import (
     MAX_REPLY_BYTES,
