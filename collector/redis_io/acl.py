@@ -18,7 +18,6 @@ ALWAYS = (
     "zrange",
     "zscore",
 )
-FOR_ANOTHER_DB = ("select",)
 FOR_CLUSTER = ("cluster|slots", "asking")
 
 

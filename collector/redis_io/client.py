@@ -4,13 +4,14 @@ import binascii
 import bisect
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from collector import values
+from collector import clock, values
 from collector.redis_io.dialer import Dialer
-from collector.redis_io.wire import Command, Login, RedisDown, ReplyError, TlsFiles, Wire
+from collector.redis_io.login import Login, TlsFiles
+from collector.redis_io.sentinel import find_master
+from collector.redis_io.wire import Command, RedisDown, ReplyError, Wire
 from collector.settings import Settings, uses_tls
 from collector.values import Endpoint
 
@@ -54,7 +55,7 @@ class Redis:
         """Redis's clock, which stream ids follow; ours if the ACL lacks TIME."""
         reply = self.call_on(min(self.primaries(), key=self._dialer.has_failed), "time", "TIME")
         if isinstance(reply, ReplyError):
-            return time.time_ns() // 10**6
+            return clock.now_ms()
         return int(reply[0]) * 1000 + int(reply[1]) // 1000
 
     def primaries(self) -> list[Endpoint]:
@@ -195,22 +196,12 @@ class Redis:
 
     def _ask_sentinels(self) -> Endpoint:
         settings = self._settings
-        name = settings.redis_sentinel_master
-        login = Login(
-            settings.redis_sentinel_username, settings.redis_sentinel_password, 0, self._login.tls
+        username, password = settings.redis_sentinel_username, settings.redis_sentinel_password
+        login = Login(username, password, tls=self._login.tls, is_for_sentinel=True)
+        sentinels = sorted(settings.redis_sentinel_addrs, key=self._dialer.has_failed)
+        return find_master(
+            settings.redis_sentinel_master, sentinels, lambda at: self.connect(at, login)
         )
-        cause = ""
-        for address in sorted(settings.redis_sentinel_addrs, key=self._dialer.has_failed):
-            try:
-                with closing(self.connect(address, login)) as wire:
-                    (reply,) = wire.exchange([("SENTINEL", "get-master-addr-by-name", name)])
-            except RedisDown as error:
-                cause = str(error)
-                continue
-            if isinstance(reply, list):
-                return Endpoint(reply[0].decode(), int(reply[1]))
-            cause = f"{address} answers: {reply or 'no such master'}. Check REDIS_SENTINEL_MASTER."
-        raise RedisDown(f"No Sentinel names the master {name!r}. {cause}")
 
 
 def is_denied(reply: Any) -> bool:
@@ -239,8 +230,8 @@ def _target(settings: Settings) -> tuple[Endpoint, Login]:
         address = Endpoint(url.hostname, url.port or values.REDIS_PORT)
     files = settings.redis_tls_ca_file, settings.redis_tls_cert_file, settings.redis_tls_key_file
     return address, Login(
-        username=unquote(url.username or "") or settings.redis_username,
-        password=unquote(url.password or "") or settings.redis_password,
+        username=unquote(url.username or "", errors="surrogateescape") or settings.redis_username,
+        password=unquote(url.password or "", errors="surrogateescape") or settings.redis_password,
         db=int(url.query.removeprefix("db=") or url.path.strip("/") or settings.redis_db),
         tls=TlsFiles(*files) if uses_tls(settings) else None,
     )

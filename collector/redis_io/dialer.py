@@ -5,7 +5,8 @@ import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
-from collector.redis_io.wire import Login, RedisDown, Wire
+from collector.redis_io.login import Login
+from collector.redis_io.wire import RedisDown, Wire
 from collector.values import Endpoint
 
 _FIRST_DELAY_SECONDS = 0.1

@@ -1,23 +1,21 @@
 """One connection to Redis, whose replies are bounded in memory.
 
-Not redis-py's, which can neither wait on many connections in one thread, nor refuse part of a
-reply that is too large, nor share a TLS context: a cluster would pay a megabyte per hash tag.
+Not redis-py's, which can neither wait on many connections in one thread nor refuse part of a
+reply that is too large. It never sends HELLO, so every reply has the shape of RESP2.
 """
 
-import functools
 import select
 import socket
-import ssl
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import hiredis
 
 from collector.errors import HoofprintError
 from collector.history.privacy import MAX_READ_BYTES
+from collector.redis_io.login import Login, TlsFiles, tls_context
+from collector.redis_io.remedies import explain
 from collector.values import Endpoint
 
 Command = tuple[Any, ...]
@@ -38,20 +36,6 @@ class Oversize(bytes):
     size: int
 
 
-class TlsFiles(NamedTuple):
-    authority: Path | None
-    cert: Path | None
-    key: Path | None
-
-
-@dataclass(frozen=True)
-class Login:
-    username: str = ""
-    password: str = field(default="", repr=False)
-    db: int = 0
-    tls: TlsFiles | None = None
-
-
 class Wire:
     def __init__(self, address: Endpoint, login: Login) -> None:
         self.address = address
@@ -65,7 +49,9 @@ class Wire:
             raise self._explain(error) from None
         greeting: list[Command] = []
         if login.username or login.password:
-            greeting.append(("AUTH", *filter(None, [login.username]), login.password))
+            # As bytes, since hiredis raises on text that is not UTF-8.
+            words = (*filter(None, [login.username]), login.password)
+            greeting.append(("AUTH", *(word.encode(errors="surrogateescape") for word in words)))
         if login.db:
             greeting.append(("SELECT", login.db))
         # PING also reads TLS session tickets, which would look like a reply to a selector.
@@ -135,42 +121,15 @@ class Wire:
         return self._explain(error)
 
     def _explain(self, error: Exception) -> RedisDown:
-        cause = str(error).rstrip(". ") or type(error).__name__
-        # A server that does not know AUTH quotes its arguments, the password among them.
-        cause = cause.partition(", with args")[0]
-        remedy = _remedy(error, cause, self._login)
-        return RedisDown(f"Cannot use Redis at {self.address}: {cause}. {remedy}")
+        return RedisDown(f"Cannot use Redis at {self.address}: {explain(error, self._login)}")
 
 
 def _open(address: Endpoint, tls: TlsFiles | None) -> socket.socket:
-    context = tls and _tls_context(tls, tuple(path.stat().st_mtime for path in tls if path))
+    context = tls and tls_context(tls)
     connection = socket.create_connection(address, TIMEOUT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return context.wrap_socket(connection, server_hostname=address.host) if context else connection
-
-
-@functools.lru_cache(maxsize=1)
-def _tls_context(files: TlsFiles, _changed_at: tuple[float, ...]) -> ssl.SSLContext:
-    """Made anew when a file changes, since certificates are renewed in place."""
-    context = ssl.create_default_context()
-    if files.authority:
-        context.load_verify_locations(files.authority)
-    if files.cert:
-        context.load_cert_chain(files.cert, files.key, password="")  # Never prompt for one.
-    return context
-
-
-def _remedy(error: Exception, cause: str, login: Login) -> str:
-    if "AUTH" in cause or "WRONGPASS" in cause:
-        return "Check the user name and password."
-    if isinstance(error, ssl.SSLError):
-        return "Check REDIS_TLS and the REDIS_TLS_*_FILE settings."
-    if "select" in cause.lower() or "DB index" in cause:
-        return "Check the database number, and that the ACL has +select."
-    if login.tls is not None:  # A server that wants a client certificate may just hang up.
-        return "Check the address, that Redis runs, and the REDIS_TLS_*_FILE settings."
-    return "Check the address, that Redis runs, and whether it needs TLS."
 
 
 class _SparingParser:

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from collector.redis_io.dialer import Dialer
-from collector.redis_io.wire import Login, RedisDown
+from collector.redis_io.login import Login
+from collector.redis_io.wire import RedisDown
 from collector.values import Endpoint
 from tests.support import wait_for
 from tests.support.proxy import Proxy

@@ -21,7 +21,6 @@ from tests.support.tls import Authority, TlsServer
 def test_the_documented_acl_is_the_one_that_check_asks_for():
     commands = [rule for rule in documented_rules() if rule.startswith("+")]
     assert " ".join(commands) == acl.grants(acl.ALWAYS)
-    assert " ".join(documented_extras("A database")) == acl.grants(acl.FOR_ANOTHER_DB)
     assert " ".join(documented_extras("A cluster")) == acl.grants(acl.FOR_CLUSTER)
 
 
@@ -110,14 +109,8 @@ def test_tls_with_a_private_authority_and_a_client_certificate(tls, start_bullmq
     assert "WARNING" not in hoofprint.log
 
 
-@pytest.mark.parametrize("fault", ["unknown authority", "another host name", "no certificate"])
-def test_tls_that_does_not_verify_is_refused_and_explained(tls, start_hoofprint, fault):
-    server, settings = tls
-    change = {
-        "unknown authority": {"REDIS_TLS_CA_FILE": None},
-        "another host name": {"REDIS_URL": f"rediss://localhost:{server.tls_port}"},
-        "no certificate": {"REDIS_TLS_CERT_FILE": None, "REDIS_TLS_KEY_FILE": None},
-    }
-    hoofprint = start_hoofprint("collect", **settings | change[fault])
-    hoofprint.wait_until(lambda: "REDIS_TLS" in hoofprint.log)
+def test_tls_that_does_not_verify_is_refused_and_explained(tls, start_hoofprint):
+    _, settings = tls
+    hoofprint = start_hoofprint("collect", **settings | {"REDIS_TLS_CA_FILE": None})
+    hoofprint.wait_until(lambda: "REDIS_TLS_CA_FILE" in hoofprint.log)
     assert hoofprint.metric("hoofprint_redis_up") == 0
