@@ -86,7 +86,11 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection
                 "pragma page_size = 8192; pragma auto_vacuum = incremental;"
                 f"pragma application_id = {schema.APPLICATION_ID};"
             )
-            schema.migrations.apply(Database(db, execute_plugins=False))
+            # sqlite-utils looks for pending migrations before it locks, so two would both run them.
+            with transaction(db):
+                schema.migrations.apply(
+                    Database(db, execute_plugins=False, recursive_triggers=False)
+                )
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
             pragma journal_mode = wal; pragma synchronous = normal;
