@@ -12,6 +12,7 @@ from collector.clock import MINUTE
 from collector.history import meta
 from collector.history.database import as_json, select_rows
 from collector.history.record import Record
+from collector.history.schema import SEQ_BITS
 
 NEAR_MS = 5 * MINUTE
 
@@ -63,7 +64,7 @@ def _candidates(db: sqlite3.Connection, records: dict[int, Record]) -> list[list
     return select_rows(
         db,
         "distance, place, seq, incomplete",
-        """(
+        f"""(
           with new as materialized (
             select value->>0 as place, value->>1 as queue, value->>2 as id, value->>3 as state,
               value->>4 as at, value->>5 as finished_on, value->>6 as stream_id
@@ -74,7 +75,7 @@ def _candidates(db: sqlite3.Connection, records: dict[int, Record]) -> list[list
             union all
             select new.*, seq, abs(finished_at - at) from new cross join jobs
               on jobs.id = new.id and jobs.finished_on is null
-              and seq between (at - ?2) << 10 and (at + ?2) << 10
+              and seq between (at - ?2) << {SEQ_BITS} and (at + ?2) << {SEQ_BITS}
             union all
             select new.*, seq, abs(finished_at - at) from new cross join jobs
               on new.finished_on is null and jobs.id = new.id

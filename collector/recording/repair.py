@@ -39,6 +39,7 @@ class _Signs(NamedTuple):
 
     removed_at_once: bool
     may_be_removed: bool
+    has_aged_out: bool
     # How far the workers' clocks, by which the sets are ordered, are from Redis's.
     slow_ms: int
     fast_ms: int
@@ -110,10 +111,10 @@ class Repairer:
         is_last = end == gap.to_ms + MARGIN_MS
         signs = {state: self._signs(gap, state) for state in (FAILED, COMPLETED)}
         turn = 0
-        for state, (_, _, slow_ms, fast_ms) in signs.items():
+        for state, sign in signs.items():
             start = gap.read_to(state)
-            early = min(slow_ms, MAX_CLOCK_SKEW_MS) if start <= gap.from_ms - MARGIN_MS else 0
-            late = min(fast_ms, MAX_CLOCK_SKEW_MS) if is_last else 0
+            early = min(sign.slow_ms, MAX_CLOCK_SKEW_MS) if start <= gap.from_ms - MARGIN_MS else 0
+            late = min(sign.fast_ms, MAX_CLOCK_SKEW_MS) if is_last else 0
             for page in self._retained.pages(queue, state, start - early, end + late, needed):
                 # A worker whose clock is slow may yet add to the last few seconds.
                 self._store(gap, state, page._replace(read_to=min(page.read_to, now - MARGIN_MS)))
@@ -164,9 +165,10 @@ class Repairer:
         )
 
     def _shows_removal(self, gap: OpenGap, queue: Queue, state: str, signs: _Signs) -> bool:
-        # BullMQ removes the oldest first, so one job from before the gap vouches for the rest.
+        # By count, BullMQ removes the oldest first, so a job from before the gap vouches for the
+        # rest. By age, new versions remove a limited number at a time, and the newest first.
         oldest = self._retained.oldest_ms(queue, state)
-        vouched_for = oldest is not None and oldest <= gap.from_ms
+        vouched_for = oldest is not None and oldest <= gap.from_ms and not signs.has_aged_out
         return signs.removed_at_once or (signs.may_be_removed and not vouched_for)
 
     def _signs(self, gap: OpenGap, state: str) -> _Signs:
@@ -176,15 +178,17 @@ class Repairer:
 
         before = neighbours(gap.from_ms + 1)
         nearby = before + neighbours(gap.to_ms + MARGIN_MS) + neighbours(None)
-        at_once, by_option, least, most = self._db.execute(
+        at_once, by_option, aged_to, least, most = self._db.execute(
             """
             select max(finished_on is null and source = 'stream'),
-              max(iif(json_valid(opts), opts ->> ?, 0) != 0),
+              max(iif(json_valid(opts), opts ->> ?1, 0) != 0),
+              max(finished_at) - 1000 * min(iif(json_valid(opts), opts ->> (?1 || '.age'), null)),
               min(finished_on - cast(stream_id as integer)),
               max(finished_on - cast(stream_id as integer))
-            from jobs join job_details using (seq) where seq in (select value from json_each(?))
+            from jobs join job_details using (seq) where seq in (select value from json_each(?2))
             """,
             (_REMOVAL_OPTIONS[state], as_json(nearby)),
         ).fetchone()
         slow, fast = max(0, -(least or 0)), max(0, most or 0)
-        return _Signs(bool(at_once), bool(before or by_option), slow, fast)
+        has_aged_out = aged_to is not None and aged_to >= gap.from_ms
+        return _Signs(bool(at_once), bool(before or by_option), has_aged_out, slow, fast)

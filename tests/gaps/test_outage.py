@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.clock import DAY
+from collector.clock import DAY, now_ms
 from tests.support import BullMQ, Hoofprint, RedisServer
 from tests.support.acl import denials, least_privilege
 from tests.support.bulk import keep_events
@@ -13,7 +13,8 @@ from tests.support.checks import assert_recorded, closed_gaps, wait_until_read
 from tests.support.clocks import with_wrong_clock
 
 JOBS = 150
-SHORT = ("trimmed", "removed", "capped", "newcomer", "capped-newcomer")
+FOLLOWED = ("covered", "idle", "trimmed", "removed", "capped", "aged", "obliterated", "emptied")
+SHORT = ("trimmed", "removed", "capped", "newcomer", "capped-newcomer", "aged")
 CLOCKS = {"slow": -90_000, "fast": 90_000, "absurd": -400 * DAY}
 
 
@@ -23,7 +24,7 @@ def play(stack, directory, binary):
     hoofprint = stack.enter_context(Hoofprint(directory, "collect", **least_privilege(server)))
     for queue in SHORT:
         keep_events(bullmq, server.client, queue, 100)
-    for queue in ("covered", "idle", "trimmed", "removed", "capped", "obliterated", "emptied"):
+    for queue in FOLLOWED:
         bullmq.run(queue, "before", count=3)
         wait_until_read(hoofprint, server.client, queue)
     assert hoofprint.stop() == 0
@@ -39,6 +40,9 @@ def play(stack, directory, binary):
     bullmq.run("removed", "during", count=JOBS, removeOnComplete=True)
     for queue in ("capped", "capped-newcomer"):
         bullmq.run(queue, "during", count=JOBS, removeOnComplete=120)
+    expired = bullmq.run("aged", "during", count=JOBS)[20]
+    age = (now_ms() - expired["finished_at"]) / 1000
+    bullmq.run("aged", "during", removeOnComplete={"age": age, "limit": 5})
     finishes = bullmq.finishes()
     for queue, offset in CLOCKS.items() if binary == "redis-7" else ():
         with with_wrong_clock(server, offset) as skewed:
@@ -125,6 +129,12 @@ def test_a_gap_whose_jobs_redis_deleted_stays_partial(outage, queue):
     ids = [row["id"] for row in outage.hoofprint.rows("select id from jobs where queue = ?", queue)]
     assert len(set(ids)) == len(ids) < len(finishes_of(outage, queue))
     assert set(outage.server.client.zrange(f"bull:{queue}:completed", 0, -1)) <= set(ids)
+
+
+def test_an_older_job_does_not_vouch_for_those_removed_by_age(outage):
+    (gap,) = gaps_of(outage, "aged")
+    assert outage.server.client.zscore("bull:aged:completed", "1") <= gap["from_ms"]
+    assert gap["status"] == "partial"
 
 
 @pytest.mark.parametrize("queue", CLOCKS)
