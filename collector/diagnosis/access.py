@@ -66,8 +66,8 @@ class Access:
         self.lacking: list[str] = []
 
     def check(self) -> Iterator[Finding]:
-        yield from check_sentinels(self._settings)
         yield from self._check_server()
+        yield from check_sentinels(self._settings)
         yield from self._check_commands()
 
     def _check_server(self) -> Iterator[Finding]:

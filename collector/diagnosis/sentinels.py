@@ -16,6 +16,6 @@ def check_sentinels(settings: Settings) -> Iterator[Finding]:
             try:
                 (master,) = redis.primaries()
             except RedisDown as error:
-                yield Finding(WARN, f"The Sentinel at {sentinel} is of no use. {error}")
+                yield Finding(WARN, f"The Sentinel at {sentinel} would not do alone: {error}")
             else:
                 yield Finding(OK, f"The Sentinel at {sentinel} names {master} as the master.")

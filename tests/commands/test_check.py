@@ -138,10 +138,10 @@ def test_over_tls(cli, cleanup, tmp_path):
     found = said(cli("check", **settings), "ok")
     assert f"127.0.0.1:{server.tls_port} over TLS." in found and "Sees 1 queue: emails." in found
     for change, words in [
-        ({"REDIS_TLS_CA_FILE": ""}, "certificate verify failed"),
+        ({"REDIS_TLS_CA_FILE": ""}, "a private authority in REDIS_TLS_CA_FILE"),
         ({"REDIS_URL": f"rediss://localhost:{server.tls_port}"}, "not valid for 'localhost'"),
-        ({"REDIS_TLS_CERT_FILE": "", "REDIS_TLS_KEY_FILE": ""}, "REDIS_TLS_"),
-        ({"REDIS_TLS_KEY_FILE": ""}, "REDIS_TLS_"),
+        ({"REDIS_TLS_CERT_FILE": "", "REDIS_TLS_KEY_FILE": ""}, "wants a client certificate"),
+        ({"REDIS_TLS_KEY_FILE": ""}, "REDIS_TLS_KEY_FILE (not set)"),
     ]:
         assert words in said(cli("check", exit_code=1, **settings | change), "FAIL")
     plain = cli("check", exit_code=1, REDIS_ADDR=f"127.0.0.1:{server.tls_port}")
@@ -159,13 +159,14 @@ def test_through_sentinel(cli, shop, cleanup, tmp_path):
     result = cli("check", **settings)
     assert f"{sentinel.address} names {shop.address} as the master." in said(result, "ok")
     assert "Sees 2 queues" in said(result, "ok")
-    assert f"The Sentinel at {dead} is of no use." in said(result, "warn")
+    assert f"The Sentinel at {dead} would not do alone" in said(result, "warn")
     for change, words in [
         ({"REDIS_SENTINEL_MASTER": "mymaster"}, "REDIS_SENTINEL_MASTER"),
-        ({"REDIS_SENTINEL_PASSWORD": "wrong-word"}, "WRONGPASS"),
+        ({"REDIS_SENTINEL_PASSWORD": "wrong-word"}, "REDIS_SENTINEL_PASSWORD"),
+        ({"REDIS_SENTINEL_ADDRS": shop.address, "REDIS_SENTINEL_PASSWORD": ""}, "is no Sentinel"),
     ]:
         result = cli("check", exit_code=1, **settings | change)
-        assert words in result.stdout and said(result, "FAIL")
+        assert words in said(result, "FAIL")
         assert "watchword" not in result.output and "wrong-word" not in result.output
 
 
