@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -28,6 +29,10 @@ ROUTES = {
     "/v1/queues": "queues",
     "/v1/gaps": "history_gaps",
 }
+# What other APIs call our parameters, where the spelling is no guide.
+_SYNONYMS = {"query": "q", "search": "q", "from": "since_ms", "start": "since_ms"}
+_SYNONYMS |= {"to": "until_ms", "end": "until_ms"}
+_LEAST_LIKENESS = 0.7
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -69,6 +74,7 @@ def _view(query: str) -> Callable[[Site, Request], Awaitable[Response]]:
 async def _answer(site: Site, request: Request, query: str) -> Response:
     in_path = {name: [unquote(text)] for name, text in request.url_vars.items()}
     given = VISIT.get().arguments | in_path
+    _refuse_near_misses(site, query, given)
     if query == "search" and parse_filters(given).is_empty():
         raise FilterError(f"Give at least one filter: {', '.join(PARAMETERS)}.")
     page = await site.history.query(query, given)
@@ -79,3 +85,22 @@ async def _answer(site: Site, request: Request, query: str) -> Response:
     if page.next:
         return json_response(page.rows, link=next_link(site, request, page.next))
     return json_response(page.rows)
+
+
+def _refuse_near_misses(site: Site, query: str, given: dict[str, list[str]]) -> None:
+    """Ignoring `status=failed` would give a wrong answer that looks right.
+
+    Others pass, since clients add cache busters and send one set of filters to several routes.
+    """
+    canned = site.history.canned
+    taken = canned[query]["params"]
+    for name in given:
+        if name in taken:
+            continue
+        if name in ("page", "offset") and "limit" in taken:
+            raise FilterError(f"This route does not take {name}. Follow a reply's Link header.")
+        if any(name in canned[other]["params"] for other in ROUTES.values()):
+            continue
+        spelled = _SYNONYMS.get(name, name[:80].lower())
+        for meant in get_close_matches(spelled, taken, 1, _LEAST_LIKENESS):
+            raise FilterError(f"{name[:80]!r} is no parameter. Did you mean {meant}?")

@@ -4,7 +4,6 @@ import asyncio
 
 from datasette.plugins import pm
 
-from collector.history.database import is_ready
 from collector.settings import Settings
 from datasette_plugins import api, console, error_pages, live, mistakes
 from datasette_plugins.history import functions
@@ -20,8 +19,6 @@ _LAYERS = (base_url, probes, rate_limit, access, visits)
 
 def build(settings: Settings) -> App:
     """The application, or a HoofprintError if these settings or this file cannot be served."""
-    if settings.store_enabled:
-        is_ready(settings.store_db_path)
     for plugin in _PLUGINS:
         pm.register(plugin)
     site = Site(settings)

@@ -41,7 +41,12 @@ async def _reply(site: Site, path: str, error: Exception) -> Response:
         details = error.error_dict | details | {"title": error.title}
     if path.endswith(".json"):
         return Response.json(details, status)
-    page = await site.jinja_env.get_template("error.html").render_async(details)
+    return await error_page(site, status, message, details["title"])
+
+
+async def error_page(site: Site, status: int, message: str, title: object = None) -> Response:
+    template = site.jinja_env.get_template("error.html")
+    page = await template.render_async(status=status, error=message, title=title)
     return Response.html(page, status)
 
 

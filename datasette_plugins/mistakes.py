@@ -1,11 +1,29 @@
-"""Plugin: a 400 for the mistaken requests that would fail where no error page is made."""
+"""Plugin: the requests on which Datasette would stumble, each given a clean reply."""
 
 import re
 from collections.abc import Callable
+from typing import Any
 
-from datasette import Request, hookimpl
+from datasette import NotFound, Request, hookimpl
 
 from datasette_plugins.web.asgi import App, Receive, Scope, Send, json_response
+
+# Tools for those who configure Datasette itself. Hoofprint takes nothing that they make.
+_DEVELOPER_TOOLS = ("allow-debug", "messages", "password-tool", "patterns")
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def register_routes() -> list[tuple[str, Any]]:
+    async def not_found() -> None:
+        raise NotFound("404")
+
+    return [(f"^/-/{tool}$", not_found) for tool in _DEVELOPER_TOOLS]
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def skip_csrf(scope: Scope) -> bool:
+    """A restart voids the token of a login page left open, and the password is proof enough."""
+    return bool(scope["path"] == "/-/login")
 
 
 @hookimpl  # type: ignore[untyped-decorator]

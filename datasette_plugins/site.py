@@ -1,6 +1,7 @@
 """Datasette, configured from Hoofprint's settings and metadata.yml."""
 
 import re
+import sqlite3
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ import yaml
 from datasette.app import Datasette
 from datasette_auth_passwords.utils import hash_password
 
+from collector.bullmq.keys import QueueNames
+from collector.history.prefix import recorded_prefix
 from collector.settings import Settings
 from datasette_plugins.history.connection import TIME_LIMIT_MS
 from datasette_plugins.history.database import History
 
 _PACKAGE = Path(__file__).parent
 _TEMPLATES = _PACKAGE / "console" / "templates"
-_STOCK_TEMPLATES = ("table.html", "_table.html", "query.html", "row.html")
+_STOCK_TEMPLATES = ("table.html", "_table.html", "default:query.html", "row.html")
 _DATASETTE_SETTINGS = {
     "sql_time_limit_ms": TIME_LIMIT_MS,
     "facet_time_limit_ms": 1000,
@@ -31,6 +34,7 @@ class Site(Datasette):  # type: ignore[misc]
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.queue_names = QueueNames(settings, _recorded_prefix(settings))
         self._credentials = _credentials(settings)
         metadata = read_metadata()
         self.history = History(self, settings, metadata["databases"]["history"]["queries"])
@@ -82,6 +86,17 @@ def read_metadata() -> dict[str, Any]:
         query["sql"] = expand(query["sql"])
         query["params"] = list(dict.fromkeys(re.findall(r"(?<![\w%']):([a-z]\w*)", query["sql"])))
     return metadata
+
+
+def _recorded_prefix(settings: Settings) -> str | None:
+    """Read once, so that the live pages name queues as the history does without ever opening it.
+
+    Raises a HoofprintError for a file that is no history.
+    """
+    try:
+        return recorded_prefix(settings.store_db_path) if settings.store_enabled else None
+    except sqlite3.Error:  # A damaged file must not take the live pages with it.
+        return None
 
 
 def _credentials(settings: Settings) -> dict[str, dict[str, Any]]:

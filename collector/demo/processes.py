@@ -21,8 +21,9 @@ def shop_on_private_redis(folder: Path) -> Iterator[str]:
     """Run both, and give the URL of the Redis."""
     if not importlib.util.find_spec("bullmq"):
         raise HoofprintError(
-            "The demo needs Python's bullmq package. Install Hoofprint with its demo extra: "
-            "in its source folder, run `pip install '.[demo]'` or `make demo`."
+            "The demo needs Python's bullmq package. In Hoofprint's source folder, install it "
+            "again with its demo extra, as in `pipx install --force '.[demo]'` or "
+            "`uv tool install '.[demo]'`, or run `make demo`."
         )
     with _redis(folder) as url:
         shop = [sys.executable, "-P", "-m", "collector.demo", url]

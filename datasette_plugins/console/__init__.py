@@ -16,6 +16,7 @@ from datasette_plugins.console.jobs_table import filters_from_request
 from datasette_plugins.console.json_tree import json_tree
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.pages import QUICK_RANGES, link, page
+from datasette_plugins.console.second_try import second_try
 from datasette_plugins.console.spreadsheets import asgi_wrapper
 from datasette_plugins.site import Site
 
@@ -25,6 +26,10 @@ _LIVE = ("Live queues", "/queues")
 _SECTIONS = (
     *(("Overview", "/"), ("Jobs", "/console"), ("Errors", "/errors"), ("Names", "/names")),
     *(_LIVE, ("SQL", "/history")),
+)
+_LIST_PARAMETERS = (
+    *("contains", "queue", "name", "state", "since_ms", "until_ms"),
+    *("sort", "page", "offset"),
 )
 
 
@@ -37,8 +42,8 @@ def register_routes() -> list[tuple[str, Any]]:
         (r"^/console\.(?P<format>csv|json)$", page(export.export)),
         (r"^/job$", page(job.job)),
         (r"^/flow$", page(flow.flow)),
-        (r"^/errors$", page(errors.errors)),
-        (r"^/names$", page(names.names)),
+        (r"^/errors$", page(errors.errors, *_LIST_PARAMETERS, "new_since_ms", "error_group")),
+        (r"^/names$", page(names.names, *_LIST_PARAMETERS)),
     ]
 
 
@@ -51,6 +56,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "link": partial(link, datasette),
         "asset": partial(_asset, datasette),
         "newest_rows": partial(newest_rows, datasette),
+        "second_try": partial(second_try, datasette),
         "has_history": has_history,
         "sections": _SECTIONS if has_history else (_LIVE,),
         "quick_ranges": QUICK_RANGES,

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 from datasette import Request
 
 from collector.history.filters import Filters, parse_filters
+from collector.history.text import fold
 
 _PAGING = ("_next", "page")
 
@@ -51,6 +52,11 @@ class Address:
 
     def arguments(self) -> dict[str, list[str]]:
         return {name: self.all(name) for name, _ in self.pairs}
+
+    def finds(self, *texts: str) -> bool:
+        """Whether one of the texts holds the `contains` parameter, in any case or accent."""
+        wanted = fold(self.get("contains").strip()).lower()
+        return not wanted or any(wanted in fold(text).lower() for text in texts)
 
     def chips(self, *shown_elsewhere: str) -> Iterator[Chip]:
         """The filters in force, each with the link that removes it."""

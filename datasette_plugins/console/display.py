@@ -72,6 +72,15 @@ def outcome(job: Any) -> str:
     return "recovered" if job["last_error"] or job["attempts"] > 1 else "completed"
 
 
+def dashed(state: str) -> str:
+    """A live state as BullMQ, the URLs and the style sheets spell it."""
+    return state.replace("_", "-")
+
+
+def in_words(state: str) -> str:
+    return re.sub("[_-]", " ", state).capitalize()
+
+
 def exact(name: str) -> str:
     """A queue or job name as a filter that means only that name, even `All` or `{a,b}`."""
     return name if parse_filters({"name": name}).name == (name,) else json.dumps([name])
@@ -91,4 +100,7 @@ def chart_top(peak: int) -> int:
     return int(next(step * size for step in steps if step * size >= peak))
 
 
-FILTERS = (iso, chart_top, headline, when, duration, ago, number, counted, share, outcome, exact)
+FILTERS = (
+    *(iso, when, duration, ago, number, counted, share, chart_top),
+    *(outcome, dashed, in_words, exact, headline),
+)

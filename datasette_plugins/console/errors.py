@@ -23,7 +23,8 @@ async def errors(site: Site, request: Request) -> Response:
             here = here.but(since_ms=text, page=here.get("page"))
     sort = chosen(here, "sort", "count", "recovered", "first_seen", "last_seen")
     found = await site.history.query("errors", {**here.arguments(), "limit": MAX_GROUPS})
-    groups = sorted(found.rows, key=itemgetter(sort), reverse=True)
+    groups = [group for group in found.rows if here.finds(group["pattern"], group["sample"])]
+    groups.sort(key=itemgetter(sort), reverse=True)
     paging = Paging.of(here, _PAGE, len(groups))
     return await render(
         site,

@@ -4,11 +4,13 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from datasette import Request, Response
 from datasette.database import QueryInterrupted
 
 from collector import values
+from collector.bullmq.keys import Queue
 from collector.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history.filters import FilterError, parse_parameter
 from collector.history.schema import SEQ_BITS
@@ -23,10 +25,14 @@ View = Callable[[Site, Request], Awaitable[Any]]
 QUICK_RANGES = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
 
 
-def page(view: View) -> View:
+def page(view: View, *takes: str) -> View:
+    """A route. With `takes`, other parameters are refused, or they would seem to filter."""
+
     async def route(datasette: Site, request: Request) -> Any:
         if request.method not in ("GET", "HEAD"):
             raise Refusal(405, "The console only reads. Use GET.")
+        if takes and (unknown := [name for name in request.args if name not in takes]):
+            raise Refusal(400, f"{unknown[0][:80]!r} is no filter here. Use {', '.join(takes)}.")
         try:
             return await view(datasette, request)
         except FilterError as error:
@@ -41,6 +47,14 @@ def page(view: View) -> View:
 
 def link(site: Site, path: str, **parameters: Any) -> Address:
     return Address(site.urls.path(path)).but(**parameters)
+
+
+def retry_url(site: Site, queue: Queue, id: str) -> str | None:
+    """Where CONSOLE_JOB_URL's tool shows this job."""
+    url = site.settings.console_job_url
+    for name, value in {"prefix": queue.prefix, "queue": queue.name, "id": id}.items():
+        url = url and url.replace(f"{{{name}}}", quote(value, safe=""))
+    return url
 
 
 async def render(

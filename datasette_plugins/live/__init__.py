@@ -13,7 +13,7 @@ from datasette_plugins.site import Site
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes(datasette: Site) -> list[tuple[str, Any]]:
-    source = Source(datasette.settings)
+    source = Source(datasette.settings, datasette.queue_names)
     views = {
         r"^/queues$": pages.queues,
         r"^/queue/jobs$": pages.queue,

@@ -15,6 +15,7 @@ from collector.history.record import Record
 from collector.history.schema import COMPLETED
 from collector.redis_io.client import Redis, is_denied
 from collector.redis_io.wire import RedisDown
+from datasette_plugins.console.display import dashed
 from datasette_plugins.console.snippets import readable
 
 _MOST_ACTIVE = 5000
@@ -45,7 +46,7 @@ class LiveJob:
             "id": record.id,
             "queue": record.queue,
             "name": record.name,
-            "state": self.state.replace("_", "-"),
+            "state": dashed(self.state),
             "timestamp": record.created_at,
             "processedOn": self.started_at,
             "finishedOn": record.finished_on,

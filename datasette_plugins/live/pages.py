@@ -1,5 +1,6 @@
 """The live pages: queue depths, a state's jobs, and one job."""
 
+import re
 from collections.abc import Awaitable, Callable
 from urllib.parse import unquote
 
@@ -12,8 +13,8 @@ from collector.history.filters import storable
 from collector.redis_io.client import Redis
 from collector.redis_io.wire import RedisDown
 from datasette_plugins.console.address import Address
-from datasette_plugins.console.job import stack_labels, tool_url
-from datasette_plugins.console.pages import Paging, chosen, render
+from datasette_plugins.console.display import dashed
+from datasette_plugins.console.pages import Paging, chosen, render, retry_url
 from datasette_plugins.live.jobs import LiveJob, find_job, list_jobs
 from datasette_plugins.live.source import Source
 from datasette_plugins.refusal import Refusal
@@ -44,7 +45,7 @@ async def queues(source: Source, site: Site, request: Request) -> Response:
     known = await source.directory.queues()
     if source.directory.failure and not known:
         raise RedisDown(source.directory.failure)
-    wanted = [queue for queue in known if here.get("contains").lower() in queue.label.lower()]
+    wanted = [queue for queue in known if here.finds(queue.label)]
     paging = Paging.of(here, _QUEUES_PER_PAGE, len(wanted))
     read_at, depths = await source.read(_depths, *wanted[paging.start : paging.end])
     return await render(
@@ -71,15 +72,15 @@ async def queue(source: Source, site: Site, request: Request) -> Response:
     if not depths[found].stream and not any(counts.values()):
         raise Refusal(404, f"Redis holds no queue named {name}. The live queues page lists them.")
     first_filled = next((state for state in STATES if counts.get(state)), STATES[0])
-    spelled = here.get("state", first_filled).replace("-", "_")
-    state = chosen(here.but(state=spelled), "state", *STATES)
+    typed = re.sub("[- ]", "_", here.get("state", first_filled).strip())
+    state = chosen(here.but(state=typed), "state", *STATES)
     paging = Paging.of(here, _JOBS_PER_PAGE, counts.get(state, 0))
     jobs = await source.read(list_jobs, source.privacy, found, state, paging.start, paging.size)
     return await render(
         site,
         request,
         "live_queue.html",
-        here=here.but(queue=name, state=state.replace("_", "-")),
+        here=here.but(queue=name, state=dashed(state)),
         queue=found,
         depth=depths[found],
         read_at=read_at,
@@ -101,10 +102,7 @@ async def job(source: Source, site: Site, request: Request) -> Response:
         id=id,
         job=found,
         parent_queue=found.parent and source.names.label_of(found.parent[0]),
-        stack_labels=stack_labels(
-            len(found.stacks), found.record.attempts - (found.state == "completed")
-        ),
-        tool_url=tool_url(site.settings, owner, id),
+        retry_url=retry_url(site, owner, id),
     )
 
 

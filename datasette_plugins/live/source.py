@@ -35,10 +35,10 @@ class _Reading:
 
 
 class Source:
-    def __init__(self, settings: Settings) -> None:
-        self.names = QueueNames(settings)
+    def __init__(self, settings: Settings, names: QueueNames) -> None:
+        self.names = names
         self.privacy = Privacy(settings)
-        self.directory = Directory(settings, self.names)
+        self.directory = Directory(settings, names)
         self._redis = Redis(settings)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="live")
         self._readings: dict[Hashable, _Reading] = {}

@@ -18,6 +18,7 @@ from datasette_plugins.web.asgi import (
     Receive,
     Scope,
     Send,
+    is_from_browser,
     json_response,
     on_start,
     reject,
@@ -95,8 +96,7 @@ async def _actor(site: Site, request: Request) -> Any:
 
 
 async def _ask_for_credentials(settings: Settings, request: Request, send: Send) -> None:
-    is_page = "text/html" in request.headers.get("accept", "") and request.method == "GET"
-    if is_page and settings.console_password:
+    if is_from_browser(request.scope) and request.method == "GET" and settings.console_password:
         login = f"{_LOGIN}?{urlencode({'next': request.full_path})}"
         await Response.redirect(login).asgi_send(send)
         return

@@ -37,6 +37,10 @@ def json_response(value: object, status: int = 200, **headers: str) -> Response:
     return Response(body, status, headers, "application/json; charset=utf-8")
 
 
+def is_from_browser(scope: Scope) -> bool:
+    return b"text/html" in dict(scope["headers"]).get(b"accept", b"")
+
+
 async def reject(send: Send, reason: str, status: int, message: str, **headers: str) -> None:
     REJECTED.labels(reason).inc()
     await json_response({"error": message}, status, **headers).asgi_send(send)

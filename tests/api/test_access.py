@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from datasette_plugins.api import ROUTES
-from tests.support import Hoofprint, Process, free_port, program
+from tests.support import Hoofprint, Process, free_port, program, wait_for
 
 PASSWORD, TOKEN, REDIS_PASSWORD = "pässword-4711", "token-4712", "redis-4713"
 BEARER = {"authorization": f"Bearer {TOKEN}"}
@@ -92,8 +92,7 @@ def every_path(api):
 
 def log_in(browser, password=PASSWORD, page="/-/login"):
     form = browser.get(page, headers=BROWSER, follow_redirects=True)
-    fields = dict(re.findall(r'name="(csrftoken)" value="([^"]+)"', form.text))
-    return browser.post(form.url, data=fields | {"username": "console", "password": password})
+    return browser.post(form.url, data={"username": "console", "password": password})
 
 
 def test_every_route_is_closed_without_credentials(locked, every_path):
@@ -142,6 +141,8 @@ def test_a_login_leads_back_to_the_page_and_a_logout_ends_it(locked, client):
     cookies = f'theme={{"a": 1, "b": 2}}; ds_actor={browser.cookies["ds_actor"]}'
     assert browser.get("/v1/queues", headers={"cookie": cookies}).status_code == 200
 
+    assert browser.post("/-/logout", data={"csrftoken": "forged"}).status_code == 403
+    browser.get("/-/logout")
     browser.post("/-/logout", data={"csrftoken": browser.cookies["ds_csrftoken"]})
     assert browser.get("/v1/queues").status_code == 401
 
@@ -152,7 +153,7 @@ def test_a_login_never_leads_to_another_site(locked, client, target):
 
 
 def test_cookies_are_secure_behind_https(locked, client):
-    reply = client(locked.url).get("/-/login", headers={"x-forwarded-proto": "https"})
+    reply = log_in(client(locked.url, **{"x-forwarded-proto": "https"}))
     assert reply.headers["set-cookie"].endswith("; Secure")
 
 
@@ -162,6 +163,18 @@ def test_login_attempts_are_limited_per_client(locked, client):
     assert statuses[:10] == [200] * 10
     assert 429 in statuses
     assert log_in(client(locked.url, **{"x-forwarded-for": "192.0.2.2"})).is_redirect
+
+
+def test_a_browser_over_the_login_limit_gets_a_page(locked, client):
+    browser = client(locked.url, **BROWSER, **{"x-forwarded-for": "192.0.2.3"})
+    reply = wait_for(lambda: (reply := log_in(browser, "wrong")).status_code == 429 and reply)
+    assert re.search('role="alert">Too many login attempts. Try again in [1-6] second', reply.text)
+    assert "retry-after" in reply.headers
+
+
+def test_a_login_page_left_open_over_a_restart_still_works(locked, client):
+    from_before = {"cookie": "ds_csrftoken=void", "x-forwarded-for": "192.0.2.4"}
+    assert log_in(client(locked.url, **from_before)).is_redirect
 
 
 def test_a_large_login_is_not_read(locked):

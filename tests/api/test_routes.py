@@ -204,6 +204,31 @@ def test_a_malformed_parameter_is_a_400_that_names_it(api, path, name, value):
     assert reply.json()["error"].startswith(f"{name} ")
 
 
+@pytest.mark.parametrize(
+    ("url", "remedy"),
+    [
+        ("search?q=x&status=failed", "Did you mean state?"),
+        ("search?q=x&since=1h", "Did you mean since_ms?"),
+        ("search?q=x&to=5", "Did you mean until_ms?"),
+        ("search?q=x&queue[]=emails", "Did you mean queue?"),
+        ("search?traceId=7", "Did you mean trace_id?"),
+        ("search?query=x", "Did you mean q?"),
+        ("stats/timeseries?step=60000", "Did you mean step_ms?"),
+        ("search?q=x&offset=100", "Link header"),
+        ("errors?page=2", "Link header"),
+    ],
+)
+def test_a_nearly_right_parameter_is_not_ignored(api, url, remedy):
+    reply = api.get(f"/v1/{url}")
+    assert (reply.status_code, remedy in reply.json()["error"]) == (400, True)
+
+
+def test_cache_busters_and_other_routes_filters_are_ignored(api):
+    extra = {"_": 1, "t": 2, "nocache": 3, "state": "Failed", "since_ms": 5}
+    assert api.json("/v1/queues", **extra) == api.json("/v1/queues")
+    assert ids(api, q="creme", new_since_ms=now_ms()) == ["twice"]
+
+
 def test_odd_parameters_never_fail_the_server(api):
     for template, operations in api.json("/v1/openapi.json")["paths"].items():
         path = template.format(id="twice", trace_id="small")

@@ -108,6 +108,7 @@ def test_what_cannot_run_says_why(api, text, cause):
         ("/history/failures.json?_next=x", 400, "malformed"),
         ("/history/job_records.csv?id__in=[", 400, "malformed"),
         (f"/history/job_records?seq__gt={10**30}", 400, "too large"),
+        ("/-/allow-debug?actor=1", 404, "no page"),
         ("/static/base.css/more", 404, "no page"),
         ("/-/static/" + "a" * 300, 404, "no page"),
     ],
@@ -120,18 +121,19 @@ def test_a_mistaken_url_is_told_why_and_logs_no_traceback(api, path, status, cau
     assert "Traceback" not in api.log[logged:]
 
 
-def test_an_unforeseen_failure_goes_to_the_log_and_not_to_the_page(serve):
-    api = serve(LOG_FORMAT="json")
-    reply = api.get("/-/allow-debug", actor=1)  # Datasette takes it for an object.
+def test_an_unforeseen_failure_goes_to_the_log_and_not_to_the_page(serve, tmp_path):
+    seed(tmp_path / "history.db", [finish("damaged", runs='[["ready", 1, 2, "completed"]]')])
+    api = serve(LOG_FORMAT="json", STORE_DB_PATH=tmp_path / "history.db")
+    reply = api.get("/job", id="damaged")
     assert (reply.status_code, "Its log has the cause" in reply.text) == (500, True)
     assert "TypeError" in json.loads(api.log.splitlines()[-1])["trace"]
 
 
-@pytest.mark.parametrize("cookie", ["", "ds_csrftoken=a"])
+@pytest.mark.parametrize("path", ["/-/login", "/-/logout"])
 @pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "multipart/form-data"])
-def test_a_form_that_cannot_be_read_is_a_400(api, kind, cookie):
-    headers = {"content-type": kind, "cookie": cookie}
-    assert api.http.post("/-/login", content=b"password=\xff", headers=headers).status_code == 400
+def test_a_form_that_cannot_be_read_is_a_400(api, kind, path):
+    headers = {"content-type": kind, "cookie": "ds_csrftoken=a"}
+    assert api.http.post(path, content=b"password=\xff", headers=headers).status_code == 400
 
 
 def test_a_cut_reply_says_so(api):

@@ -1,10 +1,14 @@
 """Pages that could leave a reader stuck lead on instead."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.support import Hoofprint
 from tests.support.history import finish, seed
+
+CAUSES = ("Délai dépassé", "Disk full", "Gone", "Locked", "Refused", "Unknown host")
 
 
 @pytest.fixture(scope="module")
@@ -17,8 +21,10 @@ def console(tmp_path_factory):
         finish("good", **child),
         finish("bad", state="Failed", last_error="Card declined", **child),
         finish("top", state="Failed", last_error="child failed", stacktrace=no_stack),
+        finish("good", queue="orders", duration_ms=900),
+        *(finish(cause, queue="hooks", state="Failed", last_error=cause) for cause in CAUSES),
     ]
-    seed(folder / "history.db", records)
+    seed(folder / "history.db", records, recorded_since=1)
     with Hoofprint(folder, "serve") as hoofprint:
         yield hoofprint
 
@@ -38,3 +44,71 @@ def test_a_failed_parent_leads_to_the_cause(console, page):
 def test_a_guessed_address_does_not_blame_the_database(console, page):
     assert page.goto(f"{console.url}/jobs").status == 404
     expect(page.get_by_role("alert")).to_have_text("There is no page at this address.")
+
+
+@pytest.mark.parametrize(
+    ("query", "reason", "found"),
+    [
+        ("q=queue:orders", "taken as text", ["good"]),
+        ("q=card Status=FAILED", "taken as text", ["bad"]),
+        ("q=orders", "Queue names are not searched", ["good"]),
+        ("q=declined failed", "States are not searched", ["bad"]),
+        ("q=bull:emails:bad", "Redis keys are not searched", ["bad"]),
+        ("q=stripe.CardError: Card declined", "stack trace", ["bad"]),
+        ("q=card AND declined", "no operators", ["bad"]),
+        ("queue=Order", "nearest queue name is orders", ["good"]),
+    ],
+)
+def test_an_empty_search_leads_to_the_one_that_was_meant(console, page, query, reason, found):
+    page.goto(f"{console.url}/console?{query}")
+    expect(page.locator(".empty .notice")).to_contain_text(reason)
+    page.get_by_role("link", name="Try the corrected search").click()
+    expect(page.locator("a[data-row]")).to_have_text(found)
+
+
+@pytest.mark.parametrize(
+    ("words", "is_explained"), [("card OR disk", True), ("card -disk", True), ("state:CA", False)]
+)
+def test_no_correction_is_offered_that_means_something_else(console, words, is_explained):
+    text = console.get("/console", q=words).text
+    assert ("no operators" in text, "corrected search" in text) == (is_explained, False)
+
+
+def test_an_id_without_a_queue_leads_to_its_namesakes(console, page):
+    page.goto(f"{console.url}/job?id=good")
+    page.locator(".notice").get_by_role("link", name="emails").click()
+    expect(page.get_by_role("region", name="Details")).to_contain_text("top in emails")
+    expect(page.locator(".notice")).to_have_count(0)
+
+
+def test_the_overview_leads_to_the_errors_it_leaves_out_and_those_can_be_narrowed(console, page):
+    page.goto(console.url)
+    page.get_by_role("link", name="And 2 more").click()
+    expect(page.get_by_role("status")).to_have_text("8 errors")
+    page.get_by_label("Error contains").fill("DELAI")
+    page.keyboard.press("Enter")
+    expect(page.locator(".pattern")).to_have_text(["New Délai dépassé"])
+
+
+def test_a_bar_of_the_chart_tells_its_time(console, page):
+    page.goto(console.url)
+    expect(page.locator(".chart title").first).to_have_text(re.compile(r"\d:\d\d JST: \d"))
+
+
+def test_a_phone_can_sort_and_keeps_names_in_sight(console, page):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(f"{console.url}/console")
+    page.get_by_role("link", name="Run", exact=True).click()
+    expect(page.locator("tbody tr").first).to_contain_text("900 ms")
+    page.goto(f"{console.url}/names")
+    page.get_by_role("link", name="Wait p95").scroll_into_view_if_needed()
+    expect(page.locator("a[data-row]").first).to_be_in_viewport()
+
+
+def test_sql_leads_to_jobs_and_a_mistake_to_the_columns(console, page):
+    page.goto(f"{console.url}/history")
+    page.get_by_role("button", name="Run SQL").click()
+    page.locator("a[data-row]").first.click()
+    expect(page.get_by_role("region", name="Error")).to_be_visible()
+    page.goto(f"{console.url}/history?sql=select data from jobs")
+    expect(page.get_by_text("The job_records view adds payloads")).to_be_visible()

@@ -207,6 +207,8 @@ def test_odd_flows_are_drawn(console):
         ("/?until_ms=-1", 400, "until_ms takes"),
         ("/errors?new_since_ms=deploy", 400, "new_since_ms takes"),
         ("/errors?sort=luck", 400, "sort takes"),
+        ("/errors?q=VAT", 400, "is no filter here. Use contains"),
+        ("/names?since=1h", 400, "is no filter here. Use contains"),
         ("/names?page=0", 400, "page takes"),
         ("/job", 400, "Name a job"),
         ("/job?record=x", 400, "record takes"),

@@ -5,6 +5,7 @@ import re
 import time
 
 import pytest
+from playwright.sync_api import expect
 
 from collector.clock import HOUR
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
@@ -87,6 +88,29 @@ def test_the_json_of_a_job(live):
     completed = live.json("/job/detail", queue="done", id="good")
     assert completed["returnvalue"] == {"apiKey": "[redacted]", "big": 7}
     assert live.json("/job/detail", queue="huge", id="1")["data"]["_hoofprint"] == "withheld"
+
+
+def test_names_and_ids_may_be_typed_loosely(live, page):
+    wait_for(lambda: listed(live.get("/queues", contains=" B E ")) == ["a/b é"])
+    assert "No waiting-children jobs" in live.get("/queue/mail", state="Waiting children").text
+    page.goto(f"{live.url}/queue/mail")
+    page.get_by_label("Open a job by its id").fill("30 ")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Payload")).to_contain_text('n: "29"')
+
+
+def test_queues_keep_their_recorded_names_when_prefixes_are_reordered(
+    start_hoofprint, start_bullmq, redis_server, bullmq
+):
+    bullmq.add("private", data={"note": "confidential"})
+    start_bullmq(redis_server, prefix="shop").add("mail")
+    start_hoofprint("collect", QUEUE_PREFIX="bull,shop").stop()
+
+    live = start_hoofprint("serve", QUEUE_PREFIX="shop,bull", STORE_SKIP_PAYLOAD_QUEUES="private")
+
+    wait_for(lambda: listed(live.get("/queues")) == ["private", "shop:mail"])
+    assert live.json("/job/detail", queue="private", id="1")["payload"] == "skipped"
+    assert "confidential" not in live.get("/job/detail", queue="bull:private", id="1").text
 
 
 def test_a_page_of_large_jobs_stops_reading(live):

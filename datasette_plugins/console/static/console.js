@@ -1,5 +1,5 @@
 // What the server cannot do: the reader's zone and theme, the clipboard, and keys.
-// Every page works without it, in UTC.
+// Without it, pages are in UTC and only the quick time ranges can be chosen.
 
 const saved = (name) => { try { return localStorage.getItem(`hoofprint-${name}`); } catch { return null; } };
 const save = (name, value) => { try { localStorage.setItem(`hoofprint-${name}`, value); } catch {} };
@@ -21,6 +21,8 @@ const zoneOf = (date) =>
   inUtc ? "UTC" : zoneNames.formatToParts(date).find((part) => part.type === "timeZoneName").value;
 const wallClock = (date) =>
   new Date(date - (inUtc ? 0 : date.getTimezoneOffset() * 60000)).toISOString();
+const fromWallClock = (text) => new Date(text + (inUtc ? "Z" : ""));
+const setTime = (input, date) => (input.value = wallClock(date).slice(0, 19));
 
 function showTimes() {
   for (const time of all("time[datetime]")) {
@@ -32,7 +34,12 @@ function showTimes() {
   }
   for (const label of all("[data-zone]")) label.textContent = zoneOf(new Date());
   for (const input of all("input[data-ms]")) {
-    if (input.dataset.ms) input.value = wallClock(new Date(+input.dataset.ms)).slice(0, 19);
+    if (input.dataset.ms) setTime(input, new Date(+input.dataset.ms));
+  }
+  for (const tip of all("title[data-from]")) {
+    const date = new Date(+tip.dataset.from);
+    tip.dataset.counts ??= tip.textContent;
+    tip.textContent = `${wallClock(date).slice(0, 16).replace("T", " ")} ${zoneOf(date)}: ${tip.dataset.counts}`;
   }
 }
 
@@ -46,10 +53,41 @@ function toggleZone() {
 document.addEventListener("formdata", ({ target, formData }) => {
   if (!target.matches("[data-filters]")) return;
   for (const { dataset, value } of all("input[data-ms]", target)) {
-    if (value) formData.set(dataset.name, new Date(value + (inUtc ? "Z" : "")).getTime());
+    if (value) formData.set(dataset.name, fromWallClock(value).getTime());
   }
+  for (const { name, value } of all("input[type=search]", target)) formData.set(name, value.trim());
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 }, true);
+
+// A browser refuses a time with any part left blank, so an empty field starts from this minute.
+document.addEventListener("focusin", ({ target }) => {
+  if (!target.matches("input[data-ms]") || target.value || target.validity.badInput) return;
+  setTime(target, new Date(new Date().setSeconds(0)));
+  const offered = target.value;
+  target.addEventListener("blur", () => target.value === offered && (target.value = ""), { once: true });
+});
+
+// A time as logs, alerts and these pages write it. Without a zone, it is in the one shown.
+function readTime(text) {
+  if (/^\d{10}(\d{3})?$/.test(text)) return new Date(+text.padEnd(13, "0"));
+  const [, day, clock = "00:00", zone] =
+    text.match(/^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:[.,]\d+)? ?(.*))?$/) ?? [];
+  const shown = fromWallClock(`${day}T${clock}`);
+  if (!zone || isNaN(shown) || zone === zoneOf(shown)) return shown;
+  return new Date(`${day}T${clock}${zone.replace(/^(UTC|GMT)$/, "Z")}`);
+}
+
+// Browsers paste nothing into a time field by themselves.
+document.addEventListener("paste", (event) => {
+  const input = document.activeElement;
+  if (!input.matches("input[data-ms]")) return;
+  event.preventDefault();
+  const date = readTime(event.clipboardData.getData("text").trim());
+  input.setCustomValidity(isNaN(date) ? "Paste a time such as 2026-01-31T22:15:00Z, or an epoch time." : "");
+  if (isNaN(date)) input.reportValidity();
+  else setTime(input, date);
+  for (const next of ["input", "blur"]) input.addEventListener(next, () => input.setCustomValidity(""), { once: true });
+});
 
 async function copy(button) {
   if (navigator.clipboard) {
@@ -91,6 +129,7 @@ function moveRow(step) {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
+    event.target.closest(".popover")?.querySelector("summary").focus();
     for (const popover of all(".popover[open]")) popover.open = false;
     if (event.target.matches("input")) { event.preventDefault(); event.target.blur(); }
   }
