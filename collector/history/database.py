@@ -2,6 +2,7 @@
 
 import fcntl
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -91,15 +92,29 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection
                 schema.migrations.apply(
                     Database(db, execute_plugins=False, recursive_triggers=False)
                 )
+        _use_write_ahead_log(db, busy_seconds)
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
-            pragma journal_mode = wal; pragma synchronous = normal;
+            pragma synchronous = normal;
             pragma wal_autocheckpoint = 3000; pragma journal_size_limit = 33554432;
             pragma cache_size = -12000; pragma secure_delete = off; pragma temp_store = memory;
         """)
     except (OSError, sqlite3.Error) as error:
         raise _unwritable(path, error) from error
     return db
+
+
+def _use_write_ahead_log(db: sqlite3.Connection, busy_seconds: float) -> None:
+    """The switch turns a read lock into a write lock, for which SQLite itself never waits."""
+    deadline = time.monotonic() + busy_seconds
+    while True:
+        try:
+            db.executescript("pragma journal_mode = wal")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """Opening the history file."""
 
 import multiprocessing
+import sqlite3
+import threading
+from contextlib import closing
 
 from collector.history.database import is_ready, open_for_writing
 
@@ -29,3 +32,17 @@ def test_several_writers_may_create_one_file_at_once(tmp_path):
         writer.join()
     assert [writer.exitcode for writer in writers] == [0] * WRITERS
     assert all(map(is_ready, paths))
+
+
+def test_the_switch_to_the_write_ahead_log_waits_for_another_writer(tmp_path):
+    path = tmp_path / "history.db"
+    open_for_writing(path).close()
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as other:
+        other.executescript("pragma journal_mode = delete; begin immediate")
+        release = threading.Timer(0.3, other.commit)
+        release.start()
+        try:
+            with closing(open_for_writing(path)) as db:
+                assert db.execute("pragma journal_mode").fetchone() == ("wal",)
+        finally:
+            release.join()
