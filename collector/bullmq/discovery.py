@@ -20,8 +20,8 @@ def find_queues(redis: Redis, names: QueueNames, pause: Pause = time.sleep) -> I
     """Each wanted queue that has an event stream, as soon as it is found."""
     listed = names.listed()
     if listed is not None:
-        lengths = redis.pipeline("discover", [("TYPE", queue.events) for queue in listed])
-        yield from (q for q, kind in zip(listed, lengths, strict=True) if kind == b"stream")
+        kinds = redis.pipeline("discover", [("TYPE", queue.events) for queue in listed])
+        yield from (q for q, kind in zip(listed, kinds, strict=True) if kind == b"stream")
         return
     seen: set[bytes] = set()
     for key in scan(redis, stream_pattern(names.prefixes), "stream", pause):

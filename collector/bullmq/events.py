@@ -16,6 +16,17 @@ _JOB_BYTES = 500
 _HASH_BYTES = 500
 _TRUSTED_AFTER = 100
 
+_FINISHES = {b"completed": (COMPLETED, b"returnvalue"), b"failed": (FAILED, b"failedReason")}
+# The events of an unfinished job, and what each makes of a run that it interrupts.
+_OF_UNFINISHED = {
+    b"waiting": "retried",
+    b"delayed": "delayed",
+    b"waiting-children": "waiting-children",
+    b"active": "stalled",
+}
+# New versions give the same reason, but after a `stalled` event and with `prev` last.
+_OLD_STALL_LIMIT = [b"prev", b"active", b"failedReason", b"job stalled more than allowable limit"]
+
 
 class Job:
     """What the events, and an early read of the hash, have shown of an unfinished job."""
@@ -77,6 +88,7 @@ class Progress:
     changed: dict[bytes, Job] = field(default_factory=dict)
     added: list[bytes] = field(default_factory=list)
     events: Counter[bytes] = field(default_factory=Counter)
+    stalls: int = 0
 
 
 def reopens(event: dict[bytes, bytes]) -> bool:
@@ -85,8 +97,8 @@ def reopens(event: dict[bytes, bytes]) -> bool:
     return kind == b"added" or (kind == b"waiting" and event.get(b"prev") in _FINISHES)
 
 
-_FINISHES = {b"completed": (COMPLETED, b"returnvalue"), b"failed": (FAILED, b"failedReason")}
-_OF_UNFINISHED = frozenset((b"waiting", b"active", b"delayed", b"waiting-children"))
+def pauses(entry: Entry) -> bool:
+    return _field(entry[1], b"event") == b"paused"
 
 
 class Tracker:
@@ -117,12 +129,13 @@ class Tracker:
             elif kind in _OF_UNFINISHED:
                 self._move(job_id, event_id, kind, event, progress)
             elif kind in _FINISHES:
-                finish = self._finish(job_id, event_id, kind, event, index)
+                finish = self._finish(job_id, event_id, kind, event, index, progress)
                 progress.finishes.append(finish)
                 progress.changed.pop(job_id, None)
                 finished.setdefault(job_id, []).append(finish)
             elif kind == b"stalled":
                 self._stall(job_id)
+                progress.stalls += 1
             elif kind == b"removed":
                 self.drop(job_id)
         progress.events.update(kinds)
@@ -178,7 +191,7 @@ class Tracker:
         if job := self.running.pop(job_id, None):
             # Old versions have no event for a wait for children, only for its end.
             cause = b"waiting-children" if _field(event, b"prev") == b"waiting-children" else kind
-            job.runs[-1][2:] = now, _INTERRUPTIONS[cause]
+            job.runs[-1][2:] = now, _OF_UNFINISHED[cause]
             job.setbacks += cause in (b"waiting", b"delayed")
             self.waiting[job_id] = progress.changed[job_id] = job
         elif not (job := self.waiting.get(job_id)):
@@ -205,14 +218,28 @@ class Tracker:
             job.ready_ms = job.due_ms = None
 
     def _finish(
-        self, job_id: bytes, event_id: bytes, kind: bytes, event: list[bytes], index: int
+        self,
+        job_id: bytes,
+        event_id: bytes,
+        kind: bytes,
+        event: list[bytes],
+        index: int,
+        progress: Progress,
     ) -> Finish:
         now = id_ms(event_id)
         state, outcome_field = _FINISHES[kind]
         job = self.drop(job_id) or Job(job_id, event_id)
+        outcome, ending = _field(event, outcome_field), kind
+        if state == FAILED:
+            # Old versions fail jobs inside Redis, with no event for what ended their last run.
+            if _field(event, b"prev") == b"waiting-children":
+                ending = b"waiting-children"
+            elif event[4:] == _OLD_STALL_LIMIT:
+                job.stalls += 1
+                progress.stalls += 1
         if job.runs and job.runs[-1][2] is None:
-            job.runs[-1][2:] = now, kind.decode()
-        return Finish(job, state, event_id, now, index, _field(event, outcome_field))
+            job.runs[-1][2:] = now, ending.decode()
+        return Finish(job, state, event_id, now, index, outcome)
 
     def _stall(self, job_id: bytes) -> None:
         """`stalled` follows the `waiting` that ended the run."""
@@ -221,14 +248,6 @@ class Tracker:
             if job.runs and job.runs[-1][3] == "retried":
                 job.runs[-1][3] = "stalled"
                 job.setbacks -= 1
-
-
-_INTERRUPTIONS = {
-    b"waiting": "retried",
-    b"delayed": "delayed",
-    b"waiting-children": "waiting-children",
-    b"active": "stalled",
-}
 
 
 def _field(event: list[bytes], name: bytes) -> bytes | None:

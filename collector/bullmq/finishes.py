@@ -39,7 +39,7 @@ def assemble(
     else:
         record.attempts = _attempts(finish)
         if final:  # It has run again since, and the later stacks are not this finish's.
-            max_stacks = max(0, record.attempts - (finish.state == COMPLETED))
+            max_stacks = max(0, record.attempts - (finish.state == COMPLETED) - _lost_stacks(final))
             final = final._replace(
                 failed_reason=None, worker=(job.early and job.early.worker) or None
             )
@@ -51,6 +51,12 @@ def assemble(
         _name_setbacks(job, known, record)
     record.runs = orjson.dumps(job.runs).decode()
     return record
+
+
+def _lost_stacks(job: JobHash) -> int:
+    """At most this many of the oldest made way for `stackTraceLimit`. BullMQ 4 keeps those."""
+    limit = job.option("stackTraceLimit")
+    return max(0, (whole_number(job.attempts) or 0) - limit) if type(limit) is int else 0
 
 
 def _name_setbacks(job: Job, known: JobHash, record: Record) -> None:

@@ -63,7 +63,9 @@ class Assembler:
             self._want_early(stream, progress.changed.values())
         for job_id in progress.added:
             self._ancestry.forget(stream.queue.base + job_id)
-        stream.series.note_events(progress.events, id_ms(entries[-1][0]) >= self.count_from_ms)
+        stream.series.note_events(progress.events)
+        if id_ms(entries[-1][0]) >= self.count_from_ms:
+            stream.series.stalls += progress.stalls
 
     def settle(self, streams: Sequence[Stream], deliver: Callable[[Batch], None]) -> None:
         """Do the streams' work. If Redis fails, what is left stays with them for another try."""
@@ -139,12 +141,12 @@ class Assembler:
         scouted: dict[Stream, bool] = {}
         for (stream, job, finish), job_hash in zip(wants, found, strict=True):
             if isinstance(job_hash, ReplyError):
-                stream.series.note_lookup_error("denied" if is_denied(job_hash) else "wrong_type")
+                stream.series.lookup_errors["denied" if is_denied(job_hash) else "wrong_type"] += 1
                 log.warning("Cannot read a job of %r: %s", stream.queue.label, job_hash)
                 job_hash = None
             elif job_hash is None:
                 if finish and self._wants_hash(job, finish):
-                    stream.series.note_lookup_error("not_found")
+                    stream.series.lookup_errors["not_found"] += 1
             elif _is_doubtful(job, finish, job_hash):
                 if stream not in scouted:
                     scouted[stream] = scout.scout(self._redis, stream)

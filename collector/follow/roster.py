@@ -1,9 +1,9 @@
 """Which streams are followed: those known from before, those listed, and those that are found."""
 
 import logging
-import queue as channels
 import threading
 from collections.abc import Iterator
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from collector.bullmq.discovery import MAX_QUEUES, find_queues
@@ -36,7 +36,7 @@ class Roster:
         self._metrics = metrics
         self._saved = {cursor.key: cursor for cursor in saved}
         self._listed = names.listed()
-        self._news: channels.SimpleQueue[_Found | set[Queue]] = channels.SimpleQueue()
+        self._news: SimpleQueue[_Found | set[Queue]] = SimpleQueue()
         known = (names.from_key(f"{c.prefix}:{c.name}") for c in saved if c.vanished_at is None)
         for queue in [*filter(None, known), *(self._listed or ())]:
             if names.wants(queue):

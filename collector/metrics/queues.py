@@ -4,6 +4,7 @@ They are plain counts, turned into samples at a scrape: that costs a tenth of th
 labelled metrics per job, and a vanished queue's series go with one deletion.
 """
 
+import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,9 @@ from collector.settings import Settings
 
 UNKNOWN_NAME = "__unknown__"
 MAX_NAMES = 3000  # Over all queues: each name brings up to 56 series.
+# A queue's gaps outlive its other series, or a flushed Redis would raise no alert.
+_DEPARTED_SECONDS = 3600
+_MAX_DEPARTED = 1000
 _RESULTS = ("completed", "failed")
 # fmt: off
 _RUN_BOUNDS_MS = (
@@ -64,6 +68,8 @@ class QueueSeries:
     def __init__(self, label: str, owner: "QueueMetrics") -> None:
         self.label = label
         self._owner = owner
+        self.gaps = Counter(dict.fromkeys(GAP_REASONS, 0))
+        self.departed_at = 0.0
         self.reset()
 
     def reset(self) -> None:
@@ -73,21 +79,16 @@ class QueueSeries:
         self.events: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
         self.lookup_errors: Counter[str] = Counter()
-        self.gaps = Counter(dict.fromkeys(GAP_REASONS, 0))
         self.recovered = 0
         self.payloads_missed = 0
         self.stalls = self.stalls_at_poll = self.recent_stalls = 0
         self.names: dict[str, tuple[_Buckets, _Buckets]] = {}
         self.waits = _Buckets(_WAIT_BOUNDS_MS)
 
-    def note_events(self, events: Counter[bytes], is_new: bool) -> None:
+    def note_events(self, events: Counter[bytes]) -> None:
         self.exists = True
         for kind, count in events.items():
             self.events[kind.decode() if kind in EVENT_NAMES else "other"] += count
-        self.stalls += events[b"stalled"] * is_new
-
-    def note_lookup_error(self, reason: str) -> None:
-        self.lookup_errors[reason] += 1
 
     def note_finish(self, record: Record, is_named: bool, runs: list[list[Any]]) -> None:
         name = record.name if is_named else UNKNOWN_NAME
@@ -123,17 +124,23 @@ class QueueMetrics(Collector):
         self._names_per_queue = settings.workload_metrics_max_job_names_per_queue
         self._names_left = MAX_NAMES
         self._series: dict[str, QueueSeries] = {}
+        self._departed: dict[str, QueueSeries] = {}
 
     def series(self, label: str) -> QueueSeries:
-        return self._series.setdefault(label, QueueSeries(label, self))
+        series = self._departed.pop(label, None) or QueueSeries(label, self)
+        return self._series.setdefault(label, series)
 
     def get(self, label: str) -> QueueSeries | None:
-        return self._series.get(label)
+        return self._series.get(label) or self._departed.get(label)
 
     def remove(self, label: str, *, for_good: bool) -> None:
         series = self._series.pop(label) if for_good else self._series[label]
         self._names_left += series.own_names()
         series.reset()
+        series.departed_at = time.monotonic()
+        self._departed[label] = series
+        if len(self._departed) > _MAX_DEPARTED:
+            del self._departed[next(iter(self._departed))]
 
     def take_name(self, series: QueueSeries) -> bool:
         granted = self._names_left > 0 and series.own_names() < self._names_per_queue
@@ -145,8 +152,16 @@ class QueueMetrics(Collector):
         now = now_ms() + self.clock_offset_ms
         yield from _depth_families(queues, now)
         yield from _stream_families(queues, now)
+        text = "Times that history may have lost finishes."
+        yield _counter("hoofprint_history_gaps", text, self._with_gaps(queues), "gaps", "reason")
         if self._per_job:
             yield from _job_families(queues)
+
+    def _with_gaps(self, queues: list[QueueSeries]) -> list[QueueSeries]:
+        """These queues, and those that have lately vanished with a gap."""
+        since = time.monotonic() - _DEPARTED_SECONDS
+        lately = [s for s in list(self._departed.values()) if s.departed_at > since]
+        return list({s.label: s for s in queues + [s for s in lately if s.gaps.total()]}.values())
 
 
 def _gauge(name: str, text: str, values: Iterable[tuple[QueueSeries, float | None]]) -> Metric:
@@ -204,7 +219,6 @@ def _stream_families(queues: list[QueueSeries], now: int) -> Iterator[Metric]:
         ("bullmq_workload_events_dropped", "Events known to be lost.", "dropped", "reason"),
         ("bullmq_workload_job_lookup_errors", "Job hashes not read.", "lookup_errors", "reason"),
         ("bullmq_jobs_stalled", "Times that a job stalled.", "stalls", ""),
-        ("hoofprint_history_gaps", "Times that history may have lost finishes.", "gaps", "reason"),
         ("hoofprint_history_jobs_recovered", "Finishes added by gap repair.", "recovered", ""),
         ("hoofprint_history_payloads_missed", "Finishes without payload.", "payloads_missed", ""),
     )

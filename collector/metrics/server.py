@@ -1,8 +1,10 @@
 """The collector's port: metrics and health checks, none of which touches Redis or the file."""
 
 import gzip
+import logging
 import socket
 import socketserver
+import sys
 import threading
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -15,6 +17,8 @@ from prometheus_client.registry import Collector
 
 from collector.errors import HoofprintError
 from collector.values import Endpoint
+
+log = logging.getLogger(__name__)
 
 PROBES = ("/health", "/healthz", "/ready", "/readyz")
 
@@ -54,6 +58,8 @@ class MetricsServer(ThreadingHTTPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A scraper that hangs up is not worth a traceback."""
+        if not isinstance(sys.exception(), OSError):
+            log.exception("Cannot answer on the metrics port.")
 
 
 class _Handler(BaseHTTPRequestHandler):

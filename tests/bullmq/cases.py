@@ -11,9 +11,13 @@ _COMPLETES = """
     success no_result large_result named_worker priority fast_producer_clock delay promoted limiter
     duplicate_id deduplication other_events cleaned reused_id obliterated scheduler flow trace_keys
     removed_parent ignore_failed_child odd_queue_names colon_in_queue_name odd_ids odd_payloads
-    retry_failed_by_hand retry_completed_by_hand
+    retry_failed_by_hand retry_completed_by_hand drained forget_failed_child
+    continue_after_failed_child deduplication_replaces deduplication_keeps_last
 """
-_FAILS = "failure unrecoverable retry_all_failed parent_keeps_waiting broken_text odd_throws"
+_FAILS = """
+    failure unrecoverable retry_all_failed retry_with_stack_limit parent_keeps_waiting broken_text
+    odd_throws
+"""
 
 OUTCOMES = {
     **{scenario: ["completed"] for scenario in _COMPLETES.split()},
@@ -28,9 +32,16 @@ OUTCOMES = {
     "stall": ["stalled", "completed"],
 }
 AUTO_REMOVED = ("removed_by_job", "removed_by_worker", "removed_by_count")
-SCENARIOS = (*OUTCOMES, *AUTO_REMOVED, "removed_after_setbacks", "stall_limit", "fail_parent")
+_VARY_BY_VERSION = ("stall_limit", "fail_parent", "fail_parent_after_step")
+SCENARIOS = (*OUTCOMES, *AUTO_REMOVED, "removed_after_setbacks", *_VARY_BY_VERSION)
 
-_LACKS = {"4": ("deduplication", "ignore_failed_child"), "5.12": ("deduplication",)}
+_ONLY_NEW = (
+    "deduplication",
+    "deduplication_replaces",
+    "deduplication_keeps_last",
+    "continue_after_failed_child",
+)
+_LACKS = {"4": (*_ONLY_NEW, "ignore_failed_child"), "5.12": _ONLY_NEW}
 
 
 def plays(library, scenario):

@@ -143,7 +143,7 @@ def test_a_pause_between_runs_is_not_waiting(case, scenario):
     assert in_order(first_run["started_at"] + 200, played.job["runs"][1]["ready_at"])
 
 
-@on("retry_failed_by_hand", "retry_completed_by_hand", "retry_all_failed")
+@on("retry_failed_by_hand", "retry_completed_by_hand", "retry_all_failed", "retry_with_stack_limit")
 def test_a_manual_retry_is_a_second_row(case, scenario):
     first, second = case(scenario).jobs
     assert (first["attempts"], second["attempts"]) == (1, 2)
@@ -250,7 +250,13 @@ def test_a_parent_fails_with_its_child(case, scenario, library):
         assert (parent["runs"], parent["duration_ms"], parent["wait_ms"]) == ([], None, None)
 
 
-@on("ignore_failed_child")
+@on("fail_parent_after_step")
+def test_a_step_does_not_fail_with_the_child_that_it_waits_for(case, scenario, library):
+    then = [] if library in OLD else ["failed"]
+    assert outcomes(case(scenario).named("parent")) == ["waiting-children", *then]
+
+
+@on("ignore_failed_child", "forget_failed_child", "continue_after_failed_child")
 def test_a_parent_that_ignores_a_failure_has_no_error(case, scenario):
     assert case(scenario).named("parent")["last_error"] == ""
 

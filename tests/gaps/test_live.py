@@ -83,6 +83,11 @@ def test_a_flush_is_a_gap_and_recording_goes_on(start_redis, start_bullmq, start
         ("gone", "reset"),
     ]
     assert_recorded(hoofprint, bullmq.finishes())
+    # The alert needs the gap's series, though the queue's others are gone.
+    hoofprint.wait_until(
+        lambda: hoofprint.metric("bullmq_jobs_stalled_total", queue="gone") is None
+    )
+    assert hoofprint.metric("hoofprint_history_gaps_total", queue="gone", reason="reset") == 1
 
 
 def test_a_failover_to_an_older_replica_is_a_gap(

@@ -17,6 +17,12 @@ const single = (handler, opts, workerOptions) => async (s) => {
   await s.finished(1);
 };
 
+const failsTwice = (opts) => async (s) => {
+  await single((job, run) => fail(`try ${run} failed`), opts)(s);
+  await s.queue.retryJobs();
+  await s.finished(2);
+};
+
 // The jobs exist while the live collector catches up, and are gone the moment they finish.
 const autoRemoved = (opts, workerOptions) => async (s) => {
   await s.add("succeeds", { customer: "cus_1" }, opts);
@@ -41,6 +47,18 @@ const childFails = (opts) => async (s) => {
   await s.finished(1);
   return job;
 };
+
+const parentGoesOn = (opts) => async (s) => {
+  await childFails(opts)(s);
+  await s.finished(2);
+};
+
+// An old BullMQ fails the parent inside Redis, where no worker sees it.
+async function parentFails(s, parent) {
+  await s.finished(1);
+  if (!s.isNew) s.traffic.saw("Failed", await s.queue.getJob(parent.id));
+  await s.finished(2);
+}
 
 const jobs = {
   success: single(() => ({ charged: 12.5, receipt: "Crème" }), { jobId: "order-1" }),
@@ -74,11 +92,8 @@ const jobs = {
     await s.finished(2);
   },
 
-  async retry_all_failed(s) {
-    await single((job, run) => fail(`try ${run} failed`))(s);
-    await s.queue.retryJobs();
-    await s.finished(2);
-  },
+  retry_all_failed: failsTwice({}),
+  retry_with_stack_limit: failsTwice({ stackTraceLimit: 1 }),
 
   // No worker is there when it falls due, so its wait begins well before its promotion.
   async delay(s) {
@@ -173,6 +188,15 @@ const jobs = {
     await s.finished(1);
   },
 
+  // Draining has no event, so the first job's id comes back unannounced.
+  async drained(s) {
+    await s.add("drained", { n: 1 }, { jobId: "same" });
+    await s.queue.drain();
+    await s.add("job", { n: 2 }, { jobId: "same" });
+    s.work();
+    await s.finished(1);
+  },
+
   async cleaned(s) {
     await single(() => "done")(s);
     await s.collectorHasCaughtUp();
@@ -256,13 +280,24 @@ const flows = {
   },
 
   async fail_parent(s) {
-    const parent = await childFails({ failParentOnFailure: true })(s);
-    // An old BullMQ fails the parent inside Redis, where no worker sees it.
-    if (!s.isNew) s.traffic.saw("Failed", await s.queue.getJob(parent.id));
-    await s.finished(2);
+    await parentFails(s, await childFails({ failParentOnFailure: true })(s));
+  },
+
+  // The parent has run a step before, and an old BullMQ has no event for that step's end.
+  async fail_parent_after_step(s) {
+    const parent = await s.add("parent");
+    s.work(async (job, run, token) => {
+      if (job.name === "child") fail("child broke");
+      const link = { id: job.id, queue: job.queueQualifiedName };
+      await s.add("child", undefined, { parent: link, failParentOnFailure: true });
+      await job.moveToWaitingChildren(token);
+      throw new s.lib.WaitingChildrenError();
+    });
+    await parentFails(s, parent);
   },
 
   parent_keeps_waiting: childFails({}),
+  forget_failed_child: parentGoesOn({ removeDependencyOnFailure: true }),
 };
 
 const oddities = {
@@ -311,13 +346,28 @@ const oddities = {
 };
 
 const since5 = {
-  async ignore_failed_child(s) {
-    await childFails({ ignoreDependencyOnFailure: true })(s);
-    await s.finished(2);
-  },
+  ignore_failed_child: parentGoesOn({ ignoreDependencyOnFailure: true }),
 };
 
 const onlyNew = {
+  continue_after_failed_child: parentGoesOn({ continueParentOnFailure: true }),
+
+  async deduplication_replaces(s) {
+    const opts = { delay: 3_600_000, deduplication: { id: "once", replace: true } };
+    await s.add("replaced", { n: 1 }, opts);
+    await (await s.add("job", { n: 2 }, opts)).promote();
+    s.work();
+    await s.finished(1);
+  },
+
+  // The second job is added by the first one's finish, before that finish's event.
+  async deduplication_keeps_last(s) {
+    const opts = { deduplication: { id: "once", keepLastIfActive: true } };
+    await s.add("first", { n: 1 }, opts);
+    s.work(async (job) => void (job.name === "first" && (await s.add("last", { n: 2 }, opts))));
+    await s.finished(2);
+  },
+
   async deduplication(s) {
     for (const n of [1, 2]) await s.add("job", { n }, { deduplication: { id: "once" } });
     s.work();

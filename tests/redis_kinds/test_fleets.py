@@ -72,7 +72,8 @@ def test_an_obliterated_queue_loses_its_series_and_may_come_back(
     )
 
     def queues():
-        return {sample.labels.get("queue") for sample in hoofprint.samples()} - {None}
+        samples = (s for s in hoofprint.samples() if s.name != "hoofprint_history_gaps_total")
+        return {sample.labels.get("queue") for sample in samples} - {None}
 
     assert_recorded(hoofprint, bullmq.run("orders", "first life", count=3) + bullmq.run("mail"))
     assert queues() == {"orders", "mail"}
