@@ -55,7 +55,7 @@ def backfill(settings: Settings, since: int | None, wanted: tuple[str, ...]) -> 
         retained = RetainedJobs(redis, names, Privacy(settings), "backfill", time.sleep)
         with copying(settings) as copier:
             # Only now, since a mistyped prefix would name this file's queues for ever.
-            meta.set_once(copier.db, meta.FIRST_PREFIX, settings.queue_prefix[0])
+            meta.settle_first_prefix(copier.db, settings.queue_prefix[0])
             _copy(retained, queues, since or 0, copier)
 
 

@@ -28,21 +28,24 @@ def put(db: sqlite3.Connection, key: str, value: Any) -> None:
     db.execute("replace into meta values (?, ?)", (key, value))
 
 
-def set_once(db: sqlite3.Connection, key: str, value: Any) -> Any:
-    """Store the value unless the key has one, and return the one that stands."""
-    if get(db, key, None) is None:
-        db.execute("insert or ignore into meta values (?, ?)", (key, value))
-    return get(db, key)
+def set_once(db: sqlite3.Connection, key: str, value: Any) -> None:
+    db.execute("insert or ignore into meta values (?, ?)", (key, value))
+
+
+def standing_first_prefix(db: sqlite3.Connection) -> str | None:
+    """The first prefix stands once it has named a queue, so a mistyped one does not stay."""
+    (is_used,) = db.execute(
+        "select exists (select 1 from totals) or exists (select 1 from streams where anchored)"
+    ).fetchone()
+    prefix: str | None = get(db, FIRST_PREFIX, None) if is_used else None
+    return prefix
 
 
 def settle_first_prefix(db: sqlite3.Connection, configured: str) -> str:
-    """The first prefix stands once it has named a queue, so a mistyped one does not stay."""
-    db.execute(
-        "delete from meta where key = ? and not exists (select 1 from totals)"
-        " and not exists (select 1 from streams where anchored)",
-        (FIRST_PREFIX,),
-    )
-    return str(set_once(db, FIRST_PREFIX, configured))
+    if standing := standing_first_prefix(db):
+        return standing
+    put(db, FIRST_PREFIX, configured)
+    return configured
 
 
 def raise_to(db: sqlite3.Connection, key: str, value: int) -> None:

@@ -11,5 +11,4 @@ def recorded_prefix(path: Path) -> str | None:
     if not is_ready(path):
         return None
     with closing(open_for_reading(path)) as db:
-        prefix: str | None = meta.get(db, meta.FIRST_PREFIX, None)
-    return prefix
+        return meta.standing_first_prefix(db)

@@ -5,7 +5,11 @@ import sqlite3
 import threading
 from contextlib import closing
 
+from collector.history import meta, store
 from collector.history.database import is_ready, open_for_writing
+from collector.history.prefix import recorded_prefix
+from collector.history.record import Batch
+from tests.support.history import finish
 
 WRITERS = 3
 
@@ -46,3 +50,13 @@ def test_the_switch_to_the_write_ahead_log_waits_for_another_writer(tmp_path):
                 assert db.execute("pragma journal_mode").fetchone() == ("wal",)
         finally:
             release.join()
+
+
+def test_a_prefix_is_recorded_only_once_it_has_named_a_queue(tmp_path):
+    path = tmp_path / "history.db"
+    with closing(open_for_writing(path)) as db:
+        meta.settle_first_prefix(db, "typo")
+        assert recorded_prefix(path) is None
+        assert meta.settle_first_prefix(db, "bull") == "bull"
+        store.commit(db, Batch([finish("1", 1_767_225_600_000)]))
+        assert meta.settle_first_prefix(db, "another") == recorded_prefix(path) == "bull"
