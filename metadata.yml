@@ -2,13 +2,11 @@
 #
 # A query with an `operation` (its label in the metrics) is run by a /v1 route, which decodes its
 # `json_columns`. The others are examples. datasette_plugins/history/functions.py has the SQL
-# functions, and a name in double braces is replaced by the fragment of that name.
+# functions, and a name in double braces is replaced by the fragment of that name. The fragments
+# search_row and search_object hold the fields of SEARCH_ROW in collector/history/schema.py.
 title: Hoofprint
 
 fragments:
-  search_row: |
-    id, name, state, attempts, execution_depth, trace_id, created_at, finished_at, last_error,
-    queue, cast(seq as text) as record, duration_ms, wait_ms, payload
   parent: |
     iif(parent_id = '', null, json_object('queue', parent_queue, 'id', parent_id)) as parent
   range: parameter('since_ms', :since_ms), parameter('until_ms', :until_ms)
@@ -27,10 +25,12 @@ fragments:
   part_columns: |
     value ->> 'span' as part_span, value ->> 'from_ms' as from_ms, value ->> 'to_ms' as to_ms,
     value ->> 'state' as only_state
+  # Followed by the split to read: by 'error' group, by 'name', or by 'both'.
   from_totals: |
     from parts cross join totals on span = part_span and start >= from_ms and start < to_ms
     where
       {{filters}}
+      and split =
   from_rows: |
     from parts cross join jobs on part_span = 0 and seq >= from_ms << 10 and seq < to_ms << 10
     where
@@ -48,6 +48,7 @@ fragments:
 
 databases:
   history:
+    title: SQL
     description: One row for each finish of a BullMQ job. Times are epoch milliseconds.
     tables:
       jobs:
@@ -172,13 +173,9 @@ databases:
             iif(root_id = '', null, json_object('queue', root_queue, 'id', root_id)) as root,
             worker, scheduler_id, stalls, source, error_group,
             (
-              select json_group_array(json_object(
-                'id', id, 'name', name, 'state', state, 'attempts', attempts,
-                'execution_depth', execution_depth, 'trace_id', trace_id,
-                'created_at', created_at, 'finished_at', finished_at, 'last_error', last_error,
-                'queue', queue, 'record', cast(seq as text), 'duration_ms', duration_ms,
-                'wait_ms', wait_ms, 'payload', payload
-              )) from (
+              select json_group_array(
+                {{search_object}}
+              ) from (
                 select * from jobs where id = :id and seq != (select seq from job)
                 order by queue = (select queue from job) desc, seq desc limit 50
               )
@@ -199,8 +196,7 @@ databases:
           ),
           counts as (
             select name, queue, state, stored
-            {{from_totals}}
-              and stored > 0
+            {{from_totals}} 'name' and stored > 0
             union all
             select name, queue, state, 1
             {{from_rows}}
@@ -244,6 +240,8 @@ databases:
                   sum(wait_count) as wait_count, sum(wait_sum) as wait_sum,
                   max(wait_max) as wait_max
                 from parts cross join totals on span = part_span
+                  and split = case when parameter('name', :name) is null then 'error'
+                    when parameter('error_group', :error_group) is null then 'name' else 'both' end
                   and start >= max(from_ms, time_ms) and start < min(to_ms, time_ms + step_ms)
                 where
                   {{filters}}
@@ -287,7 +285,7 @@ databases:
             select queue, name, seen, iif(state = 'Failed', seen, 0) as failed,
               iif(run_count, run_max, null) as run_max, run_histogram, null as run,
               iif(wait_count, wait_max, null) as wait_max, wait_histogram, null as wait
-            {{from_totals}}
+            {{from_totals}} 'name'
             union all
             select queue, name, 1, state = 'Failed',
               duration_ms, null, duration_ms, wait_ms, null, wait_ms
@@ -296,17 +294,10 @@ databases:
           page as materialized (
             select queue, name, sum(seen) as count, sum(failed) as failed,
               max(run_max) as run_max, max(wait_max) as wait_max,
-              -- Lists of samples join end to end. Histograms of counters start with FF.
-              group_concat(run_histogram, '')
-                filter (where run_histogram < x'FF') as run_samples,
-              group_concat(hex(run_histogram))
-                filter (where run_histogram > x'FF') as run_counters,
-              group_concat(run) filter (where run is not null) as runs,
-              group_concat(wait_histogram, '')
-                filter (where wait_histogram < x'FF') as wait_samples,
-              group_concat(hex(wait_histogram))
-                filter (where wait_histogram > x'FF') as wait_counters,
-              group_concat(wait) filter (where wait is not null) as waits
+              -- Histograms add up by being joined end to end.
+              cast(group_concat(run_histogram, '') as blob) as run_histogram,
+              cast(group_concat(wait_histogram, '') as blob) as wait_histogram,
+              group_concat(run) as runs, group_concat(wait) as waits
             from figures group by queue, name
             order by count desc, queue, name
             limit page_size(:limit, 100, 10000)
@@ -314,8 +305,8 @@ databases:
           ),
           ranked as materialized (
             select queue, name, count, failed, run_max, wait_max,
-              percentiles(cast(run_samples as blob), run_counters, runs, run_max) as run,
-              percentiles(cast(wait_samples as blob), wait_counters, waits, wait_max) as wait
+              percentiles(run_histogram, runs, run_max) as run,
+              percentiles(wait_histogram, waits, wait_max) as wait
             from page
           )
           select queue, name, count, failed,
@@ -340,7 +331,7 @@ databases:
           {{parts_by_step}},
           figures as (
             select error_group, start, queue, state, seen
-            {{from_totals}}
+            {{from_totals}} iif(parameter('name', :name) is null, 'error', 'both')
               and error_group != '' and {{in_group}}
             union all
             select error_group, finished_at, queue, state, 1
@@ -423,7 +414,7 @@ databases:
             select queue, recorded_since, 0 as stored, 0 as with_payload from streams
             union all
             select queue, null, sum(stored), sum(with_payload) from totals
-            where span = 3600000 and stored > 0
+            where split = 'error' and span = 3600000 and stored > 0
               and start > (select min(seq) >> 10 from jobs) - 3600000
             group by start, state, queue -- The key's order, which leaves few rows to sort.
           ),

@@ -76,7 +76,7 @@ def reader(path: Path) -> closing[sqlite3.Connection]:
 
 def finishes_seen(db: sqlite3.Connection) -> int:
     """Cheap enough to poll on a large file, and it counts expired rows too."""
-    sql = "select total(seen) from totals where span = ?"
+    sql = "select total(seen) from totals where split = 'error' and span = ?"
     return int(db.execute(sql, (HOUR,)).fetchone()[0])
 
 

@@ -12,6 +12,7 @@ from datasette_auth_passwords.utils import hash_password
 
 from collector.bullmq.keys import QueueNames
 from collector.history.prefix import recorded_prefix
+from collector.history.schema import SEARCH_COLUMNS, SEARCH_ROW
 from collector.settings import Settings
 from datasette_plugins.history.connection import TIME_LIMIT_MS
 from datasette_plugins.history.database import History
@@ -73,7 +74,11 @@ def read_metadata() -> dict[str, Any]:
     in_wheel = _PACKAGE / "metadata.yml"
     path = in_wheel if in_wheel.exists() else _PACKAGE.parent / "metadata.yml"
     metadata = read_yaml(path)
-    fragments = metadata.pop("fragments")
+    fields = ", ".join(f"'{name}', {sql}" for name, sql in SEARCH_ROW.items())
+    fragments = metadata.pop("fragments") | {
+        "search_row": textwrap.fill(SEARCH_COLUMNS, 80),
+        "search_object": f"json_object(\n{textwrap.indent(textwrap.fill(fields, 80), '  ')}\n)",
+    }
 
     def expand(sql: str) -> str:
         return re.sub(

@@ -11,14 +11,14 @@ from typing import Any
 import click
 
 from collector.history.database import as_json
+from collector.history.schema import SEARCH_COLUMNS
 from collector.logs import printable
 from collector.wording import show_time
 
 Row = dict[str, Any]
 
-_SEARCH_ROWS = """
-select id, name, state, attempts, execution_depth, trace_id, created_at, finished_at, last_error,
-  queue, cast(seq as text) as record, duration_ms, wait_ms, payload
+_SEARCH_ROWS = f"""
+select {SEARCH_COLUMNS}
 from jobs where seq in (select value from json_each(?)) order by seq desc
 """
 _HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")

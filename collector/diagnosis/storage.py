@@ -70,7 +70,8 @@ def _check_payloads(db: sqlite3.Connection, settings: Settings) -> Iterator[Find
     skips = glob_matcher(settings.store_skip_payload_queues)
     queues = db.execute(
         "select queue, sum(stored - with_payload) as lacking, sum(stored) from totals"
-        " where span = ? and start >= ? group by queue having lacking order by lacking desc",
+        " where split = 'error' and span = ? and start >= ?"
+        " group by queue having lacking order by lacking desc",
         (HOUR, now_ms() - DAY),
     )
     if losses := [f"{q} ({lost:,} of {jobs:,})" for q, lost, jobs in queues if not skips(q)]:

@@ -23,7 +23,8 @@ def caveats(db: sqlite3.Connection, filters: Filters) -> Iterator[str]:
     yield from _gaps(db, scope)
     if filters.q:
         (lacking,) = db.execute(
-            "select coalesce(sum(stored - with_payload), 0) from totals where span = 3600000"
+            "select coalesce(sum(stored - with_payload), 0) from totals"
+            " where split = 'error' and span = 3600000"
             f" and start > :since - span and start < :until and {_IN_QUEUE}",
             scope,
         ).fetchone()

@@ -54,9 +54,9 @@ def _delete(db: sqlite3.Connection, seqs: list[int], counted_under: set[totals.K
     rows.delete(db, seqs)
     _requote(db, list({group for *_, group in doomed if group}))
     counted_under.update(
-        (span, at // span * span, state, queue, name, group)
+        key
         for queue, _, state, at, _, name, group in doomed
-        for span in totals.SPANS
+        for key in totals.keys_with_name(at, state, queue, name, group)
     )
     return len(doomed)
 
@@ -84,19 +84,22 @@ def _totals_named(db: sqlite3.Connection, filters: Filters, words: Words) -> set
         named = name in (filters.name or (name,))
         return named and (filters.q is None or words.match(folded(name)))
 
-    keys = db.execute(
-        "select span, start, state, queue, name, error_group from totals"
-        " where stored = 0 and start + span > ? and start < ? and state = coalesce(?, state)",
+    found = db.execute(
+        f"select {totals.KEY} from totals where split != 'error'"
+        " and stored = 0 and start + span > ? and start < ? and state = coalesce(?, state)",
         (filters.since_ms or 0, filters.until_ms or LAST_MS, filters.state),
     )
-    return {key for key in keys if key[3] in (filters.queue or key[3:4]) and must_go(key[4])}
+    keys = map(totals.Key._make, found)
+    return {
+        key for key in keys if key.queue in (filters.queue or [key.queue]) and must_go(key.name)
+    }
 
 
 def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
     """Count these totals as `__other__`, unless stored rows still go by their name."""
-    names = {(queue, name) for *_, queue, name, _ in keys}
+    names = {(key.queue, key.name) for key in keys}
     in_use = {(q, n) for q, n in names if newest(db, Filters(queue=(q,), name=(n,)), 1)}
-    totals.fold_names(db, [key for key in keys if (key[3], key[4]) not in in_use])
+    totals.fold_names(db, [key for key in keys if (key.queue, key.name) not in in_use])
 
 
 def scrub(db: sqlite3.Connection, path: Path) -> None:

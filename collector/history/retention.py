@@ -129,8 +129,8 @@ class Retention:
         for state in STATES:
             end = meta.get(db, meta.swept_to(state)) // HOUR * HOUR
             while hour := db.execute(
-                "select start from totals where span = ? and start >= ? and start < ?"
-                " and state = ? order by start limit 1",
+                "select start from totals where split = 'error' and span = ?"
+                " and start >= ? and start < ? and state = ? order by start limit 1",
                 (HOUR, meta.get(db, meta.folded_to(state)), end, state),
             ).fetchone():
                 yield from self._fold_hour(hour[0], state)
@@ -175,12 +175,12 @@ class Retention:
         )
 
     def _delete_totals(self, condition: str, *values: object) -> int:
-        key = "span, start, state, queue, name, error_group"
-        return self._db.execute(
-            f"delete from totals where ({key}) in"
-            f" (select {key} from totals where {condition} order by start limit ?)",
-            (*values, self._batch),
-        ).rowcount
+        sql = f"""delete from totals where ({totals.KEY}) in (
+          select {totals.KEY} from totals where split = ? and {condition} order by start limit ?
+        )"""
+        return sum(
+            self._db.execute(sql, (split, *values, self._batch)).rowcount for split in totals.SPLITS
+        )
 
     def _shrink_file(self) -> Iterator[int]:
         """Give free pages back, except the share that new rows will soon use."""

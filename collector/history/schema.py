@@ -17,6 +17,18 @@ LAST_MS = (1 << (53 - SEQ_BITS)) - 1  # Keys stay exact as JavaScript numbers.
 OTHER_NAME = "__other__"
 OTHER_ERRORS = "other"
 
+# A row of search results, in the API and on the command line: each field, and its SQL on `jobs`.
+SEARCH_ROW = {
+    name: "cast(seq as text)" if name == "record" else name
+    for name in (
+        *("id", "name", "state", "attempts", "execution_depth", "trace_id", "created_at"),
+        *("finished_at", "last_error", "queue", "record", "duration_ms", "wait_ms", "payload"),
+    )
+}
+SEARCH_COLUMNS = ", ".join(
+    name if sql == name else f"{sql} as {name}" for name, sql in SEARCH_ROW.items()
+)
+
 migrations = Migrations("hoofprint")
 
 
@@ -75,18 +87,20 @@ create table job_details (
 -- What the index holds for a row: its words, then a tag for each filter. Folding removes
 -- § and ¶ from job text and from queries, so no word can match a tag or span two fields.
 create view jobs_text as
-select
-  seq,
-  coalesce(search_text, id || ' ¶ ' || name || ' ¶ ' || data
-    || iif(trace_id = id, '', ' ¶ ' || trace_id)
-    || iif(last_error = '', '', ' ¶ ' || last_error))
-  || ' §q' || hex(queue) || ' §n' || hex(name) || ' §t' || hex(trace_id)
-  || iif(state = 'Failed', ' §failed', iif(errored, ' §recovered', ' §clean'))
-  || iif(stalls, ' §stalled', '')
-  || iif(error_group = '', '', ' §g' || hex(error_group))
-  || coalesce(' §d' || length(duration_ms)
-    || ' §d' || length(duration_ms) || 'x' || substr(duration_ms, 1, 2), '') as text
-from jobs join job_details using (seq);
+select seq, words, words || tags as text from (
+  select
+    seq,
+    coalesce(search_text, id || ' ¶ ' || name || ' ¶ ' || data || (
+      iif(trace_id = id, '', ' ¶ ' || trace_id) || iif(last_error = '', '', ' ¶ ' || last_error)
+    )) as words,
+    ' §q' || hex(queue) || ' §n' || hex(name) || ' §t' || hex(trace_id)
+    || iif(state = 'Failed', ' §failed', iif(errored, ' §recovered', ' §clean'))
+    || iif(stalls, ' §stalled', '')
+    || iif(error_group = '', '', ' §g' || hex(error_group))
+    || coalesce(' §d' || length(duration_ms)
+      || ' §d' || length(duration_ms) || 'x' || substr(duration_ms, 1, 2), '') as tags
+  from jobs join job_details using (seq)
+);
 
 create virtual table jobs_fts using fts5 (
   text, content="jobs_text", content_rowid="seq", tokenize="ascii", columnsize=0
@@ -98,7 +112,12 @@ create virtual table jobs_terms using fts5vocab (jobs_fts, instance);
 
 -- One row per minute and per hour (`span`, in ms). `stored` and `with_payload` follow the rows
 -- in `jobs`; the rest counts what was seen and outlives them. Minutes go once their hour is swept.
+-- Every finish is counted in each `split`, so that a question reads no finer rows than it needs:
+--   error: by error group, with no name
+--   name:  by name, with no error group. Only these have histograms (see histogram.py)
+--   both:  by name and error group, for the finishes that have an error
 create table totals (
+  split text not null,
   span integer not null,
   start integer not null,
   state text not null,
@@ -115,9 +134,10 @@ create table totals (
   wait_count integer not null,
   wait_sum integer not null,
   wait_max integer not null,
+  loose integer not null, -- Finishes since the histograms were last compacted.
   run_histogram blob not null,
   wait_histogram blob not null,
-  primary key (span, start, state, queue, name, error_group)
+  primary key (split, span, start, state, queue, name, error_group)
 ) without rowid;
 
 create table error_groups (
@@ -183,11 +203,10 @@ create view failures as select * from job_records where state = 'Failed';
 create view hourly_totals as
 select
   strftime('%Y-%m-%d %H:00Z', start / 1000, 'unixepoch') as hour, start as hour_ms,
-  queue, name, state, sum(seen) as jobs, sum(errored) as errored,
-  sum(run_sum) / nullif(sum(run_count), 0) as avg_duration_ms, max(run_max) as max_duration_ms,
-  sum(wait_sum) / nullif(sum(wait_count), 0) as avg_wait_ms, max(wait_max) as max_wait_ms
-from totals where span = 3600000
-group by start, state, queue, name;
+  queue, name, state, seen as jobs, errored,
+  run_sum / nullif(run_count, 0) as avg_duration_ms, run_max as max_duration_ms,
+  wait_sum / nullif(wait_count, 0) as avg_wait_ms, wait_max as max_wait_ms
+from totals where split = 'name' and span = 3600000;
 
 pragma user_version = 1;
 """)

@@ -24,7 +24,8 @@ _FROM_TOTALS = f"""
 select queue, sum(seen), sum(iif(state = 'Failed', seen, 0)), sum(stored), sum(with_payload)
 from (
   select queue, state, sum(seen) as seen, sum(stored) as stored, sum(with_payload) as with_payload
-  from totals where span = :span and start >= :from_ms and start < :to_ms and {_CHOSEN}
+  from totals where split = iif(:names = 'null', 'error', 'name')
+    and span = :span and start >= :from_ms and start < :to_ms and {_CHOSEN}
   group by start, state, queue
 ) group by queue
 """

@@ -4,9 +4,8 @@ import asyncio
 
 from datasette import Request, Response
 
-from collector.clock import now_ms
+from collector.clock import HOUR, now_ms
 from collector.history.filters import LONGEST_AGE_MS
-from collector.history.text import fold
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
 from datasette_plugins.site import Site
@@ -14,6 +13,7 @@ from datasette_plugins.site import Site
 _MOST_NAMES = 10_000
 _PAGE = 100
 _LEAST_TO_COMPARE = 10
+_IN_WHOLE_HOURS_FROM = 6 * HOUR
 _SORTS = (
     *("count", "name", "queue", "failed", "failed_share", "change", "wait_p50_ms", "wait_p95_ms"),
     *(f"duration_{figure}_ms" for figure in ("p50", "p95", "p99", "max")),
@@ -27,8 +27,7 @@ async def names(site: Site, request: Request) -> Response:
         site.history.query("durations", {**here.arguments(), "limit": _MOST_NAMES}),
         _period_before(site, here),
     )
-    wanted = fold(here.get("contains").strip()).lower()
-    rows = [row for row in found.rows if wanted in fold(row["name"]).lower()]
+    rows = [row for row in found.rows if here.finds(row["name"])]
     for row in rows:
         row["failed_share"] = row["failed"] / row["count"]
         row["change"] = _change(before.get((row["queue"], row["name"])), row)
@@ -53,7 +52,10 @@ async def names(site: Site, request: Request) -> Response:
 async def _period_before(site: Site, here: Address) -> dict[tuple[str, str], Row]:
     filters = here.filters()
     since = filters.since_ms or 0
-    start = since - ((filters.until_ms or now_ms()) - since)
+    length = (filters.until_ms or now_ms()) - since
+    if length >= _IN_WHOLE_HOURS_FROM:  # Their totals are read many times faster.
+        since, length = since // HOUR * HOUR, length // HOUR * HOUR
+    start = since - length
     if not LONGEST_AGE_MS < start < since:  # A smaller number would be read as "so long ago".
         return {}
     earlier = here.but(since_ms=start, until_ms=since, limit=_MOST_NAMES, offset=None)

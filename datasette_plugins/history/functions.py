@@ -4,7 +4,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -21,7 +20,6 @@ from datasette_plugins.refusal import Refusal
 
 _MAX_MATCHES = 200_001
 _PERCENTS = (50, 95, 99)
-_bucket = lru_cache(8192)(histogram.bucket)
 
 
 def _parameter(db: Connection, name: str, text: object) -> Any:
@@ -83,17 +81,11 @@ def _per_step(db: Connection, timeline: str, counts: str) -> str:
     return as_json(totals)
 
 
-def _percentiles(
-    db: Connection, samples: bytes | None, stored: str | None, values: str | None, most: int | None
-) -> str:
-    """p50, p95 and p99 of samples, histograms in hex and single values, both joined by commas."""
-    total = histogram.Histogram()
-    total.merge(samples or b"")
-    for text in (stored or "").split(","):
-        total.merge(bytes.fromhex(text))
-    total.merge(bytes(map(_bucket, orjson.loads(f"[{values or ''}]"))))
+def _percentiles(db: Connection, stored: bytes | None, values: str | None, most: int | None) -> str:
+    """p50, p95 and p99 of a stored histogram and of further values, joined by commas."""
+    total = (stored or b"") + bytes(map(histogram.bucket, orjson.loads(f"[{values or ''}]")))
     # A bucket's middle may lie above the greatest value in it.
-    return as_json([ms and min(ms, most or 0) for ms in total.percentiles(_PERCENTS)])
+    return as_json([ms and min(ms, most or 0) for ms in histogram.percentiles(total, _PERCENTS)])
 
 
 def _refuse(db: Connection, status: int, message: str, details: str = "{}") -> None:

@@ -67,7 +67,8 @@ def timeline(
     """Steps over the range: the wanted size rounded up, or else about `steps` round ones."""
     now = now_ms()
     oldest, newest = db.execute(
-        "select (select min(start) from totals where span = ?), (select max(seq) >> ? from jobs)",
+        "select (select min(start) from totals where split = 'error' and span = ?),"
+        " (select max(seq) >> ? from jobs)",
         (HOUR, SEQ_BITS),
     ).fetchone()
     end = max(now, newest or 0) + 1 if until is None else _end(until)

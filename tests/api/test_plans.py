@@ -11,7 +11,7 @@ QUERIES = read_metadata()["databases"]["history"]["queries"]
 BY_KEY = {
     "jobs": r"INTEGER PRIMARY KEY|INDEX jobs_by_id \(id=\?\)",
     "job_details": r"INTEGER PRIMARY KEY \(rowid=\?\)",
-    "totals": r"PRIMARY KEY \(span=\? AND start>\?",
+    "totals": r"PRIMARY KEY \(split=\? AND span=\? AND start>\?",
 }
 
 

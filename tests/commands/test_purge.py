@@ -31,7 +31,7 @@ def assert_consistent(cli):
     by_name = "queue, name, state from {} group by 2, 3, 4 having n order by 2, 3, 4"
     rows = cli.rows("select count(*) as n, " + by_name.format("jobs"))
     for span in (60_000, 3_600_000):
-        source = f"totals where span = {span}"
+        source = f"totals where split = 'name' and span = {span}"
         assert cli.rows("select sum(stored) as n, " + by_name.format(source)) == rows
 
 

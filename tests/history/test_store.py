@@ -6,7 +6,7 @@ import random
 import pytest
 
 from collector.clock import DAY, HOUR, MINUTE
-from collector.history import error_groups, rows, store, totals
+from collector.history import error_groups, histogram, rows, store, totals
 from collector.history.database import bytes_in_use, transaction
 from collector.history.record import Batch
 from collector.history.retention import Retention
@@ -36,16 +36,19 @@ def assert_consistent(db):
     db.execute("insert into jobs_fts (jobs_fts, rank) values ('integrity-check', 1)")
     assert set(column(db, "select seq from jobs")) == set(column(db, "select seq from job_details"))
     assert not column(db, "select seq from jobs where seq >> 10 != finished_at")
-    for span in totals.SPANS:
+    splits = {
+        "error": "'', error_group, count(*) from jobs",
+        "name": "name, '', count(*) from jobs",
+        "both": "name, error_group, count(*) from jobs where error_group != ''",
+    }
+    for span, (split, source) in itertools.product(totals.SPANS, splits.items()):
         counted = db.execute(
-            "select finished_at / ?1 * ?1, state, queue, name, error_group, count(*) from jobs"
-            " group by 1, 2, 3, 4, 5",
-            (span,),
+            f"select finished_at / ?1 * ?1, state, queue, {source} group by 1, 2, 3, 4, 5", (span,)
         )
         kept = db.execute(
             "select start, state, queue, name, error_group, stored from totals"
-            " where span = ? and stored != 0",
-            (span,),
+            " where split = ? and span = ? and stored != 0",
+            (split, span),
         )
         assert sorted(kept) == sorted(counted)
 
@@ -192,6 +195,27 @@ def test_trends_outlive_rows_with_rare_names_folded_and_then_expire(db):
 
     sweep(db, NOW + 91 * DAY)
     assert column(db, "select 1 from totals union all select 1 from error_groups") == []
+
+
+def test_rare_names_are_folded_in_the_trends_of_errors_too(db):
+    old = NOW - 50 * HOUR
+    add(
+        db, *(finish(n, old + n, name=f"n{n:03}", last_error=f"{'AB'[n % 2]}!") for n in range(500))
+    )
+    add(db, finish("next-hour", old + HOUR))
+    sweep(db, store_sweep_batch=7)
+    for split in ("name", "both"):
+        sql = "select name, sum(seen) from totals where split = ? and start = ? group by name"
+        counts = dict(db.execute(sql, (split, old)))
+        assert counts == {f"n{n:03}": 1 for n in range(100)} | {"__other__": 400}
+
+
+def test_a_histogram_does_not_grow_with_its_jobs(db):
+    for step in range(30):
+        add(db, *(finish(f"{step}-{n}", NOW + step, duration_ms=n % 9) for n in range(100)))
+    stored = column(db, "select run_histogram from totals where split = 'name'")
+    assert [len(kept) < 400 for kept in stored] == [True, True]
+    assert [histogram.percentiles(kept, [50, 99]) for kept in stored] == [[4, 8], [4, 8]]
 
 
 def test_error_groups_are_capped(db, monkeypatch):
