@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
@@ -11,6 +12,11 @@ from collector.history.filters import Filters, parse_filters
 from collector.history.text import fold
 
 _PAGING = ("_next", "page")
+
+
+@lru_cache(256)  # A page's hundreds of links share most of their parameters.
+def _encoded(pair: tuple[str, str]) -> str:
+    return urlencode([pair])
 
 
 class Chip(NamedTuple):
@@ -29,7 +35,7 @@ class Address:
         return cls(path, tuple(parse_qsl(request.query_string)))
 
     def __str__(self) -> str:
-        return f"{self.path}?{urlencode(self.pairs)}" if self.pairs else self.path
+        return f"{self.path}?{'&'.join(map(_encoded, self.pairs))}" if self.pairs else self.path
 
     def all(self, name: str) -> list[str]:
         return [value for key, value in self.pairs if key == name]
@@ -39,7 +45,8 @@ class Address:
 
     def but(self, /, **changes: Any) -> "Address":
         """This address, on its first page, with parameters replaced or, by None, removed."""
-        kept = [pair for pair in self.pairs if pair[0] not in (*changes, *_PAGING)]
+        replaced = (*changes, *_PAGING)
+        kept = [pair for pair in self.pairs if pair[0] not in replaced]
         added = [(name, str(value)) for name, value in changes.items() if value not in (None, "")]
         return Address(self.path, (*kept, *added))
 

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from markupsafe import Markup
@@ -29,9 +30,9 @@ def when(time_ms: int | None, precision: str = "second") -> str:
         return UNKNOWN
     text = iso(time_ms)
     return Markup(
-        '<time datetime="{0}" title="{0}"><span class="dim">{1}</span> <span>{2}</span>'
-        ' <span class="dim">UTC</span></time>'
-    ).format(text, text[:10], text[11 : _PRECISIONS[precision]])
+        f'<time datetime="{text}" title="{text}"><span class="dim">{text[:10]}</span>'
+        f' <span>{text[11 : _PRECISIONS[precision]]}</span> <span class="dim">UTC</span></time>'
+    )
 
 
 def duration(ms: float | None) -> str:
@@ -81,6 +82,7 @@ def in_words(state: str) -> str:
     return re.sub("[_-]", " ", state).capitalize()
 
 
+@lru_cache(256)
 def exact(name: str) -> str:
     """A queue or job name as a filter that means only that name, even `All` or `{a,b}`."""
     return name if parse_filters({"name": name}).name == (name,) else json.dumps([name])

@@ -12,7 +12,7 @@ from datasette.utils.asgi import AsgiStream
 
 from collector.history.database import as_json
 from datasette_plugins.console.address import Address
-from datasette_plugins.console.window import AMONG, Search
+from datasette_plugins.console.search import AMONG, Search
 from datasette_plugins.site import Site
 
 MOST_ROWS = 10_000

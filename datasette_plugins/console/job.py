@@ -13,7 +13,8 @@ from datasette_plugins.console import timeline
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.display import exact
 from datasette_plugins.console.pages import Row, render, retry_url
-from datasette_plugins.console.window import AMONG, SIZE
+from datasette_plugins.console.search import AMONG
+from datasette_plugins.console.window import SIZE
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 

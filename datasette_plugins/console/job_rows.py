@@ -10,8 +10,8 @@ from collector.history.schema import COMPLETED, FAILED
 from collector.history.search import newest
 from datasette_plugins.console.display import outcome
 from datasette_plugins.console.pages import Row
+from datasette_plugins.console.search import AMONG
 from datasette_plugins.console.snippets import Matcher, readable
-from datasette_plugins.console.window import AMONG
 from datasette_plugins.site import Site
 
 OUTCOME_FILTERS = {

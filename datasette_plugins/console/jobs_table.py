@@ -4,6 +4,7 @@ Datasette takes every plain parameter for a column filter, and `_search` collect
 So the filters reach it under one parameter that it ignores, and come back as a list of keys.
 """
 
+import math
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,11 +22,15 @@ from datasette_plugins.console.address import Address
 from datasette_plugins.console.display import exact
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.pages import Row
-from datasette_plugins.console.window import AMONG, SIZE, Search, Window
+from datasette_plugins.console.search import AMONG, Search
+from datasette_plugins.console.window import SIZE, Window, newest, slowest
 from datasette_plugins.site import Site
 
 _SORTS = ("seq", "duration_ms", "wait_ms")
 _FACET_ORDER = ("state", "errored", "queue", "name")
+# A page shows what this much searching finds, and then fetches itself again with `_wait`.
+_PATIENCE_SECONDS = 0.04
+_NOT_THE_READERS = ("_filters", "_col", "_nocount", "_wait")
 _UNBOUNDED = re.compile("_(where|through|timelimit|search_.*|fts_.*|filter_.*)")
 
 
@@ -49,8 +54,13 @@ async def table(site: Site, request: Request) -> Any:
     if filters := [pair for pair in pairs if pair not in options]:
         options.append(("_filters", urlencode(filters)))
     format = request.url_vars.get("format")
-    if not format:
-        options.append(("_col", "id"))  # job_rows reads the rest, with the payloads.
+    if format:
+        options.append(("_wait", "1"))
+    elif not dict(options).get("_size", "1").strip(" 0+-"):  # It would say that nothing matches.
+        raise FilterError(f"_size takes a number of rows from 1 to {SIZE}, or max.")
+    else:
+        # job_rows reads the other columns, and the window is its own count.
+        options += [("_col", "id"), ("_nocount", "1")]
     scope = request.scope | {
         "query_string": urlencode(options).encode(),
         "raw_path": b"/history/jobs" + (f".{format}".encode() if format else b""),
@@ -79,21 +89,21 @@ def filters_from_request(
 
 async def _narrow(site: Site, request: Request) -> FilterArguments:
     pairs = [pair for text in request.args.getlist("_filters") for pair in parse_qsl(text)]
-    pairs += [
-        pair for pair in parse_qsl(request.query_string) if pair[0] not in ("_filters", "_col")
-    ]
+    pairs += [pair for pair in parse_qsl(request.query_string) if pair[0] not in _NOT_THE_READERS]
     here = Address(site.urls.path("/console"), tuple(pairs))
     search = Search.at(here)
     sort = here.get("_sort_desc", "" if here.get("_sort") else "seq")
+    patience = math.inf if request.args.get("_wait") else _PATIENCE_SECONDS
     if sort == "duration_ms":
-        window = await site.history.execute_fn(search.slowest)
+        window = await site.history.execute_fn(lambda db: slowest(db, search, patience))
     else:
         before = _cursor(here) if sort == "seq" else None
-        window = await site.history.execute_fn(partial(search.window, before=before))
+        window = await site.history.execute_fn(lambda db: newest(db, search, before, patience))
     context = {
         "here": here,
         "window": window,
         "window_size": SIZE,
+        "whole_search": Address(here.path, (*here.pairs, ("_wait", "1"))),
         "most_exported": export.MOST_ROWS,
         "job_rows": lambda rows: job_rows(site, [row["seq"] for row in rows], search.filters.q),
         "facets": partial(_facets, site, here, window),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
-from datasette.database import Database, QueryInterrupted, Results
+from datasette.database import QueryInterrupted, Results
 
 from collector.errors import HoofprintError
 from collector.history.database import is_ready
@@ -16,6 +16,7 @@ from collector.history.filters import FilterError
 from collector.settings import Settings
 from collector.wording import show_size
 from datasette_plugins.history import parameters
+from datasette_plugins.history.catalogue import Catalogued
 from datasette_plugins.history.connection import (
     MAX_REPLY_BYTES,
     TIME_LIMIT_MS,
@@ -32,7 +33,7 @@ T = TypeVar("T")
 _THREADS = 4  # More add memory, about 6 MB each, and little speed.
 _HEAP_BYTES = 96 * 2**20
 _MAX_SQL_COLUMNS = 200
-_COUNT_LIMIT_MS = 30
+_COUNT_LIMIT_MS = 15
 
 
 class Page(NamedTuple):
@@ -41,7 +42,7 @@ class Page(NamedTuple):
     next: dict[str, str]
 
 
-class History(Database):  # type: ignore[misc]
+class History(Catalogued):
     def __init__(self, site: Any, settings: Settings, queries: dict[str, dict[str, Any]]) -> None:
         super().__init__(site, str(settings.store_db_path))
         self._settings = settings

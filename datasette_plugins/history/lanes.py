@@ -38,6 +38,7 @@ class Visit:
     canned: str | None = None
     next_page: dict[str, str] = field(default_factory=dict)
     is_truncated: bool = False
+    knows_schema: bool = False
 
 
 VISIT: ContextVar[Visit] = ContextVar("visit")

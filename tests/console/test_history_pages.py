@@ -38,6 +38,9 @@ def console(tmp_path_factory):
         *(_child(f"part{n}", FLOW_START + n, "big") for n in range(10_000)),
         _child("egg", FLOW_START, "circle", parent="hen"),
         _child("hen", FLOW_START, "circle", parent="egg"),
+        finish("doomed", FLOW_START + 10, queue="flows", name="doomed", state="Failed"),
+        _child("culprit", FLOW_START + 9, "doomed", state="Failed"),
+        _child("straggler", FLOW_START + 99, "doomed"),
         _child("one", FLOW_START, "first", trace_id="shared"),
         _child("other", FLOW_START, "second", trace_id="shared"),
     ]
@@ -45,6 +48,13 @@ def console(tmp_path_factory):
     seed(path, records, gaps, recorded_since=START - 3 * DAY)
     with Hoofprint(folder, "serve") as hoofprint:
         yield hoofprint
+
+
+def whole(console, url):
+    """The page as a browser ends up with it, however slow this machine is."""
+    reply = console.get(url)
+    rest = re.search(r'href="([^"]*)" data-goes-on', reply.text)
+    return console.get(html.unescape(rest[1])) if rest else reply
 
 
 def listed(page_html):
@@ -66,7 +76,7 @@ def test_paging_passes_the_window_and_misses_nothing(console):
     found = []
     url = "/console?q=example&_size=400"
     while url:
-        text = console.get(url).text
+        text = whole(console, url).text
         found += listed(text)
         url = (link := re.search(r'rel="next" href="([^"]*)"', text)) and html.unescape(link[1])
     assert found == keys(console, "id glob 'r[0-9]*'")
@@ -83,9 +93,9 @@ def test_datasettes_json_pages_through_a_search(console):
 
 
 def test_counts_that_cover_only_the_newest_matches_say_so(console):
-    assert "Counts cover the newest 1,000" in words(console.get("/console?q=example"))
-    few = words(console.get("/console?q=example&state=Failed"))
-    assert f"{console.count('state = ?', 'Failed')} jobs" in few
+    assert "Counts cover the newest 1,000" in words(whole(console, "/console?q=example"))
+    few = words(whole(console, "/console?q=example&state=Failed"))
+    assert f"""{len(keys(console, "state = 'Failed' and id glob 'r[0-9]*'"))} jobs""" in few
     assert "Counts cover" not in few
 
 
@@ -107,14 +117,14 @@ def test_search_parameters_and_column_filters_select_the_right_rows(console, que
     query, where = (text.replace("LATER", str(START + HOUR)) for text in (query, where))
     expected = keys(console, where)
     assert expected
-    assert listed(console.get(f"/console?{query}").text) == expected[:50]
+    assert listed(whole(console, f"/console?{query}").text) == expected[:50]
     exported = console.json(f"/console.json?{query}")
     assert [int(row["record"]) for row in exported] == expected
 
 
 @pytest.mark.parametrize(("query", "where"), [("", "true"), ("queue=flows", "queue = 'flows'")])
 def test_the_slowest_are_those_of_all_matches(console, query, where):
-    shown = listed(console.get(f"/console?{query}&_sort_desc=duration_ms").text)
+    shown = listed(whole(console, f"/console?{query}&_sort_desc=duration_ms").text)
     durations = {
         row["seq"]: row["duration_ms"] for row in console.rows(f"select * from jobs where {where}")
     }
@@ -161,6 +171,23 @@ def test_a_flow_of_ten_thousand_children_stays_usable(console, page):
     expect(page.locator("a[data-row]").nth(1)).to_have_text("part9899")
 
 
+def test_a_child_that_outlived_its_failed_parent_did_not_hold_it_up(console, page):
+    page.goto(f"{console.url}/flow?trace_id=doomed")
+    expect(page.locator(".critical a")).to_have_text(["doomed", "culprit"])
+
+
+def test_a_view_that_is_added_or_dropped_shows_at_once(make_hoofprint):
+    hoofprint = make_hoofprint("serve")
+    seed(hoofprint.db_path, [finish("1")])
+    hoofprint.start()
+    for columns in ("id", "id, queue"):
+        assert hoofprint.get("/history/mine.json").status_code == 404
+        with closing(sqlite3.connect(hoofprint.db_path)) as db:
+            db.execute(f"create view mine as select {columns} from jobs")
+            assert hoofprint.json("/history/mine.json")["columns"] == columns.split(", ")
+            db.execute("drop view mine")
+
+
 def test_the_same_id_in_another_queue_is_no_other_finish(make_hoofprint):
     hoofprint = make_hoofprint("serve")
     queues = ("emails", "orders", "emails")
@@ -200,6 +227,7 @@ def test_odd_flows_are_drawn(console):
         ("/console.csv?id__arraycontains=x", 400, "malformed"),
         (f"/console?stalls__gt={10**30}", 400, "too large"),
         ("/console?_next=x", 400, "_next takes"),
+        ("/console?_size=0", 400, "_size takes"),
         ("/console?_where=1", 400, "does not take _where"),
         ("/console?_sort=name", 400, "_sort takes"),
         ("/console?_sort=seq&_sort_desc=seq", 400, "one order"),

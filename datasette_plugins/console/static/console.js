@@ -144,7 +144,28 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "k") moveRow(-1);
 });
 
+// A long search answers with what it has found so far. Its whole result then takes that place.
+async function finishSearch(link) {
+  const offer = link.textContent;
+  link.textContent = "Searching the older ones…";
+  try {
+    const reply = new DOMParser().parseFromString(await (await fetch(link.href)).text(), "text/html");
+    const focused = document.activeElement.closest("#matches a")?.getAttribute("href");
+    all("#matches")[0].replaceChildren(...reply.getElementById("matches").childNodes);
+    arrange();
+    all("#matches a").findLast((a) => a.getAttribute("href") === focused && a.tabIndex >= 0)?.focus();
+  } catch { // The link leads to the page that says what went wrong.
+    link.textContent = `The search of the older ones failed. ${offer}`;
+  }
+}
+
 document.addEventListener("DOMContentLoaded", () => {
-  showTimes();
-  if (matchMedia("(max-width: 1000px)").matches) all(".facets").forEach((list) => (list.open = false));
+  arrange();
+  all("[data-goes-on]").forEach(finishSearch);
 });
+
+function arrange() {
+  showTimes();
+  // Where the style sheet shows their handle, facets would push the rows out of sight.
+  for (const handle of all(".facets > summary")) handle.parentElement.open = !handle.offsetParent;
+}
