@@ -233,7 +233,7 @@ components:
 
   responses:
     Error:
-      description: 400, 401, 403, 404, 409, 429 or 503.
+      description: 400, 401, 403, 404, 405, 409, 429 or 503.
       headers:
         Retry-After: {description: "Seconds, on 429 and 503.", schema: *count}
       content:

@@ -149,6 +149,13 @@ def test_time_that_runs_out_inside_a_function_is_a_time_out(api):
     assert "took too long" in reply.text
 
 
+@pytest.mark.parametrize("path", ["/history", "/history.json", "/history.csv"])
+def test_a_time_out_names_a_remedy_that_hoofprint_has(api, path):
+    reply = api.get(path, sql=ENDLESS, _timelimit=20)
+    assert (reply.status_code, "seq_at(" in reply.text) == (400, True)
+    assert "sql_time_limit_ms" not in reply.text
+
+
 def test_the_api_answers_while_a_dozen_heavy_queries_run(api):
     def rejected():
         return api.metric("hoofprint_requests_rejected_total", reason="sql_concurrency")

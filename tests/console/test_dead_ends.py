@@ -105,6 +105,23 @@ def test_a_phone_can_sort_and_keeps_names_in_sight(console, page):
     expect(page.locator("a[data-row]").first).to_be_in_viewport()
 
 
+@pytest.mark.parametrize("width", [760, 1010, 1210])
+def test_half_a_screen_shows_errors_without_scrolling_sideways(console, page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    for path in ("/console", "/errors"):
+        page.goto(console.url + path)
+        table = page.locator(".table-wrapper")
+        assert table.evaluate("table => table.scrollWidth - table.clientWidth") == 0, path
+
+
+def test_facets_can_be_reached_after_the_window_grows(console, page):
+    page.set_viewport_size({"width": 800, "height": 700})
+    page.goto(f"{console.url}/console")
+    page.set_viewport_size({"width": 1400, "height": 700})
+    page.get_by_text("Narrow by state").click()
+    expect(page.get_by_role("region", name="Queue facet")).to_be_visible()
+
+
 def test_sql_leads_to_jobs_and_a_mistake_to_the_columns(console, page):
     page.goto(f"{console.url}/history")
     page.get_by_role("button", name="Run SQL").click()

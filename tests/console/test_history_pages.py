@@ -209,6 +209,21 @@ def test_a_damaged_file_is_a_503_on_every_page(make_hoofprint):
         assert (reply.status_code, "cannot be read" in reply.text) == (503, True), path
 
 
+def test_a_search_that_runs_out_of_time_does_not_blame_sql(make_hoofprint):
+    hoofprint = make_hoofprint("serve")
+    seed(hoofprint.db_path, [finish("1")])
+    with closing(sqlite3.connect(hoofprint.db_path)) as db:
+        db.executescript("""
+            alter table jobs rename to stored;
+            create view jobs as select * from stored where (
+              with recursive endless (n) as (select 1 union all select n + 1 from endless)
+              select count(*) from endless
+            )
+        """)
+    reply = hoofprint.start().get("/history/jobs.json", worker="none")
+    assert (reply.status_code, "Narrow its time range" in reply.text) == (503, True)
+
+
 def test_odd_flows_are_drawn(console):
     assert len(listed(console.get("/flow?trace_id=circle").text)) == 2
     assert "2 flows share the trace id" in words(console.get("/flow?trace_id=shared"))

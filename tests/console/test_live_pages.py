@@ -104,13 +104,24 @@ def test_queues_keep_their_recorded_names_when_prefixes_are_reordered(
 ):
     bullmq.add("private", data={"note": "confidential"})
     start_bullmq(redis_server, prefix="shop").add("mail")
-    start_hoofprint("collect", QUEUE_PREFIX="bull,shop").stop()
+    collector = start_hoofprint("collect", QUEUE_PREFIX="bull,shop")
+    wait_for(lambda: collector.rows("select 1 from streams where anchored"))
 
     live = start_hoofprint("serve", QUEUE_PREFIX="shop,bull", STORE_SKIP_PAYLOAD_QUEUES="private")
 
     wait_for(lambda: listed(live.get("/queues")) == ["private", "shop:mail"])
     assert live.json("/job/detail", queue="private", id="1")["payload"] == "skipped"
     assert "confidential" not in live.get("/job/detail", queue="bull:private", id="1").text
+
+
+def test_a_waiting_parent_leads_to_its_finished_children(hoofprint, bullmq, page):
+    children = [{"name": queue, "queueName": queue} for queue in ("quick", "stuck")]
+    id = bullmq.add_flow({"name": "top", "queueName": "tops", "children": children})
+    bullmq.run("quick", "unrelated")
+    wait_for(lambda: hoofprint.count() == 2)
+    page.goto(f"{hoofprint.url}/job/live?queue=tops&id={id}")
+    page.get_by_role("link", name="Its finished children").click()
+    expect(page.locator("tbody td:nth-child(4)")).to_have_text(["quick"])
 
 
 def test_a_page_of_large_jobs_stops_reading(live):
