@@ -105,6 +105,22 @@ def test_a_phone_can_sort_and_keeps_names_in_sight(console, page):
     expect(page.locator("a[data-row]").first).to_be_in_viewport()
 
 
+@pytest.mark.parametrize("path", ["/", "/console", "/errors", "/names", "/history", "/-/search"])
+def test_a_small_phone_holds_the_page_with_a_long_time_range(console, page, path):
+    page.set_viewport_size({"width": 320, "height": 600})
+    page.goto(f"{console.url}{path}?since_ms={10**12}&until_ms={4 * 10**12}")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_a_finger_opens_a_card_anywhere(console, browser):
+    with browser.new_context(viewport={"width": 375, "height": 700}, has_touch=True) as phone:
+        page = phone.new_page()
+        page.goto(f"{console.url}/console?q=declined")
+        card = page.locator("tbody tr").bounding_box()
+        page.touchscreen.tap(card["x"] + card["width"] - 3, card["y"] + 3)
+        expect(page.get_by_role("region", name="Error")).to_contain_text("Card declined")
+
+
 @pytest.mark.parametrize("width", [760, 1010, 1210])
 def test_half_a_screen_shows_errors_without_scrolling_sideways(console, page, width):
     page.set_viewport_size({"width": width, "height": 700})
