@@ -19,7 +19,10 @@ from datasette_plugins.history.database import History
 
 _PACKAGE = Path(__file__).parent
 _TEMPLATES = _PACKAGE / "console" / "templates"
-_STOCK_TEMPLATES = ("table.html", "_table.html", "default:query.html", "row.html")
+_STOCK_TEMPLATES = (
+    *("table.html", "_table.html", "_facet_results.html", "_description_source_license.html"),
+    *("default:query.html", "_codemirror.html", "_codemirror_foot.html", "row.html"),
+)
 _DATASETTE_SETTINGS = {
     "sql_time_limit_ms": TIME_LIMIT_MS,
     "facet_time_limit_ms": 1000,

@@ -1,11 +1,14 @@
 """Every console page on a million rows, while the collector takes 1,000 jobs a second.
 
 Pages are fetched in turn for as long as the load lasts. A page's figure is its slowest reply,
-the first included.
+the first included. Where a page shows a search so far and fetches the rest, the time until that
+has arrived too is a figure of its own.
 """
 
+import html
 import itertools
 import math
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +31,7 @@ def run(bench: rig.Bench) -> Iterator[Row]:
     settings = histories.copy_for_collector(history, bench.folder)
     pages = _pages(history)
     times: dict[str, list[float]] = {}
+    whole: dict[str, list[float]] = {}
     megabytes = 0.0
     with (
         rig.redis_with_queues(bench.folder) as redis,
@@ -37,7 +41,10 @@ def run(bench: rig.Bench) -> Iterator[Row]:
     ):
         app.wait_until(lambda: redis.client.exists(f"bull:{_LIVE_JOB['queue']}:{_LIVE_JOB['id']}"))
         for (label, url), _ in zip(itertools.cycle(pages.items()), rig.ticks(load, 0)):
-            times.setdefault(label, []).append(_visit(console, url))
+            ms, rest = _visit(console, url)
+            times.setdefault(label, []).append(ms)
+            if rest:
+                whole.setdefault(label, []).append(ms + _visit(console, rest)[0])
             megabytes = max(megabytes, rig.megabytes(console.pid))
         outcome = load.outcome()
         rig.check_recorded(app, outcome.finishes)
@@ -45,20 +52,27 @@ def run(bench: rig.Bench) -> Iterator[Row]:
     for label, visits in times.items():
         detail = f"slowest of {len(visits)}; median {number(median(visits))} ms"
         yield at_most(f"Console: {label}", max(visits), 300, " ms", detail)
+    for label, visits in whole.items():
+        figure = f"{number(max(visits))} ms ({len(visits)} of {len(times[label])} replies went on)"
+        yield Row(f"Console: {label}, until the whole search is in", figure)
     yield at_most("Console: its memory", megabytes, 120, " MB")
     check(len(times) == len(pages), f"The load ended after {len(times)} of {len(pages)} pages.")
-    check(math.inf not in map(max, times.values()), "A page failed or showed a time-out.")
+    check(
+        math.inf not in map(max, [*times.values(), *whole.values()]),
+        "A page failed or showed a time-out.",
+    )
 
 
-def _visit(console: Hoofprint, url: URL) -> float:
-    """Milliseconds; infinite for a page that fails."""
+def _visit(console: Hoofprint, url: URL) -> tuple[float, URL | None]:
+    """Milliseconds, infinite for a page that fails, and what the page goes on to fetch."""
     started = time.perf_counter()
     reply = console.http.get(url)
     ms = 1000 * (time.perf_counter() - started)
     if reply.status_code == 200 and "timed out" not in reply.text:
-        return ms
+        rest = re.search(r'href="([^"]*)" data-goes-on', reply.text)
+        return ms, URL(html.unescape(rest[1])) if rest else None
     progress(f"{url} gave {reply.status_code}, or shows a time-out")
-    return math.inf
+    return math.inf, None
 
 
 def _pages(history: Path) -> dict[str, URL]:

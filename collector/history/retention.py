@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
-from collector.clock import DAY, HOUR, MINUTE
+from collector.clock import DAY, HOUR
 from collector.history import meta, rows, totals
 from collector.history.database import bytes_in_use, select_rows, transaction
 from collector.history.gaps import MAX_GAPS
@@ -137,8 +137,9 @@ class Retention:
 
     def _fold_hour(self, hour: int, state: str) -> Iterator[int]:
         minutes = "span = ? and start >= ? and start < ? and state = ?"
-        while self._delete_totals(minutes, MINUTE, hour, hour + HOUR, state):
-            yield 0
+        for span in totals.SPANS[:-1]:
+            while self._delete_totals(minutes, span, hour, hour + HOUR, state):
+                yield 0
         for keys in totals.long_tail(self._db, hour, state, self._batch):
             with transaction(self._db):
                 totals.fold_names(self._db, keys)

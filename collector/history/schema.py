@@ -110,8 +110,8 @@ insert into jobs_fts (jobs_fts, rank)
 values ('automerge', 16), ('crisismerge', 32), ('hashsize', 4194304);
 create virtual table jobs_terms using fts5vocab (jobs_fts, instance);
 
--- One row per minute and per hour (`span`, in ms). `stored` and `with_payload` follow the rows
--- in `jobs`; the rest counts what was seen and outlives them. Minutes go once their hour is swept.
+-- One row per minute, ten minutes and hour (`span`, in ms). `stored` and `with_payload` follow the
+-- rows in `jobs`; the rest counts what was seen and outlives them. Only the hours outlast a sweep.
 -- Every finish is counted in each `split`, so that a question reads no finer rows than it needs:
 --   error: by error group, with no name
 --   name:  by name, with no error group. Only these have histograms (see histogram.py)

@@ -1,4 +1,4 @@
-"""Totals per minute and per hour, kept in step with the rows. schema.py explains the splits."""
+"""Totals per minute, ten minutes and hour, kept in step with the rows. See schema.py."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,9 @@ from collector.history.record import Record
 from collector.history.schema import OTHER_NAME
 
 SPLITS = ("error", "name", "both")
-SPANS = (MINUTE, HOUR)
+SPANS = (MINUTE, 10 * MINUTE, HOUR)
 NAMES_KEPT = 100  # Per queue, state and hour, once the rows are gone.
-_MOST_LOOSE = 200  # Reading this many samples takes a few times as long as reading a block.
+_MOST_LOOSE = 64  # Reading this many samples takes as long as reading a block.
 
 
 class Key(NamedTuple):
@@ -85,7 +85,7 @@ def count(db: sqlite3.Connection, rows: Iterable[tuple[Record, bool, str]]) -> N
           iif(split = 'name', runs, x''), iif(split = 'name', waits, x'')
         from {_SPREAD} {_ADD_TO_EXISTING}""",
     )
-    _compact(db, {key for *place, _ in minutes for key in keys_with_name(*place)})
+    _compact(db, {key for place in minutes for key in keys_with_name(*place[:4])})
 
 
 def _figures(times: list[int]) -> tuple[int, int, int, bytes]:

@@ -95,14 +95,7 @@ def headline(stack: str) -> str:
     return re.sub(r"^(\w+\.)+(?=\w+:)", "", line[:200])
 
 
-def chart_top(peak: int) -> int:
-    """The least round number above a chart's peak whose half is whole too."""
-    size = 10 ** max(0, len(str(peak)) - 2)
-    steps = (2, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100)
-    return int(next(step * size for step in steps if step * size >= peak))
-
-
 FILTERS = (
-    *(iso, when, duration, ago, number, counted, share, chart_top),
+    *(iso, when, duration, ago, number, counted, share),
     *(outcome, dashed, in_words, exact, headline),
 )

@@ -29,7 +29,7 @@ from datasette_plugins.site import Site
 _SORTS = ("seq", "duration_ms", "wait_ms")
 _FACET_ORDER = ("state", "errored", "queue", "name")
 # A page shows what this much searching finds, and then fetches itself again with `_wait`.
-_PATIENCE_SECONDS = 0.04
+_PATIENCE_SECONDS = 0.03
 _NOT_THE_READERS = ("_filters", "_col", "_nocount", "_wait")
 _UNBOUNDED = re.compile("_(where|through|timelimit|search_.*|fts_.*|filter_.*)")
 

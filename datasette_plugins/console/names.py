@@ -1,19 +1,20 @@
 """/names: every job name with its counts and percentiles, against the period before."""
 
-import asyncio
+import sqlite3
 
 from datasette import Request, Response
 
 from collector.clock import HOUR, now_ms
-from collector.history.filters import LONGEST_AGE_MS
+from collector.history.filters import Filters
 from datasette_plugins.console.address import Address
+from datasette_plugins.console.counts import run_p95_per_name
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
+from datasette_plugins.history.windows import seen_parts
 from datasette_plugins.site import Site
 
 _MOST_NAMES = 10_000
 _PAGE = 100
 _LEAST_TO_COMPARE = 10
-_IN_WHOLE_HOURS_FROM = 6 * HOUR
 _SORTS = (
     *("count", "name", "queue", "failed", "failed_share", "change", "wait_p50_ms", "wait_p95_ms"),
     *(f"duration_{figure}_ms" for figure in ("p50", "p95", "p99", "max")),
@@ -23,10 +24,8 @@ _SORTS = (
 async def names(site: Site, request: Request) -> Response:
     here = await with_time_range(site, Address.of(site.urls.path("/names"), request))
     sort = chosen(here, "sort", *_SORTS)
-    found, before = await asyncio.gather(
-        site.history.query("durations", {**here.arguments(), "limit": _MOST_NAMES}),
-        _period_before(site, here),
-    )
+    found = await site.history.query("durations", {**here.arguments(), "limit": _MOST_NAMES})
+    before = await site.history.execute_fn(lambda db: _period_before(db, here.filters()))
     rows = [row for row in found.rows if here.finds(row["name"])]
     for row in rows:
         row["failed_share"] = row["failed"] / row["count"]
@@ -49,21 +48,13 @@ async def names(site: Site, request: Request) -> Response:
     )
 
 
-async def _period_before(site: Site, here: Address) -> dict[tuple[str, str], Row]:
-    filters = here.filters()
+def _period_before(db: sqlite3.Connection, filters: Filters) -> dict[tuple[str, str], sqlite3.Row]:
     since = filters.since_ms or 0
-    length = (filters.until_ms or now_ms()) - since
-    if length >= _IN_WHOLE_HOURS_FROM:  # Their totals are read many times faster.
-        since, length = since // HOUR * HOUR, length // HOUR * HOUR
-    start = since - length
-    if not LONGEST_AGE_MS < start < since:  # A smaller number would be read as "so long ago".
-        return {}
-    earlier = here.but(since_ms=start, until_ms=since, limit=_MOST_NAMES, offset=None)
-    rows = (await site.history.query("durations", earlier.arguments())).rows
-    return {(row["queue"], row["name"]): row for row in rows}
+    start = since - ((filters.until_ms or now_ms()) - since)
+    return run_p95_per_name(db, filters, seen_parts(db, max(start, 0), since, HOUR), _MOST_NAMES)
 
 
-def _change(before: Row | None, now: Row) -> float | None:
+def _change(before: sqlite3.Row | None, now: Row) -> float | None:
     """How p95 has moved, as a fraction, where both periods have enough jobs to tell."""
     if not before or min(before["count"], now["count"]) < _LEAST_TO_COMPARE:
         return None

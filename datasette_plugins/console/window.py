@@ -12,6 +12,7 @@ from datasette_plugins.console.search import AMONG, Search
 
 SIZE = 1000
 _SLOWEST = 200
+_MOST_SO_FAR = 200  # Counting the facets of more would only hold up the rest of the search.
 
 
 class Window(NamedTuple):
@@ -60,7 +61,7 @@ def _newest(db: sqlite3.Connection, search: Search, before: int | None, pause: P
         for key in search.matches(db, SIZE + 1, before, pause):
             keys.append(key)
     except _OutOfPatienceError:
-        return Window(keys[:SIZE], "newest", is_unfinished=len(keys) <= SIZE)
+        return Window(keys[:_MOST_SO_FAR], "newest", is_unfinished=True)
     return Window(keys[:SIZE], "all" if len(keys) <= SIZE else "newest")
 
 

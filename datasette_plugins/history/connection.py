@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 TIME_LIMIT_MS = 5000
 MAX_REPLY_BYTES = 8 * 2**20
-_STEPS_PER_CHECK = 20_000  # Each check takes the GIL.
+_STEPS_PER_CHECK = 20_000  # Each check takes the GIL. A short limit is checked more often.
 
 
 @dataclass
@@ -41,7 +41,8 @@ class Connection(sqlite3.Connection):
         """Start a run, which SQLite interrupts when its time is up."""
         deadline = time.monotonic() + milliseconds / 1000
         self.run = Run()
-        self.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_PER_CHECK)
+        steps = min(_STEPS_PER_CHECK, max(20 * milliseconds, 1))
+        self.set_progress_handler(lambda: time.monotonic() > deadline, steps)
         try:
             yield
         except sqlite3.Error as error:

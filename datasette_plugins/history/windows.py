@@ -1,4 +1,4 @@
-"""How a time range is read: from hour totals, minute totals at its edges, and rows at theirs."""
+"""How a time range is read: from the widest totals, finer ones at its edges, and rows at theirs."""
 
 import sqlite3
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from collector.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history import meta
 from collector.history.schema import LAST_MS, SEQ_BITS, STATES
+from collector.history.totals import SPANS
 
 ROWS = 0  # The span of a part that is read from `jobs`.
 MAX_STEPS = 1500
@@ -42,7 +43,8 @@ def seen_parts(
 
     Where a state's rows are swept, its edge moves out to the border of the totals that are left.
     """
-    span = MINUTE if step % HOUR else HOUR
+    widest = max(span for span in SPANS if step % span == 0)
+    border = HOUR if widest == HOUR else MINUTE
     start, end = since or 0, _end(until)
     if start >= end:
         return []
@@ -50,12 +52,12 @@ def seen_parts(
     for state in STATES:
         swept_to = meta.get(db, meta.swept_to(state))
         if start > swept_to:
-            parts = _split(start, end, span)
+            parts = _split(start, end, widest)
         else:
-            high = _ceil(end, span) if _floor(end, MINUTE) <= swept_to else end
+            high = _ceil(end, border) if _floor(end, MINUTE) <= swept_to else end
             # The first span is a part of its own, so that both states still share the middle.
-            middle = min(_ceil(start, span), high)
-            parts = _split(_floor(start, span), middle, span) + _split(middle, high, span)
+            middle = min(_ceil(start, border), high)
+            parts = _split(_floor(start, border), middle, border) + _split(middle, high, widest)
         for part in parts:
             states.setdefault(part, []).append(state)
     return [part._replace(state=None if both else one) for part, (one, *both) in states.items()]
@@ -91,7 +93,7 @@ def _split(start: int, end: int, span: int) -> list[Part]:
         return []
     if span == ROWS:
         return [Part(ROWS, start, end)]
-    finer = MINUTE if span == HOUR else ROWS
+    finer = max((finer for finer in SPANS if finer < span), default=ROWS)
     low, high = _ceil(start, span), _floor(end, span)
     if low >= high:
         return _split(start, end, finer)

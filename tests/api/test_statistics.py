@@ -41,7 +41,7 @@ def windows(records, swept_to, count):
     chance = random.Random(7)
 
     def edge():
-        unit = chance.choice((1, 1, MINUTE, HOUR))
+        unit = chance.choice((1, 1, MINUTE, 10 * MINUTE, HOUR))
         times = [job.finished_at for job in chance.sample(records, 4)]
         time_ms = chance.choice(times + [ms for ms in swept_to.values() if ms])
         return time_ms // unit * unit + chance.choice((-1, 0, 0, 1))

@@ -165,10 +165,10 @@ def test_an_empty_result_says_what_the_history_covers(console):
 def test_a_flow_of_ten_thousand_children_stays_usable(console, page):
     page.goto(f"{console.url}/flow?trace_id=big&queue=flows")
     expect(page.locator(".critical a")).to_have_text(["big", "part9999"])
-    expect(page.locator("tbody tr")).to_have_count(101)
+    expect(page.locator("tbody tr")).to_have_count(51)
     expect(page.get_by_text("10,000 children, the last to finish first")).to_be_visible()
     page.get_by_role("link", name="Next").click()
-    expect(page.locator("a[data-row]").nth(1)).to_have_text("part9899")
+    expect(page.locator("a[data-row]").nth(1)).to_have_text("part9949")
 
 
 def test_a_child_that_outlived_its_failed_parent_did_not_hold_it_up(console, page):

@@ -214,8 +214,8 @@ def test_a_histogram_does_not_grow_with_its_jobs(db):
     for step in range(30):
         add(db, *(finish(f"{step}-{n}", NOW + step, duration_ms=n % 9) for n in range(100)))
     stored = column(db, "select run_histogram from totals where split = 'name'")
-    assert [len(kept) < 400 for kept in stored] == [True, True]
-    assert [histogram.percentiles(kept, [50, 99]) for kept in stored] == [[4, 8], [4, 8]]
+    assert [len(kept) < 400 for kept in stored] == [True] * len(totals.SPANS)
+    assert [histogram.percentiles(kept, [50, 99]) for kept in stored] == [[4, 8]] * len(stored)
 
 
 def test_error_groups_are_capped(db, monkeypatch):
