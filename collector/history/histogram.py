@@ -1,8 +1,8 @@
 """Histograms of milliseconds that add up across totals and give percentiles within 5%.
 
 A stored histogram is a row of samples and blocks, so that SQL adds two by joining them. A sample
-is one byte, its bucket. A block stands for many: 0xFF, the first bucket, the number of buckets,
-and a little-endian 64-bit counter for each. Read as large integers, blocks add in one operation.
+is one byte, its bucket. A block is 0xFF, a power p, the first bucket, the number of buckets, and
+for each a byte that counts its samples in units of 256 to the p.
 """
 
 import math
@@ -27,12 +27,14 @@ def bucket(ms: int) -> int:
 
 
 def compacted(stored: bytes) -> bytes:
-    """The same histogram as one block."""
-    counts = _counts(stored)
-    used = bytes(map(bool, counts))
-    first = max(0, used.find(1))
-    counts = counts[first : used.rfind(1) + 1]
-    return bytes((_BLOCK, first, len(counts))) + struct.pack(f"<{len(counts)}Q", *counts)
+    """The same histogram in as few blocks as its greatest count needs."""
+    counters = _ALL_COUNTERS.pack(*_counts(stored))
+    blocks = b""
+    for power in range(_COUNTER_BYTES):
+        digits = counters[power::_COUNTER_BYTES].rstrip(b"\0")
+        if used := digits.lstrip(b"\0"):
+            blocks += bytes((_BLOCK, power, len(digits) - len(used), len(used))) + used
+    return blocks
 
 
 def percentiles(stored: bytes, percents: Sequence[int]) -> list[int | None]:
@@ -46,13 +48,14 @@ def percentiles(stored: bytes, percents: Sequence[int]) -> list[int | None]:
 
 def _counts(stored: bytes) -> list[int]:
     samples = bytearray()
-    counters = done = 0
+    counters = done = 0  # All counters in one large integer, so that a block adds in one operation.
     while (block := stored.find(_BLOCK, done)) >= 0:
         samples += stored[done:block]
-        first, buckets = stored[block + 1 : block + 3]
-        done = block + 3 + buckets * _COUNTER_BYTES
-        added = int.from_bytes(stored[block + 3 : done], "little")
-        counters += added << (8 * _COUNTER_BYTES * first)
+        power, first, buckets = stored[block + 1 : block + 4]
+        done = block + 4 + buckets
+        spread = bytearray(_COUNTER_BYTES * buckets)
+        spread[power::_COUNTER_BYTES] = stored[block + 4 : done]
+        counters += int.from_bytes(spread, "little") << (8 * _COUNTER_BYTES * first)
     counts = list(_ALL_COUNTERS.unpack(counters.to_bytes(_ALL_COUNTERS.size, "little")))
     for index in samples + stored[done:]:
         counts[index] += 1

@@ -56,7 +56,8 @@ def _delete(db: sqlite3.Connection, seqs: list[int], counted_under: set[totals.K
     counted_under.update(
         key
         for queue, _, state, at, _, name, group in doomed
-        for key in totals.keys_with_name(at, state, queue, name, group)
+        for key in totals.keys_counting(at, state, queue, name, group)
+        if key.split != "error"
     )
     return len(doomed)
 

@@ -139,6 +139,8 @@ create table totals (
   wait_histogram blob not null,
   primary key (split, span, start, state, queue, name, error_group)
 ) without rowid;
+-- Those due for compacting: reading this many samples takes longer than reading a block.
+create index totals_loose on totals (loose) where loose > 100;
 
 create table error_groups (
   id text primary key,

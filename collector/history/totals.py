@@ -1,9 +1,9 @@
 """Totals per minute, ten minutes and hour, kept in step with the rows. See schema.py."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from collector.clock import HOUR, MINUTE
 from collector.history import histogram
@@ -13,8 +13,8 @@ from collector.history.schema import OTHER_NAME
 
 SPLITS = ("error", "name", "both")
 SPANS = (MINUTE, 10 * MINUTE, HOUR)
+_KEPT = ("full", "cut")
 NAMES_KEPT = 100  # Per queue, state and hour, once the rows are gone.
-_MOST_LOOSE = 64  # Reading this many samples takes as long as reading a block.
 
 
 class Key(NamedTuple):
@@ -40,92 +40,92 @@ on conflict do update set
   run_histogram = cast(run_histogram || excluded.run_histogram as blob),
   wait_histogram = cast(wait_histogram || excluded.wait_histogram as blob)
 """
-# Each row of `changes` once for every total that counts it, and that total's key.
-_SPREAD = f"""
-changes cross join (
-  select column1 as split, column2 as span
-  from (values {", ".join(map(str, product(SPLITS, SPANS)))})
-) where split != 'both' or error_group != ''
-"""
-_SPREAD_KEY = """
-split, span, minute / span * span as start, state, queue,
-iif(split = 'error', '', name) as name, iif(split = 'name', '', error_group) as error_group
-"""
+_EACH_SPAN = f"(select column1 as span from (values {', '.join(f'({span})' for span in SPANS)}))"
+
+Place = tuple[int, str, str, str, str]  # A minute, state, queue, name and error group.
+Finish = tuple[bool, bool, int | None, int | None]  # With payload, errored, run and wait.
 
 
 def count(db: sqlite3.Connection, rows: Iterable[tuple[Record, bool, str]]) -> None:
     """Add new rows, each with its `errored` flag and error group."""
-    minutes: dict[tuple[int, str, str, str, str], list[Any]] = {}
-    for record, errored, group in rows:
-        minute = record.finished_at // MINUTE * MINUTE
-        place = (minute, record.state, record.queue, record.name, group)
-        if (tally := minutes.get(place)) is None:
-            tally = minutes[place] = [0, 0, 0, [], []]
-        tally[0] += 1
-        tally[1] += record.payload in ("full", "cut")
-        tally[2] += errored
-        if record.duration_ms is not None:
-            tally[3].append(record.duration_ms)
-        if record.wait_ms is not None:
-            tally[4].append(record.wait_ms)
-
+    places: defaultdict[Place, list[Finish]] = defaultdict(list)
+    for job, errored, group in rows:
+        place = (job.finished_at // MINUTE * MINUTE, job.state, job.queue, job.name, group)
+        places[place].append((job.payload in _KEPT, errored, job.duration_ms, job.wait_ms))
+    minutes: defaultdict[Key, list[Finish]] = defaultdict(list)
+    for place, finishes in places.items():
+        for key in _keys(MINUTE, *place):
+            minutes[key] += finishes
     insert_rows(
         db,
-        """with changes (
-          minute, state, queue, name, error_group, seen, with_payload, errored,
+        """with minutes (
+          split, minute, state, queue, name, error_group, seen, with_payload, errored, loose,
           run_count, run_sum, run_max, runs, wait_count, wait_sum, wait_max, waits
         ) as (""",
-        [
-            (*place, *counts, *_figures(runs), *_figures(waits))
-            for place, (*counts, runs, waits) in minutes.items()
-        ],
+        [(key.split, *key[2:], *_figures(key, finishes)) for key, finishes in minutes.items()],
         f""") insert into totals
-        select {_SPREAD_KEY}, seen, with_payload, seen, errored,
-          run_count, run_sum, run_max, wait_count, wait_sum, wait_max, iif(split = 'name', seen, 0),
-          iif(split = 'name', runs, x''), iif(split = 'name', waits, x'')
-        from {_SPREAD} {_ADD_TO_EXISTING}""",
+        select split, span, minute / span * span, state, queue, name, error_group,
+          seen, with_payload, seen, errored, run_count, run_sum, run_max,
+          wait_count, wait_sum, wait_max, loose, runs, waits
+        from minutes cross join {_EACH_SPAN} where true {_ADD_TO_EXISTING}""",
     )
-    _compact(db, {key for place in minutes for key in keys_with_name(*place[:4])})
+    _compact(db)
 
 
-def _figures(times: list[int]) -> tuple[int, int, int, bytes]:
-    return len(times), sum(times), max(times, default=0), bytes(map(histogram.bucket, times))
+def _figures(key: Key, finishes: list[Finish]) -> list[int | bytes]:
+    with_payload, errored, *both_times = zip(*finishes, strict=True)
+    has_histograms = key.split == "name"
+    figures: list[int | bytes] = [len(finishes), sum(with_payload), sum(errored)]
+    figures.append(len(finishes) * has_histograms)
+    for times in both_times:
+        known = [ms for ms in times if ms is not None]
+        samples = bytes(map(histogram.bucket, known)) if has_histograms else b""
+        figures += (len(known), sum(known), max(known, default=0), samples)
+    return figures
 
 
-def keys_with_name(
-    time_ms: int, state: str, queue: str, name: str, error_group: str = ""
-) -> Iterator[Key]:
-    """The totals that count a finish under its job's name."""
-    for span in SPANS:
-        start = time_ms // span * span
-        yield Key("name", span, start, state, queue, name, "")
-        if error_group:
-            yield Key("both", span, start, state, queue, name, error_group)
+def keys_counting(time_ms: int, state: str, queue: str, name: str, error_group: str) -> list[Key]:
+    """The totals that count a finish."""
+    return [key for span in SPANS for key in _keys(span, time_ms, state, queue, name, error_group)]
+
+
+def _keys(span: int, time_ms: int, state: str, queue: str, name: str, group: str) -> Iterator[Key]:
+    start = time_ms // span * span
+    yield Key("error", span, start, state, queue, "", group)
+    yield Key("name", span, start, state, queue, name, "")
+    if group:
+        yield Key("both", span, start, state, queue, name, group)
 
 
 def uncount(db: sqlite3.Connection, seqs: str) -> None:
     """Take the rows with these keys (a JSON array) out of the stored counts."""
-    db.execute(
-        f"""
-        with changes as (
+    places = select_rows(
+        db,
+        "minute, state, queue, name, error_group, jobs, kept",
+        f"""(
           select finished_at / {MINUTE} * {MINUTE} as minute, state, queue, name, error_group,
-            count(*) as jobs, sum(payload in ('full', 'cut')) as kept
+            count(*) as jobs, sum(payload in {_KEPT}) as kept
           from jobs where seq in (select value from json_each(?)) group by 1, 2, 3, 4, 5
-        )
-        update totals set stored = stored - gone.jobs, with_payload = with_payload - gone.kept
-        from (
-          select {_SPREAD_KEY}, sum(jobs) as jobs, sum(kept) as kept
-          from {_SPREAD} group by 1, 2, 3, 4, 5, 6, 7
-        ) as gone
-        where {" and ".join(f"totals.{column} = gone.{column}" for column in Key._fields)}
-        """,
-        (seqs,),
+        )""",
+        seqs,
+    )
+    gone: dict[Key, tuple[int, int]] = {}
+    for *place, jobs, kept in places:
+        for key in keys_counting(*place):
+            jobs_before, kept_before = gone.get(key, (0, 0))
+            gone[key] = (jobs_before + jobs, kept_before + kept)
+    insert_rows(
+        db,
+        f"with gone ({KEY}, jobs, kept) as (",
+        [key + counts for key, counts in gone.items()],
+        f""") update totals set stored = stored - jobs, with_payload = with_payload - kept
+        from gone where {" and ".join(f"totals.{name} = gone.{name}" for name in Key._fields)}""",
     )
 
 
 def fold_names(db: sqlite3.Connection, keys: list[Key]) -> None:
     """Count these totals, which have no stored rows, under `__other__` instead of their names."""
-    given = _as_json(key for key in keys if key.name != OTHER_NAME)
+    given = as_json([tuple(key) for key in keys if key.name != OTHER_NAME])
     db.execute(
         f"""insert into totals
         select split, span, start, state, queue, ?, error_group, stored, with_payload, seen,
@@ -135,7 +135,7 @@ def fold_names(db: sqlite3.Connection, keys: list[Key]) -> None:
         (OTHER_NAME, given),
     )
     db.execute(f"delete from totals where {_KEYS_GIVEN}", (given,))
-    _compact(db, {key._replace(name=OTHER_NAME) for key in keys})
+    _compact(db)
 
 
 def long_tail(db: sqlite3.Connection, hour: int, state: str, batch: int) -> Iterator[list[Key]]:
@@ -168,20 +168,15 @@ def long_tail(db: sqlite3.Connection, hour: int, state: str, batch: int) -> Iter
             yield [key for key in keys if (key.queue, key.name) not in common]
 
 
-def _compact(db: sqlite3.Connection, keys: set[Key]) -> None:
+def _compact(db: sqlite3.Connection) -> None:
     """Turn the samples of those that have gathered many into blocks."""
     for *key, runs, waits in select_rows(
         db,
         f"{KEY}, hex(run_histogram), hex(wait_histogram)",
-        f"totals where {_KEYS_GIVEN} and loose > ?",
-        *(_as_json(keys), _MOST_LOOSE),
+        "totals indexed by totals_loose where loose > 100",
     ):
         db.execute(
             "update totals set loose = 0, run_histogram = ?, wait_histogram = ?"
             f" where ({KEY}) = (?, ?, ?, ?, ?, ?, ?)",
             (*(histogram.compacted(bytes.fromhex(text)) for text in (runs, waits)), *key),
         )
-
-
-def _as_json(keys: Iterable[Key]) -> str:
-    return as_json(list(map(tuple, keys)))

@@ -25,6 +25,9 @@ LiveView = Callable[[Source, Site, Request], Awaitable[Response]]
 
 _QUEUES_PER_PAGE = 100
 _JOBS_PER_PAGE = 25
+# The list shows what the search has found by then, and fetches itself again with `_wait`.
+_PATIENCE_SECONDS = 0.1
+_WAIT_SECONDS = 3
 
 
 async def answer(view: LiveView, source: Source, site: Site, request: Request) -> Response:
@@ -42,7 +45,8 @@ async def answer(view: LiveView, source: Source, site: Site, request: Request) -
 
 async def queues(source: Source, site: Site, request: Request) -> Response:
     here = Address.of(site.urls.path("/queues"), request)
-    known = await source.directory.queues()
+    known = await source.directory.queues(_WAIT_SECONDS if here.get("_wait") else _PATIENCE_SECONDS)
+    here = here.but(_wait=None, page=here.get("page"))
     if source.directory.failure and not known:
         raise RedisDown(source.directory.failure)
     wanted = [queue for queue in known if here.finds(queue.label)]

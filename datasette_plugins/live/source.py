@@ -25,7 +25,6 @@ _REST_PER_SECOND_READ = 10
 _MOST_FRESH_SECONDS = 30
 _MOST_KEPT = 32
 _MOST_WAITING = 16
-_WAIT_FOR_SEARCH_SECONDS = 1
 
 
 @dataclass
@@ -79,20 +78,21 @@ class Directory:
         self._names = names
         self._queues: frozenset[Queue] = frozenset()
         self._search: Future[None] = Future()
-        self._next_search = self._wait_until = 0.0
+        self._next_search = self._began = 0.0
         self.is_complete = False
         self.failure = ""
 
-    async def queues(self) -> list[Queue]:
+    async def queues(self, patience: float) -> list[Queue]:
+        """Those known once the search has ended, or has run for this many seconds."""
         now = time.monotonic()
         if now >= self._next_search:
-            self._next_search, self._wait_until = float("inf"), now + _WAIT_FOR_SEARCH_SECONDS
+            self._next_search, self._began = float("inf"), now
             self._search = Future()
             # A daemon, since a search of a large Redis takes minutes and must not delay an exit.
             threading.Thread(target=self._find, args=(self._search,), daemon=True).start()
         with suppress(TimeoutError):
             search = asyncio.shield(asyncio.wrap_future(self._search))
-            await asyncio.wait_for(search, self._wait_until - now)
+            await asyncio.wait_for(search, self._began + patience - now)
         return sorted(self._queues, key=lambda queue: queue.label)
 
     def _find(self, search: Future[None]) -> None:

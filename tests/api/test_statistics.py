@@ -111,7 +111,7 @@ def test_time_series(world):
         filters.setdefault("until_ms", NOW + HOUR)
         if filters["until_ms"] <= filters.get("since_ms", START):
             continue
-        wanted = ("", 1, 7 * MINUTE, 90 * MINUTE)[number % 4]
+        wanted = ("", 1, 7 * MINUTE, 20 * MINUTE, 90 * MINUTE)[number % 5]
         series = api.json("/v1/stats/timeseries", step_ms=wanted, **filters)
         step = series[0]["step_ms"]
         assert step >= (wanted or MINUTE)

@@ -259,7 +259,7 @@ def test_odd_flows_are_drawn(console):
         ("/job?queue=orders&id=none", 404, "Look in Redis"),
         ("/flow", 400, "Name a flow"),
         ("/flow?trace_id=none", 404, "No finish of this flow"),
-        ("/queues", 503, "Redis cannot be read"),
+        ("/queues?_wait=1", 503, "Redis cannot be read"),
     ],
 )
 def test_a_request_that_cannot_be_answered_is_told_why(console, url, status, message):

@@ -1,7 +1,9 @@
 """The live pages, with no history at all."""
 
 import html
+import os
 import re
+import signal
 import time
 
 import pytest
@@ -164,6 +166,26 @@ def test_reloading_shares_reads_and_writes_nothing(start_hoofprint, redis_server
     most = 1 + (time.monotonic() - started) / 2  # One read every two seconds.
     assert redis_server.client.info("commandstats")["cmdstat_hmget"]["calls"] <= most
     assert redis_server.client.info()["rdb_changes_since_last_save"] == changes
+
+
+def test_a_list_of_queues_that_is_still_growing_says_so_and_fills_in(
+    make_hoofprint, redis_server, bullmq, page
+):
+    bullmq.add("mail")
+    live = make_hoofprint("serve", REDIS_URL=redis_server.url, STORE_ENABLED=False).start()
+    held = []
+    page.route("**/*_wait=1", lambda route: held.append(route))
+    os.kill(redis_server.pid, signal.SIGSTOP)
+    try:
+        with page.expect_request("**/*_wait=1"):
+            page.goto(f"{live.url}/queues")
+    finally:
+        os.kill(redis_server.pid, signal.SIGCONT)
+    expect(page.get_by_text("Still searching Redis")).to_be_visible()
+    wait_for(lambda: listed(live.get("/queues")) == ["mail"])
+    held[0].continue_()
+    expect(page.locator("a[data-row]")).to_have_text(["mail"])
+    expect(page.get_by_text("Still searching Redis")).to_have_count(0)
 
 
 def test_redis_going_down_is_said_plainly_and_survived(live, redis):

@@ -51,7 +51,7 @@ def test_the_page_finishes_the_search_by_itself(console, page):
 def test_a_search_that_cannot_be_finished_says_so(console, page):
     page.route("**/*_wait=1", lambda route: route.abort())
     page.goto(str(console.get("/console", **COSTLY).url))
-    expect(page.get_by_role("alert")).to_contain_text("The search of the older ones failed")
+    expect(page.get_by_role("alert")).to_contain_text("The rest of the search failed")
 
 
 def test_an_unfinished_search_never_claims_that_nothing_matches(console):

@@ -151,5 +151,5 @@ def test_a_pod_without_a_store_exports_metrics_and_writes_no_file(start_pod, red
     bullmq.add("mail", count=3)
     pod = start_pod("stateless", {"redis": {"url": redis_server.url}})
     wait_for(lambda: 'bullmq_queue_waiting{queue="mail"} 3' in pod.get("metrics", "/metrics").text)
-    assert "mail" in pod.get("http", "/queues", headers={"Host": "hoofprint.shop.svc"}).text
+    assert "mail" in pod.get("http", "/queues?_wait=1", headers={"Host": "hoofprint.shop.svc"}).text
     assert not list(pod.folder.rglob("*.db"))

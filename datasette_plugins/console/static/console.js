@@ -147,15 +147,19 @@ document.addEventListener("keydown", (event) => {
 // A long search answers with what it has found so far. Its whole result then takes that place.
 async function finishSearch(link) {
   const offer = link.textContent;
-  link.textContent = "Searching the older ones…";
+  link.textContent = link.dataset.goesOn;
   try {
     const reply = new DOMParser().parseFromString(await (await fetch(link.href)).text(), "text/html");
+    if (document.activeElement.matches("#matches input")) { // Its text must not be lost.
+      link.textContent = offer;
+      return;
+    }
     const focused = document.activeElement.closest("#matches a")?.getAttribute("href");
     all("#matches")[0].replaceChildren(...reply.getElementById("matches").childNodes);
     arrange();
     all("#matches a").findLast((a) => a.getAttribute("href") === focused && a.tabIndex >= 0)?.focus();
   } catch { // The link leads to the page that says what went wrong.
-    link.textContent = `The search of the older ones failed. ${offer}`;
+    link.textContent = `The rest of the search failed. ${offer}`;
   }
 }
 
