@@ -97,10 +97,6 @@ def reopens(event: dict[bytes, bytes]) -> bool:
     return kind == b"added" or (kind == b"waiting" and event.get(b"prev") in _FINISHES)
 
 
-def pauses(entry: Entry) -> bool:
-    return _field(entry[1], b"event") == b"paused"
-
-
 class Tracker:
     def __init__(self) -> None:
         self.waiting: dict[bytes, Job] = {}

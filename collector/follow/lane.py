@@ -141,9 +141,7 @@ class Lane:
                 reads.append(Read(stream, entries, unbroken))
                 is_small = sum(map(len, entries[-1][1])) < 4096
                 stream.active_at = now if is_small else 0
-        answered_at = min(now, self._sent_at + (0 if self._is_busy else self._block_seconds))
         for stream, _ in self._asked.values():
-            stream.note_watched(self._sent_at, answered_at)
             if stream not in behind:
                 stream.series.behind_ms = None
         for stream, entries, _ in reads:
@@ -177,7 +175,7 @@ class Lane:
         self.hang_up()
         self.is_behind = self._is_busy = False
         for stream in self.streams:
-            stream.needs_check, stream.halted_until = True, 0
+            stream.needs_check = True
 
 
 def _whole_entries(entries: list[Entry]) -> int:

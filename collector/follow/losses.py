@@ -9,7 +9,6 @@ import logging
 from collections.abc import Collection, Mapping
 
 from collector.bullmq import keys
-from collector.bullmq.events import pauses
 from collector.bullmq.streams import Entry, StreamInfo, id_ms, id_order, is_missing
 from collector.follow.stream import Stream
 from collector.redis_io.client import Redis
@@ -26,11 +25,9 @@ def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
     missing = []
     for stream, reply in zip(asked, replies, strict=True):
         entries = in_hand[stream]
-        if is_missing(reply) and len(entries) == 1 and pauses(entries[0]):
-            stream.needs_check = True  # Once the pause is applied, this may prove to be no loss.
-        elif is_missing(reply):
+        if is_missing(reply):
             missing.append(stream)
-            _deleted(stream, redis.now_ms(), is_harmless=stream.is_halted and not entries)
+            _deleted(stream, redis.now_ms())
         elif isinstance(reply, ReplyError):
             log.warning("Cannot check %r for lost events: %s", stream.queue.label, reply)
             if entries and stream.cursor.anchored and stream not in intact:
@@ -54,15 +51,12 @@ def _with_anchor(redis: Redis, streams: Collection[Stream]) -> set[Stream]:
     return {stream for stream, reply in replies if reply and type(reply) is list}
 
 
-def _deleted(stream: Stream, now: int, *, is_harmless: bool) -> None:
+def _deleted(stream: Stream, now: int) -> None:
     """The queue was obliterated, or Redis flushed or replaced."""
     # The cursor stays, lest a restored stream be read twice, but not ahead of Redis's clock.
     last_id = stream.last_id
     if stream.cursor.anchored:
-        if is_harmless:
-            stream.tracker.clear()
-        else:
-            stream.lose(now, "reset")
+        stream.lose(now, "reset")
         last_id = last_id if id_ms(last_id) <= now else b"%d-0" % now
     stream.restart(last_id, 0, now)
 
@@ -98,12 +92,9 @@ def _resumed(redis: Redis, stream: Stream, entries: list[Entry], info: StreamInf
     until_ms = oldest[0] if overtaken else id_ms(entries[0][0])
     trimmed = None if info.added is None else info.added - info.length - rescued
     gaps_before = len(stream.gaps)
-    was_trimmed = _is_full(redis, stream, info) if trimmed is None else trimmed > 0
-    if stream.is_halted and not was_trimmed and not rescued:  # Obliterated, and back already.
-        stream.tracker.clear()
-    elif trimmed is not None and stream.cursor.position is not None:
+    if trimmed is not None and stream.cursor.position is not None:
         _count_trimmed(stream, until_ms, trimmed)
-    elif was_trimmed:
+    elif _is_full(redis, stream, info) if trimmed is None else trimmed > 0:
         if stream.cursor.anchored or until_ms > stream.floor_ms:
             stream.lose(until_ms, "trimmed")
     elif stream.cursor.anchored:

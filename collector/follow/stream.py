@@ -1,18 +1,14 @@
 """One followed stream: where it stands, and the work that its last entries left."""
 
-import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from collector.bullmq.events import Finish, Job, Tracker, pauses
+from collector.bullmq.events import Finish, Job, Tracker
 from collector.bullmq.keys import Queue
 from collector.bullmq.streams import Entry, StreamInfo, id_ms, id_order
 from collector.history.record import Cursor, Gap, GapReason
 from collector.metrics.queues import QueueSeries
-
-# For how long a halted queue may go unwatched before it counts as running again.
-_HALT_SECONDS = 2
 
 
 @dataclass(eq=False)
@@ -43,7 +39,6 @@ class Stream:
 
     active_at: float = 0
     rest_until: float = 0
-    halted_until: float = 0
     _before: Cursor | None = None
 
     @property
@@ -57,19 +52,6 @@ class Stream:
     @property
     def needs_landmark(self) -> bool:
         return self.cursor.position is None and self.landmark is None
-
-    @property
-    def is_halted(self) -> bool:
-        """Whether its last event was a pause with no job running, and it is watched ever since.
-
-        Then no job can finish, so deleting the stream loses nothing. `obliterate` pauses first.
-        """
-        return time.monotonic() < self.halted_until
-
-    def note_watched(self, since: float, until: float) -> None:
-        """A read was out for that time."""
-        if since < self.halted_until:
-            self.halted_until = until + _HALT_SECONDS
 
     def was_emptied(self, info: StreamInfo) -> bool:
         """Whether unread entries came and all went again, which no XREAD would ever tell."""
@@ -113,8 +95,6 @@ class Stream:
             replay_from=replay_from.decode() if replay_from else None,
         )
         self.scouted_lead = max(0, self.scouted_lead - len(entries))
-        halts = not self.tracker.running and self.series.behind_ms is None and pauses(entries[-1])
-        self.halted_until = time.monotonic() + _HALT_SECONDS if halts else 0
         self.unsaved = True
 
     def cursor_at(self, finish: Finish) -> Cursor:
