@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
+from collector.clock import MINUTE, now_ms
 from collector.history import meta
 from collector.history.database import as_json
 from collector.history.filters import Filters
@@ -21,6 +22,8 @@ def caveats(db: sqlite3.Connection, filters: Filters) -> Iterator[str]:
     for state, swept_to in expired(db, filters).items():
         yield f"Retention has deleted the {state.lower()} jobs up to {show_time(swept_to)}."
     yield from _gaps(db, scope)
+    if since := unread_since(db, filters):
+        yield f"No collector has been reading every queue since {show_time(since)}."
     if filters.q:
         (lacking,) = db.execute(
             "select coalesce(sum(stored - with_payload), 0) from totals"
@@ -37,6 +40,16 @@ def expired(db: sqlite3.Connection, filters: Filters) -> dict[str, int]:
     wanted = (state for state in STATES if filters.state in (None, state))
     swept = {state: meta.get(db, meta.swept_to(state)) for state in wanted}
     return {state: time_ms for state, time_ms in swept.items() if time_ms > (filters.since_ms or 0)}
+
+
+def unread_since(db: sqlite3.Connection, filters: Filters) -> int | None:
+    """When the collector stopped or lost Redis, if it is still away and the range goes further.
+
+    That is no gap yet, since the streams may cover it, but it would look like quiet queues.
+    """
+    last: int = meta.get(db, meta.READING_AT)
+    is_away = 0 < last < now_ms() - MINUTE
+    return last if is_away and (filters.until_ms is None or filters.until_ms > last) else None
 
 
 def _recording(db: sqlite3.Connection, filters: Filters, scope: dict[str, object]) -> Iterator[str]:

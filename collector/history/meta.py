@@ -5,6 +5,7 @@ from typing import Any
 
 FIRST_PREFIX = "first_prefix"  # Queues under this prefix go by their bare names.
 FIRST_START = "first_start"  # When a collector first followed streams into this file.
+READING_AT = "reading_at"  # When a collector last noted that it was reading Redis.
 UNMERGED = "unmerged"  # Rows deleted since the search index was last merged whole.
 COPIED_TO = "copied_to"  # The newest finish that came from anywhere but a stream.
 

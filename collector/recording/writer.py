@@ -4,10 +4,11 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from collector.clock import now_ms
 from collector.errors import HoofprintError
-from collector.history import store
+from collector.history import meta, store
 from collector.history.database import bytes_in_use, bytes_on_disk
 from collector.history.record import Batch, Record, gaps_over
 from collector.history.retention import Retention
@@ -22,6 +23,7 @@ MAX_WAL_BYTES = 48 * 2**20
 _RETRY_SECONDS = 0.5
 _LAST_TRIES = 3
 _CHORE_SECONDS = 1
+_HEARTBEAT_SECONDS = 15
 _SWEEP_RETRY_SECONDS = 5
 _MAX_CHECKPOINT_SECONDS = 30
 # Trouble with the file, which may pass. Any other error is blamed on a record.
@@ -48,7 +50,7 @@ class Writer:
         self._metrics = metrics
         self._retention = Retention(db, settings)
         self._sweep: Iterator[int] | None = None
-        self._sweep_at = self._step_at = self._chores_at = 0.0
+        self._sweep_at = self._step_at = self._chores_at = self._heartbeat_at = 0.0
         self._wal_limit = MAX_WAL_BYTES
         self._was_failing = False
 
@@ -155,6 +157,14 @@ class Writer:
         if grew and self._sweep is None and self._retention.is_over_byte_cap():
             self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
         self._bound_wal()
+        self._note_reading()
+
+    def _note_reading(self) -> None:
+        """Let readers of the file tell quiet queues from a collector that is away."""
+        if self._metrics.streams_up and time.monotonic() >= self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
+            with suppress(sqlite3.Error):  # Nothing is lost, and the next batch reports the cause.
+                meta.put(self._db, meta.READING_AT, now_ms())
 
     def _bound_wal(self) -> None:
         """Readers that overlap never let the log restart, so hold writes back until they move on.

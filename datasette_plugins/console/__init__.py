@@ -8,7 +8,7 @@ from typing import Any
 from datasette import hookimpl
 from jinja2 import Environment
 
-from datasette_plugins.console import charts, display, errors, export, flow, job, jobs_table, names
+from datasette_plugins.console import charts, coverage, display, errors, export, flow, job, jobs_table, names
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.cells import render_cell
 from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows
@@ -57,6 +57,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "asset": partial(_asset, datasette),
         "newest_rows": partial(newest_rows, datasette),
         "second_try": partial(second_try, datasette),
+        "away_since": partial(coverage.away_since, datasette),
         "charts": charts,
         "has_history": has_history,
         "sections": _SECTIONS if has_history else (_LIVE,),

@@ -4,7 +4,7 @@ import sqlite3
 from collections import Counter
 from functools import partial
 
-from collector.history.coverage import expired
+from collector.history.coverage import expired, unread_since
 from collector.history.filters import Filters
 from collector.history.gaps import REPAIRED
 from datasette_plugins.console.address import Address
@@ -20,6 +20,10 @@ async def gaps(site: Site, here: Address) -> list[Row]:
 
 async def unrepaired_gaps(site: Site, here: Address) -> list[Row]:
     return [gap for gap in await gaps(site, here) if gap["status"] != REPAIRED]
+
+
+async def away_since(site: Site, here: Address) -> int | None:
+    return await site.history.execute_fn(lambda db: unread_since(db, here.filters()))
 
 
 async def describe(site: Site, here: Address) -> Row:
