@@ -5,25 +5,32 @@ is one byte, its bucket. A block is 0xFF, a power p, the first bucket, the numbe
 for each a byte that counts its samples in units of 256 to the p.
 """
 
-import math
 import struct
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-_EXACT_BELOW = 64
-_PER_DOUBLING = 8
 _BLOCK = 0xFF
 _COUNTER_BYTES = 8
 _ALL_COUNTERS = struct.Struct(f"<{_BLOCK}Q")
 
 
+def _bounds() -> tuple[list[int], list[int]]:
+    """Each bucket's middle and last value. No value differs from its middle by more than a 21st."""
+    middles, lasts = [0], [0]
+    while len(middles) < _BLOCK:
+        middles.append((lasts[-1] + 1) * 22 // 21)
+        lasts.append(middles[-1] * 21 // 20)
+    return middles, lasts[:-1]  # The last bucket starts at some years, and has no end.
+
+
+_MIDDLES, _LASTS = _bounds()
+
+
 @lru_cache(8192)
 def bucket(ms: int) -> int:
-    if ms < _EXACT_BELOW:
-        return ms
-    return min(_BLOCK - 1, _EXACT_BELOW + int(_PER_DOUBLING * math.log2(ms / _EXACT_BELOW)))
+    return bisect_left(_LASTS, ms)
 
 
 def compacted(stored: bytes) -> bytes:
@@ -41,7 +48,7 @@ def percentiles(stored: bytes, percents: Sequence[int]) -> list[int | None]:
     """The nearest-rank percentiles; None if there are no samples."""
     below = list(accumulate(_counts(stored)))
     return [
-        _middle(bisect_left(below, below[-1] * percent / 100)) if below[-1] else None
+        _MIDDLES[bisect_left(below, below[-1] * percent / 100)] if below[-1] else None
         for percent in percents
     ]
 
@@ -60,13 +67,3 @@ def _counts(stored: bytes) -> list[int]:
     for index in samples + stored[done:]:
         counts[index] += 1
     return counts
-
-
-def _middle(index: int) -> int:
-    if index < _EXACT_BELOW:
-        return index
-    low, high = (
-        math.ceil(_EXACT_BELOW * 2 ** ((edge - _EXACT_BELOW) / _PER_DOUBLING))
-        for edge in (index, index + 1)
-    )
-    return (low + high - 1) // 2

@@ -3,12 +3,25 @@ import random
 
 import pytest
 
+from collector.clock import DAY
 from collector.history.histogram import bucket, compacted, percentiles
 
 
-def test_every_value_comes_back_within_five_percent():
-    for value in [*range(5000), *(int(1.01**power) for power in range(850, 2000))]:
+def test_every_value_up_to_three_years_comes_back_within_five_percent():
+    for value in [*range(5000), *(int(1.01**power) for power in range(850, 2541)), 1096 * DAY]:
         assert percentiles(bytes([bucket(value)]), [50]) == [pytest.approx(value, rel=0.05)]
+
+
+def test_the_buckets_are_those_that_files_hold():
+    assert [bucket(ms) for ms in (0, 19, 21, 1000, DAY, 2**62)] == [0, 19, 20, 60, 179, 254]
+
+
+def test_very_large_counts_keep_their_ranks():
+    stored = bytes([3]) * 19 + bytes([9])
+    for _ in range(13):
+        stored = compacted(stored * 17)
+    assert percentiles(stored, [94, 96]) == [3, 9]
+    assert len(stored) < 100
 
 
 @pytest.mark.parametrize("count", [1, 7, 199, 5000])
