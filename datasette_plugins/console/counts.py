@@ -3,10 +3,11 @@
 import sqlite3
 from collections import Counter, defaultdict
 
+from collector.clock import HOUR
 from collector.history.database import as_json
 from collector.history.filters import Filters
 from collector.history.schema import first_seq
-from datasette_plugins.history.windows import ROWS, Part
+from datasette_plugins.history.windows import ROWS, Part, seen_parts
 
 _CHOSEN = """
   (:queues = 'null' or queue in (select value from json_each(:queues)))
@@ -40,7 +41,7 @@ from (
     value ->> 3 as only_state
   from json_each(:parts) limit -1 -- Keeps SQLite from parsing a part again for every total.
 ) cross join totals on split = 'name' and span = part_span and start >= from_ms and start < to_ms
-where {_CHOSEN} and state = coalesce(only_state, state)
+where {_CHOSEN} and state = coalesce(only_state, state) and start + span <= :until
 group by queue, name order by count desc limit :most
 """
 
@@ -59,10 +60,11 @@ def per_queue(
 
 
 def run_p95_per_name(
-    db: sqlite3.Connection, filters: Filters, parts: list[Part], most: int
+    db: sqlite3.Connection, filters: Filters, since: int, until: int, most: int
 ) -> dict[tuple[str, str], sqlite3.Row]:
-    """Of the most common names. It leaves out what is less than a minute at each edge."""
-    given = _chosen(filters) | {"parts": as_json(list(map(tuple, parts))), "most": most}
+    """Of the most common names, from totals alone, and from none that reaches past `until`."""
+    parts = as_json(list(map(tuple, seen_parts(db, since, until, HOUR))))
+    given = _chosen(filters) | {"parts": parts, "until": until, "most": most}
     return {(row["queue"], row["name"]): row for row in db.execute(_RUN_P95, given)}
 
 

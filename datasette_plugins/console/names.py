@@ -4,12 +4,11 @@ import sqlite3
 
 from datasette import Request, Response
 
-from collector.clock import HOUR, now_ms
+from collector.clock import now_ms
 from collector.history.filters import Filters
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.counts import run_p95_per_name
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
-from datasette_plugins.history.windows import seen_parts
 from datasette_plugins.site import Site
 
 _MOST_NAMES = 10_000
@@ -51,7 +50,7 @@ async def names(site: Site, request: Request) -> Response:
 def _period_before(db: sqlite3.Connection, filters: Filters) -> dict[tuple[str, str], sqlite3.Row]:
     since = filters.since_ms or 0
     start = since - ((filters.until_ms or now_ms()) - since)
-    return run_p95_per_name(db, filters, seen_parts(db, max(start, 0), since, HOUR), _MOST_NAMES)
+    return run_p95_per_name(db, filters, max(start, 0), since, _MOST_NAMES)
 
 
 def _change(before: sqlite3.Row | None, now: Row) -> float | None:
