@@ -20,6 +20,7 @@ from datasette_plugins.site import Site
 _PAGE = 50
 _CHILDREN_SHOWN = 20
 _MOST_LINES = 250
+_DEEPEST = 100
 _DRAWN_SQL = f"""
 select seq, name, state, attempts, created_at, finished_at, duration_ms, wait_ms,
   substr(last_error, 1, 200) as last_error, runs
@@ -101,6 +102,8 @@ def _choices(flows: dict[Job, Flow]) -> list[Row]:
 def _add_lines(lines: list[Line], tree: Tree, line: Line, chain: list[Job]) -> None:
     lines.append(line)
     room = _CHILDREN_SHOWN if len(lines) < _MOST_LINES else int(line.job in chain)
+    if line.depth == _DEEPEST:
+        room = 0
     children = tree.below(line.job)
     for child in children[:room]:
         _add_lines(lines, tree, Line(line.depth + 1, child), chain)

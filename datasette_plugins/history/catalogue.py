@@ -3,7 +3,8 @@
 Each question is trivial, but on a busy machine each also waits its turn for a thread.
 """
 
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from copy import copy
 from typing import Any
 
@@ -30,7 +31,7 @@ def _remembered(ask: Question) -> Question:
 class Catalogued(Database):  # type: ignore[misc]
     _version: object = None
 
-    table_exists = _remembered(Database.table_exists)
+    _table_exists = _remembered(Database.table_exists)
     table_names = _remembered(Database.table_names)
     view_names = _remembered(Database.view_names)
     hidden_table_names = _remembered(Database.hidden_table_names)
@@ -40,6 +41,11 @@ class Catalogued(Database):  # type: ignore[misc]
     foreign_keys_for_table = _remembered(Database.foreign_keys_for_table)
     get_all_foreign_keys = _remembered(Database.get_all_foreign_keys)
     get_table_definition = _remembered(Database.get_table_definition)
+
+    @types.coroutine
+    def table_exists(self, table: str) -> Generator[Any, None, Any]:
+        """Datasette drops this unawaited if there is no file, at which `async def` would warn."""
+        return (yield from self._table_exists(table).__await__())
 
     async def known(self) -> tuple[dict[object, Any], set[str]]:
         """The answers so far, and the tables and views. Each request first checks the schema."""

@@ -7,6 +7,7 @@ import re
 import sqlite3
 from contextlib import closing
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -174,6 +175,31 @@ def test_a_flow_of_ten_thousand_children_stays_usable(console, page):
 def test_a_child_that_outlived_its_failed_parent_did_not_hold_it_up(console, page):
     page.goto(f"{console.url}/flow?trace_id=doomed")
     expect(page.locator(".critical a")).to_have_text(["doomed", "culprit"])
+
+
+def test_a_very_deep_flow_is_drawn_a_part_at_a_time(make_hoofprint):
+    hoofprint = make_hoofprint("serve")
+    steps = [_child(str(n), START - n, "0", parent=str(n - 1)) for n in range(1, 1200)]
+    seed(hoofprint.db_path, [finish("0", START, queue="flows"), *steps])
+    hoofprint.start()
+    drawn, url = [], "/flow?trace_id=0"
+    while url:
+        reply = hoofprint.get(url)
+        assert reply.status_code == 200
+        drawn += listed(reply.text)
+        url = (link := re.search(r'href="([^"]*)">1 more', reply.text)) and html.unescape(link[1])
+    assert list(dict.fromkeys(drawn)) == keys(hoofprint, "true")
+
+
+def test_a_missing_file_is_a_503_that_logs_no_warning(make_hoofprint):
+    hoofprint = make_hoofprint("serve").start(wait=False)
+    for path in ("/console", "/history/failures"):
+        hoofprint.wait_until(
+            lambda path=path: hoofprint.get(path).status_code == 503, ignoring=httpx.TransportError
+        )
+    seed(hoofprint.db_path, [finish("1")])
+    assert listed(hoofprint.get("/console").text)
+    assert "Warning" not in hoofprint.log
 
 
 def test_a_view_that_is_added_or_dropped_shows_at_once(make_hoofprint):
