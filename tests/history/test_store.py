@@ -6,8 +6,10 @@ import random
 import pytest
 
 from collector.clock import DAY, HOUR, MINUTE
-from collector.history import error_groups, histogram, rows, store, totals
+from collector.history import error_groups, histogram, purge, rows, store, totals
 from collector.history.database import bytes_in_use, transaction
+from collector.history.filters import Filters
+from collector.history.holders import Words
 from collector.history.record import Batch
 from collector.history.retention import Retention
 from collector.settings import Settings
@@ -77,6 +79,45 @@ def test_index_and_totals_survive_any_mix_of_writes_and_deletes(db, seed):
         )
         assert_consistent(db)
     assert column(db, "select sum(jobs) from hourly_totals") == [seen]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_was_seen_survives_late_rows_folding_and_purges(db, monkeypatch, seed):
+    monkeypatch.setattr(totals, "NAMES_KEPT", 3)
+    chance = random.Random(seed)
+    seen = []
+    for step in range(8):
+        now = NOW + step * HOUR
+        records = random_finishes(400, now - 3 * HOUR, 3 * HOUR, seed=chance.random())
+        for record in records:
+            record.id, record.queue = f"{step}-{record.id}", "emails"
+            record.name = chance.choice(["common", "__other__", f"rare{chance.randrange(30)}"])
+            record.payload = chance.choice(["full", "cut", "missed"])
+        seen += add(db, *records).new
+        name = f"rare{step}"
+        doomed = column(db, f"select seq from jobs where name = '{name}'")
+        purge.erase(db, doomed, Filters(name=(name,)), Words(None, substring=False))
+        assert not column(db, f"select 1 from totals where name = '{name}'")
+        sweep(db, now, store_completed_ttl_hours=1.5, store_failed_ttl_hours=4, store_sweep_batch=9)
+        assert_consistent(db)
+
+    kept = column(db, "select count(*) from jobs where payload != 'missed'")
+    for split in ("error", "name"):
+        hours = f"totals where split = '{split}' and span = {HOUR}"
+        assert column(db, f"select sum(with_payload) from {hours}") == kept
+    for split, start, state, *figures, samples in db.execute(
+        "select split, start, state, sum(seen), sum(errored), sum(run_count), sum(run_sum),"
+        " max(run_max), cast(group_concat(run_histogram, '') as blob)"
+        f" from totals where span = {HOUR} group by 1, 2, 3"
+    ):
+        jobs = [job for job in seen if job.state == state and 0 <= job.finished_at - start < HOUR]
+        jobs = [job for job in jobs if job.last_error or split != "both"]
+        times = [job.duration_ms for job in jobs if job.duration_ms is not None]
+        errored = sum(bool(job.last_error) for job in jobs)
+        assert figures == [len(jobs), errored, len(times), sum(times), max(times, default=0)]
+        buckets = bytes(map(histogram.bucket, times)) if split == "name" else b""
+        assert histogram.compacted(samples or b"") == histogram.compacted(buckets)
+    assert column(db, "select sum(jobs) from hourly_totals") == [len(seen)]
 
 
 def test_an_id_is_not_a_key(db):
