@@ -75,7 +75,7 @@ def _option(name: str, text: str) -> tuple[str, str]:
         raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
     if name in ("_sort", "_sort_desc") and text not in _SORTS:
         raise FilterError(f"{name} takes {', '.join(_SORTS)}. The SQL page sorts by anything.")
-    if name == "_size" and text in ("max", str(SIZE)):
+    if name == "_size" and text.strip().lstrip("+0") in ("max", str(SIZE)):
         text = str(SIZE - 1)  # Datasette offers a next page only if it sees one more row.
     return "q" if name == "_search" else name, text
 

@@ -83,9 +83,10 @@ def test_paging_passes_the_window_and_misses_nothing(console):
     assert found == keys(console, "id glob 'r[0-9]*'")
 
 
-def test_datasettes_json_pages_through_a_search(console):
+@pytest.mark.parametrize("size", ["max", "01000"])
+def test_datasettes_json_pages_through_a_search(console, size):
     found = []
-    url = "/history/jobs.json?q=example&state=completed&_size=max"
+    url = f"/history/jobs.json?q=example&state=completed&_size={size}"
     while url:
         reply = console.json(url)
         found += [row[0] for row in reply["rows"]]
