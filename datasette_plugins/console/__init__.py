@@ -8,7 +8,17 @@ from typing import Any
 from datasette import hookimpl
 from jinja2 import Environment
 
-from datasette_plugins.console import charts, coverage, display, errors, export, flow, job, jobs_table, names
+from datasette_plugins.console import (
+    charts,
+    coverage,
+    display,
+    errors,
+    export,
+    flow,
+    job,
+    jobs_table,
+    names,
+)
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.cells import render_cell
 from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.history import rows, schema
+from collector.history import histogram, rows, schema
 from collector.history.database import open_for_writing, transaction
 from tests.frozen import surface
 from tests.support import ROOT, BullMQ, Hoofprint, RedisServer, wait_for
@@ -55,6 +55,13 @@ def test_a_released_file_migrates_to_todays_schema_and_its_rows_can_expire(numbe
             rows.delete(old, [seq for (seq,) in old.execute("select seq from jobs order by seq")])
         assert old.execute("select count(*) from jobs_terms").fetchone() == (0,)
         assert old.execute("select count(*) from totals where stored").fetchone() == (0,)
+
+
+def test_a_histogram_of_format_1_keeps_its_meaning():
+    """The frozen file has too few jobs for blocks. Here: 300 of 100 ms, 30 of 120, 5 of 24 h."""
+    stored = bytes.fromhex("ff0024032c001e ff01240101 b3b3b3b3b3")
+    found = histogram.percentiles(stored, [89, 90, 98, 99])
+    assert found == pytest.approx([100, 120, 120, 86_400_000], rel=0.05)
 
 
 @pytest.fixture(scope="module")
