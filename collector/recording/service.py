@@ -28,6 +28,7 @@ from collector.values import Endpoint
 
 log = logging.getLogger(__name__)
 
+_SIGNAL_SECONDS = 0.25
 _READER_STOP_SECONDS = 8
 _WRITER_STOP_SECONDS = 15
 
@@ -60,7 +61,9 @@ class Service:
             self._spawn("metrics", server.serve_forever)
             log.info("Collecting. Metrics are at http://%s/metrics", address)
 
-            self._stop.wait()
+            # Another thread may receive a signal, whose handler then waits for this one to wake.
+            while not self._stop.wait(_SIGNAL_SECONDS):
+                pass
             reader.join(_READER_STOP_SECONDS)
             self._buffer.close()
             if db and writer and repairer:

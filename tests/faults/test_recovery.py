@@ -258,6 +258,16 @@ def test_kill_9_at_random_moments_leaves_each_finish_once(redis_server, bullmq, 
         db.execute("insert into jobs_fts (jobs_fts, rank) values ('integrity-check', 1)")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lets `kill` name a thread.")
+def test_sigterm_stops_it_whichever_thread_receives_it(start_hoofprint):
+    """A thread that starts for a probe or a scrape can take a signal that was meant for all."""
+    hoofprint = start_hoofprint("collect")
+    hoofprint.wait_until(lambda: hoofprint.metric("hoofprint_redis_up"))
+    threads = sorted(thread.id for thread in psutil.Process(hoofprint.pid).threads())
+    os.kill(next(id for id in threads if id != hoofprint.pid), signal.SIGTERM)
+    assert hoofprint.wait() == 0
+
+
 def test_sigterm_drains_the_buffer(bullmq, start_hoofprint):
     hoofprint = start_hoofprint("run", STORE_FLUSH_MILLIS=600_000)
     finishes = bullmq.run("orders", data=NUMBERED, count=30)
