@@ -54,11 +54,9 @@ async def table(site: Site, request: Request) -> Any:
     if filters := [pair for pair in pairs if pair not in options]:
         options.append(("_filters", urlencode(filters)))
     format = request.url_vars.get("format")
-    if format:
-        options.append(("_wait", "1"))
-    elif not dict(options).get("_size", "1").strip(" 0+-"):  # It would say that nothing matches.
-        raise FilterError(f"_size takes a number of rows from 1 to {SIZE}, or max.")
-    else:
+    if not format:
+        if not dict(options).get("_size", "1").strip(" 0+-"):  # It would say that nothing matches.
+            raise FilterError(f"_size takes a number of rows from 1 to {SIZE}, or max.")
         # job_rows reads the other columns, and the window is its own count.
         options += [("_col", "id"), ("_nocount", "1")]
     scope = request.scope | {
@@ -93,7 +91,8 @@ async def _narrow(site: Site, request: Request) -> FilterArguments:
     here = Address(site.urls.path("/console"), tuple(pairs))
     search = Search.at(here)
     sort = here.get("_sort_desc", "" if here.get("_sort") else "seq")
-    patience = math.inf if request.args.get("_wait") else _PATIENCE_SECONDS
+    wants_all = request.url_vars.get("format") or request.args.get("_wait")
+    patience = math.inf if wants_all else _PATIENCE_SECONDS
     if sort == "duration_ms":
         window = await site.history.execute_fn(lambda db: slowest(db, search, patience))
     else:

@@ -91,6 +91,7 @@ def test_datasettes_json_pages_through_a_search(console, size):
         reply = console.json(url)
         found += [row[0] for row in reply["rows"]]
         url = reply["next_url"]
+        assert "_wait" not in (url or "")
     assert found == keys(console, "id glob 'r[0-9]*' and state = 'Completed'")
 
 
