@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 
 from datasette import Request, Response, hookimpl
-from datasette.database import QueryInterrupted
 from datasette.utils.asgi import Base400
 from datasette.views.base import DatasetteError
 
@@ -61,11 +60,7 @@ async def error_page(site: Site, status: int, message: str, title: object = None
 def _time_out(error: Exception) -> Exception | None:
     """Datasette lets one escape from CSV, and elsewhere blames the SQL or a setting of its own."""
     cause = error.__context__ if type(error) is DatasetteError else error
-    if isinstance(cause, Exception) and (
-        isinstance(cause, QueryInterrupted) or was_interrupted(cause)
-    ):
-        return cause
-    return None
+    return cause if isinstance(cause, Exception) and was_interrupted(cause) else None
 
 
 def _explain(path: str, error: Exception) -> tuple[int, str]:

@@ -8,6 +8,7 @@ FORMAT = 1
 COMPLETED = "Completed"
 FAILED = "Failed"
 STATES = (COMPLETED, FAILED)
+PAYLOAD_KEPT = ("full", "cut")  # The values of `payload` for which there is one to search.
 
 # A row's key, `seq`, is its finish time shifted left, plus a counter. A time range is then a key
 # range, in the table and in the search index, and rows that arrive late sort into place.

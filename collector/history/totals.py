@@ -9,11 +9,10 @@ from collector.clock import HOUR, MINUTE
 from collector.history import histogram
 from collector.history.database import as_json, insert_rows, select_rows
 from collector.history.record import Record
-from collector.history.schema import OTHER_NAME
+from collector.history.schema import OTHER_NAME, PAYLOAD_KEPT
 
 SPLITS = ("error", "name", "both")
 SPANS = (MINUTE, 10 * MINUTE, HOUR)
-_KEPT = ("full", "cut")
 NAMES_KEPT = 100  # Per queue, state and hour, once the rows are gone.
 
 
@@ -51,7 +50,7 @@ def count(db: sqlite3.Connection, rows: Iterable[tuple[Record, bool, str]]) -> N
     places: defaultdict[Place, list[Finish]] = defaultdict(list)
     for job, errored, group in rows:
         place = (job.finished_at // MINUTE * MINUTE, job.state, job.queue, job.name, group)
-        places[place].append((job.payload in _KEPT, errored, job.duration_ms, job.wait_ms))
+        places[place].append((job.payload in PAYLOAD_KEPT, errored, job.duration_ms, job.wait_ms))
     minutes: defaultdict[Key, list[Finish]] = defaultdict(list)
     for place, finishes in places.items():
         for key in _keys(MINUTE, *place):
@@ -104,7 +103,7 @@ def uncount(db: sqlite3.Connection, seqs: str) -> None:
         "minute, state, queue, name, error_group, jobs, kept",
         f"""(
           select finished_at / {MINUTE} * {MINUTE} as minute, state, queue, name, error_group,
-            count(*) as jobs, sum(payload in {_KEPT}) as kept
+            count(*) as jobs, sum(payload in {PAYLOAD_KEPT}) as kept
           from jobs where seq in (select value from json_each(?)) group by 1, 2, 3, 4, 5
         )""",
         seqs,

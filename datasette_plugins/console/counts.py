@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collector.clock import HOUR
 from collector.history.database import as_json
 from collector.history.filters import Filters
-from collector.history.schema import first_seq
+from collector.history.schema import PAYLOAD_KEPT, first_seq
 from datasette_plugins.history.windows import ROWS, Part, seen_parts
 
 _CHOSEN = """
@@ -16,7 +16,7 @@ _CHOSEN = """
 """
 _FIGURES = ("finished", "failed", "stored", "with_payload")
 _FROM_ROWS = f"""
-select queue, count(*), sum(state = 'Failed'), count(*), sum(payload in ('full', 'cut'))
+select queue, count(*), sum(state = 'Failed'), count(*), sum(payload in {PAYLOAD_KEPT})
 from jobs where seq >= :from_seq and seq < :to_seq and {_CHOSEN}
   and state = coalesce(:state, state)
 group by queue

@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from datasette.database import QueryInterrupted
+
 TIME_LIMIT_MS = 5000
 MAX_REPLY_BYTES = 8 * 2**20
 _STEPS_PER_CHECK = 20_000  # Each check takes the GIL. A short limit is checked more often.
@@ -72,4 +74,6 @@ class Connection(sqlite3.Connection):
 
 
 def was_interrupted(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
+    """Whether it is a time-out, in SQLite's form or in Datasette's."""
+    code = getattr(error, "sqlite_errorcode", None)
+    return code == sqlite3.SQLITE_INTERRUPT or isinstance(error, QueryInterrupted)

@@ -204,7 +204,7 @@ def _file_id(path: Path) -> tuple[int, int]:
 
 def unavailable(error: Exception) -> Refusal:
     """The reply to a failure of our own SQL."""
-    if isinstance(error, QueryInterrupted) or was_interrupted(error):
+    if was_interrupted(error):
         limit = f"{TIME_LIMIT_MS // 1000} seconds"
         return Refusal(503, f"The query took over {limit}. Narrow its time range or add a filter.")
     return Refusal(
