@@ -59,7 +59,8 @@ def test_it_has_over_100_job_names(demo):
 
 def test_jobs_fail_for_several_reasons_and_some_recover(demo):
     for cause in ("Card declined", "HTTP 404", "SMTP 550"):
-        assert cause in find(demo, q=cause, state="Failed")[0]["last_error"]
+        # Quoted, since a bare 404 also finds the ids that start so.
+        assert all(cause in row["last_error"] for row in find(demo, q=f'"{cause}"', state="Failed"))
     assert find(demo, q="ETIMEDOUT", state="Completed")[0]["attempts"] > 1
 
 
@@ -90,8 +91,8 @@ def test_there_is_a_backlog_a_paused_queue_and_delayed_jobs(demo):
 
 
 def test_a_new_error_appears_after_a_while(demo):
-    invoices = find(demo, name="render-invoice", q="FR", limit=1000)
-    first = wait_for(lambda: demo.json("/v1/search", q="No VAT rate"), timeout=180)[-1]
+    invoices = find(demo, name="render-invoice", q='"FR"', limit=1000)
+    first = wait_for(lambda: demo.json("/v1/search", q='"No VAT rate"'), timeout=180)[-1]
     assert invoices[-1]["state"] == "Completed"
     assert (first["name"], first["state"]) == ("render-invoice", "Failed")
 

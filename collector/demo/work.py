@@ -2,15 +2,13 @@
 
 import asyncio
 import collections
+import functools
 import time
 from collections.abc import Awaitable, Callable
 
 from bullmq import DelayedError, Job, UnrecoverableError
 
 from collector.demo.data import Json, dice, new_id, new_uuid
-
-# From then on, one error that was never seen before keeps coming.
-_BAD_DEPLOY_AT = time.monotonic() + 20
 
 _chances: collections.Counter[str] = collections.Counter()
 
@@ -23,6 +21,12 @@ def _one_in(count: int, trouble: str) -> bool:
     """By chance, but surely on the third occasion, so that each trouble shows up early."""
     _chances[trouble] += 1
     return _chances[trouble] == 3 or dice.randrange(count) == 0
+
+
+@functools.cache
+def _bad_deploy_at() -> float:
+    """When a new error starts to come. Counted from the first call, which thus goes well."""
+    return time.monotonic() + 20
 
 
 async def _take(median_ms: float, spread: float = 0.6) -> None:
@@ -69,7 +73,7 @@ async def _shipping(job: Job) -> Json:
 async def _documents(job: Job) -> Json:
     await _take(600)
     country, order = job.data["country"], job.data["orderId"]
-    if time.monotonic() > _BAD_DEPLOY_AT and country == "FR":
+    if country == "FR" and time.monotonic() > _bad_deploy_at():
         raise LookupError(f"No VAT rate for country {country} while rendering invoice of {order}")
     return {"file": f"invoices/{order}.pdf", "pages": dice.choice((1, 1, 2))}
 
