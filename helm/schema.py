@@ -20,6 +20,8 @@ _LABELS = {"type": "object", "additionalProperties": _TEXT}
 _MAY_BE_EMPTY = {"type": ["object", "null"]}
 _URL = r"https?://[A-Za-z0-9._~:/\[\]-]+"
 _HOST = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
+_NUMBER = r"[+-]?[0-9.]+([eE][+-]?[0-9]+)?"
+_SIZE = f"{_NUMBER} *([kKmMgGtT][iI]?)?[bB]?"
 
 
 def _fields(*required: str, **properties: Schema) -> Schema:
@@ -42,13 +44,17 @@ def _matching(pattern: str) -> Schema:
 
 
 def _setting(name: str, spec: Spec) -> Schema:
-    """Its type. The program checks its value, and says what it takes."""
+    """Its type, and that a number has no stray unit. The program checks the rest."""
     described = {"description": spec.help}
     if name.endswith("_PORT"):
         port = {"minimum": 1, "maximum": 65535, "pattern": "^([1-9][0-9]{0,4})?$"}
         return described | {"type": ["integer", "string", "null"]} | port
     if spec.parse is values.boolean:
         return described | {"type": ["boolean", "integer", "string", "null"]}
+    if spec.default.isdecimal() and not isinstance(spec.parse(spec.default), str):
+        described |= {"minimum": 0, "pattern": rf"^\s*({_NUMBER})?\s*$"}
+    if name.endswith("_BYTES"):
+        described |= {"minimum": 0, "pattern": rf"^\s*({_SIZE})?\s*$"}
     if spec.default[:1].isdigit():
         return described | {"type": ["number", "string", "null"]}
     # YAML reads 007 as 7 and `no` as false, so a name must arrive as text.

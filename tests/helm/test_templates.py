@@ -58,6 +58,8 @@ def test_yaml_values_arrive_as_the_program_reads_them():
         "STORE_MAX_ROWS": 123_456_789,
         "STORE_MAX_BYTES": 0,
         "STORE_COMPLETED_TTL_HOURS": 0.5,
+        "STORE_MAX_FIELD_BYTES": " 1.5 mib",
+        "STORE_WRITE_BUFFER": "1e+04",
         "CONSOLE_SQL_ENABLED": False,
         "QUEUE_PREFIX": ["bull", "{bull}"],
         "WORKLOAD_METRICS_START_ID": "$",
@@ -66,6 +68,7 @@ def test_yaml_values_arrive_as_the_program_reads_them():
     }
     settings = load(render(settings=given).settings)
     assert (settings.store_max_rows, settings.store_max_bytes) == (123_456_789, 0)
+    assert (settings.store_max_field_bytes, settings.store_write_buffer) == (1.5 * 2**20, 10_000)
     assert (settings.store_completed_ttl_hours, settings.console_sql_enabled) == (0.5, False)
     assert (settings.queue_prefix, settings.workload_metrics_start_id) == (("bull", "{bull}"), "$")
     assert (settings.server_port, settings.log_level) == (8080, "info")
@@ -95,6 +98,10 @@ def test_without_a_store_there_is_no_claim_and_without_a_login_no_secret():
         ({"settings": {"REDIS_ADDR": ""}}, "Say where Redis is"),
         ({"settings": {"REDIS_ADDR": "redis://redis"}}, "secrets.REDIS_URL"),
         ({"settings": {"STORE_FAILED_TTL_DAYS": 3}}, "STORE_FAILED_TTL_DAYS"),
+        ({"settings": {"STORE_FAILED_TTL_HOURS": "7d"}}, "STORE_FAILED_TTL_HOURS"),
+        ({"settings": {"STORE_MAX_ROWS": "1,000,000"}}, "STORE_MAX_ROWS"),
+        ({"settings": {"STORE_MAX_ROWS": -1}}, "STORE_MAX_ROWS"),
+        ({"settings": {"STORE_MAX_BYTES": "70%"}}, "STORE_MAX_BYTES"),
         ({"settings": {"STORE_ENABLED": "maybe"}}, "STORE_ENABLED takes true or false"),
         ({"settings": {"STORE_DB_PATH": "/data/../history.db"}}, "under /data/"),
         ({"settings": {"SERVER_PORT": 8081}}, "are the same"),
