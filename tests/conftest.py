@@ -5,6 +5,7 @@ For a wider scope, use the classes of tests.support as context managers.
 
 import contextlib
 import shlex
+import signal
 
 import pytest
 
@@ -13,6 +14,9 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
+
+# A script's `make test &` ignores SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
