@@ -135,7 +135,7 @@ def test_the_slowest_are_those_of_all_matches(console, query, where):
 
 
 def test_an_export_stops_where_the_page_says(console):
-    assert "Export the newest 10,000" in words(console.get("/console"))
+    assert "Export the newest 10,000" in words(whole(console, "/console"))
     exported = list(csv.DictReader(io.StringIO(console.get("/console.csv").text)))
     assert [int(row["record"]) for row in exported] == keys(console, "true")[:10_000]
 
