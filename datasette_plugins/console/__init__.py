@@ -21,6 +21,7 @@ from datasette_plugins.console import (
 )
 from datasette_plugins.console.address import Address
 from datasette_plugins.console.cells import render_cell
+from datasette_plugins.console.giving_way import YieldingTemplate
 from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows
 from datasette_plugins.console.jobs_table import filters_from_request
 from datasette_plugins.console.json_tree import json_tree
@@ -59,6 +60,7 @@ def register_routes() -> list[tuple[str, Any]]:
 
 @hookimpl  # type: ignore[untyped-decorator]
 def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
+    env.template_class = YieldingTemplate
     # Globals, not `extra_template_vars`, which reach neither macros nor error pages.
     has_history = datasette.settings.store_enabled
     env.filters |= {function.__name__: function for function in (*display.FILTERS, json_tree)}

@@ -55,7 +55,11 @@ class History(Catalogued):
             advice="Try again, or raise STORE_READ_CONCURRENCY.",
         )
         self.sql_lane = Lane(
-            threads=2, quota=4, reason="sql_concurrency", advice="Try again when one has ended."
+            threads=2,
+            quota=4,
+            reason="sql_concurrency",
+            advice="Try again when one has ended.",
+            behind=self.main_lane,
         )
 
     async def query(self, name: str, given: parameters.Given) -> Page:

@@ -8,7 +8,16 @@ from datasette.utils import tilde_decode
 
 from datasette_plugins.history.lanes import VISIT, Visit
 from datasette_plugins.site import Site
-from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, next_link, on_start
+from datasette_plugins.web.asgi import (
+    App,
+    Headers,
+    Message,
+    Receive,
+    Scope,
+    Send,
+    next_link,
+    on_start,
+)
 
 _DATASETTE_PAGE = re.compile(r"/(?P<database>[^/.]+)(/(?P<name>[^/.]+))?")
 
@@ -27,9 +36,14 @@ def wrap(site: Site, app: App) -> App:
                 headers.append((b"hoofprint-truncated", b"true"))
             return headers
 
+        async def send_in_turns(message: Message) -> None:
+            await send(message)
+            if message.get("more_body") and visit.lane.is_turn_over():  # A CSV, row by row.
+                await visit.lane.give_way()
+
         VISIT.set(visit)
         try:
-            await app(scope, receive, on_start(send, add_advice))
+            await app(scope, receive, on_start(send_in_turns, add_advice))
         finally:
             visit.lane.leave(visit)
 
