@@ -45,7 +45,7 @@ def _matching(pattern: str) -> Schema:
 
 def _setting(name: str, spec: Spec) -> Schema:
     """Its type, and that a number has no stray unit. The program checks the rest."""
-    described = {"description": spec.help}
+    described: Schema = {"description": spec.help}
     if name.endswith("_PORT"):
         port = {"minimum": 1, "maximum": 65535, "pattern": "^([1-9][0-9]{0,4})?$"}
         return described | {"type": ["integer", "string", "null"]} | port
