@@ -2,8 +2,8 @@
 
 import json
 import re
-import select
-import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
@@ -175,29 +175,16 @@ def test_the_api_answers_while_a_dozen_heavy_queries_run(api):
     assert sql(api, "select 1").status_code == 200
 
 
-@pytest.mark.parametrize("path", ["/history", "/history.csv"])
-def test_the_api_overtakes_a_large_result_that_is_being_written_out(api, path):
-    """A CSV is sent row by row, and the API must come between two of its rows."""
+def test_a_large_result_is_written_out_in_turns(api):
+    """In shares of its own CPU time, so the machine's speed does not matter."""
 
-    def queries_done():
-        return api.metric("bullderdash_store_query_duration_seconds_count", operation="sql") or 0
+    def query(columns):
+        return urlencode({"sql": f"{COUNTING} select {','.join('i' * columns)} from n"})
 
-    wide = f"{COUNTING} select {', '.join(['null'] * 20 + ['i'] * 20)} from n"
-    request = f"GET {path}?{urlencode({'sql': wide})} HTTP/1.0\r\nHost: localhost\r\n\r\n"
-
-    def overtakes():
-        before, early = queries_done(), b""
-        with socket.create_connection(("127.0.0.1", api.http.base_url.port)) as heavy:
-            heavy.sendall(request.encode())
-            wait_for(lambda: queries_done() > before)
-            assert api.json("/v1/search", q="creme")
-            while select.select([heavy], [], [], 0)[0] and (part := heavy.recv(2**16)):
-                early += part
-            whole = early + heavy.makefile("rb").read()
-        assert b"1000" in whole[-50_000:]
-        return len(early) < len(whole) / 2 and (path != "/history" or not early)
-
-    wait_for(overtakes)
+    urls = [f"/history?{query(40)}", f"/history.csv?{query(100)}", "/history/job_records?_size=max"]
+    command = [sys.executable, ROOT / "tests/api/turns.py", *urls]
+    shares = subprocess.check_output(command, env=api.env, text=True).split()
+    assert [float(share) < 0.2 for share in shares] == [True] * len(urls), shares
 
 
 def test_a_setting_turns_sql_off(serve):
