@@ -2,6 +2,7 @@
 
 import functools
 import sqlite3
+import time
 from pathlib import Path
 
 from collector.errors import HoofprintError
@@ -118,7 +119,7 @@ def scrub(db: sqlite3.Connection, path: Path) -> None:
     except sqlite3.OperationalError as error:
         raise HoofprintError(
             f"The text may still be in the bytes of {path}, which could not be rewritten: {error}. "
-            "That needs free space of twice its size. Run the same purge again."
+            "That needs free space of over twice its size. Run the same purge again."
         ) from error
     if not emptied:
         raise HoofprintError(
@@ -130,6 +131,11 @@ def scrub(db: sqlite3.Connection, path: Path) -> None:
 def _empty_log(db: sqlite3.Connection) -> bool:
     (patience,) = db.execute("pragma busy_timeout").fetchone()
     db.execute(f"pragma busy_timeout = {_CHECKPOINT_WAIT_MS}")
-    busy = db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+    while True:
+        busy, frames, _ = db.execute("pragma wal_checkpoint(truncate)").fetchone()
+        # SQLite does not wait for another's checkpoint, which after a rewrite takes long.
+        if not (busy and frames < 0):
+            break
+        time.sleep(0.1)
     db.execute(f"pragma busy_timeout = {patience}")
     return not busy

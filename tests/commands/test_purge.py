@@ -2,7 +2,10 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +17,14 @@ from tests.support.checks import closed_gaps
 from tests.support.history import finish, random_finishes, seed, sweep
 
 SECRET = "ZqxLeakedValue"
+# Byte 121 of the -shm file is the lock that SQLite holds during a checkpoint.
+CHECKPOINTING = """
+import fcntl, sys
+with open(sys.argv[1], "r+b") as shm:
+    fcntl.lockf(shm, fcntl.LOCK_EX, 1, 121)
+    print(flush=True)
+    sys.stdin.read()
+"""
 
 
 def holds(path, text):
@@ -158,6 +169,28 @@ def test_a_reader_in_the_way_is_named_and_a_rerun_finishes(cli, others, monkeypa
         cli("purge", SECRET, "--yes")
         assert cli.db_path.with_name("history.db-wal").stat().st_size == 0
     assert not holds(cli.db_path, SECRET) and cli.ids() == others
+
+
+def test_it_waits_for_another_programs_checkpoint(cli, others, monkeypatch):
+    """A collector that writes just after the rewrite copies the whole new file out of the log."""
+    seed(cli.db_path, [finish("holder", data=[SECRET])])
+    command = [sys.executable, "-c", CHECKPOINTING, f"{cli.db_path}-shm"]
+    with closing(sqlite3.connect(cli.db_path)) as keeps_the_log:
+        keeps_the_log.execute("select * from meta").fetchall()
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+            other.stdout.readline()
+            waits = []
+
+            def sleep(seconds):
+                waits.append(seconds)
+                if len(waits) == 100:
+                    other.communicate()
+
+            monkeypatch.setattr(purge, "time", SimpleNamespace(sleep=sleep))
+            cli("purge", SECRET, "--yes")
+        assert len(waits) == 100
+        assert cli.db_path.with_name("history.db-wal").stat().st_size == 0
+    assert not holds(cli.db_path, SECRET)
 
 
 def test_beside_a_collector_neither_repair_nor_backfill_brings_it_back(start_hoofprint, bullmq):
