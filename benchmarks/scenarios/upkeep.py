@@ -1,0 +1,45 @@
+"""A backup and a purge of a million rows, beside a collector that takes 200 jobs a second."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks import histories, rig, synthetic
+from benchmarks.load import Load
+from benchmarks.report import Row, check, number
+from collector.clock import now_ms
+from tests.support import Hoofprint
+
+_RATE = 200
+
+
+def run(bench: rig.Bench) -> Iterator[Row]:
+    settings = histories.copy_for_collector(histories.history(bench.rows), bench.folder)
+    old = ("--until", str(now_ms()))  # So that every finish of the load must be there at the end.
+    with (
+        rig.redis_with_queues(bench.folder) as redis,
+        rig.following(redis, bench.folder, **settings) as app,
+        Load(redis, _RATE * bench.size(150, 10), _RATE) as load,
+    ):
+        yield _timed(app, load, "backup", str(bench.folder / "backup.db"))
+        yield _timed(app, load, "purge", "cus_1317", *old, "--yes")
+        finishes = len(load.outcome().finishes)
+        app.wait_until(lambda: app.count("worker not glob ?", f"{synthetic.WORKER}*") == finishes)
+        recovered = app.metric("hoofprint_history_jobs_recovered_total")
+        yield Row("Upkeep: finishes that came by repair", f"{recovered:,.0f} of {finishes:,}")
+
+
+def _timed(app: Hoofprint, load: Load, *arguments: str) -> Row:
+    started = wrote_at = time.monotonic()
+    writes, pause = None, 0.0
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(app.call, *arguments, timeout=600)
+        while not call.done():
+            if writes != (writes := app.metric("bullderdash_store_writes_total")):
+                wrote_at = time.monotonic()
+            pause = max(pause, time.monotonic() - wrote_at)
+            time.sleep(0.25)
+    check(call.result().returncode == 0, call.result().stderr)
+    check(load.running, f"The load ended during the {arguments[0]}.")
+    figure = f"{number(time.monotonic() - started)} s; no write for {number(pause)} s"
+    return Row(f"Upkeep: {arguments[0]}", figure)
