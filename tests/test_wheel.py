@@ -21,8 +21,8 @@ def installed(tmp_path_factory):
     # This builds the source distribution, and the wheel from that.
     run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     [wheel] = folder.glob("*.whl")
-    run(sys.executable, "-m", "venv", folder / "venv")
-    run(folder / "venv/bin/pip", "install", "--no-compile", wheel)
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    run(sys.executable, "-m", "pip", "--python", folder / "venv", "install", "--no-compile", wheel)
     return folder / "venv/bin/hoofprint"
 
 
