@@ -38,7 +38,8 @@ PROGRAMS = {
     ),
     "node": Source(apt="nodejs", brew="node", conda="nodejs"),
     "npm": Source(apt="npm", brew="node", conda="nodejs"),
-    "chromium": Source(apt="chromium", brew="--cask google-chrome"),
+    # Chromium without a window's toolbars, which take most of the time of opening a tab.
+    "chromium-headless-shell": Source(apt="chromium-headless-shell", brew="--cask google-chrome"),
     "pgrep": Source(apt="procps"),
     "openssl": Source(apt="openssl", brew="openssl", conda="openssl"),
     "nginx": Source(apt="openssl", apt_unpack="nginx", brew="nginx", conda="nginx"),
@@ -55,7 +56,8 @@ PROGRAMS = {
     "valkey": Source(conda="valkey-server", executable="valkey-server"),
 }
 _OTHER_NAMES = {
-    "chromium": (
+    "chromium-headless-shell": (
+        "chromium",
         "google-chrome",
         "/Applications/Chromium.app/Contents/MacOS/Chromium",
         "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
