@@ -49,7 +49,7 @@ services:
   shop:
     profiles: *profile
     build: {context: ., target: demo}
-    entrypoint: [python, -m, collector.demo, "redis://redis:6379"]
+    entrypoint: [python, -m, collector.cli.shop, "redis://redis:6379"]
     init: true
     restart: on-failure
     depends_on: [redis]

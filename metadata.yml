@@ -1,13 +1,13 @@
 # Datasette's configuration, and the SQL behind /v1.
 #
 # A query with an `operation` (its label in the metrics) is run by the history reader, in
-# collector/reader/sqlite/, which also has the private SQL functions. The reader binds parsed
+# collector/store/read/, which also has the private SQL functions. The reader binds parsed
 # values: null for an absent parameter, and a JSON array for `queue` and `name`. It decodes the
 # `json_columns`. Under /history/ each parameter is wrapped in a call that parses it, so that the
 # same SQL takes the text of a URL. The queries without an `operation` are examples.
 #
 # A name in double braces is replaced by the fragment of that name. The fragments search_row and
-# search_object hold the fields of SEARCH_ROW in collector/history/schema.py.
+# search_object hold the fields of SEARCH_ROW in collector/store/schema.py.
 title: Hoofprint
 
 fragments:

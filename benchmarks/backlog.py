@@ -16,7 +16,7 @@ from benchmarks.baseline import store
 from benchmarks.cache import cached
 from benchmarks.load import Load, Outcome
 from benchmarks.report import check
-from collector.clock import HOUR, now_ms
+from collector.core.clock import HOUR, now_ms
 from tests.support import ROOT, Process, RedisServer, program
 
 # Durations differ by design: a baseline's come from the worker's clock, ours from Redis's. The

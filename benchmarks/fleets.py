@@ -16,16 +16,16 @@ from tempfile import TemporaryDirectory
 from benchmarks import histories, rig
 from benchmarks.cache import cached
 from benchmarks.report import check
-from collector.clickhouse import schema
-from collector.clickhouse.connection import ClickHouse
-from collector.clock import DAY, now_ms
-from collector.demo.engine import Engine
-from collector.history.database import open_for_writing
-from collector.history.record import Attempt, Batch
-from collector.history.schema import first_seq
-from collector.history.store import commit
-from collector.settings import load
-from collector.shipping.shipper import connect
+from collector.cli.shop.engine import Engine
+from collector.core.clock import DAY, now_ms
+from collector.core.settings import load
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse
+from collector.fleet.shipping.shipper import connect
+from collector.model.record import Attempt, Batch
+from collector.store.database import open_for_writing
+from collector.store.schema import first_seq
+from collector.store.write.store import commit
 
 INSTANCES = ("eu", "us", "apac", "latam")
 

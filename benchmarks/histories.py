@@ -11,9 +11,10 @@ from pathlib import Path
 from benchmarks import synthetic, workload
 from benchmarks.baseline import store as baseline
 from benchmarks.cache import cached
-from collector.clock import DAY, now_ms
-from collector.history import database, store
-from collector.history.record import Batch, Cursor
+from collector.core.clock import DAY, now_ms
+from collector.model.record import Batch, Cursor
+from collector.store import database
+from collector.store.write import store
 
 _BATCH = 4096
 _FRESH_SECONDS = 2 * 3600

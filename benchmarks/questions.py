@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from benchmarks import rig, workload
 from benchmarks.baseline import queries
-from collector.clock import HOUR, MINUTE
-from collector.history.schema import SEQ_BITS
+from collector.core.clock import HOUR, MINUTE
+from collector.store.schema import SEQ_BITS
 
 _DEEP_PAGE = 50
 _SLOWEST_MS = 300

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from benchmarks.workload import jobs
-from collector.history.privacy import Privacy
-from collector.settings import load
+from collector.core.settings import load
+from collector.redaction.privacy import Privacy
 
 
 def microseconds(redact: Callable[[bytes], object], values: list[bytes]) -> float:

@@ -14,7 +14,7 @@ from redis import Redis
 from benchmarks import synthetic, workload
 from benchmarks.load import Finish, Load
 from benchmarks.report import check
-from collector.clock import HOUR
+from collector.core.clock import HOUR
 from tests.support import Hoofprint, RedisServer, wait_for
 from tests.support.checks import memory
 

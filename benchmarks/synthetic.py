@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import orjson
 
 from benchmarks import workload
-from collector.history.record import Record
-from collector.history.schema import COMPLETED, FAILED
+from collector.model.record import Record
+from collector.store.schema import COMPLETED, FAILED
 
 WORKER = "synthetic"  # How the names of their workers start.
 

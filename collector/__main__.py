@@ -1,5 +1,5 @@
 """`python -m collector` is the `hoofprint` command, which is how it starts its own processes."""
 
-from collector.commands import main
+from collector.cli import main
 
 main(prog_name="hoofprint")

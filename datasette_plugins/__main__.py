@@ -6,12 +6,12 @@ import signal
 import socket
 import sys
 
-from collector import logs
-from collector.errors import HoofprintError
-from collector.imports import import_without_numpy
-from collector.lifetime import stop_with_parent
-from collector.settings import Settings, load
-from collector.values import Endpoint
+from collector.core import logs
+from collector.core.errors import HoofprintError
+from collector.core.imports import import_without_numpy
+from collector.core.lifetime import stop_with_parent
+from collector.core.settings import Settings, load
+from collector.core.values import Endpoint
 
 log = logging.getLogger("datasette_plugins")
 

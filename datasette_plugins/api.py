@@ -12,9 +12,9 @@ from urllib.parse import unquote
 import yaml
 from datasette import Request, Response, hookimpl
 
-from collector.history.filters import PARAMETERS, STATUSES, FilterError
-from collector.reader.facets import Facet
-from collector.reader.suspects import Findings
+from collector.history.facets import Facet
+from collector.history.suspects import Findings
+from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from datasette_plugins.history import parameters
 from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint
 from datasette_plugins.history.pools import REQUEST

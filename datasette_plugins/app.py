@@ -4,7 +4,7 @@ import asyncio
 
 from datasette.plugins import pm
 
-from collector.settings import Settings
+from collector.core.settings import Settings
 from datasette_plugins import (
     api,
     console,

@@ -5,9 +5,9 @@ import secrets
 from collections import OrderedDict
 from typing import Literal, NamedTuple
 
-from collector.clock import HOUR, now_ms
-from collector.errors import UsageError
-from collector.settings import Settings
+from collector.core.clock import HOUR, now_ms
+from collector.core.errors import UsageError
+from collector.core.settings import Settings
 
 _MAX_SESSIONS = 10_000
 _SIGNED_SESSION_MS = 12 * HOUR

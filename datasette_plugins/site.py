@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from collector.bullmq.keys import QueueNames
-from collector.history.prefix import recorded_prefix
-from collector.reader.sqlite import canned
-from collector.settings import Settings
+from collector.core.settings import Settings
+from collector.sources.redis.keys import QueueNames
+from collector.store.prefix import recorded_prefix
+from collector.store.read import canned
 from datasette_plugins.history.database import HistoryDatabase
 from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.history.file import TIME_LIMIT_MS, HistoryFile

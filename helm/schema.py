@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from collector import values
-from collector.settings import SPECS, Spec
+from collector.core import values
+from collector.core.settings import SPECS, Spec
 
 PATH = Path(__file__).parent / "hoofprint/values.schema.json"
 

@@ -10,6 +10,8 @@ import signal
 
 import pytest
 
+from collector.store.database import open_for_writing
+
 pytest.register_assert_rewrite("tests.support", "tests.grafana.checks", "tests.helm.pod")
 
 from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
@@ -18,21 +20,21 @@ _LOG_TAIL_CHARACTERS = 6000
 # These take the longest. They start first, so that no process is left with one at the end.
 _SLOWEST = (
     "grafana/test_against_the_demo.py",
-    "faults/",
+    "service/faults/",
     "helm/test_image.py",
     "test_wheel.py",
     "fleet/",
-    "test_demo.py",
-    "bullmq/test_history.py",
-    "watch/test_staged.py",
-    "watch/test_errors.py",
-    "fates/",
+    "cli/test_demo.py",
+    "sources/scenarios/test_history.py",
+    "incidents/test_staged.py",
+    "incidents/test_errors.py",
+    "service/fates/",
     "console/",
-    "redis_kinds/",
-    "gaps/",
+    "sources/redis/io/",
+    "service/gaps/",
     "helm/",
-    "reader/test_suspects.py",
-    "test_collector.py",
+    "history/test_suspects.py",
+    "service/test_collector.py",
     "test_benchmarks.py",
 )
 
@@ -44,6 +46,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def cleanup():
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def db(tmp_path):
+    """An empty history file."""
+    with contextlib.closing(open_for_writing(tmp_path / "history.db")) as connection:
+        yield connection
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_only_one_module_imports_datasettes_internals():
 def test_pages_routes_and_the_search_command_hold_no_sql():
     sources = [*ROOT.glob("datasette_plugins/console/*.py"), ROOT / "datasette_plugins/api.py"]
     sources += [ROOT / "datasette_plugins/history/endpoints.py"]
-    sources += [ROOT / "collector/commands/search.py"]
+    sources += [ROOT / "collector/cli/search.py"]
     sql = re.compile(r"\bselect\b[^.]*\bfrom\b|\bsqlite3\b|\.execute")
     assert [path.name for path in sources if sql.search(path.read_text())] == []
 
@@ -74,9 +74,9 @@ def test_only_the_search_command_imports_the_reader():
         str(path.relative_to(ROOT))
         for path in (ROOT / "collector").rglob("*.py")
         if path.relative_to(ROOT).parts[1] != "reader"
-        and any(name.startswith("collector.reader") for name in imports(path))
+        and any(name.startswith("collector.history") for name in imports(path))
     }
-    assert importers == {"collector/commands/search.py"}
+    assert importers == {"collector/cli/search.py"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -7,7 +7,7 @@ import redis
 
 from benchmarks import workload
 from benchmarks.baseline import store
-from collector.history.fingerprint import fingerprint
+from collector.store.migrations.fingerprint import fingerprint
 
 
 def collect(url: str, path: Path) -> None:

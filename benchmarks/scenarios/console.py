@@ -19,7 +19,7 @@ from httpx import URL
 from benchmarks import histories, questions, rig, workload
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number, progress
-from collector.clock import DAY, HOUR
+from collector.core.clock import DAY, HOUR
 from tests.support import Hoofprint
 
 _RATE = 1000

@@ -22,9 +22,9 @@ from benchmarks import fleets, rig, workload
 from benchmarks.backlog import backlog
 from benchmarks.report import Row, at_least, at_most, check, number, progress
 from benchmarks.timing import fetch, timed
-from collector.clickhouse.connection import ClickHouse
-from collector.clock import DAY, HOUR
-from collector.demo.engine import Engine
+from collector.cli.shop.engine import Engine
+from collector.core.clock import DAY, HOUR
+from collector.fleet.connection import ClickHouse
 from tests.support import Hoofprint
 
 _SIZES = """

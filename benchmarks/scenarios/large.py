@@ -12,7 +12,7 @@ from benchmarks import large_payloads, rig, workload
 from benchmarks.backlog import Backlog
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number
-from collector.values import size
+from collector.core.values import size
 from tests.support import RedisServer
 
 _RATE = 200

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from benchmarks import rig, workload
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number, percentile
-from collector.clock import SECOND, now_ms
-from collector.history import search
-from collector.history.filters import Filters
-from collector.history.schema import SEQ_BITS
+from collector.core.clock import SECOND, now_ms
+from collector.query.filters import Filters
+from collector.store.schema import SEQ_BITS
+from collector.store.search import search
 from tests.support import Hoofprint
 
 _RATE = 1000

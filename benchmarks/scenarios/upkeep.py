@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import histories, rig, synthetic
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number
-from collector.clock import now_ms
+from collector.core.clock import now_ms
 from tests.support import Hoofprint
 
 _RATE = 1000

@@ -1,5 +1,35 @@
-"""The history store: one SQLite file, its writer, its retention and its search."""
+"""The history reader: all that the pages, the API and `hoofprint search` can ask of a history.
 
-from collector.imports import import_without_numpy
+Each module here is one topic, with the types of its rows and an abstract class of its questions.
+A store implements every topic in a folder of its own, as sqlite/ does. A reader takes values that
+are already parsed, knows no HTTP, and blocks until it has the answer.
+"""
 
-import_without_numpy("sqlite_utils")
+from dataclasses import dataclass
+
+from collector.history.attempts import Attempts
+from collector.history.coverage import Coverage
+from collector.history.error_groups import ErrorGroups
+from collector.history.facets import Facets
+from collector.history.finishes import Finishes
+from collector.history.flows import Flows
+from collector.history.incidents import Incidents
+from collector.history.schedulers import Schedulers
+from collector.history.statistics import Statistics
+from collector.history.suspects import Suspects
+from collector.history.unfinished import UnfinishedJobs
+
+
+@dataclass(frozen=True)
+class HistoryReader:
+    finishes: Finishes
+    unfinished: UnfinishedJobs
+    attempts: Attempts
+    flows: Flows
+    statistics: Statistics
+    error_groups: ErrorGroups
+    coverage: Coverage
+    incidents: Incidents
+    schedulers: Schedulers
+    facets: Facets
+    suspects: Suspects

@@ -1,89 +1,47 @@
-"""Adding and deleting failed attempts, with their index and totals in step.
+"""Failed attempts: the runs that threw or stalled, also of jobs that go on or then completed."""
 
-Each function runs inside the caller's transaction.
-"""
+from abc import ABC, abstractmethod
+from typing import NotRequired, TypedDict
 
-import sqlite3
-from collections import Counter
-from dataclasses import fields
-from operator import attrgetter
-
-from collector.clock import HOUR, MINUTE
-from collector.history import error_groups, identity, indexes, meta, time_keys
-from collector.history.bulk_sql import insert_rows, select_rows
-from collector.history.database import as_json
-from collector.history.error_groups import Throw
-from collector.history.record import Attempt, Record
-from collector.history.schema import SEQ_BITS
-from collector.history.text import attempt_text
-
-_FIELDS = [field.name for field in fields(Attempt) if field.name != "whole_stack"]
-_INSERT = f"insert into attempts (seq, error_group, search_text, {', '.join(_FIELDS)})"
-_values = attrgetter(*_FIELDS)
+from collector.history.page import Page
+from collector.query.filters import Filters
 
 
-def add(db: sqlite3.Connection, attempts: list[Attempt]) -> None:
-    """Store the attempts that are not stored yet. A restart reports the latest ones again."""
-    if not attempts:
-        return
-    known = select_rows(
-        db,
-        "queue, event_id",
-        """json_each(?) cross join attempts
-          on attempts.id = value ->> 0 and queue = value ->> 1 and event_id = value ->> 2""",
-        as_json([(attempt.id, attempt.queue, attempt.event_id) for attempt in attempts]),
-    )
-    by_event = {(attempt.queue, attempt.event_id): attempt for attempt in attempts}
-    for queue, event_id in known:
-        by_event.pop((queue, event_id), None)
-    new = identity.without_purged_jobs(db, list(by_event.values()))
-    groups = error_groups.assign(db, list(map(_throw, new)))
-    _insert(db, list(zip(new, groups, strict=True)))
+class AttemptRow(TypedDict):
+    id: str
+    queue: str
+    name: str
+    attempt: int
+    outcome: str
+    started_at: int | None
+    ended_at: int
+    worker: str
+    error: str
+    error_group: str
+    created_at: int  # The job's, which tells apart jobs that share an id.
+    key: str
+    instance: NotRequired[str]
 
 
-def _throw(attempt: Attempt) -> Throw | None:
-    stack = attempt.whole_stack or attempt.stack
-    return Throw(attempt.queue, attempt.error, stack, attempt.ended_at) if attempt.error else None
+class AttemptDetail(AttemptRow):
+    stack: str
 
 
-def add_final(db: sqlite3.Connection, records: list[Record], groups: list[str]) -> None:
-    """Store the last attempt of each new failure, whose error already has its group."""
-    pairs = zip(records, groups, strict=True)
-    _insert(db, [(_final(r), group) for r, group in pairs if r.final_stack is not None])
+class Attempts(ABC):
+    @abstractmethod
+    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
+        """The newest matches. Words match an attempt's own text, or else that of its job."""
 
+    @abstractmethod
+    def of_job(
+        self, queue: str, id: str, created_at: int, limit: int, instance: str | None = None
+    ) -> Page[AttemptDetail]:
+        """One job's newest attempts."""
 
-def _final(job: Record) -> Attempt:
-    started_at = None if job.duration_ms is None else job.finished_at - job.duration_ms
-    return Attempt(
-        *(job.queue, job.id, job.name, job.created_at, job.trace_id, job.attempts, "failed"),
-        *(started_at, job.finished_at, job.worker, job.last_error, job.final_stack or ""),
-    )
+    @abstractmethod
+    def newest_with_stack(self, keys: list[int]) -> AttemptDetail | None:
+        """The newest of these attempts whose stack was kept."""
 
-
-def _insert(db: sqlite3.Connection, grouped: list[tuple[Attempt, str]]) -> None:
-    if not grouped:
-        return
-    swept_to = meta.get(db, meta.ATTEMPTS_SWEPT_TO)
-    grouped = sorted((p for p in grouped if p[0].ended_at > swept_to), key=lambda p: p[0].ended_at)
-    seqs = time_keys.allocate(db, "attempts", [attempt.ended_at for attempt, _ in grouped])
-    rows = []
-    totals: Counter[tuple[int, int, str, str]] = Counter()
-    for seq, (attempt, group) in zip(seqs, grouped, strict=True):
-        attempt.ended_at = ended_at = seq >> SEQ_BITS
-        text = attempt_text(attempt)
-        rows.append((seq, group, text, *_values(attempt)))
-        for span in (MINUTE, HOUR):
-            totals[span, ended_at // span * span, attempt.queue, group] += 1
-    insert_rows(db, _INSERT, rows)
-    indexes.ATTEMPTS.add(db, seqs)
-    insert_rows(
-        db,
-        "insert into attempt_totals",
-        [(*key, count) for key, count in totals.items()],
-        "on conflict do update set attempts = attempts + excluded.attempts",
-    )
-
-
-def delete(db: sqlite3.Connection, seqs: list[int]) -> None:
-    indexes.ATTEMPTS.remove(db, seqs)
-    db.execute(f"delete from attempts where {indexes.GIVEN}", (as_json(seqs),))
+    @abstractmethod
+    def per_queue(self, filters: Filters) -> dict[str, int]:
+        """How many there were. It heeds `queue`, `name`, `since_ms` and `until_ms`."""

@@ -1,193 +1,130 @@
-"""The rows of unfinished jobs, with their index and totals in step.
+"""Jobs with no finish: those that are still open, and those that will never finish.
 
-Each function that writes runs inside the caller's transaction.
+A row's key rises in the order in which the jobs were stored. Rows give it as the text `key`.
 """
 
-import sqlite3
-from collections import Counter
-from collections.abc import Iterable
-from operator import attrgetter
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NotRequired, TypedDict
 
-from collector.history import indexes
-from collector.history.bulk_sql import insert_rows, select_rows
-from collector.history.database import as_json, tables
-from collector.history.indexes import GIVEN
-from collector.history.more_words import more_words
-from collector.history.packing import layout
-from collector.history.record import ENDED_STATUSES, OPEN_STATUSES, Scan, Unfinished
-from collector.history.text import search_text
-from collector.settings import Settings
+from collector.history.finishes import JobRef, Run
+from collector.history.page import Page
+from collector.query.filters import Filters
+from collector.query.text import tokens
+from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, from_filters
 
-IS_OPEN = f"status in {OPEN_STATUSES}"
-IS_ENDED = f"status in {ENDED_STATUSES}"
-# Of STORE_MAX_BYTES. The rest is left to the finishes and attempts.
-_OPEN_SHARE = 0.5
-_ENDED_SHARE = 0.1
-
-_FIELDS = (
-    *("id", "queue", "name", "status", "status_since", "created_at", "due_at", "attempts"),
-    *("max_attempts", "stalls", "error_group", "payload", "trace_id", "execution_depth"),
-    *("parent_queue", "parent_id", "root_queue", "root_id", "worker", "scheduler_id"),
-    *("deduplication_id", "kept_id", "count", "added_event", "seen_event", "seen_at", "starts"),
-    *("has_custom_id", "has_secrets", "last_error", "runs", "otel_trace_id"),
-)
-_DETAIL_FIELDS = ("data", "opts", "stacktrace", "logs", "progress", "dropped_ids")
-_values = attrgetter(*_FIELDS)
-_detail_values = attrgetter(*_DETAIL_FIELDS)
-_indexed_values = attrgetter(
-    *("name", "data", "trace_id", "last_error", "error_group", "otel_trace_id"),
-    *("deduplication_id", "dropped_ids"),
-)
+# A job that goes on retrying alternates between these.
+RETRY_STATUSES = ("retrying", "active")
+# Why a queue's unfinished jobs may be incomplete, by the `problem` of `unfinished_coverage`.
+PROBLEMS = {
+    "off": "they are not recorded, because STORE_UNFINISHED is false",
+    "refused": "Redis refuses a command that is needed to list them (`hoofprint check` names it)",
+    "left_out": "some were left out, because the table or the write buffer was full",
+    "reading": "they are still being read from Redis",
+}
 
 
-class Usage(NamedTuple):
-    jobs: float
-    bytes: float
-
-    def share_of(self, limit: "Usage") -> float:
-        return max(self.jobs / limit.jobs, self.bytes / limit.bytes)
-
-
-def limit(settings: Settings, statuses: str = IS_OPEN) -> Usage:
-    share = _OPEN_SHARE if statuses == IS_OPEN else _ENDED_SHARE
-    return Usage(settings.store_max_unfinished, settings.store_max_bytes * share or float("inf"))
-
-
-def usage(db: sqlite3.Connection, statuses: str = IS_OPEN) -> Usage:
-    sql = f"select total(jobs), total(bytes) from unfinished_totals where {statuses}"
-    return Usage(*db.execute(sql).fetchone())
-
-
-def stored_bytes(job: Unfinished) -> int:
-    """An estimate. The payload counts twice, because its words are in the index too."""
-    return 400 + len(job.data) + sum(map(len, (job.runs, *_detail_values(job))))
-
-
-def open_jobs(db: sqlite3.Connection, most: int) -> list[Unfinished]:
-    """Open jobs without their payloads: those that have run, and then the next to run."""
-    choice = f"select seq from unfinished where {IS_OPEN} order by runs = '[]', seq limit ?"
-    rows = db.execute(
-        f"select {', '.join(_FIELDS)} from unfinished where seq in ({choice})", (most,)
-    )
-    return [Unfinished(**dict(zip(_FIELDS, values, strict=True))) for values in rows]
+class UnfinishedRow(TypedDict):
+    id: str
+    queue: str
+    name: str
+    status: str
+    status_since: int
+    created_at: int
+    due_at: int | None
+    attempts: int  # Those that have failed.
+    max_attempts: int | None
+    last_error: str
+    worker: str
+    trace_id: str
+    payload: str
+    data: str
+    deduplication_id: str
+    kept_id: str
+    count: int
+    key: str
+    instance: NotRequired[str]
 
 
-def load(db: sqlite3.Connection, seqs: str) -> dict[int, Unfinished]:
-    """The rows with these keys, given as a JSON array, with their payloads."""
-    names, _, build = layout(Unfinished)
-    columns = ", ".join("''" if name == "result" else name for name in names)
-    sql = f"select seq, {columns} from unfinished join unfinished_details using (seq) where {GIVEN}"
-    return {row[0]: build(row[1:]) for row in db.execute(sql, (seqs,))}
+class UnfinishedDetail(UnfinishedRow):
+    opts: str
+    stacktrace: list[str]
+    runs: list[Run]
+    logs: list[str]
+    progress: str
+    dropped_ids: list[str]
+    parent: JobRef | None
+    root: JobRef | None
+    scheduler_id: str
+    stalls: int
+    error_group: str
 
 
-def last_seq(db: sqlite3.Connection) -> int:
-    sql = "select coalesce(max(seq), 0) from sqlite_sequence where name = 'unfinished'"
-    return int(db.execute(sql).fetchone()[0])
+def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
+    """The filters apart from `id`, which also selects the rows of `folded_query`."""
+    if filters.state or filters.min_duration_ms is not None:
+        return Nothing()
+    terms: list[Query] = [from_filters(replace(filters, id=None, since_ms=None, until_ms=None))]
+    if filters.since_ms is not None:
+        terms.append(Compare("open_until", "gte", filters.since_ms))
+    if filters.until_ms is not None:
+        terms.append(Compare("created_at", "lt", filters.until_ms))
+    if statuses:
+        terms.append(OneOf("status", statuses))
+    return AllOf(tuple(terms))
 
 
-def write(
-    db: sqlite3.Connection, before: dict[int, Unfinished], after: dict[int, Unfinished]
-) -> None:
-    """Turn the loaded rows `before` into `after`. The index changes only where the words do."""
-    delete(db, [seq for seq in before if seq not in after])
-    after = {seq: job for seq, job in after.items() if job is not before.get(seq)}
-    more = {seq: more_words(job) for seq, job in after.items()}
-    reworded = {
-        seq
-        for seq, job in after.items()
-        if seq not in before
-        or _indexed_values(job) != _indexed_values(before[seq])
-        or more[seq] != more_words(before[seq])
-    }
-    indexes.UNFINISHED.remove(db, [seq for seq in reworded if seq in before])
-    _count(db, [seq for seq in after if seq in before], -1)
-    insert_rows(
-        db,
-        f"replace into unfinished (seq, bytes, {', '.join(_FIELDS)})",
-        [(seq, stored_bytes(job), *_values(job)) for seq, job in after.items()],
-    )
-    insert_rows(
-        db,
-        "replace into unfinished_details"
-        f" (seq, search_text, more_words, {', '.join(_DETAIL_FIELDS)})",
-        [
-            (seq, _search_text(job), more[seq], *values)
-            for seq, job in after.items()
-            if (values := _detail_values(job))
-            and (seq in reworded or values != _detail_values(before[seq]))
-        ],
-    )
-    _count(db, list(after), 1)
-    indexes.UNFINISHED.add(db, sorted(reworded))
-
-
-def _search_text(job: Unfinished) -> str | None:
-    return search_text(job, job.deduplication_id, job.dropped_ids)
-
-
-def delete(db: sqlite3.Connection, seqs: list[int]) -> None:
-    if seqs:
-        indexes.UNFINISHED.remove(db, seqs)
-        _count(db, seqs, -1)
-        db.execute(f"delete from unfinished_details where {GIVEN}", (as_json(seqs),))
-        db.execute(f"delete from unfinished where {GIVEN}", (as_json(seqs),))
-
-
-def _count(db: sqlite3.Connection, seqs: list[int], sign: int) -> None:
-    if seqs:
-        db.execute(
-            f"""insert into unfinished_totals
-            select queue, status, ? * count(*), ? * sum(bytes) from unfinished
-            where {GIVEN} group by queue, status
-            on conflict do update set jobs = jobs + excluded.jobs, bytes = bytes + excluded.bytes
-            """,
-            (sign, sign, as_json(seqs)),
-        )
-
-
-def open_counts(db: sqlite3.Connection) -> dict[str, Counter[str]]:
-    """For each queue that has open jobs, their number by status."""
-    counts: dict[str, Counter[str]] = {}
-    source = f"unfinished_totals where {IS_OPEN} and jobs"
-    for queue, status, jobs in select_rows(db, "queue, status, jobs", source):
-        counts.setdefault(queue, Counter())[status] = jobs
-    return counts
-
-
-def note_scans(db: sqlite3.Connection, scans: dict[str, Scan]) -> None:
-    rows = [
-        {"queue": queue, "scanned_at": scan.started_at, "was_refused": scan.was_refused}
-        for queue, scan in scans.items()
+def folded_query(id: str) -> Query:
+    """The rows of deduplicated jobs into which this id was folded."""
+    terms: list[Query] = [
+        OneOf("status", ("deduplicated",)),
+        Compare("dropped_ids", "arraycontains", id),
     ]
-    if rows:
-        tables(db).table("unfinished_scans").upsert_all(rows, pk="queue")
-    note_left_out(db, ((q, scan.started_at) for q, scan in scans.items() if not scan.is_whole))
+    if words := tuple(tokens(id)):
+        terms.append(Phrase(words, is_prefix=False))
+    return AllOf(tuple(terms))
 
 
-def note_left_out(db: sqlite3.Connection, times: Iterable[tuple[str, int]]) -> None:
-    insert_rows(
-        db,
-        "insert into unfinished_scans (queue, left_out_at)",
-        list(times),
-        "on conflict do update"
-        " set left_out_at = max(coalesce(left_out_at, 0), excluded.left_out_at)",
-    )
+class UnfinishedJobs(ABC):
+    """A time range keeps the jobs that existed in it, so it never hides one that is still open."""
 
+    @abstractmethod
+    def search(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        limit: int,
+        before: int | None = None,
+    ) -> Page[UnfinishedRow]:
+        """The matches that were stored last. `before` is the previous page's last key."""
 
-class Doubt(NamedTuple):
-    """Until when a queue's ids may have passed to other jobs without our seeing it."""
+    @abstractmethod
+    def keys(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        limit: int,
+        before: int | None = None,
+    ) -> list[int]:
+        """Like `search`, and with every filter. None of these jobs has a state or a duration."""
 
-    custom_ids: int
-    own_ids: int  # BullMQ's own ids start over only when a queue is obliterated.
+    @abstractmethod
+    def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
+        """These jobs in the order given, each with the start of its payload."""
 
-    def covers(self, has_custom_id: bool, seen_at: int) -> bool:
-        return seen_at < (self.custom_ids if has_custom_id else self.own_ids)
+    @abstractmethod
+    def get(self, key: int) -> UnfinishedDetail | None:
+        """One job, or None if it has finished or expired meanwhile."""
 
+    @abstractmethod
+    def refusals(self, queue: str, id: str, since_ms: int, instance: str | None = None) -> int:
+        """How many jobs were dropped in favour of this one."""
 
-def doubt(db: sqlite3.Connection, queue: str) -> Doubt:
-    sql = """
-    select coalesce(max(to_ms), 0), coalesce(max(to_ms) filter (where reason = 'reset'), 0)
-    from gaps where queue = ? and reason != 'unshipped'
-    """
-    return Doubt(*db.execute(sql, (queue,)).fetchone())
+    @abstractmethod
+    def retrying(self, filters: Filters) -> dict[str, int]:
+        """By queue, the jobs that wait for another attempt or are on one. It heeds only `queue`."""
+
+    @abstractmethod
+    def problems(self, filters: Filters) -> dict[str, list[str]]:
+        """The queues whose jobs may be incomplete, by a key of PROBLEMS. It heeds only `queue`."""

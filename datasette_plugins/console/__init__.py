@@ -9,7 +9,7 @@ from typing import Any
 from datasette import hookimpl
 from jinja2 import Environment, FileSystemBytecodeCache
 
-from collector.reader.unfinished import PROBLEMS
+from collector.history.unfinished import PROBLEMS
 from datasette_plugins.console import (
     attempts,
     charts,

@@ -4,7 +4,7 @@ from typing import Any
 
 from datasette import Request, Response
 
-from collector.reader import HistoryReader
+from collector.history import HistoryReader
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render

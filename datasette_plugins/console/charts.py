@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from markupsafe import Markup, escape
 
-from collector.history.gaps import REPAIRED
+from collector.store.gaps import REPAIRED
 from datasette_plugins.console.display import duration
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row

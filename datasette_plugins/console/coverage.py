@@ -7,10 +7,10 @@ A view passes `coverage=read_coverage(reader, filters, subject)` to its template
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from collector.clock import HOUR, MINUTE
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.coverage import CutPayloads, GapRow, Report, unrepaired
+from collector.core.clock import HOUR, MINUTE
+from collector.history import HistoryReader
+from collector.history.coverage import CutPayloads, GapRow, Report, unrepaired
+from collector.query.filters import Filters
 
 # What the page shows. Counts and charts outlive the rows that the others need.
 Subject = Literal["counts", "finishes", "attempts", "unfinished", "flow"]

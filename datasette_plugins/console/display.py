@@ -8,11 +8,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-from collector.history.schema import FAILED, LAST_MS
-from collector.history.status_text import status_text
-from collector.reader.incidents import has_various_errors
-from collector.wording import counted, some_of
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.core.wording import counted, some_of
+from collector.history.incidents import has_various_errors
+from collector.model.status_text import status_text
+from collector.store.schema import FAILED, LAST_MS
 from datasette_plugins.history.parameters import exact
 
 UNKNOWN = "–"

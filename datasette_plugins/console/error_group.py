@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from datasette import Request, Response
 
-from collector.history.database import as_json
-from collector.history.error_stacks import own_stack
-from collector.history.filters import Filters
-from collector.history.query import from_filters
-from collector.history.schema import FAILED
-from collector.reader import HistoryReader
-from collector.reader.unfinished import RETRY_STATUSES
+from collector.grouping.stacks import own_stack
+from collector.history import HistoryReader
+from collector.history.unfinished import RETRY_STATUSES
+from collector.query.filters import Filters
+from collector.query.tree import from_filters
+from collector.store.database import as_json
+from collector.store.schema import FAILED
 from datasette_plugins.console import unfinished_rows
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.display import is_stack, own_instance

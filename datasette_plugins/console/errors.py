@@ -4,7 +4,7 @@ from operator import itemgetter
 
 from datasette import Request, Response
 
-from collector.history.error_groups import MAX_GROUPS
+from collector.store.write.error_groups import MAX_GROUPS
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, with_time_range

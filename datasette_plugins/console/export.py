@@ -13,8 +13,8 @@ from typing import Any
 import orjson
 from datasette import Request
 
-from collector.history.query import Query
-from collector.reader.finishes import EXPORT_FIELDS
+from collector.history.finishes import EXPORT_FIELDS
+from collector.query.tree import Query
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row
 from datasette_plugins.console.search import parse_search

@@ -7,11 +7,11 @@ itself with `_wait`, and that counts them all or says that it took a sample.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector.history.filters import FilterError, Filters, storable
-from collector.history.query import Value
-from collector.reader import HistoryReader, payloads
-from collector.reader.facets import COLUMNS, Facet, Field, parse_field
-from collector.reader.finishes import WINDOW_SIZE, ResultWindow
+from collector.history import HistoryReader, payloads
+from collector.history.facets import COLUMNS, Facet, Field, parse_field
+from collector.history.finishes import WINDOW_SIZE, ResultWindow
+from collector.query.filters import FilterError, Filters, storable
+from collector.query.tree import Value
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search
 from datasette_plugins.console.search_box import requires, value_term, with_term, without_term

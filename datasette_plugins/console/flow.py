@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from datasette import Request, Response
 
-from collector.history.filters import Filters, storable
-from collector.reader import HistoryReader
-from collector.reader.flows import Family, Job, Trace
+from collector.history import HistoryReader
+from collector.history.flows import Family, Job, Trace
+from collector.query.filters import Filters, storable
 from datasette_plugins.console import timeline
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.flow_tree import Tree

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from collector.history.record import OPEN_STATUSES
-from collector.reader.flows import Job, Outline
+from collector.history.flows import Job, Outline
+from collector.model.record import OPEN_STATUSES
 
 # How likely a job is the reason why its parent still waits. A removed job is no longer waited for.
 _BLAME = {

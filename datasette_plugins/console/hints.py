@@ -5,12 +5,12 @@ from typing import TypedDict
 
 from datasette import Request, Response
 
-from collector.history.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters, storable
-from collector.history.query_parser import EXACT_FIELDS, FIELDS, FLEET_FIELDS, PROPERTIES
-from collector.history.query_text import term
-from collector.history.schema import STATES
-from collector.reader import HistoryReader
-from collector.reader.facets import parse_field
+from collector.history import HistoryReader
+from collector.history.facets import parse_field
+from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters, storable
+from collector.query.parser import EXACT_FIELDS, FIELDS, FLEET_FIELDS, PROPERTIES
+from collector.query.query_text import term
+from collector.store.schema import STATES
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.site import Site
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from datasette import Request, Response
 
-from collector.clock import MINUTE, SECOND, now_ms
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.incidents import IncidentRow
-from collector.reader.instances import Silence
-from collector.reader.page import Page
+from collector.core.clock import MINUTE, SECOND, now_ms
+from collector.history import HistoryReader
+from collector.history.incidents import IncidentRow
+from collector.history.instances import Silence
+from collector.history.page import Page
+from collector.query.filters import Filters
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
 from datasette_plugins.history import parameters

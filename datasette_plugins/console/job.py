@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from datasette import Request, Response
 
-from collector.clock import now_ms
-from collector.history.filters import Filters, storable
-from collector.history.record import OPEN_STATUSES
-from collector.history.schema import FAILED
-from collector.reader import HistoryReader
-from collector.reader.finishes import JobDetail, Preview, SearchRow
-from collector.reader.instances import Instances
-from collector.reader.unfinished import UnfinishedDetail
+from collector.core.clock import now_ms
+from collector.history import HistoryReader
+from collector.history.finishes import JobDetail, Preview, SearchRow
+from collector.history.instances import Instances
+from collector.history.unfinished import UnfinishedDetail
+from collector.model.record import OPEN_STATUSES
+from collector.query.filters import Filters, storable
+from collector.store.schema import FAILED
 from datasette_plugins.console import timeline
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, retry_url

@@ -4,10 +4,10 @@ from typing import Any
 
 from datasette import Request, Response
 
-from collector.history.filters import PARAMETERS, STATUSES, FilterError
-from collector.history.query_text import looser
-from collector.reader import HistoryReader
-from collector.reader.finishes import WINDOW_SIZE, ResultWindow
+from collector.history import HistoryReader
+from collector.history.finishes import WINDOW_SIZE, ResultWindow
+from collector.query.filters import PARAMETERS, STATUSES, FilterError
+from collector.query.query_text import looser
 from datasette_plugins.console import facets, result_window, unfinished_rows
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.job_rows import job_rows

@@ -13,10 +13,10 @@ from urllib.parse import parse_qsl, urlencode
 from datasette import Request, hookimpl
 from datasette.filters import FilterArguments
 
-from collector.history.database import as_json
-from collector.history.filters import PARAMETERS, FilterError, parse_filters
-from collector.history.search import AMONG_KEYS
-from collector.reader.finishes import WINDOW_SIZE
+from collector.history.finishes import WINDOW_SIZE
+from collector.query.filters import PARAMETERS, FilterError, parse_filters
+from collector.store.database import as_json
+from collector.store.search.search import AMONG_KEYS
 from datasette_plugins.console import result_window
 from datasette_plugins.console.pages import refusing_bad_input
 from datasette_plugins.site import Site

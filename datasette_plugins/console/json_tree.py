@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from collector.history import query_text
-from collector.history.privacy import MARK, REDACTED
-from collector.wording import counted
+from collector.core.wording import counted
+from collector.query import query_text
+from collector.redaction.privacy import MARK, REDACTED
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search_box import value_link
 

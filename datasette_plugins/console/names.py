@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from datasette import Request, Response
 
-from collector.clock import HOUR, MINUTE, now_ms
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.statistics import Durations
+from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.history import HistoryReader
+from collector.history.statistics import Durations
+from collector.query.filters import Filters
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range

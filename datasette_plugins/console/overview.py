@@ -7,12 +7,12 @@ from typing import Any
 
 from datasette import Request, Response
 
-from collector.clock import HOUR
-from collector.history.error_groups import MAX_GROUPS
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.statistics import QueueCount
-from collector.reader.unfinished import RETRY_STATUSES
+from collector.core.clock import HOUR
+from collector.history import HistoryReader
+from collector.history.statistics import QueueCount
+from collector.history.unfinished import RETRY_STATUSES
+from collector.query.filters import Filters
+from collector.store.write.error_groups import MAX_GROUPS
 from datasette_plugins.console import unfinished_rows
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, urlencode
 
 from datasette import Request
 
-from collector.history.filters import PARAMETERS, Filters, parse_filters
-from collector.history.text import fold
+from collector.query.filters import PARAMETERS, Filters, parse_filters
+from collector.query.text import fold
 
 _PAGING = ("_next", "page")
 

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from datasette import Request, Response
 
-from collector import values
-from collector.bullmq.keys import Queue
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history.filters import FilterError, Filters, parse_parameter
-from collector.reader import HistoryReader
+from collector.core import values
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.history import HistoryReader
+from collector.query.filters import FilterError, Filters, parse_parameter
+from collector.sources.redis.keys import Queue
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from collector.history.filters import FilterError
-from collector.reader import HistoryReader
-from collector.reader.finishes import ResultWindow
+from collector.history import HistoryReader
+from collector.history.finishes import ResultWindow
+from collector.query.filters import FilterError
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search
 from datasette_plugins.history.parameters import is_key

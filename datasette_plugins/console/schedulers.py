@@ -2,7 +2,7 @@
 
 from datasette import Request, Response
 
-from collector.reader.schedulers import STATUSES
+from collector.history.schedulers import STATUSES
 from datasette_plugins.console.incidents import Watch
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render

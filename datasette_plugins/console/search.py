@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 from typing import cast, get_args
 
-from collector.history.filters import PARAMETERS, FilterError, Filters, storable
-from collector.history.query import AllOf, Compare, Operator, Query, Value, from_filters
-from collector.history.query_text import bare_id
-from collector.reader import HistoryReader
+from collector.history import HistoryReader
+from collector.query.filters import PARAMETERS, FilterError, Filters, storable
+from collector.query.query_text import bare_id
+from collector.query.tree import AllOf, Compare, Operator, Query, Value, from_filters
 from datasette_plugins.console.page_url import PageUrl
 
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from datasette import Request, Response
 from markupsafe import Markup
 
-from collector.history import query_text
-from collector.history.filters import storable
-from collector.history.query import AllOf, Query
-from collector.history.query_parser import QueryError, parse
+from collector.query import query_text
+from collector.query.filters import storable
+from collector.query.parser import QueryError, parse
+from collector.query.tree import AllOf, Query
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import View, render
 from datasette_plugins.site import Site

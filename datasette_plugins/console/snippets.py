@@ -6,8 +6,9 @@ from itertools import accumulate
 
 from markupsafe import Markup
 
-from collector.history.filters import Filters
-from collector.history.query import (
+from collector.query.filters import Filters
+from collector.query.text import decode_escapes, fold, query_tokens
+from collector.query.tree import (
     AtPath,
     Phrase,
     Query,
@@ -16,7 +17,6 @@ from collector.history.query import (
     from_filters,
     positive_terms,
 )
-from collector.history.text import decode_escapes, fold, query_tokens
 
 _BEFORE = 14
 _LENGTH = 200

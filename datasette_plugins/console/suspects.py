@@ -2,9 +2,9 @@
 
 from datasette import Request, Response
 
-from collector.history.filters import PARAMETERS as FILTERS
-from collector.history.query import Compare, from_filters, positive_terms
-from collector.reader.suspects import SELECTIONS, Selection
+from collector.history.suspects import SELECTIONS, Selection
+from collector.query.filters import PARAMETERS as FILTERS
+from collector.query.tree import Compare, from_filters, positive_terms
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import chosen, link, render
 from datasette_plugins.site import Site

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from collector.clock import now_ms
-from collector.reader.finishes import Run
+from collector.core.clock import now_ms
+from collector.history.finishes import Run
 
 _SETBACKS = ("retried", "delayed")
 # Producer and Redis each have a clock, so a few milliseconds between them is no delay.

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from collector.history.filters import STATUSES, Filters
-from collector.reader import HistoryReader
-from collector.reader.unfinished import RETRY_STATUSES
+from collector.history import HistoryReader
+from collector.history.unfinished import RETRY_STATUSES
+from collector.query.filters import STATUSES, Filters
 from datasette_plugins.console.job_rows import marked, preview_length
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row

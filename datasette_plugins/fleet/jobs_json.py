@@ -2,8 +2,8 @@
 
 from datasette import Request, Response
 
-from collector.reader import HistoryReader
-from collector.reader.finishes import Preview
+from collector.history import HistoryReader
+from collector.history.finishes import Preview
 from datasette_plugins.console import result_window
 from datasette_plugins.console.jobs import page_of_window, page_size
 from datasette_plugins.refusal import Refusal

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from collector.clickhouse.connection import ClickHouse, ClickHouseError
-from collector.reader.page import MAX_PAGE_BYTES
+from collector.fleet.connection import ClickHouse, ClickHouseError
+from collector.history.page import MAX_PAGE_BYTES
 from datasette_plugins.refusal import Refusal
 
 MAX_ROWS = 1000

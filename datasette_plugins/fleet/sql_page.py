@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from datasette import Request, Response
 
-from collector.clickhouse.connection import ClickHouse
-from collector.clickhouse.public_views import PUBLIC_VIEWS
-from collector.history.filters import storable
+from collector.fleet.connection import ClickHouse
+from collector.fleet.public_views import PUBLIC_VIEWS
+from collector.query.filters import storable
 from datasette_plugins.console.export import as_csv
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render

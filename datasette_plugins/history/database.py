@@ -4,10 +4,10 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from collector.history.database import as_json
-from collector.history.filters import FilterError
-from collector.reader.page import MAX_PAGE_BYTES
-from collector.wording import show_size
+from collector.core.wording import show_size
+from collector.history.page import MAX_PAGE_BYTES
+from collector.query.filters import FilterError
+from collector.store.database import as_json
 from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint
 from datasette_plugins.history.file import TIME_LIMIT_MS, HistoryFile
 from datasette_plugins.history.pools import REQUEST, RequestContext

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from collector.history.filters import PARAMETERS, Filters
-from collector.reader import HistoryReader
-from collector.reader.attempts import AttemptRow
-from collector.reader.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
-from collector.reader.error_groups import ErrorGroup
-from collector.reader.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
-from collector.reader.finishes import JobDetail, SearchRow
-from collector.reader.flows import MAX_TRACE_FINISHES, FlowRow, Trace
-from collector.reader.incidents import IncidentRow
-from collector.reader.page import Page
-from collector.reader.schedulers import SchedulerRow
-from collector.reader.sqlite import canned
-from collector.reader.statistics import Durations, NameCount, Step
-from collector.reader.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
-from collector.reader.unfinished import UnfinishedRow
+from collector.history import HistoryReader
+from collector.history.attempts import AttemptRow
+from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
+from collector.history.error_groups import ErrorGroup
+from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
+from collector.history.finishes import JobDetail, SearchRow
+from collector.history.flows import MAX_TRACE_FINISHES, FlowRow, Trace
+from collector.history.incidents import IncidentRow
+from collector.history.page import Page
+from collector.history.schedulers import SchedulerRow
+from collector.history.statistics import Durations, NameCount, Step
+from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
+from collector.history.unfinished import UnfinishedRow
+from collector.query.filters import PARAMETERS, Filters
+from collector.store.read import canned
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
 

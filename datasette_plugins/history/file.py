@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from collector.errors import HoofprintError
-from collector.history.database import add_functions, is_ready
-from collector.history.file_watch import file_identities
-from collector.reader import HistoryReader
-from collector.reader.sqlite import sqlite_reader
-from collector.reader.sqlite.connection import Connection
-from collector.settings import Settings
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings
+from collector.history import HistoryReader
+from collector.store.database import add_functions, is_ready
+from collector.store.file_watch import file_identities
+from collector.store.read import sqlite_reader
+from collector.store.read.connection import Connection
 from datasette_plugins.history import functions
 from datasette_plugins.history.pools import REQUEST, History
 from datasette_plugins.internals import was_interrupted

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
-from collector.clickhouse import schema
-from collector.clickhouse.connection import ClickHouse, ClickHouseError, check_installed
-from collector.reader import HistoryReader
-from collector.reader.clickhouse import clickhouse_reader
-from collector.settings import Settings
+from collector.core.settings import Settings
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed
+from collector.fleet.read import clickhouse_reader
+from collector.history import HistoryReader
 from datasette_plugins.history.fleet_incidents import FleetIncidents
 from datasette_plugins.history.pools import REQUEST, History
 from datasette_plugins.metrics import QUERY_SECONDS

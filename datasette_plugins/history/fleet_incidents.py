@@ -3,9 +3,9 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from collector.reader.clickhouse.incidents import ClickHouseIncidents
-from collector.reader.incidents import IncidentRow
-from collector.reader.page import Page
+from collector.fleet.read.incidents import ClickHouseIncidents
+from collector.history.incidents import IncidentRow
+from collector.history.page import Page
 from datasette_plugins.history.parameters import exact
 
 

@@ -5,19 +5,19 @@ from typing import Any
 
 import orjson
 
-from collector.history import search
-from collector.history.compiler import match_expression
-from collector.history.database import as_json
-from collector.history.filters import PARAMETERS, FilterError, Filters, storable
-from collector.history.query import from_filters
-from collector.history.schema import first_seq
-from collector.history.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from collector.reader.facets import DEFAULT_FIELD, MAX_VALUES
-from collector.reader.sqlite.connection import Connection
-from collector.reader.sqlite.facets import SqliteFacets
-from collector.reader.sqlite.functions import MAX_KEYS
-from collector.reader.sqlite.suspects import SqliteSuspects
-from collector.reader.suspects import Selection
+from collector.history.facets import DEFAULT_FIELD, MAX_VALUES
+from collector.history.suspects import Selection
+from collector.query.filters import PARAMETERS, FilterError, Filters, storable
+from collector.query.tree import from_filters
+from collector.store.database import as_json
+from collector.store.read.connection import Connection
+from collector.store.read.facets import SqliteFacets
+from collector.store.read.functions import MAX_KEYS
+from collector.store.read.suspects import SqliteSuspects
+from collector.store.schema import first_seq
+from collector.store.search import search
+from collector.store.search.compiler import match_expression
+from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from datasette_plugins.history import parameters
 
 _TABLES = {"jobs": JOBS, "unfinished_jobs": UNFINISHED, "failed_attempts": ATTEMPTS}

@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
-from collector import values
-from collector.history import filters
-from collector.history.filters import FilterError, parse_filters, parse_parameter, storable
-from collector.history.schema import LAST_MS, first_seq
-from collector.reader import schedulers, suspects
+from collector.core import values
+from collector.history import schedulers, suspects
+from collector.query import filters
+from collector.query.filters import FilterError, parse_filters, parse_parameter, storable
+from collector.store.schema import LAST_MS, first_seq
 
 # Each parameter's text, or its texts if it was repeated.
 Given = Mapping[str, str | Sequence[str]]

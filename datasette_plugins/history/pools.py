@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from collector.reader import HistoryReader
-from collector.settings import Settings
+from collector.core.settings import Settings
+from collector.history import HistoryReader
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
 

@@ -3,11 +3,11 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-from collector.bullmq import keys
-from collector.bullmq.keys import Queue, QueueNames
-from collector.history.privacy import Privacy, label
-from collector.redis_io import acl
-from collector.redis_io.client import Redis, is_denied
+from collector.redaction.privacy import Privacy, label
+from collector.sources.redis import keys
+from collector.sources.redis.io import acl
+from collector.sources.redis.io.client import Redis, is_denied
+from collector.sources.redis.keys import Queue, QueueNames
 from datasette_plugins.live.jobs import LiveJob, locate, previews
 
 _MOST_SHOWN = 50

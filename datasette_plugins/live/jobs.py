@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from collector.bullmq import keys
-from collector.bullmq.hashes import JobHash, Lookup, read_hashes
-from collector.bullmq.keys import Queue, whole_number
-from collector.bullmq.logs import logs_as_text, progress_as_text, read_logs, secrets_of
-from collector.bullmq.records import add_outcome, describe
-from collector.history.privacy import Privacy, label
-from collector.history.record import Record
-from collector.history.schema import COMPLETED
-from collector.redis_io.client import Redis, is_denied
-from collector.redis_io.wire import Command, RedisDown
+from collector.model.record import Record
+from collector.redaction.privacy import Privacy, label
+from collector.sources.redis import keys
+from collector.sources.redis.hashes import JobHash, Lookup, read_hashes
+from collector.sources.redis.io.client import Redis, is_denied
+from collector.sources.redis.io.wire import Command, RedisDown
+from collector.sources.redis.keys import Queue, whole_number
+from collector.sources.redis.logs import logs_as_text, progress_as_text, read_logs, secrets_of
+from collector.store.schema import COMPLETED
+from collector.tracking.records import add_outcome, describe
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.snippets import readable
 

@@ -6,12 +6,12 @@ from urllib.parse import unquote
 
 from datasette import Request, Response
 
-from collector.bullmq.depths import STATES, Depths, read_depths
-from collector.bullmq.keys import Queue
-from collector.clock import now_ms
-from collector.history.filters import storable
-from collector.redis_io.client import Redis
-from collector.redis_io.wire import RedisDown
+from collector.core.clock import now_ms
+from collector.query.filters import storable
+from collector.sources.redis.depths import STATES, Depths, read_depths
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import Queue
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, retry_url

@@ -9,12 +9,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from collector.bullmq.discovery import find_queues
-from collector.bullmq.keys import Queue, QueueNames
-from collector.history.privacy import Privacy
-from collector.redis_io.client import Redis
-from collector.redis_io.wire import RedisDown
-from collector.settings import Settings
+from collector.core.settings import Settings
+from collector.redaction.privacy import Privacy
+from collector.sources.redis.discovery import find_queues
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import Queue, QueueNames
 from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from datasette import Request, Response, hookimpl
 
-from collector import extras
+from collector.core import extras
 from datasette_plugins.site import Site
 from datasette_plugins.web.access import MCP
 from datasette_plugins.web.asgi import Scope, Send, json_response

@@ -1,10 +1,10 @@
 """What the history lacks: the tool `coverage`, and the notes that the other tools add."""
 
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.instances import Silence
-from collector.reader.unfinished import PROBLEMS
-from collector.wording import counted
+from collector.core.wording import counted
+from collector.history import HistoryReader
+from collector.history.instances import Silence
+from collector.history.unfinished import PROBLEMS
+from collector.query.filters import Filters
 from datasette_plugins.console.coverage import (
     PageCoverage,
     Subject,

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from collector.history.filters import FilterError, Filters, storable
-from collector.reader import HistoryReader
-from collector.reader.flows import Job, Trace
-from collector.wording import counted
+from collector.core.wording import counted
+from collector.history import HistoryReader
+from collector.history.flows import Job, Trace
+from collector.query.filters import FilterError, Filters, storable
 from datasette_plugins.console.flow_tree import Tree
 from datasette_plugins.history.endpoints import flow_address
 from datasette_plugins.mcp_server.coverage import coverage_notes

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from collector.history.filters import FilterError, Filters
-from collector.history.record import OPEN_STATUSES
-from collector.reader import HistoryReader
-from collector.reader.finishes import JobDetail
-from collector.reader.unfinished import UnfinishedDetail
-from collector.wording import counted
+from collector.core.wording import counted
+from collector.history import HistoryReader
+from collector.history.finishes import JobDetail
+from collector.history.unfinished import UnfinishedDetail
+from collector.model.record import OPEN_STATUSES
+from collector.query.filters import FilterError, Filters
 from datasette_plugins.console.display import is_stack, own_instance
 from datasette_plugins.console.job import instances_with, same_job
 from datasette_plugins.history import parameters

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 import orjson
 
-from collector.clock import now_ms
-from collector.history.filters import Filters
-from collector.wording import counted
+from collector.core.clock import now_ms
+from collector.core.wording import counted
+from collector.query.filters import Filters
 from datasette_plugins.console.display import iso, uncoloured
 from datasette_plugins.history.parameters import exact, pinned
 

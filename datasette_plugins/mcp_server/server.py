@@ -12,8 +12,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import ValidationError
 
-from collector.history.filters import FilterError
-from collector.watch.notices import console_link
+from collector.incidents.notices import console_link
+from collector.query.filters import FilterError
 from datasette_plugins.mcp_server.causes import Errors, Incidents, Suspects
 from datasette_plugins.mcp_server.coverage import Coverage
 from datasette_plugins.mcp_server.flow import Flow

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from collector.clock import HOUR, now_ms
-from collector.history.filters import Filters
-from collector.reader import HistoryReader
-from collector.reader.statistics import Step
+from collector.core.clock import HOUR, now_ms
+from collector.history import HistoryReader
+from collector.history.statistics import Step
+from collector.query.filters import Filters
 from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
 from datasette_plugins.mcp_server.reply import MORE_ROWS, Reply, link, pick
 from datasette_plugins.mcp_server.tool import Limit, Name, Offset, Queue, Since, Tool, Until

@@ -9,9 +9,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from collector.commands.filter_flags import parse_time
-from collector.history.filters import FilterError, Filters, parse_filters
-from collector.reader import HistoryReader
+from collector.cli.filter_flags import parse_time
+from collector.history import HistoryReader
+from collector.query.filters import FilterError, Filters, parse_filters
 from datasette_plugins.history.parameters import exact
 from datasette_plugins.mcp_server.reply import Reply
 

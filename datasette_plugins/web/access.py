@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 from datasette import Request, Response
 
-from collector.errors import UsageError
-from collector.settings import Settings
+from collector.core.errors import UsageError
+from collector.core.settings import Settings
 from datasette_plugins.error_pages import error_page
 from datasette_plugins.internals import actor_of
 from datasette_plugins.metrics import REJECTED

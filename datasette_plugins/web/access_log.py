@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, urlencode
 
 from datasette import Request
 
-from collector.history.privacy import Privacy
-from collector.settings import Settings
+from collector.core.settings import Settings
+from collector.redaction.privacy import Privacy
 from datasette_plugins.sessions import ANONYMOUS, Visitor
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _ENTRY = "hoofprint.log_entry"
 _STATIC = re.compile(r"/favicon\.ico$|(/-)?/static/")
-# Together they stay within the length at which collector.logs cuts a message without a mark.
+# Together they stay within the length at which collector.core.logs cuts a message without a mark.
 _MAX_NAME, _MAX_CLIENT, _MAX_PATH, _MAX_PARAMETERS = 100, 50, 150, 550
 _MOST_PARAMETERS = _MAX_PARAMETERS // 3  # More than can fit, so that a cut is always marked.
 

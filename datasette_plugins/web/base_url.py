@@ -2,8 +2,8 @@
 
 from urllib.parse import unquote
 
-from collector.errors import UsageError
-from collector.metrics.server import PROBES
+from collector.core.errors import UsageError
+from collector.service.metrics.server import PROBES
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start
 

@@ -6,7 +6,7 @@ import time
 from datasette import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from collector.metrics.server import PROBES
+from collector.service.metrics.server import PROBES
 from datasette_plugins.internals import plugin_route_patterns
 from datasette_plugins.metrics import REGISTRY, REQUEST_SECONDS
 from datasette_plugins.site import Site

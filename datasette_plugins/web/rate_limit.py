@@ -5,7 +5,7 @@ import math
 import time
 from collections import OrderedDict
 
-from collector.wording import counted
+from collector.core.wording import counted
 from datasette_plugins.error_pages import error_page
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.site import Site

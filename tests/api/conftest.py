@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from collector.clock import HOUR, now_ms
-from collector.history.record import Gap
+from collector.core.clock import HOUR, now_ms
+from collector.model.record import Gap
 from tests.api.guarded import locked_server
 from tests.support import Hoofprint
 from tests.support.history import attempt, finish, random_finishes, seed, unfinished

@@ -11,7 +11,7 @@ from tests.api.guarded import BEARER, BROWSER, PROBES, TOKEN, access_lines
 
 LIST_ROUTES = """
 from datasette_plugins import app, site
-from collector.settings import Settings
+from collector.core.settings import Settings
 app.build(Settings(store_enabled=False))
 print(*(route.pattern for route, _ in site.Site(Settings())._routes()), sep="\\n")
 """

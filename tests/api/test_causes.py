@@ -1,4 +1,4 @@
-"""/v1/facets and /v1/suspects. tests/reader/ covers their methods."""
+"""/v1/facets and /v1/suspects. tests/history/ covers their methods."""
 
 import pytest
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.clock import DAY, HOUR, now_ms
-from collector.history.fingerprint import fingerprint
+from collector.core.clock import DAY, HOUR, now_ms
+from collector.store.migrations.fingerprint import fingerprint
 from tests.support import ROOT, Hoofprint
 from tests.support.history import finish, seed
 

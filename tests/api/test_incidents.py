@@ -2,7 +2,7 @@
 
 import pytest
 
-from collector.clock import HOUR
+from collector.core.clock import HOUR
 
 
 @pytest.mark.parametrize(

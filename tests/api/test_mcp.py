@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from collector.clock import HOUR, MINUTE, now_ms
-from collector.history.record import Gap
+from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.model.record import Gap
 from datasette_plugins.mcp_server.reply import MAX_BYTES
 from tests.support import ROOT, Hoofprint
 from tests.support.assistant import connect

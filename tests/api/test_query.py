@@ -1,4 +1,4 @@
-"""`query` and `scheduler_id` on the routes and in SQL. tests/history has the language itself."""
+"""`query` and `scheduler_id` on the routes and in SQL. tests/store has the language itself."""
 
 import pytest
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from collector.clock import HOUR, now_ms
+from collector.core.clock import HOUR, now_ms
 from tests.support.history import finish, seed
 
 LISTS = ("search", "stats/job-names", "stats/durations", "errors", "queues", "gaps")

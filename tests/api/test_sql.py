@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from collector.clock import DAY, MINUTE, now_ms
+from collector.core.clock import DAY, MINUTE, now_ms
 from datasette_plugins.site import read_metadata
 from tests.support import Hoofprint, wait_for
 from tests.support.altered_console import altered_console

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from collector.clock import DAY, HOUR, MINUTE
-from collector.history import grouping
+from collector.core.clock import DAY, HOUR, MINUTE
+from collector.grouping import groups as grouping
 from tests.support import Hoofprint
 from tests.support.history import NAMES, QUEUES, random_finishes, seed, sweep
 

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from collector.clock import MINUTE, now_ms
+from collector.core.clock import MINUTE, now_ms
 
 PAGES = ("/", "/console", "/console?q=nothing", "/errors", "/names")
 NOTICE = "No collector has been reading every queue"

@@ -13,11 +13,11 @@ from contextlib import ExitStack, closing
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history.filters import Filters
-from collector.history.record import Gap
-from collector.reader.sqlite import sqlite_reader
-from collector.reader.sqlite.connection import Connection
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.model.record import Gap
+from collector.query.filters import Filters
+from collector.store.read import sqlite_reader
+from collector.store.read.connection import Connection
 from tests.support import Hoofprint
 from tests.support.history import attempt, finish, random_finishes, seed, sweep, unfinished
 

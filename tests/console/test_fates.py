@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR
+from collector.core.clock import HOUR
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 
 REFUSED = "connect ECONNREFUSED 10.0.0.7:5432"

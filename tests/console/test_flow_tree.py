@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from collector.reader.flows import Family, Outline, UnfinishedNode
+from collector.history.flows import Family, Outline, UnfinishedNode
 from datasette_plugins.console.flow_tree import Tree
 
 ROOT = ("q", "0")

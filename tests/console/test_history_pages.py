@@ -11,8 +11,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import DAY, HOUR, now_ms
-from collector.history.record import Gap
+from collector.core.clock import DAY, HOUR, now_ms
+from collector.model.record import Gap
 from tests.support import Hoofprint
 from tests.support.history import finish, random_finishes, seed, sweep
 

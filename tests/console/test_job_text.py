@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collector.clock import now_ms
-from collector.history.record import Gap
+from collector.core.clock import now_ms
+from collector.model.record import Gap
 from datasette_plugins.console.csv_escape import escape_formulas
 from datasette_plugins.console.json_tree import json_tree
 from datasette_plugins.console.snippets import Matcher, readable

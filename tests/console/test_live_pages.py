@@ -9,7 +9,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR
+from collector.core.clock import HOUR
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 
 SECRET = "hunter22"

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from collector.clock import HOUR, now_ms
-from collector.redis_io import acl
+from collector.core.clock import HOUR, now_ms
+from collector.sources.redis.io import acl
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.acl import least_privilege
 

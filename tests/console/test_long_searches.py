@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR, now_ms
+from collector.core.clock import HOUR, now_ms
 from tests.support.altered_console import altered_console
 from tests.support.history import finish, seed
 

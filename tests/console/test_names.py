@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from collector.clock import HOUR, MINUTE
+from collector.core.clock import HOUR, MINUTE
 from tests.support import Hoofprint
 from tests.support.history import finish, seed, sweep
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR, now_ms
-from collector.errors import UsageError
-from collector.history.grouping import group_of
-from collector.settings import load
+from collector.core.clock import HOUR, now_ms
+from collector.core.errors import UsageError
+from collector.core.settings import load
+from collector.grouping.groups import group_of
 from tests.support import Hoofprint
 from tests.support.history import finish, seed, unfinished
 

@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history.record import Gap
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.model.record import Gap
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.history import finish, seed, sweep
 

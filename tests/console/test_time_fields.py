@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR
+from collector.core.clock import HOUR
 from tests.support import Hoofprint
 from tests.support.history import finish, seed
 

@@ -5,9 +5,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history.grouping import group_of
-from collector.history.record import Gap
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.grouping.groups import group_of
+from collector.model.record import Gap
 from tests.support import Hoofprint
 from tests.support.history import attempt, finish, seed, unfinished
 from tests.support.watched import incident, scheduler, seed_watched

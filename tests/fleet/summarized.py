@@ -5,10 +5,10 @@ import shutil
 from contextlib import closing
 from dataclasses import replace
 
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history import meta
-from collector.history.database import open_for_writing
-from collector.history.record import Gap
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.model.record import Gap
+from collector.store import meta
+from collector.store.database import open_for_writing
 from tests.support import ROOT
 from tests.support.history import ERRORS, attempt, finish, random_finishes, seed, unfinished
 

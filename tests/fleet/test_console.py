@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 from playwright.sync_api import expect
 
-from collector.clock import HOUR, now_ms
-from collector.history.record import Gap
+from collector.core.clock import HOUR, now_ms
+from collector.model.record import Gap
 from datasette_plugins.api import ROUTES
 from tests.api.conftest import START, api, history  # noqa: F401
 from tests.console.conftest import browser, context, page  # noqa: F401

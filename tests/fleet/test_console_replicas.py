@@ -8,9 +8,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import httpx
 import pytest
 
-from collector.clickhouse.schema import FORMAT
-from collector.errors import UsageError
-from collector.settings import load
+from collector.core.errors import UsageError
+from collector.core.settings import load
+from collector.fleet.schema import FORMAT
 from datasette_plugins import sessions
 from datasette_plugins.history import fleet as fleet_history
 from datasette_plugins.history.pools import REQUEST, RequestContext

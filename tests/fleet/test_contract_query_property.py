@@ -1,13 +1,13 @@
-"""The generated queries of tests/history/test_query_property.py select the same in ClickHouse."""
+"""The generated queries of tests/query/test_query_property.py select the same in ClickHouse."""
 
 from contextlib import closing
 
 import pytest
 
-from collector.clickhouse.connection import ClickHouse
-from collector.clickhouse.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from collector.reader.clickhouse import keys
-from collector.reader.clickhouse.search import Search
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read import keys
+from collector.fleet.read.search import Search
+from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from tests.support.clickhouse import Fleet
 from tests.support.generated_queries import check_generated_queries, seed_jobs
 

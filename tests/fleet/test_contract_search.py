@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import pytest
 
-from collector.clickhouse.connection import ClickHouse
-from collector.clock import DAY, HOUR, SECOND, now_ms
-from collector.history import indexes, meta
-from collector.history.database import open_for_reading, open_for_writing
-from collector.history.filters import FilterError, Filters, parse_filters
-from collector.history.fingerprint import fingerprint
-from collector.history.more_words import FORMAT_1_TO
-from collector.history.query import AllOf, AnyOf, Compare, OneOf, from_filters
-from collector.reader import HistoryReader
-from collector.reader.clickhouse import clickhouse_reader, keys
-from collector.reader.clickhouse import facets as fleet_facets
-from collector.reader.clickhouse import suspects as fleet_suspects
-from collector.reader.sqlite import sqlite_reader
-from collector.reader.sqlite import suspects as file_suspects
-from collector.reader.sqlite.connection import Connection
+from collector.core.clock import DAY, HOUR, SECOND, now_ms
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read import clickhouse_reader, keys
+from collector.fleet.read import facets as fleet_facets
+from collector.fleet.read import suspects as fleet_suspects
+from collector.history import HistoryReader
+from collector.query.filters import FilterError, Filters, parse_filters
+from collector.query.tree import AllOf, AnyOf, Compare, OneOf, from_filters
+from collector.store import indexes, meta
+from collector.store.database import open_for_reading, open_for_writing
+from collector.store.migrations.fingerprint import fingerprint
+from collector.store.read import sqlite_reader
+from collector.store.read import suspects as file_suspects
+from collector.store.read.connection import Connection
+from collector.store.write.more_words import FORMAT_1_TO
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
 

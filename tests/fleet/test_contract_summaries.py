@@ -8,16 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.clickhouse.connection import ClickHouse
-from collector.clickhouse.public_views import PUBLIC_VIEWS
-from collector.clock import DAY, HOUR, MINUTE
-from collector.history.filters import Filters
-from collector.history.fingerprint import fingerprint
-from collector.history.schema import LAST_MS
-from collector.reader import time_ranges
-from collector.reader.clickhouse import clickhouse_reader, coverage, keys
-from collector.reader.sqlite import sqlite_reader
-from collector.reader.sqlite.connection import Connection
+from collector.core.clock import DAY, HOUR, MINUTE
+from collector.fleet.connection import ClickHouse
+from collector.fleet.public_views import PUBLIC_VIEWS
+from collector.fleet.read import clickhouse_reader, coverage, keys
+from collector.history import time_ranges
+from collector.query.filters import Filters
+from collector.store.migrations.fingerprint import fingerprint
+from collector.store.read import sqlite_reader
+from collector.store.read.connection import Connection
+from collector.store.schema import LAST_MS
 from datasette_plugins.console.flow_tree import Tree
 from tests.fleet import summarized
 from tests.fleet.summarized import FLOW_AT, NOW, START

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from collector.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-from collector.history.filters import Filters
-from collector.reader.clickhouse.coverage import ClickHouseCoverage
-from collector.reader.clickhouse.incidents import ClickHouseIncidents
-from collector.reader.instances import Silence
-from collector.shipping.claim import Claim, retire
-from collector.shipping.shipper import connect
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.fleet.read.coverage import ClickHouseCoverage
+from collector.fleet.read.incidents import ClickHouseIncidents
+from collector.fleet.shipping.claim import Claim, retire
+from collector.fleet.shipping.shipper import connect
+from collector.history.instances import Silence
+from collector.query.filters import Filters
 from tests.support.history import finish, seed, sweep
 
 

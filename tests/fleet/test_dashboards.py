@@ -4,8 +4,8 @@ import html
 
 import pytest
 
-from collector.clock import HOUR, MINUTE, now_ms
-from collector.history.record import Gap
+from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.model.record import Gap
 from tests.grafana.browser import View, open_grafana
 from tests.grafana.checks import check_readable, has_links, open_links
 from tests.grafana.stand_in import DASHBOARDS, HISTORY_PANELS, PANELS, Infinity, columns_of

@@ -33,7 +33,7 @@ def test_it_shows_two_shops_in_one_console_and_cleans_up(make_hoofprint, tmp_pat
 
 
 def test_without_the_embedded_engine_it_says_how_to_get_it():
-    script = "import sys; sys.modules['chdb'] = None; from collector.commands import main; main()"
+    script = "import sys; sys.modules['chdb'] = None; from collector.cli import main; main()"
     command = [sys.executable, "-c", script, "demo", "--fleet"]
     done = subprocess.run(command, env={}, capture_output=True, text=True)
     assert done.returncode == 1

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from collector.history.filters import Filters
-from collector.reader.clickhouse import clickhouse_reader
-from collector.shipping.shipper import connect
+from collector.fleet.read import clickhouse_reader
+from collector.fleet.shipping.shipper import connect
+from collector.query.filters import Filters
 from tests.support import ROOT
 
 FROZEN = ROOT / "tests/frozen"

@@ -5,16 +5,17 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
-from collector.clickhouse import schema
-from collector.clickhouse.connection import in_parameters
-from collector.clickhouse.schema import TABLES
-from collector.clock import DAY, HOUR, now_ms
-from collector.history import purge_query, purge_scan
-from collector.history.database import open_for_reading
-from collector.history.filters import Filters
-from collector.shipping import purge_requests
-from collector.shipping.purge_scan import Purge, find
-from collector.shipping.shipper import connect
+from collector.core.clock import DAY, HOUR, now_ms
+from collector.fleet import schema
+from collector.fleet.connection import in_parameters
+from collector.fleet.purge import requests as purge_requests
+from collector.fleet.purge.scan import Purge, find
+from collector.fleet.schema import TABLES
+from collector.fleet.shipping.shipper import connect
+from collector.query.filters import Filters
+from collector.store.database import open_for_reading
+from collector.store.purge import query as purge_query
+from collector.store.purge import scan as purge_scan
 from tests.support import wait_for
 from tests.support.history import attempt, finish, seed, sweep, unfinished
 

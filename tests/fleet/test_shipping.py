@@ -7,18 +7,19 @@ from contextlib import closing
 
 import pytest
 
-from collector.clickhouse import schema
-from collector.clickhouse.connection import ClickHouse, ClickHouseError
-from collector.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history import outbox, store
-from collector.history.database import open_for_writing
-from collector.history.record import Batch, Gap
-from collector.history.retention import Retention
-from collector.settings import load
-from collector.shipping import claim as claims
-from collector.shipping import rows, shipper
-from collector.shipping.claim import NameTaken
-from collector.shipping.shipper import connect
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.core.settings import load
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse, ClickHouseError
+from collector.fleet.shipping import claim as claims
+from collector.fleet.shipping import rows, shipper
+from collector.fleet.shipping.claim import NameTaken
+from collector.fleet.shipping.shipper import connect
+from collector.model.record import Batch, Gap
+from collector.store import outbox
+from collector.store.database import open_for_writing
+from collector.store.retention import Retention
+from collector.store.write import store
 from tests.support.history import attempt, finish, random_finishes, seed, sweep, unfinished
 
 

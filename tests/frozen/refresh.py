@@ -11,10 +11,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from collector.clickhouse import schema
-from collector.clickhouse.connection import ClickHouse
-from collector.history.schema import FORMAT
-from collector.settings import load
+from collector.core.settings import load
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse
+from collector.store.schema import FORMAT
 from tests.frozen import surface
 from tests.support import BullMQ, Hoofprint, RedisServer
 

@@ -2,9 +2,9 @@
 
 import click
 
-from collector.commands import main
-from collector.history.filters import PARAMETERS
-from collector.settings import SPECS
+from collector.cli import main
+from collector.core.settings import SPECS
+from collector.query.filters import PARAMETERS
 from tests.support import wait_for
 
 WHOLE_RANGE = "since_ms={since}&until_ms={until}"

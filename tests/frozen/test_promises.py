@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from collector.history import histogram, rows
-from collector.history.database import open_for_writing, transaction
+from collector.history import histogram
+from collector.store.database import open_for_writing, transaction
+from collector.store.write import rows
 from tests.frozen import surface
 from tests.support import ROOT, BullMQ, Hoofprint, RedisServer, wait_for
 

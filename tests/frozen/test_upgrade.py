@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from collector.history.database import format_of, open_for_writing
-from collector.history.lock import collector_lock
+from collector.store.database import format_of, open_for_writing
+from collector.store.lock import collector_lock
 
 # Dies at the migration's first report of progress, when its tables are made but not committed.
 KILLED_HALF_WAY = """
 import logging, os, pathlib, signal, sys
-from collector.history.database import open_for_writing
+from collector.store.database import open_for_writing
 logging.basicConfig(level="INFO")
 logging.root.handlers[0].flush = lambda: os.kill(os.getpid(), signal.SIGKILL)
 open_for_writing(pathlib.Path(sys.argv[1]))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["collector.history", "lark"]):
-    from tests.history.query_promises import check
+with atheris.instrument_imports(include=["collector.store", "lark"]):
+    from tests.query.query_promises import check
 
-from collector.history.database import open_for_writing
-from tests.history.test_query import JOBS_BY_ID, NOW, TRACEPARENT, UUID
+from collector.store.database import open_for_writing
+from tests.query.test_query import JOBS_BY_ID, NOW, TRACEPARENT, UUID
 from tests.support.history import attempt, finish, seed, unfinished
 
 SEEDS = (

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["collector.history"]):
-    from tests.history.redaction_promises import check
+with atheris.instrument_imports(include=["collector.store"]):
+    from tests.redaction.redaction_promises import check
 
-from tests.history.test_secrets import JSON_TEXTS, TEXTS, filled
+from tests.redaction.test_secrets import JSON_TEXTS, TEXTS, filled
 
 
 def main():

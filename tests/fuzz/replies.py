@@ -2,15 +2,15 @@
 
     python -m tests.fuzz.replies -dict=tests/fuzz/replies.dict -len_control=0 -max_total_time=120
 
-An input that it finds belongs in tests/redis_kinds/test_replies.py.
+An input that it finds belongs in tests/sources/redis/io/test_replies.py.
 """
 
 import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["collector.redis_io.replies"]):
-    from tests.redis_kinds.replies import assert_parsers_agree, encode, read_or_refuse
+with atheris.instrument_imports(include=["collector.sources.redis.io.replies"]):
+    from tests.sources.redis.io.replies import assert_parsers_agree, encode, read_or_refuse
 
 
 def generate(source, depth=0):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
-from collector.clock import HOUR, now_ms
+from collector.core.clock import HOUR, now_ms
 from tests.support import ROOT, program
 
 _FRONTEND = ROOT / "tests/grafana/frontend"

@@ -14,11 +14,11 @@ import pytest
 import redis
 import yaml
 
-from collector.clock import HOUR, now_ms
-from collector.history.database import open_for_writing
-from collector.shipping import claim
-from collector.values import INCIDENT_KINDS
-from collector.watch.limits import SPEED_VARIABLE
+from collector.core.clock import HOUR, now_ms
+from collector.core.values import INCIDENT_KINDS
+from collector.fleet.shipping import claim
+from collector.incidents.limits import SPEED_VARIABLE
+from collector.store.database import open_for_writing
 from tests.grafana.browser import View, open_grafana
 from tests.grafana.checks import ODD_QUEUE, check_readable, has_links, open_links
 from tests.grafana.stand_in import (

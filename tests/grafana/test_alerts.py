@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from collector.values import INCIDENT_KINDS
+from collector.core.values import INCIDENT_KINDS
 from tests.grafana.stand_in import DASHBOARDS
 from tests.support import ROOT, program
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from collector.clickhouse.schema import OLDEST_SERVER
-from collector.settings import load
+from collector.core.settings import load
+from collector.fleet.schema import OLDEST_SERVER
 from grafana.source import FOLDER, render
 from tests.grafana.stand_in import DASHBOARDS, PANELS, columns_of
 from tests.support import ROOT

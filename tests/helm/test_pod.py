@@ -13,7 +13,7 @@ from tests.support import free_port, wait_for
 # In a process of its own, because Datasette's plugins are registered globally.
 LIST_ROUTES = """
 from datasette.plugins import pm
-from collector.settings import Settings
+from collector.core.settings import Settings
 from datasette_plugins import app, site
 app.build(Settings(store_enabled=False))
 for routes in pm.hook.register_routes(datasette=site.Site(Settings())):

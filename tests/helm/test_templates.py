@@ -8,8 +8,8 @@ import tomllib
 import pytest
 import yaml
 
-from collector.settings import SPECS, load
-from collector.watch.notices import console_link
+from collector.core.settings import SPECS, load
+from collector.incidents.notices import console_link
 from helm import schema
 from tests.helm.chart import CHART, EXAMPLES, output, render, run, template
 from tests.support import ROOT

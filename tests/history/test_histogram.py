@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from collector.clock import DAY
+from collector.core.clock import DAY
 from collector.history.histogram import bucket, compacted, percentiles
 
 

@@ -1,4 +1,4 @@
-// Everything that BullMQ can do to a job, one scenario each. tests/bullmq/ checks the history.
+// Everything that BullMQ can do to a job, one scenario each. tests/sources/scenarios/ checks the history.
 
 const { sleep, until } = require("./traffic");
 

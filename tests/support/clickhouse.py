@@ -4,12 +4,12 @@ import itertools
 import threading
 from contextlib import closing
 
-from collector.clickhouse import schema
-from collector.clickhouse.connection import ClickHouse
-from collector.demo.engine import Engine
-from collector.history.database import open_for_writing
-from collector.settings import load
-from collector.shipping.shipper import Shipper, connect
+from collector.cli.shop.engine import Engine
+from collector.core.settings import load
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse
+from collector.fleet.shipping.shipper import Shipper, connect
+from collector.store.database import open_for_writing
 
 _NUMBERS = itertools.count(1)
 

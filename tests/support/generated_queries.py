@@ -7,11 +7,12 @@ import unicodedata
 from contextlib import closing
 from dataclasses import replace
 
-from collector.history import indexes, meta, store
-from collector.history.database import open_for_writing
-from collector.history.more_words import FORMAT_1_TO
-from collector.history.query_parser import parse
-from collector.history.record import Batch
+from collector.model.record import Batch
+from collector.query.parser import parse
+from collector.store import indexes, meta
+from collector.store.database import open_for_writing
+from collector.store.write import store
+from collector.store.write.more_words import FORMAT_1_TO
 from tests.support.history import attempt, finish, unfinished
 
 NOW = 1_900_000_000_000

@@ -4,12 +4,12 @@ import json
 import random
 from contextlib import closing
 
-from collector.clock import HOUR, now_ms
-from collector.history import store
-from collector.history.database import open_for_writing
-from collector.history.record import Attempt, Batch, Cursor, Record, Scan, Unfinished
-from collector.history.retention import Retention
-from collector.settings import load
+from collector.core.clock import HOUR, now_ms
+from collector.core.settings import load
+from collector.model.record import Attempt, Batch, Cursor, Record, Scan, Unfinished
+from collector.store.database import open_for_writing
+from collector.store.retention import Retention
+from collector.store.write import store
 
 QUEUES = ("emails", "orders", "a,b")
 NAMES = ("send", "charge", "sync", "{odd} name")

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from collector.clock import HOUR, now_ms
-from collector.history import meta
-from collector.history.database import as_json, open_for_writing, tables, transaction
+from collector.core.clock import HOUR, now_ms
+from collector.store import meta
+from collector.store.database import as_json, open_for_writing, tables, transaction
 
 
 def incident(kind, started_at, queue="emails", closed_at=None, **fields):

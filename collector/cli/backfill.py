@@ -1,0 +1,101 @@
+"""`hoofprint backfill`: record the finished jobs that Redis still retains."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import click
+
+from collector.cli.copying import copying
+from collector.cli.filter_flags import parse_time
+from collector.cli.options import filled, with_settings
+from collector.cli.terminal import progress, say
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings, glob_matcher
+from collector.core.wording import counted, some_of
+from collector.model.record import Record
+from collector.sources.redis.discovery import find_queues
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.keys import Queue, QueueNames
+from collector.sources.redis.retained import RetainedJobs, Unreadable
+from collector.store import meta
+from collector.store.prefix import recorded_prefix
+from collector.store.schema import STATES
+from collector.store.write import identity
+from collector.store.write.bulk_insert import KNOWN, SWEPT, BulkInserter
+
+_NO_END = 2**53 - 1  # A worker's clock may be years ahead.
+
+
+@click.command()
+@with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH")
+@click.option(
+    "--since",
+    type=parse_time,
+    metavar="TIME",
+    help="Only jobs finished since: 2h, 2026-01-31T14:00Z.",
+)
+@click.option(
+    "--queue",
+    "wanted",
+    multiple=True,
+    type=filled,
+    metavar="NAME",
+    help="Only this queue: a name or a glob. Repeatable.",
+)
+def backfill(settings: Settings, since: int | None, wanted: tuple[str, ...]) -> None:
+    """Record the finished jobs that Redis still retains.
+
+    Works beside a running collector, and can be interrupted and run again.
+    """
+    settings = replace(settings, queue_include=wanted or settings.queue_include)
+    names = QueueNames(settings, recorded_prefix(settings.store_db_path))
+    with closing(Redis(settings)) as redis:
+        queues = _find(redis, names, wanted)
+        retained = RetainedJobs(redis, names, settings, "backfill", time.sleep)
+        with copying(settings) as inserter:
+            # Only now, since a mistyped prefix would name this file's queues for ever.
+            meta.settle_first_prefix(inserter.db, settings.queue_prefix[0])
+            _copy(retained, queues, since or 0, inserter)
+
+
+def _find(redis: Redis, names: QueueNames, wanted: tuple[str, ...]) -> list[Queue]:
+    if names.listed() is None:
+        say("Searching Redis for queues, at about a million keys a minute.", err=True)
+    queues = sorted(find_queues(redis, names), key=lambda queue: queue.label)
+    labels = [queue.label for queue in queues]
+    missing = [name for name in wanted if not any(map(glob_matcher((name,)), labels))]
+    if missing or not queues:
+        which = f" named {some_of(missing)}" if missing else ""
+        raise HoofprintError(
+            f"Found no queue{which} under the prefix {some_of(names.prefixes)}, or QUEUE_EXCLUDE "
+            "leaves it out. `hoofprint check` lists the queues and prefixes."
+        )
+    return queues
+
+
+def _copy(retained: RetainedJobs, queues: list[Queue], since: int, inserter: BulkInserter) -> None:
+    def needed(stubs: list[Record]) -> list[Record]:
+        unknown = identity.worth_reading(inserter.db, stubs)
+        inserter.left_out[KNOWN] += len(stubs) - len(unknown)
+        return unknown
+
+    starts = {s: max(since, meta.get(inserter.db, meta.swept_to(s)) + 1) for s in STATES}
+    counts: dict[tuple[Queue, str], int] = {}
+    failures = []
+    for queue in queues:
+        for state, start in starts.items():
+            try:
+                counts[queue, state] = retained.count(queue, state, start, _NO_END)
+                inserter.left_out[SWEPT] += retained.count(queue, state, since, start - 1)
+            except Unreadable as error:
+                failures.append(error)  # One broken queue does not stop the others.
+    total = sum(counts.values())
+    say(f"Reading {counted(total, 'finished job')} of {counted(len(queues), 'queue')}.", err=True)
+    with progress(total) as bar:
+        for queue, state in filter(counts.get, counts):
+            for page in retained.pages(queue, state, starts[state], _NO_END, needed):
+                inserter.add(page.records)
+                bar.advance(page.listed)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,109 @@
+"""`hoofprint check`: say in plain words whether recording would work."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+
+import click
+
+from collector.cli.diagnosis.access import Access
+from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
+from collector.cli.diagnosis.shipping import check_shipping, is_shipped
+from collector.cli.diagnosis.storage import check_storage
+from collector.cli.diagnosis.survey import Survey
+from collector.cli.diagnosis.traffic import Traffic, check_traffic, measure
+from collector.cli.options import with_settings
+from collector.cli.terminal import say
+from collector.core.errors import HoofprintError, UsageError
+from collector.core.settings import Settings
+from collector.core.wording import counted
+from collector.incidents import notices, receivers
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import QueueNames
+from collector.store.prefix import recorded_prefix
+
+
+@click.command()
+@with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH")
+@click.option("--notify", is_flag=True, help="Send a trial notice to each of NOTIFY_URLS.")
+def check(settings: Settings, notify: bool) -> None:
+    """Diagnose the set-up. Exits with 0 only if recording would work.
+
+    Changes nothing, in Redis, in the history or in ClickHouse.
+    """
+    if notify and not settings.notify_urls:
+        raise UsageError("--notify has nobody to notify. Set NOTIFY_URLS.")
+    names = QueueNames(settings)
+    with suppress(HoofprintError):  # A later section says what is wrong with the file.
+        names = QueueNames(settings, recorded_prefix(settings.store_db_path))
+    report = _Report()
+    traffic: list[Traffic] = []
+    with closing(Redis(settings)) as redis:
+        try:
+            access = Access(redis, names, settings)
+            report.section("Redis", access.check())
+            survey = Survey(redis, names, can_scan="scan" not in access.lacking)
+            report.section("Queues", survey.check())
+            if traffic := measure(redis, survey.readable):
+                report.section("Streams and payloads", check_traffic(traffic, settings))
+        except RedisDown as error:
+            report.add(Finding(FAIL, str(error)))
+            say("")
+    report.section("History file", check_storage(settings, traffic))
+    if settings.notify_urls:
+        report.section("Notices", _check_notices(settings))
+    problems = report.failures
+    if settings.clickhouse_url or is_shipped(settings):
+        report.section("ClickHouse", check_shipping(settings))
+    can_ship = report.failures == problems
+    if notify:
+        report.section("Trial notices", _send_trial_notices(settings))
+    if problems:
+        raise HoofprintError(f"Recording would not work: {counted(problems, 'problem')}.")
+    if not can_ship:
+        raise HoofprintError("Recording would work, but shipping to ClickHouse would not.")
+    if report.failures:
+        raise HoofprintError("Recording would work, but a trial notice did not arrive.")
+    say("Recording would work." if settings.store_enabled else "Collecting metrics would work.")
+
+
+def _check_notices(settings: Settings) -> Iterator[Finding]:
+    try:
+        count = counted(len(receivers.from_settings(settings)), "URL")
+    except HoofprintError as error:
+        yield Finding(FAIL, str(error))
+        return
+    yield Finding(OK, f"Apprise accepts {count}. `hoofprint check --notify` sends a trial notice.")
+    if not settings.console_public_url:
+        yield Finding(WARN, "Notices will have no link. Set CONSOLE_PUBLIC_URL.")
+
+
+def _send_trial_notices(settings: Settings) -> Iterator[Finding]:
+    for receiver in receivers.from_settings(settings):
+        if reason := receiver.send(notices.trial(settings)):
+            yield Finding(FAIL, f"{receiver.name} did not take it. {reason}")
+        else:
+            yield Finding(OK, f"{receiver.name} took it.")
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def section(self, title: str, findings: Iterable[Finding]) -> None:
+        say(title)
+        for finding in findings:
+            self.add(finding)
+        say("")
+
+    def add(self, finding: Finding) -> None:
+        self.failures += finding.level == FAIL
+        lines = [finding.text]
+        if sys.stdout.isatty():
+            width = max(40, shutil.get_terminal_size().columns - 9)
+            lines = textwrap.wrap(finding.text, width, break_on_hyphens=False)
+        for number, line in enumerate(lines):
+            say(f"  {'' if number else finding.level:4}  {line}")

@@ -1,0 +1,179 @@
+"""Which queues Hoofprint sees, and where they are if it sees none."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from collector.cli.diagnosis.access import info, is_key_denied
+from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
+from collector.core.wording import counted, some_of
+from collector.redaction.privacy import label
+from collector.sources.redis import keys
+from collector.sources.redis.discovery import MAX_QUEUES, find_queues, scan
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.keys import Queue, QueueNames
+
+_SCAN_SECONDS = 30  # For each search. The collector's own has no limit.
+_MAX_CANDIDATES = 1000
+_MISMATCHES_SHOWN = 5
+_STALLED_CHECK = "stalled-check"  # A key that a queue's workers keep renewing.
+
+
+class Survey:
+    def __init__(self, redis: Redis, names: QueueNames, can_scan: bool) -> None:
+        self._redis = redis
+        self._names = names
+        self._can_scan = can_scan
+        self._deadline = 0.0
+        self._cut_short = False
+        self.readable: list[Queue] = []
+
+    def check(self) -> Iterator[Finding]:
+        listed = self._names.listed()
+        if listed is None and not self._can_scan:
+            yield Finding(FAIL, "Cannot search for queues. Allow +scan, or set QUEUE_INCLUDE.")
+            return
+        self._start_search()
+        found = set(find_queues(self._redis, self._names, self._pause))
+        if self._cut_short:
+            yield Finding(
+                WARN,
+                f"Stopped searching after {_SCAN_SECONDS} seconds, so there may be more queues. "
+                "On a Redis with this many keys, naming them in QUEUE_INCLUDE avoids the search.",
+            )
+        denied = self._denied(sorted(found.union(listed or ()), key=_by_label))
+        self.readable = sorted(found.difference(denied), key=_by_label)
+        if self.readable:
+            yield Finding(
+                OK, f"Sees {counted(len(self.readable), 'queue')}: {_show(self.readable)}."
+            )
+        yield from self._check_sharding()
+        if len(found) > MAX_QUEUES:
+            yield Finding(
+                FAIL,
+                f"One collector follows up to {MAX_QUEUES:,} queues. "
+                "Share them among several with QUEUE_INCLUDE.",
+            )
+        if denied:
+            patterns = " ".join(dict.fromkeys(f"~{queue.prefix}:*" for queue in denied))
+            yield Finding(
+                FAIL,
+                f"The ACL denies keys of {_show(denied)}. "
+                f"Allow them with: ACL SETUSER <user> {patterns}",
+            )
+        legacy = self._legacy(listed)
+        if legacy:
+            yield Finding(
+                WARN if found else FAIL,
+                f"Legacy Bull (the npm package `bull`) is not supported, as it writes no event "
+                f"stream. Its keys are there for {_show(legacy)}.",
+            )
+        if absent := [q for q in listed or () if q not in {*found, *denied, *legacy}]:
+            yield Finding(WARN, f"QUEUE_INCLUDE names what has had no job yet: {_show(absent)}.")
+        if not (found or denied or self._cut_short):
+            yield from self._look_elsewhere()
+        if listed is None:
+            yield from self._check_workers_prefixes()
+
+    def _check_sharding(self) -> Iterator[Finding]:
+        groups = {self._redis.slot(queue.events) for queue in self.readable}
+        if self._redis.is_sharding_proxy:
+            yield Finding(
+                OK,
+                "This is a proxy in front of shards, so the queues are read in "
+                f"{counted(len(groups), 'group')} by hash slot, each on its own connection.",
+            )
+
+    def _check_workers_prefixes(self) -> Iterator[Finding]:
+        """Find jobs that are added under one prefix while their worker waits under another."""
+        worked = set(itertools.islice(self._queue_keys(_STALLED_CHECK, "string"), MAX_QUEUES))
+        if not worked or self._cut_short:  # Half a search would make worked queues look unworked.
+            return
+        workers_by_name: dict[str, list[str]] = {}
+        for key in sorted(worked):
+            workers_by_name.setdefault(key.rpartition(":")[2], []).append(key)
+        streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), MAX_QUEUES))
+        mismatches = [
+            (unworked, worker)
+            for unworked in sorted(streams - worked)
+            for worker in workers_by_name.get(unworked.rpartition(":")[2], ())
+            if self._is_wanted(unworked) or self._is_wanted(worker)
+        ]
+        for unworked, worker in mismatches[:_MISMATCHES_SHOWN]:
+            prefix, _, name = unworked.rpartition(":")
+            yield Finding(
+                WARN,
+                f"{name} has had jobs under the prefix {prefix}, where no worker is seen, and has "
+                f"a worker under the prefix {worker.rpartition(':')[0]}. If that worker is meant "
+                "to run them, give the Queue and the Worker the same `prefix`.",
+            )
+
+    def _is_wanted(self, queue_key: str) -> bool:
+        queue = self._names.from_key(queue_key)
+        return bool(queue and self._names.wants(queue))
+
+    def _start_search(self) -> None:
+        self._deadline, self._cut_short = time.monotonic() + _SCAN_SECONDS, False
+
+    def _pause(self, seconds: float) -> bool:
+        time.sleep(seconds)
+        self._cut_short = time.monotonic() > self._deadline
+        return self._cut_short
+
+    def _queue_keys(self, suffix: str, kind: str) -> Iterator[str]:
+        """The `<prefix>:<name>` of each key of this type that ends in the suffix."""
+        self._start_search()
+        found = scan(self._redis, f"*:{suffix}", kind, self._pause) if self._can_scan else ()
+        return (label(key).removesuffix(f":{suffix}") for key in found)
+
+    def _types(self, wanted: list[bytes]) -> list[object]:
+        return self._redis.pipeline("check", [("TYPE", key) for key in wanted])
+
+    def _denied(self, queues: list[Queue]) -> list[Queue]:
+        def is_denied(queue: Queue) -> bool:
+            reads = [("XRANGE", queue.events, "0-1", "0-1"), ("HSTRLEN", queue.key("0"), "field")]
+            return any(map(is_key_denied, self._redis.pipeline("check", reads)))
+
+        return list(filter(is_denied, queues))
+
+    def _legacy(self, listed: list[Queue] | None) -> list[Queue]:
+        """Bull counts job ids as BullMQ does, but keeps neither `meta` nor a stream."""
+        if listed is None:
+            counting = filter(None, map(self._names.from_key, self._queue_keys(keys.ID, "string")))
+            listed = list(itertools.islice(filter(self._names.wants, counting), MAX_QUEUES))
+        return [
+            queue
+            for queue in sorted(set(listed).difference(self.readable), key=_by_label)
+            if self._types([queue.key(keys.ID), queue.key(keys.META), queue.events])
+            == [b"string", b"none", b"none"]
+        ]
+
+    def _look_elsewhere(self) -> Iterator[Finding]:
+        streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), _MAX_CANDIDATES))
+        metas = self._types([f"{key}:{keys.META}".encode() for key in streams])
+        # Other programs have streams named `…:events` too.
+        queue_keys = [key for key, kind in zip(streams, metas, strict=True) if kind != b"none"]
+        ours = [q for q in map(self._names.from_key, queue_keys) if q]
+        left_out = sorted((q for q in ours if q.prefix in self._names.prefixes), key=_by_label)
+        others = Counter(key.rpartition(":")[0] for key in queue_keys if ":" in key)
+        nothing = f"Sees no queue under the prefix {some_of(self._names.prefixes)}."
+        if left_out:
+            yield Finding(
+                FAIL, f"QUEUE_INCLUDE and QUEUE_EXCLUDE leave out every queue: {_show(left_out)}."
+            )
+        elif others:
+            held = some_of(f"{p} ({counted(n, 'queue')})" for p, n in sorted(others.items()))
+            yield Finding(FAIL, f"{nothing} Set QUEUE_PREFIX to one that holds some: {held}.")
+        else:
+            filled = info(self._redis, self._redis.primaries()[0], "keyspace")
+            hint = f" Databases with keys: {some_of(filled)}; REDIS_DB picks one." if filled else ""
+            yield Finding(WARN, f"{nothing} One appears with its first job.{hint}")
+
+
+def _by_label(queue: Queue) -> str:
+    return queue.label
+
+
+def _show(queues: list[Queue]) -> str:
+    return some_of(map(_by_label, queues))

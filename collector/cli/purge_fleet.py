@@ -1,0 +1,100 @@
+"""The part of `hoofprint purge` that concerns ClickHouse."""
+
+import sqlite3
+import time
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from collector.cli.terminal import say
+from collector.core.clock import now_ms
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings
+from collector.core.wording import counted
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse, ClickHouseError
+from collector.fleet.purge import requests as purge_requests
+from collector.fleet.purge.scan import Life, Purge, find
+from collector.fleet.shipping import claim as claims
+from collector.fleet.shipping.shipper import Shipper, connect
+from collector.store import outbox
+from collector.store.database import as_json, open_for_writing
+from collector.store.indexes import GIVEN
+from collector.store.lock import Locked, shipper_lock
+from collector.store.purge.scan import Matches
+from collector.store.schema import LAST_MS, SEQ_BITS
+
+_WAIT_SECONDS = 60
+
+
+def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> Purge | None:
+    """What to erase from ClickHouse, or None if the file is not being shipped."""
+    if not (state := claims.saved_state(db)):
+        return None
+    if not outbox.is_on(db):
+        say("This file was once shipped. Purge ClickHouse with --fleet.")
+        return None
+    # ClickHouse finds the other jobs itself. An open one is gone from it before it purges.
+    lives = db.execute(
+        f"""select queue, id, created_at, {LAST_MS} from unfinished where {GIVEN}
+        union all select queue, id, created_at, finished_at from jobs where {GIVEN}
+          and seq in (select seq from outbox where source = 'jobs')""",
+        (as_json(found.unfinished), as_json(found.seqs)),
+    )
+    return wanted._replace(
+        filters=replace(wanted.filters, instance=(state.instance,)),
+        # Rows are timed by Redis's clock, which may be ahead of ours.
+        asked_at=max(now_ms(), max(found.seqs + found.attempts, default=0) >> SEQ_BITS),
+        erased=tuple(Life(state.instance, *life) for life in lives),
+    )
+
+
+def preview(store: ClickHouse, purge: Purge) -> int:
+    found = find(store, purge)
+    jobs = len(found.jobs) + len(found.unfinished)
+    instances = sorted({row.instance for row in found.jobs + found.unfinished + found.attempts})
+    say(
+        f"Found {counted(jobs, 'job')} and {counted(len(found.attempts), 'failed attempt')} in "
+        f"ClickHouse{', of ' if instances else ''}{', '.join(instances)}."
+    )
+    return jobs
+
+
+def preview_if_reachable(settings: Settings, purge: Purge) -> int:
+    if settings.clickhouse_url:
+        with suppress(ClickHouseError), closing(ClickHouse(settings)) as store:
+            if schema.stored_format(store):
+                return preview(store, purge)
+    say("The matches in ClickHouse, older ones too, cannot be counted now, but go too.")
+    return 0
+
+
+def request(settings: Settings, purge: Purge) -> None:
+    """Call this once the rows are out of the file, or they could still be shipped afterwards."""
+    asked_at = max(purge.asked_at, now_ms())
+    purge_requests.add(settings.store_db_path, purge._replace(asked_at=asked_at))
+
+
+def see_it_done(settings: Settings, purge: Purge) -> None:
+    """Only a shipper may carry out the request, since it knows when no insert is under way."""
+    path, reason = settings.store_db_path, ""
+    settings = replace(settings, instance_name="".join(purge.filters.instance or ()))
+    try:
+        with shipper_lock(path), closing(open_for_writing(path)) as db:
+            if not settings.clickhouse_url:
+                reason = "No shipper is running, and CLICKHOUSE_URL is not set here."
+            else:
+                with closing(connect(settings)) as store:
+                    Shipper(settings, db, store, sets_ttl=False).ship()
+    except Locked:
+        reason = "The shipper has not done it yet; its log says why."
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while purge_requests.waiting(path) and time.monotonic() < deadline:
+            time.sleep(0.1)
+    except HoofprintError as error:
+        reason = str(error)
+    if purge_requests.waiting(path):
+        raise HoofprintError(
+            f"ClickHouse still has the jobs. {reason} The request waits for `hoofprint ship` in "
+            f"{purge_requests.folder(path)}, and `hoofprint check` says when it is done."
+        )
+    say("Erased the matches from ClickHouse, which deletes their old parts within minutes.")

@@ -1,0 +1,186 @@
+"""`hoofprint search`: /v1/search and /v1/unfinished on the file, for the terminal and for pipes."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import click
+
+from collector.cli.filter_flags import with_filters
+from collector.cli.options import filled, parse_count, with_settings
+from collector.cli.terminal import Table, say
+from collector.core.errors import UsageError
+from collector.core.settings import Settings
+from collector.core.wording import counted, show_time, some_of
+from collector.history import HistoryReader
+from collector.history.coverage import Report, unrepaired
+from collector.history.page import Page
+from collector.history.unfinished import PROBLEMS
+from collector.query.filters import STATUSES, Filters, storable
+from collector.store.database import open_for_reading
+from collector.store.read import sqlite_reader
+from collector.store.read.connection import Connection
+
+_GAPS_SHOWN = 10
+_PAGE = 1000
+
+
+@click.command()
+@with_settings("STORE_DB_PATH")
+@with_filters
+@click.option("--id", type=filled, metavar="ID", help="This job id.")
+@click.option("--worker", type=filled, metavar="NAME", help="Last run by this worker.")
+@click.option("--scheduler-id", type=filled, metavar="ID", help="Added by this job scheduler.")
+@click.option("--unfinished", is_flag=True, help="First list the jobs that have no finish.")
+@click.option(
+    "--status",
+    multiple=True,
+    type=click.Choice(STATUSES, case_sensitive=False),
+    help="Only unfinished jobs of this status. Repeatable.",
+)
+@click.option(
+    "--limit",
+    type=parse_count,
+    default="100",
+    metavar="N",
+    help="Most jobs to print; 0 prints all. Default: 100.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.option(
+    "--fleet", is_flag=True, help="Search every instance in CLICKHOUSE_URL, not the file."
+)
+def search(
+    settings: Settings,
+    filters: Filters,
+    id: str | None,
+    worker: str | None,
+    scheduler_id: str | None,
+    unfinished: bool,
+    status: tuple[str, ...],
+    limit: int,
+    as_json: bool,
+    fleet: bool,
+) -> None:
+    """Find finished jobs, newest first, and with --unfinished the others too.
+
+    Each of WORDS must start a word of the id, name, trace id, error or payload.
+    '"Quoted words"' are an exact phrase. --query finds one exact value, in any field.
+    """
+    filters = replace(
+        filters,
+        id=id and storable(id),
+        worker=worker and storable(worker),
+        scheduler_id=scheduler_id and storable(scheduler_id),
+    )
+    is_for_finishes = bool(filters.state) or filters.min_duration_ms is not None
+    if (status or unfinished) and is_for_finishes:
+        raise UsageError("An unfinished job has no --state or --min-duration-ms. Use --status.")
+    with _reader(settings, fleet) as reader:
+        printed = 0
+        if status or unfinished:
+            find_unfinished = partial(reader.unfinished.search, filters, status or None)
+            table = None if as_json else Table(of_unfinished=True, is_fleet=fleet)
+            printed += _print_pages(find_unfinished, "key", table, limit)
+            for problem, queues in reader.unfinished.problems(filters).items():
+                note = f"Unfinished jobs of {some_of(queues)} may be missing: {PROBLEMS[problem]}."
+                say(note, err=True)
+        if not status:
+            find = partial(reader.finishes.search, filters)
+            if printed and not as_json and find(1).rows:
+                say("")
+            printed += _print_pages(
+                find, "record", None if as_json else Table(is_fleet=fleet), limit
+            )
+        if printed:
+            return
+        if not (status or unfinished) and reader.unfinished.keys(filters, None, 1):
+            say("No finished job matches, but an unfinished one does. Add --unfinished.", err=True)
+        else:
+            say("No stored job matches.", err=True)
+        if filters.query:
+            _suggest_looser(filters.query)
+        for line in _caveats(reader.coverage.report(filters), filters):
+            say(line, err=True)
+
+
+@contextmanager
+def _reader(settings: Settings, is_fleet: bool) -> Iterator[HistoryReader]:
+    if is_fleet:
+        # Imported here, so that a search of the file starts as quickly as it can.
+        from collector.fleet import schema
+        from collector.fleet.connection import ClickHouse
+        from collector.fleet.read import clickhouse_reader
+
+        with closing(ClickHouse(settings)) as store:
+            schema.stored_format(store)  # It refuses a newer one.
+            yield clickhouse_reader(store)
+    else:
+        with closing(open_for_reading(settings.store_db_path)) as db:
+            yield sqlite_reader(Connection(db))
+
+
+def _suggest_looser(query: str) -> None:
+    # Imported here, so that only a command that is given a query loads the parser.
+    from collector.query.query_text import looser
+
+    if loose := looser(query):
+        say(f"Values match exactly. A looser search is --query {shlex.quote(loose)}", err=True)
+
+
+def _print_pages(
+    find: Callable[[int, int | None], Page[Any]], key: str, table: Table | None, limit: int
+) -> int:
+    """Print up to `limit` rows, as JSON if there is no table, and return their number."""
+    printed, before = 0, None
+    while True:
+        # A page is read whole before it is printed, so a slow pipe holds no snapshot open.
+        page = find(min(_PAGE, limit - printed) if limit else _PAGE, before)
+        if not page.rows:
+            break
+        if table:
+            table.print(page.rows)
+        else:
+            click.echo("".join(f"{json.dumps(row)}\n" for row in page.rows), nl=False)
+        printed, before = printed + len(page.rows), int(page.rows[-1][key])
+        if printed == limit or not page.has_more:
+            break
+    if page.has_more:
+        say(f"More jobs match than these {limit:,}. --limit 0 prints all.", err=True)
+    return printed
+
+
+def _caveats(report: Report, filters: Filters) -> Iterator[str]:
+    """Why a search may have found nothing though the job ran."""
+    yield from _recording(report, filters)
+    for state, time_ms in report.expired.items():
+        yield f"Retention has deleted the {state.lower()} jobs up to {show_time(time_ms)}."
+    gaps = unrepaired(report.gaps)
+    for gap in gaps[:_GAPS_SHOWN]:
+        span = f"from {show_time(gap['from_ms'])} to {show_time(gap['to_ms'])}"
+        yield f"Jobs of {gap['queue']} may be missing {span} ({gap['reason']}, {gap['status']})."
+    if len(gaps) > _GAPS_SHOWN:
+        yield f"/v1/gaps lists {counted(len(gaps) - _GAPS_SHOWN, 'older gap')}."
+    if report.unread_since:
+        yield f"No collector has been reading every queue since {show_time(report.unread_since)}."
+    if (filters.q or filters.query) and (lacking := report.stored.without_payload):
+        yield f"No payload was there to search for {counted(lacking, 'job')} of those hours."
+
+
+def _recording(report: Report, filters: Filters) -> Iterator[str]:
+    if report.starts:
+        (_, first), (queue, last) = report.starts[0], report.starts[-1]
+        is_later = last // 1000 > max(first, filters.since_ms or 0) // 1000
+        addition = f"; the latest queue, {queue}, since {show_time(last)}" if is_later else ""
+        yield f"History is recorded since {show_time(first)}{addition}."
+    elif not filters.queue:
+        oldest = report.oldest_finish
+        copied = f" Its oldest job is of {show_time(oldest)}." if oldest else ""
+        yield f"No collector has followed a queue into this file.{copied}"
+    followed = report.followed_queues
+    if others := [queue for queue in filters.queue or () if queue not in followed]:
+        known = f" It has followed {some_of(followed)}." if followed else ""
+        yield f"No collector has followed {some_of(others)} into this file.{known}"

@@ -1,0 +1,32 @@
+"""`python -m collector.cli.shop REDIS_URL` runs the shop on that Redis until it is ended."""
+
+import asyncio
+
+import click
+
+from collector.cli.shop import fates, story, trade
+from collector.cli.shop.data import dice
+from collector.cli.shop.shop import Shop
+from collector.core.lifetime import stop_with_parent
+
+
+@click.command()
+@click.argument("redis_url")
+@click.option("--calm", is_flag=True, help="Be a second shop: other jobs, and no hourly trouble.")
+def main(redis_url: str, calm: bool) -> None:
+    """Add and work the demo's jobs on a Redis that holds nothing you need."""
+    stop_with_parent()
+    if calm:
+        dice.seed("calm")
+    asyncio.run(_run(redis_url, calm))
+
+
+async def _run(redis_url: str, calm: bool) -> None:
+    shop = Shop(redis_url)
+    await trade.open_shop(shop)
+    trouble = [] if calm else [story.tell(shop)]
+    business = trade.sell(shop), trade.send_emails(shop), trade.keep_backlogs(shop)
+    await asyncio.gather(*business, fates.stage(shop), *trouble)
+
+
+main()

@@ -1,0 +1,112 @@
+"""What the one-shot commands print. Job text passes through here, so it cannot drive a terminal."""
+
+import sqlite3
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from collector.core.logs import printable
+from collector.core.wording import show_time
+from collector.model.status_text import status_text
+from collector.store.database import as_json
+from collector.store.schema import SEARCH_COLUMNS
+
+Row = dict[str, Any]
+
+_SEARCH_ROWS = f"""
+select {SEARCH_COLUMNS}
+from jobs where seq in (select value from json_each(?)) order by seq desc
+"""
+_HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")
+_UNFINISHED_HEADINGS = ("ADDED", "QUEUE", "NAME", "ID", "STATUS", "ERROR")
+_CELL_LENGTH = 80
+_TERMINAL_SECONDS = 0.2
+_LOG_SECONDS = 5
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """One line. Notes that a pipe should not get go to standard error."""
+    encoding = (sys.stderr if err else sys.stdout).encoding
+    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def search_rows(db: sqlite3.Connection, seqs: Sequence[int]) -> list[Row]:
+    """These finishes as /v1/search gives them, newest first."""
+    cursor = db.execute(_SEARCH_ROWS, (as_json(list(seqs)),))
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
+
+
+class Table:
+    """Prints finishes, or else unfinished jobs, a page at a time. Its columns only ever grow."""
+
+    def __init__(self, *, of_unfinished: bool = False, is_fleet: bool = False) -> None:
+        headings = ("INSTANCE",) * is_fleet + (_UNFINISHED_HEADINGS if of_unfinished else _HEADINGS)
+        self._cells: Callable[[Row], list[str]] = _unfinished_cells if of_unfinished else _cells
+        self._unprinted: list[Sequence[str]] = [headings]
+        self._widths = [0] * len(headings)
+
+    def _line(self, row: Row) -> list[str]:
+        return ([_cell(row["instance"])] if "instance" in row else []) + self._cells(row)
+
+    def print(self, rows: list[Row]) -> None:
+        lines, self._unprinted = [*self._unprinted, *map(self._line, rows)], []
+        for cells in lines:
+            self._widths = list(map(max, self._widths, map(_width, cells)))
+        for cells in lines:
+            columns = zip(cells, self._widths, strict=True)
+            say("  ".join(cell + " " * (width - _width(cell)) for cell, width in columns).rstrip())
+
+
+def _cells(row: Row) -> list[str]:
+    names = ("queue", "name", "id", "state", "attempts", "duration_ms", "last_error")
+    return [show_time(row["finished_at"]), *(_cell(row[name]) for name in names)]
+
+
+def _unfinished_cells(row: Row) -> list[str]:
+    status, rest, time_ms = status_text(row)
+    added = row["created_at"] and show_time(row["created_at"])
+    fate = status + rest + (show_time(time_ms) if time_ms else "")
+    cells = (added or None, row["queue"], row["name"], row["id"], fate, row["last_error"])
+    return list(map(_cell, cells))
+
+
+def _cell(value: object) -> str:
+    text = printable("" if value is None else str(value)) or "-"
+    return text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 1] + "…"
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+class Progress:
+    """One line that updates on a terminal, and a line every few seconds in a log."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._done = 0
+        self._next_at = 0.0
+
+    def advance(self, jobs: int) -> None:
+        self._done += jobs
+        if jobs and time.monotonic() >= self._next_at:
+            total = max(self._total, self._done)
+            line = f"Read {self._done:,} of {total:,} jobs ({self._done * 100 // total}%)"
+            live = sys.stderr.isatty()
+            click.echo(f"\r{line}" if live else line, err=True, nl=not live)
+            self._next_at = time.monotonic() + (_TERMINAL_SECONDS if live else _LOG_SECONDS)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Progress]:
+    try:
+        yield Progress(total)
+    finally:
+        if sys.stderr.isatty():
+            click.echo("\r\x1b[K", err=True, nl=False)

@@ -1,0 +1,1 @@
+"""Erasing jobs from ClickHouse."""

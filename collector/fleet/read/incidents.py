@@ -1,0 +1,57 @@
+"""Incidents, from the views `present_incidents` and `instances`."""
+
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read import keys
+from collector.fleet.read.paging import page
+from collector.fleet.read.scope import scope
+from collector.history.incidents import IncidentRow, Incidents
+from collector.history.instances import Instances
+from collector.history.page import Page
+from collector.history.time_ranges import end_of
+from collector.query.filters import Filters
+
+_SEARCH = """
+select kind, queue, subject, summary, opened_at, closed_at, url, started_at, seen_at, jobs,
+  error_group, (id, file) as incident_id, instance
+from present_incidents
+where (empty({kinds:Array(String)}) or has({kinds:Array(String)}, kind))
+  and has({open:Array(Bool)}, closed_at is null)
+  and (closed_at is null or closed_at >= {since:Int64})
+  and {until:Int64} > greatest(started_at, {since:Int64})
+"""
+_ORDER = "order by closed_at is null desc, opened_at desc, id desc, instance, file"
+
+
+class ClickHouseIncidents(Incidents):
+    def __init__(self, store: ClickHouse) -> None:
+        self._store = store
+
+    def search(
+        self,
+        filters: Filters,
+        limit: int,
+        offset: int = 0,
+        *,
+        is_open: bool | None = None,
+        kinds: tuple[str, ...] | None = None,
+    ) -> Page[IncidentRow]:
+        chosen = scope(filters, "queue")
+        found = page(
+            self._store,
+            f"{_SEARCH} and {chosen.sql} {_ORDER}",
+            limit,
+            offset,
+            kinds=list(kinds or ()),
+            open=[True, False] if is_open is None else [is_open],
+            since=end_of(filters.since_ms or 0),
+            until=end_of(filters.until_ms),
+            **chosen.values,
+        )
+        for row in found.rows:
+            row["incident_id"] = str(keys.join(*row["incident_id"]))
+        return found
+
+    def last_watched_at(self, instances: Instances = None) -> int:
+        chosen = scope(Filters(instance=instances))
+        sql = f"select min(watched_at) from instances where {chosen.sql}"
+        return int(self._store.tuples(sql, **chosen.values)[0][0])

@@ -1,0 +1,90 @@
+"""Statistics, from the projections of `jobs`. They expire together with the rows."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from collector.core.clock import HOUR
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read.error_ids import ids_of
+from collector.fleet.read.paging import page
+from collector.fleet.read.totals import timeline, totals
+from collector.history import histogram
+from collector.history.page import Page
+from collector.history.statistics import (
+    Durations,
+    NameCount,
+    QueueCount,
+    Statistics,
+    Step,
+    usual_percentiles,
+)
+from collector.query.filters import Filters
+from collector.store.schema import FAILED
+
+_STEPS = 180  # About so many, as in the canned query `timeseries`.
+_FAILED = f"sumIf(seen, state = '{FAILED}')"
+_STEP_FIGURES = (
+    *("seen", "with_error", "run_count", "run_sum", "run_max"),
+    *("wait_count", "wait_sum", "wait_max"),
+)
+_PER_STEP = f"""
+select step, sum(seen) - failed as completed, {_FAILED} as failed,
+  sum(with_error) - failed as recovered,
+  intDivOrNull(sum(run_sum), sum(run_count)) as duration_avg_ms, max(run_max) as duration_max_ms,
+  intDivOrNull(sum(wait_sum), sum(wait_count)) as wait_avg_ms, max(wait_max) as wait_max_ms
+"""
+_EMPTY_STEP = dict.fromkeys(("completed", "failed", "recovered"), 0) | dict.fromkeys(
+    ("duration_avg_ms", "duration_max_ms", "wait_avg_ms", "wait_max_ms")
+)
+_DURATION_FIGURES = ("seen", "run_max", "run_buckets", "wait_max", "wait_buckets")
+_PER_NAME = f"""
+select queue, name, sum(seen) as count, {_FAILED} as failed,
+  sumMap(run_buckets) as durations, max(run_max) as longest_duration,
+  sumMap(wait_buckets) as waits, max(wait_max) as longest_wait
+"""
+
+
+class ClickHouseStatistics(Statistics):
+    def __init__(self, store: ClickHouse) -> None:
+        self._store = store
+
+    def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
+        counts = totals("jobs", filters, ("name", "queue", "state"), ("seen",))
+        sql = f"select name, queue, state, seen as count from ({counts.sql})"
+        sql += " order by count desc, name, queue, state"
+        return page(self._store, sql, limit, offset, **counts.values)
+
+    def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
+        steps = timeline(self._store, filters, step_ms, _STEPS)
+        groups = ids_of(self._store, filters.error_group)
+        sums = totals(
+            "jobs", filters, ("state",), _STEP_FIGURES, step_ms=steps.step_ms, groups=groups
+        )
+        rows = self._store.rows(f"{_PER_STEP} from ({sums.sql}) group by step", **sums.values)
+        found = {row.pop("step"): row for row in rows}
+        filled = [
+            {"time_ms": time_ms, "step_ms": steps.step_ms, **found.get(time_ms, _EMPTY_STEP)}
+            for time_ms in range(*steps)
+        ]
+        return Page(cast(list[Step], filled))
+
+    def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
+        sums = totals("jobs", filters, ("queue", "name", "state"), _DURATION_FIGURES)
+        sql = f"{_PER_NAME} from ({sums.sql}) group by queue, name order by count desc, queue, name"
+        found = page(self._store, sql, limit, offset, **sums.values)
+        for row in found.rows:
+            for kind in ("duration", "wait"):
+                row.update(_times(kind, row.pop(f"{kind}s"), row.pop(f"longest_{kind}")))
+        return found
+
+    def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
+        counts = totals("jobs", filters, ("queue", "state"), ("seen",))
+        sql = f"select queue, sum(seen), {_FAILED} from ({counts.sql}) group by queue"
+        rows = self._store.tuples(sql, **counts.values)
+        return {queue: QueueCount(finished, failed) for queue, finished, failed in rows}
+
+
+def _times(kind: str, buckets: Mapping[int, int], longest: int | None) -> dict[str, Any]:
+    stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
+    names = (f"{kind}_{figure}_ms" for figure in ("p50", "p95", "p99", "max"))
+    return dict(zip(names, [*usual_percentiles(stored, longest), longest], strict=True))

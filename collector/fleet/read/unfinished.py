@@ -1,0 +1,93 @@
+"""Unfinished jobs, from the view `present_unfinished`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import orjson
+
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read.job_details import DETAILS, decoded
+from collector.fleet.read.keys import KEY_TEXT
+from collector.fleet.read.scope import scope
+from collector.fleet.read.search import Search
+from collector.fleet.search.searched_tables import UNFINISHED
+from collector.history.page import Page
+from collector.history.unfinished import (
+    UnfinishedDetail,
+    UnfinishedJobs,
+    UnfinishedRow,
+    folded_query,
+    unfinished_query,
+)
+from collector.query.filters import Filters
+from collector.query.tree import AllOf, AnyOf, OneOf
+
+
+def _row(data: str = "data") -> str:
+    return f"""id, queue, name, status, status_since, created_at, due_at, attempts, max_attempts,
+    last_error, worker, trace_id, payload, {data}, deduplication_id, kept_id, count,
+    {KEY_TEXT} as key, instance"""
+
+
+class ClickHouseUnfinishedJobs(UnfinishedJobs):
+    def __init__(self, store: ClickHouse) -> None:
+        self._store = store
+
+    def _search(self) -> Search:
+        return Search(self._store, UNFINISHED)
+
+    def search(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        limit: int,
+        before: int | None = None,
+    ) -> Page[UnfinishedRow]:
+        heeded = replace(filters, state=None, min_duration_ms=None)
+        return self._search().page(_row(), self.keys(heeded, statuses, limit + 1, before), limit)
+
+    def keys(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        limit: int,
+        before: int | None = None,
+    ) -> list[int]:
+        query = unfinished_query(filters, statuses)
+        if filters.id is not None:
+            query = AllOf((query, AnyOf((OneOf("id", (filters.id,)), folded_query(filters.id)))))
+        return self._search().keys(query, limit, before)
+
+    def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
+        columns = _row("leftUTF8(data, {length:UInt32}) as data")
+        return list(self._search().rows(columns, keys, length=data_length).values())
+
+    def get(self, key: int) -> UnfinishedDetail | None:
+        if not (row := self._search().rows(f"{_row()}, {DETAILS}, dropped_ids", [key]).get(key)):
+            return None
+        row["dropped_ids"] = orjson.loads(row["dropped_ids"] or "[]")
+        return cast(UnfinishedDetail, decoded(row))
+
+    def refusals(self, queue: str, id: str, since_ms: int, instance: str | None = None) -> int:
+        chosen = (instance,) if instance else None
+        filters = Filters(queue=(queue,), since_ms=since_ms, instance=chosen)
+        where = scope(filters, "queue", time="status_since")
+        sql = f"""select sum(count) from present_unfinished
+        where {where.sql} and kept_id = {{id:String}} and kept_id != ''"""
+        return int(self._store.tuples(sql, id=id, **where.values)[0][0])
+
+    def retrying(self, filters: Filters) -> dict[str, int]:
+        where = scope(filters, "queue")
+        sql = f"""select queue, count() from present_unfinished
+        where {where.sql} and (status = 'retrying' or status = 'active' and attempts > 0)
+        group by queue order by queue"""
+        return dict(map(tuple, self._store.tuples(sql, **where.values)))
+
+    def problems(self, filters: Filters) -> dict[str, list[str]]:
+        where = scope(filters, "queue")
+        sql = f"""select unfinished_problem, arraySort(groupUniqArray(queue)) from queues final
+        where {where.sql} and unfinished_problem is not null
+          and claim global in (select claim from instances)
+        group by unfinished_problem order by unfinished_problem"""
+        return dict(map(tuple, self._store.tuples(sql, **where.values)))

@@ -1,0 +1,326 @@
+"""The tables in ClickHouse. docs/fleet.md says which parts are public.
+
+Columns are those of the history file, with times in milliseconds. Every row also has `instance`,
+which is the collector's INSTANCE_NAME, and `file`, a random number that stands for its history
+file. `seq` and other ids are unique only together with `file`.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from collector.core.clock import DAY, now_ms
+from collector.fleet import projections
+from collector.fleet.connection import ClickHouse, ClickHouseError
+from collector.fleet.public_views import PUBLIC_VIEWS
+from collector.fleet.search.searched_tables import FORMAT_1_TRACE, folded
+from collector.model.record import OPEN_STATUSES
+
+FORMAT = 1
+OLDEST_SERVER = (26, 4)  # Text indexes are generally available from 26.2, and hasPhrase from 26.4.
+
+
+class Table(NamedTuple):
+    columns: str
+    key: str
+    # The time from which CLICKHOUSE_TTL_DAYS counts, and which rows expire. None keeps them all.
+    expires_from: str | None = None
+    expires_if: str = ""
+    # Rows that never change are kept in a partition for each day of `expires_from`. Of the rows
+    # of any other table, the highest `version` of each key counts, so they are read with `final`.
+    is_daily: bool = False
+
+
+_SOURCE = "instance LowCardinality(String), file UInt32"
+# `claim` tells the rows of an instance's present file from those of a file that it has replaced.
+_VERSIONED = f"{_SOURCE}, claim UInt64, version UInt64"
+_BY_TRACE = "index by_trace trace_id type bloom_filter(0.001) granularity 1"
+_JOB = """
+  seq Int64 codec(Delta, ZSTD(3)), id String, queue LowCardinality(String),
+  name LowCardinality(String), created_at Int64 codec(Delta, ZSTD(3)), attempts Int64, stalls Int64,
+  error_group LowCardinality(String), last_error String, payload LowCardinality(String),
+  trace_id String, otel_trace_id String, execution_depth Int64, parent_queue LowCardinality(String),
+  parent_id String, root_queue LowCardinality(String), root_id String,
+  worker LowCardinality(String), scheduler_id String, data String, opts String, stacktrace String,
+  runs String, logs String, progress String
+"""
+
+
+def _words(usual: str, more: str, *columns: str) -> str:
+    """A row's folded words. `search_text` holds them only where they are not the usual columns.
+
+    The index is on `terms`, which adds the words that only `query` finds. shipping/folding.py
+    fills `released_group` and the folded form of each of the `columns`.
+    """
+    return f"""
+      search_text String, words String alias lower(if(search_text = '', {usual}, search_text)),
+      {"".join(f"folded_{column} String, " for column in columns)}
+      released_group LowCardinality(String), terms String alias words || ' ' || {more},
+      index by_word terms type text(tokenizer = splitByNonAlpha),
+      index by_creation created_at type minmax
+    """
+
+
+_JOB_TEXTS = ("last_error", "stacktrace", "logs")
+# A row of format 1 has no `more_words`.
+_MORE_WORDS = f"ifNull(more_words, {folded('result')} || ' ' || lower({FORMAT_1_TRACE}))"
+USUAL_JOB_WORDS = "id || ' ¶ ' || name || ' ¶ ' || data"
+USUAL_ATTEMPT_WORDS = "id || ' ¶ ' || name || ' ¶ ' || error"
+
+TABLES = {
+    "jobs": Table(
+        f"""
+        {_SOURCE}, {_JOB}, state LowCardinality(String), finished_at Int64 codec(Delta, ZSTD(3)),
+        duration_ms Nullable(Int64), wait_ms Nullable(Int64), errored UInt8,
+        source LowCardinality(String), stream_id Nullable(String),
+        finished_on Nullable(Int64) codec(Delta, ZSTD(3)), result String,
+        more_words Nullable(String), {_words(USUAL_JOB_WORDS, _MORE_WORDS, *_JOB_TEXTS, "result")},
+        {_BY_TRACE}, {projections.OF_JOBS}
+        """,
+        key="seq, file",
+        expires_from="finished_at",
+        is_daily=True,
+    ),
+    "attempts": Table(
+        f"""
+        {_SOURCE}, seq Int64 codec(Delta, ZSTD(3)), id String, queue LowCardinality(String),
+        name LowCardinality(String), created_at Int64 codec(Delta, ZSTD(3)), attempt Int64,
+        outcome LowCardinality(String), started_at Nullable(Int64),
+        ended_at Int64 codec(Delta, ZSTD(3)), worker LowCardinality(String),
+        error_group LowCardinality(String), trace_id String, event_id Nullable(String),
+        {projections.OF_ATTEMPTS},
+        error String, stack String,
+        {_words(USUAL_ATTEMPT_WORDS, "lower(trace_id)", "error", "stack")}
+        """,
+        key="seq, file",
+        expires_from="ended_at",
+        is_daily=True,
+    ),
+    # The failures in `jobs` that a manual retry has completed, apart because `jobs` never changes.
+    "resolutions": Table(
+        f"{_VERSIONED}, seq Int64, resolved_at Int64", key="seq, file", expires_from="resolved_at"
+    ),
+    "unfinished": Table(
+        f"""
+        {_VERSIONED}, deleted UInt8, {_JOB}, {_BY_TRACE},
+        status LowCardinality(String), status_since Int64,
+        due_at Nullable(Int64), max_attempts Nullable(Int64), deduplication_id String,
+        kept_id String, count Int64, dropped_ids String, more_words String,
+        {_words(USUAL_JOB_WORDS, "more_words", *_JOB_TEXTS)}
+        """,
+        key="seq, file",
+        expires_from="status_since",
+        expires_if=f"status not in {OPEN_STATUSES}",
+    ),
+    "error_groups": Table(
+        f"""
+        {_VERSIONED}, id String, first_seen Int64, last_seen Int64, pattern String, sample String
+        """,
+        key="id, file",
+        expires_from="last_seen",
+    ),
+    "error_queues": Table(
+        f"""
+        {_VERSIONED}, error_group String, queue String, first_seen Int64, last_seen Int64,
+        sample String
+        """,
+        key="error_group, queue, file",
+        expires_from="last_seen",
+    ),
+    "error_aliases": Table(
+        f"{_VERSIONED}, alias String, error_group String, kind LowCardinality(String)",
+        key="alias, error_group, kind, file",
+    ),
+    "schedulers": Table(
+        f"""
+        {_VERSIONED}, deleted UInt8, queue String, scheduler_id String, name String,
+        pattern Nullable(String), every_ms Nullable(Int64), tz Nullable(String), status String,
+        problem String, next_run_at Nullable(Int64), next_job_id String,
+        last_run_at Nullable(Int64), last_state Nullable(String), recent_runs String,
+        first_seen Int64, removed_at Nullable(Int64)
+        """,
+        key="file, queue, scheduler_id",
+    ),
+    "incidents": Table(
+        f"""
+        {_VERSIONED}, id Int64, kind String, queue String, subject String, summary String,
+        url String, opened_at Int64, closed_at Nullable(Int64), started_at Int64, seen_at Int64,
+        jobs Int64, error_group String
+        """,
+        key="file, id, opened_at",  # A restored file gives its ids a second time.
+        expires_from="greatest(opened_at, seen_at)",
+    ),
+    "gaps": Table(
+        f"""
+        {_VERSIONED}, id Int64, queue String, from_ms Int64, to_ms Int64, reason String,
+        status String, events_lost Nullable(Int64), jobs_recovered Int64,
+        jobs_missing Nullable(Int64)
+        """,
+        key="file, id, queue, reason",
+        expires_from="to_ms",
+    ),
+    # The queues that each file has followed, with their row of `unfinished_coverage`.
+    "queues": Table(
+        f"""
+        {_VERSIONED}, queue String, recorded_since Int64, scanned_at Nullable(Int64),
+        unfinished_problem Nullable(String)
+        """,
+        key="file, queue",
+    ),
+    # Which file ships under each name, and how far it has come. See shipping/claim.py.
+    "claims": Table(
+        f"""
+        {_VERSIONED}, generation UInt32, batches UInt64, is_retired UInt8, ttl_days Float64,
+        last_seen Int64, lag_ms Int64, read_at Int64, watched_at Int64,
+        completed_expired_to Int64, failed_expired_to Int64, attempts_expired_to Int64
+        """,
+        key="instance, claim",
+    ),
+    # `format`, `ttl_days` as the tables have it, and `expired_to` as earlier ones left it.
+    "meta": Table("key String, value Float64, version UInt64", key="key"),
+}
+
+# The time up to which rows may have expired by the time `now`, or 0.
+EXPIRED_TO = f"""
+select toInt64(greatest(
+  maxIf(value, key = 'expired_to'),
+  if((argMaxIf(value, version, key = 'ttl_days') as days) > 0, {{now:Int64}} - days * {DAY}, 0)
+)) from meta
+"""
+IS_PRESENT = "claim global in (select claim from instances)"
+VIEWS = {
+    "latest_claims": """
+        select * from claims final order by instance, generation desc, claim desc
+        limit 1 by instance
+    """,
+    "instances": "select * from latest_claims where not is_retired",
+    # What a replaced or retired file left open is no longer known to be so.
+    "present_unfinished": f"""
+        select *, words, terms from unfinished final
+        where not deleted and (status not in {OPEN_STATUSES} or {IS_PRESENT})
+    """,
+    "present_schedulers": f"select * from schedulers final where not deleted and {IS_PRESENT}",
+    "present_incidents": f"""
+        select * replace (if({IS_PRESENT}, closed_at, ifNull(closed_at, seen_at)) as closed_at)
+        from incidents final
+    """,
+}
+
+
+def migrate(store: ClickHouse) -> None:
+    """Create what is missing. Each step may be repeated, so several shippers can start at once."""
+    check_server(store)
+    store.create_database()
+    if stored_format(store) < FORMAT:
+        for statement in statements(store):
+            store.execute(statement)
+        _put(store, "format", FORMAT, version=FORMAT)
+
+
+def check_server(store: ClickHouse) -> None:
+    version = store.client.server_version or ""
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_SERVER:
+        raise ClickHouseError(
+            f"ClickHouse at {store.address} is version {version}. "
+            f"Upgrade it to {'.'.join(map(str, OLDEST_SERVER))} or later, for its text index."
+        )
+
+
+def stored_format(store: ClickHouse) -> int:
+    """The format of the tables, or 0 if there are none. Refuses one that is newer than ours."""
+    try:
+        found = int(_get(store, "format"))
+    except ClickHouseError as error:
+        if error.name in ("UNKNOWN_TABLE", "UNKNOWN_DATABASE"):
+            return 0
+        raise
+    if found > FORMAT:
+        raise ClickHouseError(
+            f"The tables in ClickHouse have format {found}, and this Hoofprint knows formats up "
+            f"to {FORMAT}. Upgrade Hoofprint."
+        )
+    return found
+
+
+def statements(store: ClickHouse) -> Iterator[str]:
+    for name, table in TABLES.items():
+        yield f"create table if not exists {store.stored(name)} {_definition(store, table)}"
+        if store.cluster:
+            # All rows of an instance are on one shard, so that `final` sees every version.
+            shard = "cityHash64(key)" if name == "meta" else "cityHash64(instance)"
+            yield (
+                f"create table if not exists {name} {store.on_cluster}"
+                f" as `{store.database}`.{name}_local engine = "
+                f"Distributed('{store.cluster}', '{store.database}', {name}_local, {shard})"
+            )
+    for name, select in (VIEWS | PUBLIC_VIEWS).items():
+        yield f"create view if not exists {name} {store.on_cluster} as {select}"
+
+
+def _definition(store: ClickHouse, table: Table) -> str:
+    settings = ["default_compression_codec = 'ZSTD(3)'", "materialize_ttl_recalculate_only = 1"]
+    if table.is_daily:
+        engine, arguments = "MergeTree", []
+        partitions = f"partition by intDiv({table.expires_from}, {DAY})"
+        settings += ["index_granularity = 1024", "ttl_only_drop_parts = 1"]
+        # ClickHouse then ignores an insert that repeats one of the last so many.
+        settings += ["non_replicated_deduplication_window = 10000"] * (not store.cluster)
+    else:
+        engine, arguments, partitions = "ReplacingMergeTree", ["version"], ""
+        # Otherwise an old version could outlive the newer one that says the row is deleted.
+        settings += ["min_age_to_force_merge_seconds = 3600"]
+    if store.cluster:
+        engine = f"Replicated{engine}"
+        arguments = ["'/clickhouse/tables/{shard}/{database}/{table}'", "'{replica}'", *arguments]
+    return (
+        f"({table.columns}) engine = {engine}({', '.join(arguments)}) {partitions}"
+        f" order by ({table.key}) settings {', '.join(settings)}"
+    )
+
+
+def ttl_days(store: ClickHouse) -> float:
+    """How long rows are kept. 0 is for ever."""
+    return _get(store, "ttl_days")
+
+
+def settle_ttl(store: ClickHouse) -> None:
+    """Apply the longest CLICKHOUSE_TTL_DAYS of the fleet, so that one shipper cannot cut it."""
+    applied = ttl_days(store)
+    # Asked again afterwards, since another shipper may have applied a longer time meanwhile.
+    while (days := _longest_ttl(store)) is not None and days != applied:
+        # A longer time brings no rows back.
+        _put(store, "expired_to", store.tuples(EXPIRED_TO, now=now_ms())[0][0], version=now_ms())
+        for statement in ttl_statements(store, days):
+            store.execute(statement)
+        _put(store, "ttl_days", days, version=now_ms())
+        applied = days
+
+
+def _longest_ttl(store: ClickHouse) -> float | None:
+    sql = "select ttl_days from instances where ttl_days >= 0"
+    wanted = [float(days) for (days,) in store.tuples(sql)]
+    return 0 if 0 in wanted else max(wanted, default=None)
+
+
+def ttl_statements(store: ClickHouse, days: float) -> Iterator[str]:
+    # A date ends at 2**32, and the rows are kept to then.
+    seconds = int(days * DAY / 1000) or 2**32
+    for name, table in TABLES.items():
+        if table.expires_from:
+            ends = f"intDiv({table.expires_from}, 1000) + {seconds}"
+            # The mark of a deleted row is needed only until a merge.
+            if "deleted" in table.columns:
+                ends = f"if(deleted, intDiv({table.expires_from}, 1000) + {DAY // 1000}, {ends})"
+            where = f"where {table.expires_if}" if table.expires_if else ""
+            yield (
+                f"alter table {store.stored(name)}"
+                f" modify ttl toDateTime(least({ends}, {2**32 - 1})) {where}"
+            )
+
+
+def _get(store: ClickHouse, key: str) -> float:
+    sql = "select argMax(value, version) from meta where key = {key:String}"
+    return float(store.tuples(sql, key=key)[0][0])
+
+
+def _put(store: ClickHouse, key: str, value: float, version: int) -> None:
+    store.insert("meta", ("key", "value", "version"), f'["{key}",{value},{version}]'.encode())

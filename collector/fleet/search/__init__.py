@@ -1,0 +1,1 @@
+"""A query tree as ClickHouse's SQL."""

@@ -1,0 +1,70 @@
+"""Comparing a field with values that were typed, by SQLite's rules for text and numbers."""
+
+from collector.fleet.search import patterns
+from collector.fleet.search.bound import Bound
+from collector.fleet.search.paths import SIGNS
+from collector.query.tree import Compare, Value
+from collector.store.search.row_tests import NUMBER
+
+_SIGNS = SIGNS | {"exact": "=", "not": "!="}
+_LIKE = {"contains": "%{}%", "startswith": "{}%", "endswith": "%{}", "like": "{}", "notlike": "{}"}
+_LARGEST = 2**63 - 1
+
+
+def condition(bind: Bound, column: str, is_number: bool, term: Compare) -> str:
+    """It is null where the column is null, unless it asks about that."""
+    given = term.value if isinstance(term.value, tuple) else (term.value,)
+    text = f"toString({column})" if is_number else column
+    match term.operator:
+        case "isnull":
+            return f"{column} is null"
+        case "notnull":
+            return f"{column} is not null"
+        case "isblank":
+            return f"ifNull({text}, '') = ''"
+        case "notblank":
+            return f"ifNull({text}, '') != ''"
+        case "in":
+            return _among(bind, column, is_number, given)
+        case "notin" if None in given:
+            return "false"
+        case "notin":
+            return f"not {_among(bind, column, is_number, given)}"
+        case "glob":
+            return f"match({text}, {bind(patterns.glob(_text(given[0])))})"
+        case "date":
+            return f"toString(toDate32OrNull(left({text}, 10))) = {bind(_text(given[0]))}"
+        case "arraycontains" | "arraynotcontains":
+            has = f"has(JSONExtract(ifNull({text}, ''), 'Array(String)'), {bind(_text(given[0]))})"
+            return has if term.operator == "arraycontains" else f"not {has}"
+        case operator if operator in _LIKE:
+            # SQLite's `like` has no escape character, and ignores the case of ASCII letters only.
+            pattern = _LIKE[operator].format(_text(given[0]).replace("\\", "\\\\"))
+            return f"lower({text}) {'not ' * (operator == 'notlike')}like lower({bind(pattern)})"
+    if not is_number:
+        return f"{column} {_SIGNS[term.operator]} {bind(_text(given[0]))}"
+    number = _number(given[0])
+    type = "Int64" if isinstance(number, int) else "Float64"
+    return f"{column} {_SIGNS[term.operator]} {bind(number, type)}"
+
+
+def _among(bind: Bound, column: str, is_number: bool, given: tuple[Value, ...]) -> str:
+    known = [value for value in given if value is not None]
+    if not is_number:
+        return f"({column} in {bind(list(map(_text, known)), 'Array(String)')})"
+    whole = [number for number in map(_number, known) if isinstance(number, int)]
+    return f"({column} in {bind(whole, 'Array(Int64)')})"
+
+
+def _text(value: Value) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _number(value: Value) -> int | float:
+    """Text that is no number sorts after every number."""
+    text = _text(value).strip()
+    if not NUMBER.fullmatch(text):
+        return float("inf")
+    if abs(number := float(text)) >= _LARGEST or not number.is_integer():
+        return number
+    return int(text) if text.lstrip("-").isdigit() else int(number)

@@ -1,0 +1,161 @@
+"""Where each field of a query is in the fleet's tables. The file has its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from collector.model.record import OPEN_STATUSES
+from collector.query.text import FIELD_BREAK
+from collector.query.tree import CHOSEN_INSTANCE
+from collector.store.schema import LAST_MS
+
+NUMBERS = (
+    *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
+    *("errored", "stalled", "has_setbacks", "execution_depth", "finished_on", "resolved_at"),
+    *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
+)
+# Format 1 left the trace in the options, as JSON inside a string.
+FORMAT_1_TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
+_UNKNOWN = "cast(null, 'Nullable(Int64)')"
+
+
+class Text(NamedTuple):
+    """The SQL of some of a row's text."""
+
+    folded: str  # And in lower case.
+    stored: str
+
+
+@dataclass(frozen=True)
+class SearchedTable:
+    """A table with the key `(seq, file)`, and a text index on its column `terms`."""
+
+    name: str
+    # What a reader selects from.
+    source: str
+    # The column that `seq` is made from, or None if it is no time.
+    time_field: str | None
+    # The SQL of each field.
+    fields: Mapping[str, str]
+    texts: Mapping[str, Text]
+    documents: Mapping[str, str]
+    # The fields whose words are among the `terms`.
+    indexed: tuple[str, ...] = ("id", "trace_id", "otel_trace", "otel_trace_id")
+
+
+def folded(column: str) -> str:
+    """The shipper fills `folded_…` only where the column's own text would give other words."""
+    return f"lower(if(folded_{column} = '', {column}, folded_{column}))"
+
+
+def _text(column: str) -> Text:
+    return Text(folded(column), column)
+
+
+def _joined(*texts: Text) -> Text:
+    return Text(*(f" || '{FIELD_BREAK}' || ".join(parts) for parts in zip(*texts, strict=True)))
+
+
+def _columns(names: str) -> dict[str, str]:
+    shared = "instance seq file id queue name created_at worker error_group released_group trace_id"
+    return {name: name for name in f"{shared} {names}".split()} | {CHOSEN_INSTANCE: "instance"}
+
+
+_JOB = """attempts stalls last_error payload otel_trace_id execution_depth parent_queue parent_id
+    root_queue root_id scheduler_id"""
+_OF_EVERY_JOB = {
+    "stalled": "(stalls > 0)",
+    # The payload's bytes. One that was cut or withheld says how large it was.
+    "size": """if(payload = 'cut',
+      JSONExtract(data, 'bytes', 'Nullable(Int64)'), nullIf(toInt64(length(data)), 0))""",
+}
+_WORDS = Text("words", "concat(id, ' ', name, ' ', trace_id, ' ', data)")
+_ERRORS = Text(folded("last_error"), "last_error || ' ' || runs")
+_LOGS, _RESULT, _NOTHING = _text("logs"), _text("result"), Text("''", "''")
+_JOB_TEXTS = {"error": _ERRORS, "stack": _text("stacktrace"), "log": _LOGS}
+
+JOBS = SearchedTable(
+    name="jobs",
+    source="jobs",
+    time_field="finished_at",
+    fields={
+        **_columns(f"{_JOB} state finished_at duration_ms wait_ms errored"),
+        **_columns("source stream_id finished_on"),
+        **_OF_EVERY_JOB,
+        "otel_trace": f"if(more_words is null, {FORMAT_1_TRACE}, otel_trace_id)",
+    },
+    texts={
+        **_JOB_TEXTS,
+        "result": _RESULT,
+        # As on a single file, plain words skip the results of format 1.
+        "any": _joined(
+            _WORDS, _LOGS, _ERRORS, Text(*(f"if(more_words is null, '', {sql})" for sql in _RESULT))
+        ),
+    },
+    documents={"data": "data", "result": "result"},
+)
+
+UNFINISHED = SearchedTable(
+    name="unfinished",
+    source="present_unfinished",
+    time_field=None,
+    fields={
+        **_columns(f"{_JOB} status status_since dropped_ids"),
+        **_OF_EVERY_JOB,
+        **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), _UNKNOWN),
+        "errored": "(attempts > 0 or status = 'retrying')",
+        "has_setbacks": "(attempts > 0 or stalls > 0)",
+        "open_until": f"if(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
+        "state": "status",
+        "otel_trace": "otel_trace_id",
+    },
+    texts={
+        **_JOB_TEXTS,
+        "result": _NOTHING,
+        "any": _joined(
+            _WORDS, _LOGS, _ERRORS, Text("''", "deduplication_id || ' ' || dropped_ids")
+        ),
+    },
+    documents={"data": "data", "result": "''"},
+)
+
+# Its other fields, texts and documents are those of its job.
+ATTEMPTS = SearchedTable(
+    name="attempts",
+    source="attempts",
+    time_field="ended_at",
+    fields={
+        **_columns("attempt outcome started_at ended_at error"),
+        "attempts": "attempt",
+        "duration_ms": "(ended_at - started_at)",
+        "wait_ms": _UNKNOWN,
+        "stalled": "(outcome = 'stalled')",
+    },
+    texts={
+        "any": Text(
+            f"words || '{FIELD_BREAK}' || lower(trace_id)",
+            "concat(id, ' ', name, ' ', trace_id, ' ', error)",
+        ),
+        "error": _text("error"),
+        "stack": _text("stack"),
+    },
+    documents={},
+    indexed=("id", "trace_id"),
+)
+
+# An attempt is not found by the errors of its job's other attempts.
+_WORDS_BUT_ERRORS = _WORDS._replace(
+    folded=f"""arrayStringConcat(arrayFilter(
+      part -> not has(splitByString('{FIELD_BREAK}', {_ERRORS.folded}), part),
+      splitByString('{FIELD_BREAK}', words)), '{FIELD_BREAK}')"""
+)
+# The same two tables as an attempt sees its job in them.
+JOBS_OF_ATTEMPTS = (
+    replace(
+        UNFINISHED,
+        source="(select *, words, terms from unfinished final where not deleted)",
+        fields={**UNFINISHED.fields, "errored": "1"},
+        texts={**UNFINISHED.texts, "any": _joined(_WORDS_BUT_ERRORS, _LOGS)},
+    ),
+    replace(JOBS, texts={**JOBS.texts, "any": _joined(_WORDS_BUT_ERRORS, _LOGS, _RESULT)}),
+)

@@ -1,0 +1,54 @@
+"""What a search needs of a row and ClickHouse cannot work out: folded text, and released groups."""
+
+import sqlite3
+from functools import partial
+from typing import Literal
+
+from collector.query.text import FIELD_BREAK, fold
+from collector.store.search import row_tests
+from collector.store.search.row_tests import texts_of
+from collector.store.search.searched_tables import Source
+
+# Most jobs have none of these texts, and a call into Python costs more than the test for that.
+# In `runs`, an error follows the name of its worker.
+_HAS_ERROR = """last_error != '' or runs glob '*",*"*'"""
+_OF_JOB = {
+    "folded_last_error": f"iif({_HAS_ERROR}, folded_errors(last_error, runs), '')",
+    "folded_stacktrace": "iif(stacktrace = '[]', '', folded_json(stacktrace))",
+    "folded_logs": "iif(logs = '', '', folded_json(logs))",
+    "released_group": "iif(last_error = '', '', hoofprint_released_group(last_error))",
+}
+# For each table, these columns of ClickHouse with their SQL on the file.
+COLUMNS = {
+    "jobs": _OF_JOB | {"folded_result": "folded_json(result)"},
+    "unfinished": _OF_JOB,
+    "attempts": {
+        "folded_error": "folded_errors(error, '')",
+        "folded_stack": "folded_text(stack)",
+        "released_group": "hoofprint_released_group(error)",
+    },
+}
+
+
+def register(db: sqlite3.Connection) -> None:
+    row_tests.register(db)
+    db.create_function("folded_json", 1, partial(_folded, "json"))
+    db.create_function("folded_text", 1, partial(_folded, "plain"))
+    db.create_function("folded_errors", 2, _folded_errors)
+
+
+def _folded(kind: Literal["json", "plain"], stored: str) -> str:
+    if stored in ("", "[]"):
+        return ""
+    return _unless_stored(stored, texts_of(Source("", kind), stored))
+
+
+def _folded_errors(error: str, runs: str) -> str:
+    texts = texts_of(Source("", "error"), error) + texts_of(Source("", "runs"), runs)
+    return _unless_stored(error, tuple(dict.fromkeys(texts))) if texts else ""
+
+
+def _unless_stored(stored: str, texts: tuple[str, ...]) -> str:
+    """Empty where the column itself will do, and only there."""
+    text = FIELD_BREAK.join(map(fold, texts))
+    return "" if text == stored else text or " "

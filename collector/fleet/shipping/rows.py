@@ -1,0 +1,201 @@
+"""Sending the rows that one batch of the outbox names: finishes, attempts and unfinished jobs."""
+
+import hashlib
+import sqlite3
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import orjson
+
+from collector.core.clock import DAY, now_ms
+from collector.fleet.connection import ClickHouse, in_parameters
+from collector.fleet.schema import TABLES, USUAL_ATTEMPT_WORDS, USUAL_JOB_WORDS
+from collector.fleet.shipping import folding
+from collector.fleet.shipping.claim import Claim, State
+from collector.model.record import ENDED_STATUSES
+from collector.store import outbox
+from collector.store.database import as_json
+from collector.store.indexes import GIVEN
+from collector.store.schema import SEQ_BITS, first_seq
+from collector.store.write.identity import NEAR_MS
+
+_INSERT_BYTES = 12 * 2**20
+
+
+class Source(NamedTuple):
+    tables: str
+    columns: str  # They have the same names in ClickHouse.
+    usual_words: str = ""
+    # What tells a row from all others, whichever file holds it: its id, two more fields that must
+    # be equal, the id of its event, and two times of which one must be equal without an event.
+    identity: str = ""
+
+
+_JOB = """seq id queue name created_at attempts stalls error_group last_error payload trace_id
+    otel_trace_id execution_depth parent_queue parent_id root_queue root_id worker scheduler_id data
+    opts stacktrace runs logs progress more_words"""
+SOURCES = {
+    "jobs": Source(
+        "jobs join job_details using (seq)",
+        f"{_JOB} state finished_at duration_ms wait_ms errored source stream_id finished_on result",
+        USUAL_JOB_WORDS,
+        "id, queue, state, stream_id, finished_at, finished_on",
+    ),
+    "attempts": Source(
+        "attempts",
+        """seq id queue name created_at attempt outcome started_at ended_at worker error_group
+        trace_id event_id error stack""",
+        USUAL_ATTEMPT_WORDS,
+        "id, queue, attempt, event_id, ended_at, ended_at as again",
+    ),
+    "resolutions": Source("jobs", "seq resolved_at"),
+    "unfinished": Source(
+        "unfinished join unfinished_details using (seq)",
+        f"""{_JOB} status status_since due_at max_attempts deduplication_id kept_id count
+        dropped_ids""",
+        USUAL_JOB_WORDS,
+    ),
+}
+
+
+class RowSender:
+    def __init__(
+        self, store: ClickHouse, db: sqlite3.Connection, state: State, claim: Claim
+    ) -> None:
+        self._store = store
+        self._db = db
+        self._state = state
+        self._claim = claim
+        folding.register(db)
+
+    def send(self, last_id: int, *, is_repeat: bool) -> int:
+        """Send a batch, of which a repeat may have arrived in part. Returns the rows sent."""
+        sent = 0
+        for name in SOURCES:
+            seqs = outbox.keys(self._db, last_id, name)
+            if TABLES[name].is_daily:
+                sent += self._send_once(name, seqs, is_repeat)
+            else:
+                sent += self._send_versions(name, seqs)
+        return sent
+
+    def _send_once(self, name: str, seqs: list[int], is_repeat: bool) -> int:
+        """ClickHouse keeps every row that it is sent, so we leave out those that it has.
+
+        An insert that is still under way cannot be seen. Its repeat has the same bytes and so the
+        same token, for which ClickHouse drops it. An insert covers one day, so it arrives whole.
+        """
+        overlap = first_seq(self._state.overlap_to + NEAR_MS) if self._state.overlap_to else 0
+        known = self._known(name, [seq for seq in seqs if is_repeat or seq < overlap])
+        source = {"instance": self._claim.instance, "file": self._claim.file}
+        sent = 0
+        new = (seq for seq in seqs if seq not in known)
+        insert = partial(self._store.insert, name, _columns(name, source), async_insert=0)
+        # The next insert is read while ClickHouse takes this one. Only one is ever under way.
+        with ThreadPoolExecutor(1) as sender:
+            under_way = sender.submit(lambda: None)
+            for _, day in groupby(new, lambda seq: (seq >> SEQ_BITS) // DAY):
+                for found, lines in self._inserts(name, list(day), source):
+                    token = f"{self._claim.claim}-{hashlib.sha1(lines).hexdigest()}"
+                    under_way.result()
+                    under_way = sender.submit(insert, lines, insert_deduplication_token=token)
+                    sent += len(found)
+            under_way.result()
+        return sent
+
+    def _send_versions(self, name: str, seqs: list[int]) -> int:
+        """A later version replaces an earlier one, so these may be sent any number of times."""
+        claim = self._claim
+        source = {"instance": claim.instance, "file": claim.file, "claim": claim.claim}
+        source["version"] = claim.next_version()
+        if name == "unfinished" and seqs and self._state.former_files:
+            seqs = sorted(set(seqs) - self._ended_under_a_former_name(seqs))
+        gone = set(seqs)
+        for found, lines in self._inserts(name, seqs, source):
+            self._store.insert(name, _columns(name, source), lines)
+            gone.difference_update(found)
+        if gone and name == "unfinished":
+            marks = (orjson.dumps([*source.values(), seq, 1, now_ms()]) for seq in sorted(gone))
+            columns = [*source, "seq", "deleted", "status_since"]
+            self._store.insert(name, columns, b"\n".join(marks))
+        return len(seqs)
+
+    def _ended_under_a_former_name(self, seqs: list[int]) -> set[int]:
+        """Like finishes, these stay where they are. Only open jobs move to the new name."""
+        ended = f"select seq, id from unfinished where status in {ENDED_STATUSES}"
+        ours = set(self._db.execute(f"{ended} and {GIVEN}", (as_json(seqs),)))
+        theirs = self._store.stream(
+            f"{ended} and file in {{former:Array(UInt32)}}"
+            " and seq between {low:Int64} and {high:Int64}",
+            former=self._state.former_files,
+            low=seqs[0],
+            high=seqs[-1],
+        )
+        return {seq for seq, id in theirs if (seq, id) in ours}
+
+    def _inserts(
+        self, name: str, seqs: list[int], constants: dict[str, Any]
+    ) -> Iterator[tuple[list[int], bytes]]:
+        """The keys and lines of each insert. No read stays open while ClickHouse answers."""
+        source = SOURCES[name]
+        columns = [*source.columns.split(), *folding.COLUMNS.get(name, {}).values()]
+        if source.usual_words:
+            words = f"select words from {name}_text as text where text.seq = {name}.seq"
+            columns.append(f"coalesce(nullif(({words}), {source.usual_words}), '')")
+        sql = f"select {', '.join(columns)} from {source.tables} where {GIVEN} order by seq"
+        start = orjson.dumps(list(constants.values()))[:-1] + b","
+        while seqs:
+            found, lines = [], bytearray()
+            with closing(self._db.execute(sql, (as_json(seqs),))) as rows:
+                for row in rows:
+                    found.append(row[0])
+                    lines += start
+                    lines += orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)[1:]
+                    if len(lines) > _INSERT_BYTES:
+                        break
+            if not found:
+                return
+            yield found, bytes(lines)
+            seqs = [seq for seq in seqs if seq > found[-1]]
+
+    def _known(self, name: str, seqs: list[int]) -> set[int]:
+        """Those of the rows that ClickHouse has, under whichever key."""
+        identity = SOURCES[name].identity
+        known = set()
+        for part in in_parameters(seqs):
+            sql = f"select seq, {identity} from {name} where {GIVEN}"
+            ours = self._db.execute(sql, (as_json(part),)).fetchall()
+            theirs = defaultdict(list)
+            for row in self._store.tuples(
+                f"select {identity} from {name} where seq between {{low:Int64}} and {{high:Int64}}"
+                " and (instance = {instance:String} or file in {former:Array(UInt32)})"
+                " and CRC32(id) in {ids:Array(UInt32)}",
+                low=part[0] - first_seq(NEAR_MS),
+                high=part[-1] + first_seq(NEAR_MS),
+                instance=self._state.instance,
+                former=self._state.former_files,
+                ids=[zlib.crc32(row[1].encode()) for row in ours],
+            ):
+                theirs[tuple(row[:3])].append(row[3:])
+            for seq, *row in ours:
+                if any(_is_same(row[3:], other) for other in theirs.get(tuple(row[:3]), ())):
+                    known.add(seq)
+        return known
+
+
+def _is_same(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    if one[0] and other[0]:
+        return bool(one[0] == other[0])
+    return any(a is not None and a == b for a, b in zip(one[1:], other[1:], strict=True))
+
+
+def _columns(name: str, constants: dict[str, Any]) -> list[str]:
+    source = SOURCES[name]
+    computed = [*folding.COLUMNS[name], "search_text"] if source.usual_words else []
+    return [*constants, *source.columns.split(), *computed]

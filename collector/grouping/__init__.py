@@ -1,0 +1,1 @@
+"""Giving errors of one cause one group. Pure functions."""

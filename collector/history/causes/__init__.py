@@ -1,0 +1,1 @@
+"""What stands out: the statistics that compare selected jobs with the others."""

@@ -1,0 +1,165 @@
+"""The jobs that a search selects for comparison, and the search for the others."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import orjson
+
+from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
+from collector.query.filters import Filters
+from collector.query.text import searchable
+from collector.query.tree import (
+    AllOf,
+    AnyOf,
+    AtPath,
+    Compare,
+    Not,
+    OneOf,
+    Phrase,
+    Query,
+    StartsWith,
+    WholeValue,
+    Words,
+    all_terms,
+    from_filters,
+)
+from collector.store.search.row_tests import Text, text_test
+
+Item = TypeVar("Item")
+
+_MOST_SELECTED = 300
+_MOST_MATCHES = 100_000
+_MOST_UNFINISHED = 20_000
+_MOST_ATTEMPTS = 5000
+_SLOW_ONE_IN = 20
+_SEARCH_SECONDS = 0.15
+_PAYLOADS_TRIED = 20
+_STALLED = OneOf("stalled", (True,))
+
+
+def failed(population: Population, filters: Filters) -> Sample:
+    """Each job counts once, however often it threw. A search for stalls selects those instead."""
+    terms = list(all_terms(from_filters(filters)))
+    is_stalls = _STALLED in terms
+    if filters.errored is False and not is_stalls:
+        return Sample([], 0, False, AllOf())
+    wanted = filters if is_stalls else replace(filters, errored=True)
+    finishes, is_whole = _finishes(population, wanted)
+    keys = {
+        "jobs": set(finishes),
+        "unfinished": set(population.unfinished(wanted, _MOST_UNFINISHED)),
+    }
+    # A job that threw this error, or in this time, may have thrown another or finished since.
+    is_about_finish = filters.state or filters.min_duration_ms or filters.stalled is not None
+    if (filters.error_group or filters.until_ms) and not (is_about_finish or is_stalls):
+        thrown = replace(filters, errored=None)
+        for table, key in population.jobs_of_attempts(thrown, _MOST_ATTEMPTS):
+            keys[table].add(key)
+    everything = [(table, key) for table, found in keys.items() for key in sorted(found)]
+    drawn = _draw(everything, _MOST_SELECTED)
+    outcomes = ("stalled",) if is_stalls else ("retried", "failed")
+    jobs = _describe(population, drawn, outcomes)
+    others = [OneOf("errored", (False,)), *_shared(population, terms, jobs)]
+    others += [OneOf("stalled", (False,))] * is_stalls
+    found_jobs = len(everything) - (len(drawn) - len(jobs))
+    return Sample(jobs, found_jobs, not is_whole, AllOf(tuple(others)))
+
+
+def slow(population: Population, filters: Filters) -> Sample:
+    terms = list(all_terms(from_filters(filters)))
+    least = max(map(_least_duration, terms), default=0)
+    keys, is_whole = _finishes(population, filters)
+    drawn = _draw(keys, _MOST_SELECTED * (1 if least else _SLOW_ONE_IN))
+    runs: defaultdict[Kind, list[tuple[int, int]]] = defaultdict(list)
+    columns = ("duration_ms", *population.kind_fields)
+    for key, duration_ms, *kind in population.columns("jobs", columns, drawn):
+        if duration_ms is not None and duration_ms >= 0:
+            runs[tuple(kind)].append((duration_ms, key))
+    slow_from_ms = {
+        kind: least or sorted(timed)[-1 - len(timed) // _SLOW_ONE_IN][0] + 1
+        for kind, timed in runs.items()
+    }
+    chosen = [key for kind, timed in runs.items() for ms, key in timed if ms >= slow_from_ms[kind]]
+    jobs = _describe(population, [("jobs", key) for key in chosen], ())
+    # Whether a job failed is part of the search here, and not what is to be explained.
+    others = [t for t in terms if isinstance(t, OneOf) and t.field in ("state", "errored")]
+    found = len(jobs) * len(keys) // max(len(drawn), 1)
+    query = AllOf((*others, *_shared(population, terms, jobs)))
+    return Sample(jobs, found, not is_whole, query, slow_from_ms)
+
+
+def _finishes(population: Population, filters: Filters) -> tuple[Sequence[int], bool]:
+    """Failures outlive completed jobs. Such old ones are taken only if there are no later ones."""
+    budget = population.budget(_SEARCH_SECONDS)
+    keys, is_whole = population.finishes(budget, from_filters(filters), _MOST_MATCHES)
+    first_kept = population.first_key(population.completed_expired_to(filters) + 1)
+    later = [key for key in keys if key >= first_kept]
+    return later or keys, is_whole and len(keys) < _MOST_MATCHES
+
+
+def _draw(items: Sequence[Item], count: int) -> list[Item]:
+    """The same search gives the same sample."""
+    return random.Random(0).sample(items, min(count, len(items)))
+
+
+def _describe(
+    population: Population, rows: list[tuple[str, int]], outcomes: tuple[str, ...]
+) -> list[Selected]:
+    """A job is placed at its first run with such an outcome, which no backoff has delayed."""
+    jobs = {}
+    for table in TABLES:
+        time_column = "finished_at" if table == "jobs" else "status_since"
+        columns = ("id", "created_at", time_column, "worker", "runs", *population.kind_fields)
+        keys = [key for source, key in rows if source == table]
+        newest_first = reversed(list(population.columns(table, columns, keys)))
+        for key, id, created_at, time_ms, worker, text, *kind in newest_first:
+            runs = orjson.loads(text)
+            if run := next((run for run in runs if run[3] in outcomes), None):
+                time_ms = run[2] or time_ms
+                worker = run[4] if run[4:] else worker if run is runs[-1] else ""
+            jobs[*kind, id, created_at] = Selected(table, key, tuple(kind), time_ms, worker)
+    return _draw(list(jobs.values()), len(jobs))
+
+
+def _least_duration(term: Query) -> int:
+    match term:
+        case Compare("duration_ms", "gte", int(least)):
+            return least
+    return 0
+
+
+def _shared(population: Population, terms: list[Query], jobs: list[Selected]) -> list[Query]:
+    """The terms that the others must match too, or a search for a tenant would blame that tenant.
+
+    Those are terms on the payload or the worker, and words that most selected payloads have.
+    """
+    tried = population.payloads([(job.table, job.key) for job in jobs[:_PAYLOADS_TRIED]])
+    texts = [Text(*searchable(data)) for _, data, _ in filter(None, tried) if data]
+
+    def is_shared(term: Query) -> bool:
+        match term:
+            case AllOf(parts):
+                return all(map(is_shared, parts))
+            case AnyOf(parts) if all(isinstance(p, Phrase | Words | WholeValue) for p in parts):
+                return 2 * sum(any(_has(p, text) for p in parts) for text in texts) > len(texts)
+            case AnyOf(parts):
+                return all(map(is_shared, parts))
+            case Not(inner):
+                return isinstance(inner, Words | WholeValue) or is_shared(inner)
+            case Phrase() | Words() | WholeValue():
+                return is_shared(AnyOf((term,)))
+            case OneOf(name) | StartsWith(name):
+                return name in ("worker", "scheduler_id")
+        return isinstance(term, AtPath) and term.root == "data"
+
+    return list(filter(is_shared, terms))
+
+
+def _has(term: Query, payload: Text) -> bool:
+    words = Words("any", term) if isinstance(term, Phrase) else term
+    if isinstance(words, Words | WholeValue) and words.field == "any":
+        return text_test(words)(payload)
+    return False

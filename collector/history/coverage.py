@@ -1,0 +1,165 @@
+"""What a history holds and what it cannot know, which tells why a search may have found nothing."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, NotRequired, TypedDict
+
+from collector.core.clock import MINUTE, now_ms
+from collector.history.instances import InstanceRow, Instances, Silence
+from collector.history.page import Page
+from collector.query.filters import Filters
+from collector.store.gaps import REPAIRED
+from collector.store.schema import STATES
+
+MAX_QUEUES = 10_000
+MAX_GAPS = 10_000
+
+
+class QueueRow(TypedDict):
+    queue: str
+    recorded_since: int | None
+    rows: int
+    newest_finished_at: int | None
+    payload_share: float | None
+    unfinished_problem: str | None
+
+
+class GapRow(TypedDict):
+    queue: str
+    from_ms: int
+    to_ms: int
+    reason: str
+    status: str
+    events_lost: int | None
+    jobs_recovered: int
+    jobs_missing: int | None  # An estimate. None while the gap is open, or if it cannot be counted.
+    instance: NotRequired[str]
+
+
+class Stored(NamedTuple):
+    rows: int
+    without_payload: int
+    queues: list[str]
+
+
+class CutPayloads(NamedTuple):
+    payloads: int
+    among_newest: int | None  # How many rows were looked at, unless that was all of them.
+
+
+@dataclass(frozen=True)
+class Report:
+    """What is known of the queues and the time range of one search."""
+
+    # When recording began for each of the search's queues, the earliest first.
+    starts: list[tuple[str, int]]
+    followed_queues: list[str]  # All of them, whatever the search.
+    unknown_queues: list[str]  # Searched for, but never followed and without rows.
+    unfollowed_queues: list[str]  # Never followed, but with rows that were copied in.
+    oldest_finish: int | None
+    expired: dict[str, int]
+    stored: Stored
+    gaps: list[GapRow]
+    unread_since: int | None  # In a fleet, the earliest time in `silent`.
+    silent: list[Silence]
+    late_instances: list[tuple[str, int]]
+    counts_expire: bool
+
+
+class Coverage(ABC):
+    counts_expire = False  # Whether counts and charts lose the rows that expire.
+
+    @abstractmethod
+    def queues(self, filters: Filters, limit: int = MAX_QUEUES, offset: int = 0) -> Page[QueueRow]:
+        """The queues that were followed or have rows, by name. It heeds only `queue`."""
+
+    @abstractmethod
+    def gaps(self, filters: Filters, limit: int = MAX_GAPS, offset: int = 0) -> Page[GapRow]:
+        """The gaps of the filters' queues that overlap their time range, newest first."""
+
+    @abstractmethod
+    def starts(self, instances: Instances = None) -> dict[str, int]:
+        """When recording began for each queue that a collector has followed, the earliest first."""
+
+    @abstractmethod
+    def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
+        """How many of the rows that `stored` counts hold only a part of their payload."""
+
+    @abstractmethod
+    def oldest_count(self, instances: Instances = None) -> int | None:
+        """The start of the oldest hour whose finishes are still counted."""
+
+    @abstractmethod
+    def attempts_expired_to(self, instances: Instances = None) -> int:
+        """The time of the newest failed attempt that retention has deleted, or 0."""
+
+    @abstractmethod
+    def followed_queues(self, instances: Instances = None) -> list[str]:
+        """The queues whose events a collector has followed, by name."""
+
+    @abstractmethod
+    def stored(self, filters: Filters) -> Stored:
+        """How many rows there are of the filters' queues, names, state and time range."""
+
+    @abstractmethod
+    def oldest_finish(self, instances: Instances = None) -> int | None:
+        """The time of the oldest stored row."""
+
+    @abstractmethod
+    def expired_to(self, state: str, instances: Instances = None) -> int:
+        """The time of the newest finish of this state that retention has deleted, or 0."""
+
+    @abstractmethod
+    def last_read_at(self, instances: Instances = None) -> int:
+        """When a collector was last known to be reading every queue, or 0."""
+
+    def instances(self) -> list[InstanceRow]:
+        """The collectors of a fleet that are not retired, by name."""
+        return []
+
+    def silent(self, filters: Filters) -> list[Silence]:
+        """The chosen instances that lack the end of the time range, the earliest first."""
+        return []
+
+    def late_instances(self, filters: Filters) -> list[tuple[str, int]]:
+        """The instances whose recording began after the range and after that of another did."""
+        return []
+
+    def expired(self, filters: Filters) -> dict[str, int]:
+        """The states of which retention may have deleted matches, each with the time it reached."""
+        reached = {
+            s: self.expired_to(s, filters.instance) for s in STATES if filters.state in (None, s)
+        }
+        return {state: ms for state, ms in reached.items() if ms > (filters.since_ms or 0)}
+
+    def unread_since(self, filters: Filters) -> int | None:
+        """When the collector stopped or lost Redis, if it is still away and the range ends later.
+
+        That is not yet a gap, since the streams may still hold the events. Until the collector
+        is back, though, the queues would look quiet.
+        """
+        last = self.last_read_at(filters.instance)
+        is_away = 0 < last < now_ms() - MINUTE
+        return last if is_away and (filters.until_ms is None or filters.until_ms > last) else None
+
+    def report(self, filters: Filters) -> Report:
+        starts, stored, asked = self.starts(filters.instance), self.stored(filters), filters.queue
+        known = {row["queue"] for row in self.queues(filters).rows} if asked else set()
+        return Report(
+            starts=[start for start in starts.items() if not asked or start[0] in asked],
+            followed_queues=sorted(starts),
+            unknown_queues=[name for name in asked or () if name not in known],
+            unfollowed_queues=[name for name in stored.queues if name not in starts],
+            oldest_finish=self.oldest_finish(filters.instance),
+            expired=self.expired(filters),
+            stored=stored,
+            gaps=self.gaps(filters).rows,
+            unread_since=self.unread_since(filters),
+            silent=self.silent(filters),
+            late_instances=self.late_instances(filters),
+            counts_expire=self.counts_expire,
+        )
+
+
+def unrepaired(gaps: list[GapRow]) -> list[GapRow]:
+    return [gap for gap in gaps if gap["status"] != REPAIRED]

@@ -1,0 +1,114 @@
+"""Facets: the values that a field has among the matches of a search, and hints for a search box."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
+
+from collector.history.page import Page
+from collector.history.payloads import Keys
+from collector.query.filters import FilterError, Filters
+from collector.query.parser import EXACT_FIELDS, NUMBER_FIELDS, parse
+from collector.query.tree import AtPath, Query
+
+SECONDS = 0.6
+DEFAULT_FIELD = "name"
+MAX_VALUES = 10_000
+# The column behind each field. A field has its name in `query`, and also the column's own name.
+COLUMNS = EXACT_FIELDS | {name: column for name, column in NUMBER_FIELDS.items() if name != "size"}
+COLUMNS |= {
+    column: column
+    for column in (
+        *COLUMNS.values(),
+        *("state", "errored", "stalls", "error_group", "last_error", "payload", "source"),
+        *("execution_depth", "parent_queue", "parent_id", "otel_trace_id"),
+    )
+}
+
+
+class FacetRow(TypedDict):
+    value: str | int  # A payload's values are text, as 42 and "42" are one value to `query`.
+    count: int  # Where `sampled`, the value has at least this many matches.
+    sampled: int  # 1 or 0, as in SQL.
+    counted: int  # The matches that were read.
+    matches: int | None  # None if there was no time to count them.
+
+
+@dataclass(frozen=True)
+class Facet(Page[FacetRow]):
+    """The most common values first. The other fields are those of a row, also if there is none."""
+
+    sampled: bool = False
+    counted: int = 0
+    matches: int | None = 0
+    is_newest: bool = False  # The sample has none of the older matches.
+
+    @property
+    def note(self) -> str:
+        if not self.sampled:
+            return ""
+        if self.matches is None:
+            return f"Counted in {self.counted:,} of the newest matches. There may be more."
+        if self.is_newest:
+            return f"Counted in {self.counted:,} of the newest among {self.matches:,} matches."
+        return f"Counted in a sample of {self.counted:,} of {self.matches:,} matches."
+
+
+class Hint(NamedTuple):
+    text: str  # A path as `query` writes it, or a value for `query_text.term`.
+    jobs: int  # How many of the sampled jobs have it.
+
+
+class Field(NamedTuple):
+    column: str
+    keys: Keys = ()  # The path within the column, which is then `data` or `result`.
+
+
+def parse_field(text: str) -> Field:
+    """A column, or a path as `query` writes it."""
+    name = text.strip().removesuffix(":")
+    if name in COLUMNS:
+        return Field(COLUMNS[name])
+    if name == "instance":
+        return Field(name)
+    try:
+        term = parse(f"{name}:*")
+    except FilterError:
+        term = None
+    if isinstance(term, AtPath):
+        return Field(term.root, term.keys)
+    raise FilterError(
+        f"field takes a path such as data.customer.id or result.status, or one of "
+        f"{', '.join(COLUMNS)}, not {text[:80]!r}."
+    )
+
+
+class Facets(ABC):
+    @abstractmethod
+    def count(
+        self,
+        filters: Filters,
+        fields: Sequence[str],
+        limit: int,
+        offset: int = 0,
+        *,
+        also: Query | None = None,
+        seconds: float = SECONDS,
+    ) -> dict[str, Facet]:
+        """Each field's values among the finishes that match the filters and `also`.
+
+        Counts are exact if totals hold them, or if the matches can be read in about so many
+        seconds. Even in a sample, no queue, name or state drops out. One that there was no time
+        to look for has the count 0.
+        """
+
+    @abstractmethod
+    def paths(self, filters: Filters, prefix: str, limit: int) -> list[Hint]:
+        """The paths of recent payloads and results that start so, or have a key that does."""
+
+    @abstractmethod
+    def values(self, filters: Filters, field: str, prefix: str, limit: int) -> list[Hint]:
+        """A field's recent values that start so, in any case. The most common come first.
+
+        For both kinds of hint, only the filters `queue`, `name`, `state` and the times count.
+        """

@@ -1,0 +1,147 @@
+"""Finishes: searching for them, and reading one or many.
+
+A finish's key is an integer that rises with its finish time. Rows give it as the text `record`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from collector.history.instances import Instances
+from collector.history.page import Page
+from collector.query.filters import Filters
+from collector.query.tree import Query, Value
+
+WINDOW_SIZE = 1000
+SLOWEST_WINDOW_SIZE = 200
+EXPORT_ROWS = 500
+EXPORT_CHARACTERS = 2**20
+EXPORT_FIELDS = (
+    *("finished", "queue", "name", "id", "state", "attempts", "stalls", "duration_ms", "wait_ms"),
+    *("last_error", "trace_id", "worker", "created_at", "finished_at", "payload", "data", "result"),
+    "record",
+)
+
+
+class JobRef(TypedDict):
+    queue: str
+    id: str
+
+
+class SearchRow(TypedDict):
+    id: str
+    name: str
+    state: str
+    attempts: int
+    execution_depth: int
+    trace_id: str
+    created_at: int
+    finished_at: int
+    last_error: str
+    queue: str
+    record: str
+    duration_ms: int | None
+    wait_ms: int | None
+    payload: str
+    instance: NotRequired[str]
+
+
+class Run(TypedDict):
+    ready_at: int | None
+    started_at: int | None
+    ended_at: int | None
+    outcome: str | None  # None while an unfinished job is on this run.
+    worker: str
+    error: str
+
+
+class JobDetail(SearchRow):
+    data: str
+    opts: str
+    result: str
+    stacktrace: list[str]
+    runs: list[Run]
+    parent: JobRef | None
+    root: JobRef | None
+    worker: str
+    scheduler_id: str
+    stalls: int
+    source: str
+    error_group: str
+    other_finishes: list[SearchRow]
+    logs: list[str]
+    progress: str
+    resolved_at: int | None
+    errored: int
+    otel_trace_id: str
+
+
+class Preview(SearchRow):
+    """A finish as a list shows it."""
+
+    stalls: int
+    errored: int
+    resolved_at: int | None
+    data: str  # The start of the payload.
+
+
+class ResultWindow(NamedTuple):
+    """The matches that one view of a search covers, so that its cost does not follow theirs."""
+
+    keys: list[int]
+    covers: Literal["all", "newest", "slowest"]
+    # The search used up its time before it had looked at the older rows.
+    is_partial: bool = False
+
+
+class Finishes(ABC):
+    @abstractmethod
+    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
+        """The newest matches. `before` is the previous page's last key."""
+
+    @abstractmethod
+    def get(
+        self,
+        id: str | None,
+        queues: tuple[str, ...] | None = None,
+        record: int | None = None,
+        instance: Instances = None,
+    ) -> JobDetail | None:
+        """The latest finish of a job id, or the one with the key `record`."""
+
+    @abstractmethod
+    def fields(self) -> list[str]:
+        """The fields that a query may compare, and that matches can be sorted or counted by."""
+
+    @abstractmethod
+    def keys(self, query: Query, limit: int, before: int | None = None) -> list[int]:
+        """The keys of the newest matches, newest first."""
+
+    @abstractmethod
+    def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
+        """Up to WINDOW_SIZE of the newest matches, or those found in about so many seconds."""
+
+    @abstractmethod
+    def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
+        """All matches if they fit a window, or else the SLOWEST_WINDOW_SIZE that ran longest."""
+
+    @abstractmethod
+    def numbers(self, keys: Sequence[int], field: str) -> dict[int, int | None]:
+        """A numeric field of each of these finishes, by key."""
+
+    @abstractmethod
+    def facet(self, keys: Sequence[int], field: str, limit: int) -> Page[tuple[Value, int]]:
+        """A field's values among these finishes, each with its count, the most common first."""
+
+    @abstractmethod
+    def previews(self, keys: Sequence[int], data_length: int) -> list[Preview]:
+        """These finishes in the order given, without any that has been deleted meanwhile."""
+
+    @abstractmethod
+    def export(
+        self, keys: Sequence[int], with_stacks: bool = False
+    ) -> tuple[list[dict[str, Any]], Sequence[int]]:
+        """The EXPORT_FIELDS of the first megabyte or so of finishes, and the keys still to read.
+
+        The keys must be newest first. `with_stacks` adds the list `stacktrace` to each row.
+        """

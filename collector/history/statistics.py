@@ -1,0 +1,74 @@
+"""Counts and times. Except for `job_names`, they count what was seen, also where rows expired."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, TypedDict
+
+from collector.core.clock import HOUR
+from collector.history import histogram
+from collector.history.page import Page
+from collector.query.filters import Filters
+
+
+class NameCount(TypedDict):
+    name: str
+    queue: str
+    state: str
+    count: int
+
+
+class Step(TypedDict):
+    time_ms: int
+    step_ms: int
+    completed: int
+    failed: int
+    recovered: int
+    duration_avg_ms: int | None
+    duration_max_ms: int | None
+    wait_avg_ms: int | None
+    wait_max_ms: int | None
+
+
+class Durations(TypedDict):
+    queue: str
+    name: str
+    count: int
+    failed: int
+    duration_p50_ms: int | None
+    duration_p95_ms: int | None
+    duration_p99_ms: int | None
+    duration_max_ms: int | None
+    wait_p50_ms: int | None
+    wait_p95_ms: int | None
+    wait_p99_ms: int | None
+    wait_max_ms: int | None
+
+
+class QueueCount(NamedTuple):
+    finished: int = 0
+    failed: int = 0
+
+
+class Statistics(ABC):
+    """Every question heeds the filters `queue`, `name`, `state`, `since_ms` and `until_ms`."""
+
+    @abstractmethod
+    def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
+        """Exact counts of the stored rows, the largest first."""
+
+    @abstractmethod
+    def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
+        """One row for every step of the range, also an empty one. It heeds `error_group` too."""
+
+    @abstractmethod
+    def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
+        """Percentiles per queue and name, the most common name first."""
+
+    @abstractmethod
+    def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
+        """The queues in which something finished. They add up to a `timeseries` of this step."""
+
+
+def usual_percentiles(stored: bytes, greatest: int | None) -> list[int | None]:
+    """p50, p95 and p99 of a histogram."""
+    # A bucket's middle may lie above the greatest value in it.
+    return [ms and min(ms, greatest or 0) for ms in histogram.percentiles(stored, (50, 95, 99))]

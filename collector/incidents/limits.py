@@ -1,0 +1,38 @@
+"""The times that the rules go by, in milliseconds. docs/incidents.md states them for users."""
+
+import os
+from typing import NamedTuple
+
+from collector.core.clock import HOUR, MINUTE, SECOND
+
+# Private. Tests and the demo set it to a number by which every time below is divided.
+SPEED_VARIABLE = "_HOOFPRINT_WATCH_SPEED"
+
+
+class Limits(NamedTuple):
+    look_every: int = 5 * SECOND
+    # After an absence, workers get this long to reconnect before anything counts as stuck.
+    settle: int = MINUTE
+
+    slice: int = SECOND  # How finely the start of a recent rise in errors is found.
+    errors_last: int = 20 * SECOND  # A shorter rise is no incident.
+    usual_errors_last: int = 5 * MINUTE  # The same, for an error that a quarter of runs throw.
+    latest: int = 30 * SECOND  # The span that says whether a rise goes on.
+    silence: int = 15 * MINUTE  # An error that has not been thrown for this long has ended.
+
+    job_stuck: int = 5 * MINUTE
+    unknown_job_stuck: int = HOUR  # For a name whose usual run time is not known.
+    queue_stuck: int = 2 * MINUTE
+    flow_blocked: int = 30 * SECOND
+    scheduler_late: int = 2 * MINUTE
+    read_schedulers: int = 15 * SECOND
+    read_idle_schedulers: int = 5 * MINUTE
+
+    close_after: int = 2 * MINUTE
+    reopen_within: int = 30 * MINUTE
+    close_again_after: int = 15 * MINUTE  # For an incident that has come back before.
+
+
+def from_environment() -> Limits:
+    speed = float(os.environ.get(SPEED_VARIABLE, 1))
+    return Limits(*(max(1, round(ms / speed)) for ms in Limits()))

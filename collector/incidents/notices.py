@@ -1,0 +1,140 @@
+"""Telling NOTIFY_URLS of incidents that open and close: once each, and at a limited rate."""
+
+import logging
+import queue
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from collector.core.clock import MINUTE
+from collector.core.logs import printable
+from collector.core.settings import Settings
+from collector.core.wording import counted, show_duration
+from collector.incidents.receivers import Notice, Receiver
+from collector.store.bulk_sql import select_rows
+from collector.store.database import transaction
+
+log = logging.getLogger(__name__)
+
+# Beyond so many notices in the window, all that are due go out as one, once a minute.
+MOST_IN_WINDOW = 10
+_WINDOW = 10 * MINUTE
+_MOST_LINES = 20
+_MOST_WAITING = 100
+_RETRY_SECONDS = (5, 30, 120, 600)
+
+
+class _Change(NamedTuple):
+    id: int
+    queue: str
+    summary: str
+    url: str
+    started_at: int
+    seen_at: int
+    closed_at: int | None
+
+    @property
+    def sentence(self) -> str:
+        if self.closed_at is None:
+            return printable(self.summary)
+        lasted = show_duration(self.seen_at - self.started_at)
+        return f"Closed after {lasted}: {printable(self.summary)}"
+
+
+class Notices:
+    """Decides what to send. Sending is left to the `outboxes`, which return at once."""
+
+    def __init__(self, settings: Settings, outboxes: list[Callable[[Notice], None]]) -> None:
+        self._settings = settings
+        self._outboxes = outboxes
+        self._sent_at: deque[int] = deque(maxlen=MOST_IN_WINDOW)
+
+    def send_due(self, db: sqlite3.Connection, now: int) -> None:
+        source = "incidents where iif(closed_at is null, notified != 'opened', notified = 'opened')"
+        rows = select_rows(db, ", ".join(_Change._fields), source) if self._outboxes else []
+        if not (changes := [_Change(*row) for row in rows]):
+            return
+        room = MOST_IN_WINDOW - sum(now - sent_at < _WINDOW for sent_at in self._sent_at)
+        if len(changes) <= room:
+            notices = [self._single(change) for change in changes]
+        elif room or now - self._sent_at[-1] >= MINUTE:
+            notices = [self._single(changes[0]) if len(changes) == 1 else self._digest(changes)]
+        else:
+            return
+        # Marked before it is sent, so that no restart can send it again.
+        with transaction(db):
+            db.executemany(
+                "update incidents set notified = ? where id = ?",
+                [("closed" if change.closed_at else "opened", change.id) for change in changes],
+            )
+        for notice in notices:
+            self._sent_at.append(now)
+            for outbox in self._outboxes:
+                outbox(notice)
+
+    def _single(self, change: _Change) -> Notice:
+        # Both notices of an incident have one title, by which a pager or a mail thread pairs them.
+        title = _title(self._settings, f"incident {change.id} in {printable(change.queue)}")
+        body = f"{change.sentence}\n{console_link(self._settings, change.url)}".rstrip()
+        return Notice(title, body, "success" if change.closed_at else "failure")
+
+    def _digest(self, changes: list[_Change]) -> Notice:
+        changes = sorted(changes, key=lambda change: change.closed_at is not None)
+        opened = sum(change.closed_at is None for change in changes)
+        lines = [change.sentence for change in changes[:_MOST_LINES]]
+        if rest := changes[_MOST_LINES:]:
+            lines.append(f"And {len(rest):,} more.")
+        title = f"{counted(opened, 'incident')} opened and {len(changes) - opened:,} closed"
+        body = "\n".join([*lines, console_link(self._settings, "/")]).rstrip()
+        return Notice(_title(self._settings, title), body, "failure" if opened else "success")
+
+
+def trial(settings: Settings) -> Notice:
+    body = f"`hoofprint check` sent this. Nothing is wrong.\n{console_link(settings, '/')}"
+    return Notice(_title(settings, "a trial notice"), body.rstrip(), "info")
+
+
+def _title(settings: Settings, text: str) -> str:
+    return f"{' '.join(filter(None, ['Hoofprint', settings.instance_name]))}: {text}"
+
+
+def console_link(settings: Settings, url: str) -> str:
+    """An incident's address for a browser, or nothing if the console's is not known."""
+    if not (address := settings.console_public_url):
+        return ""
+    return address + ("" if urlsplit(address).path else settings.base_url.rstrip("/")) + url
+
+
+class Outbox:
+    """One receiver's own thread, so that a receiver that hangs holds up only its own notices."""
+
+    def __init__(
+        self, receiver: Receiver, on_lost: Callable[[], None], stop: threading.Event
+    ) -> None:
+        self._receiver, self._on_lost, self._stop = receiver, on_lost, stop
+        self._waiting: queue.Queue[Notice] = queue.Queue(_MOST_WAITING)
+        threading.Thread(target=self._run, name="notices", daemon=True).start()
+
+    def put(self, notice: Notice) -> None:
+        try:
+            self._waiting.put_nowait(notice)
+        except queue.Full:
+            self._give_up()
+
+    def _run(self) -> None:
+        while not self._stop.is_set():
+            notice = self._waiting.get()
+            for pause in (*_RETRY_SECONDS, None):
+                if not (reason := self._receiver.send(notice)):
+                    break
+                log.warning("Cannot send a notice to %s. %s", self._receiver.name, reason)
+                if pause is None or self._stop.wait(pause):
+                    self._give_up()
+                    break
+
+    def _give_up(self) -> None:
+        log.warning("A notice to %s is given up.", self._receiver.name)
+        self._on_lost()

@@ -1,0 +1,170 @@
+"""The watch thread: every few seconds it reads schedulers, applies the rules and sends notices."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings
+from collector.incidents import incidents, limits, schedulers
+from collector.incidents.notices import Notices, Outbox
+from collector.incidents.observation import Observation, QueueState
+from collector.incidents.receivers import Receiver
+from collector.incidents.stuck import ready_jobs
+from collector.service.metrics.collector import Metrics
+from collector.service.metrics.watch import Shipping
+from collector.sources.redis.depths import Depths
+from collector.sources.redis.follow.status import ReaderStatus, StreamStatus
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import Queue, QueueNames
+from collector.store import meta, outbox
+from collector.store.database import open_for_writing
+
+log = logging.getLogger(__name__)
+
+FIRST_WATCHED_AT = "first_watched_at"  # A key of `meta`.
+_BUSY_SECONDS = 5
+_HEARTBEAT = 15 * SECOND
+_LONGEST_PAUSE_SECONDS = 30
+_ABSENCE = 2 * MINUTE  # So long between two looks means that the process was frozen.
+_LOCK = b":lock"  # After a job's key. Its worker keeps renewing it.
+
+
+class Watcher:
+    def __init__(
+        self,
+        settings: Settings,
+        names: QueueNames,
+        reader: ReaderStatus,
+        metrics: Metrics,
+        receivers: list[Receiver],
+        stop: threading.Event,
+    ) -> None:
+        self._settings, self._names, self._reader, self._stop = settings, names, reader, stop
+        self._metrics = metrics.watch
+        self._redis = Redis(settings, metrics.observe_redis)
+        self._limits = limits.from_environment()
+        self._is_silenced = incidents.silencer(settings)
+        outboxes = [Outbox(each, self._metrics.note_lost_notice, stop) for each in receivers]
+        self._notices = Notices(settings, [outbox.put for outbox in outboxes])
+        self._states: dict[str, QueueState] = {}
+        self._present_since: int | None = None
+        self._looked_at = self._heartbeat_at = self._expired_at = 0
+
+    def run(self) -> None:
+        """Look until `stop` is set."""
+        db = None
+        while not db and not self._stop.is_set():
+            with _surviving_faults():
+                db = open_for_writing(self._settings.store_db_path, _BUSY_SECONDS)
+                db.execute("pragma cache_size = -2000")
+            self._stop.wait(0 if db else _BUSY_SECONDS)
+        if db:
+            with closing(db):
+                self._keep_looking(db)
+
+    def _keep_looking(self, db: sqlite3.Connection) -> None:
+        table = schedulers.Schedulers(db, self._redis, self._names, self._limits, self._stop.wait)
+        while not self._stop.is_set():
+            started = time.thread_time()
+            with _surviving_faults():
+                self._look_if_reading(db, table)
+            with _surviving_faults():
+                self._report(db)
+            # However much there is to look at, this thread takes about a tenth of a core at most.
+            pause = min(10 * (time.thread_time() - started), _LONGEST_PAUSE_SECONDS)
+            # While Redis is not being read it checks more often, to begin as soon as it is.
+            usual = self._limits.look_every / 1000
+            self._stop.wait(max(pause, usual if self._present_since else usual / 10))
+
+    def _look_if_reading(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
+        try:
+            if self._reader.is_reading:
+                self._look(db, table)
+                return
+        except RedisDown as error:
+            log.debug("Cannot look for incidents. %s", error)
+        self._present_since = None
+
+    def _look(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
+        now = self._reader.redis_now()
+        if self._present_since is None or abs(now - self._looked_at) > _ABSENCE:
+            meta.set_once(db, FIRST_WATCHED_AT, now)
+            self._present_since, self._states = now, {}
+        self._looked_at = now
+        streams = self._reader.streams.copy()
+        table.refresh(streams, now)
+        polled = self._poll_states(streams, now)
+        first_watched_at, open_now = meta.get(db, FIRST_WATCHED_AT), incidents.open_incidents(db)
+        seen = Observation(
+            db, now, self._limits, first_watched_at, self._present_since, polled, open_now
+        )
+        incidents.look(seen, self._is_silenced, {queue.label for queue in streams} - polled.keys())
+        if abs(now - self._heartbeat_at) >= _HEARTBEAT:
+            self._heartbeat_at = now
+            meta.put(db, meta.WATCHED_AT, now_ms())
+        if abs(now - self._expired_at) >= HOUR:
+            self._expired_at = now
+            days = self._settings.store_totals_ttl_days
+            for expire in (incidents.expire, schedulers.expire):
+                expire(db, now - int(days * DAY) if days else 0)
+
+    def _poll_states(self, streams: dict[Queue, StreamStatus], now: int) -> dict[str, QueueState]:
+        """The state of each queue that is polled, and whose events have all been read."""
+        polled = {queue: stream.poll.depths for queue, stream in streams.items() if stream.poll}
+        abandoned = self._abandoned(polled, now)
+        self._states = {
+            queue.label: next_state(self._states.get(queue.label), depths, queue in abandoned, now)
+            for queue, depths in polled.items()
+        }
+        current = (q for q in polled if streams[q].is_checked and not streams[q].is_behind)
+        return {queue.label: self._states[queue.label] for queue in current}
+
+    def _abandoned(self, polled: dict[Queue, Depths], now: int) -> set[Queue]:
+        """The queues whose oldest active job has run for a while, and has lost its worker."""
+        locks = {
+            queue: queue.base + job + _LOCK
+            for queue, depths in polled.items()
+            for job, since in depths.active_since.items()
+            if now - since > self._limits.settle
+        }
+        kinds = self._redis.pipeline("locks", [("TYPE", key) for key in locks.values()])
+        return {queue for queue, kind in zip(locks, kinds, strict=True) if kind == b"none"}
+
+    def _report(self, db: sqlite3.Connection) -> None:
+        now = self._reader.redis_now()
+        open_now = incidents.open_incidents(db).values()
+        self._metrics.incidents = Counter((each.kind, each.queue) for each in open_now)
+        is_present = self._present_since is not None
+        self._metrics.set_schedulers(schedulers.overdue_seconds(db, now) if is_present else [])
+        shipping = Shipping(outbox.lag_ms(db) / 1000, outbox.lost_rows(db))
+        self._metrics.shipping = shipping if outbox.is_on(db) else None
+        self._notices.send_due(db, now)
+
+
+@contextmanager
+def _surviving_faults() -> Iterator[None]:
+    """No fault may end this thread and with it the process, because recording matters more."""
+    try:
+        yield
+    except (sqlite3.Error, HoofprintError) as error:
+        log.warning("Cannot look for incidents: %s", error)
+    except Exception:
+        log.warning("Cannot look for incidents.", exc_info=True)
+
+
+def next_state(
+    before: QueueState | None, depths: Depths, is_abandoned: bool, now: int
+) -> QueueState:
+    before = before or QueueState(depths)
+    is_held = depths.is_paused or depths.is_rate_limited
+    is_worked = bool(depths.counts.get("active")) and not is_abandoned
+    is_idle = ready_jobs(depths.counts) > 0 and not (is_held or is_worked)
+    idle_since = (before.idle_since or now) if is_idle else None
+    return QueueState(depths, is_worked, idle_since, now if is_held else before.held_at)

@@ -1,0 +1,1 @@
+"""The plain types that pass between the parts: events, records and batches."""

@@ -1,0 +1,299 @@
+"""Parsing the `query` language into the query tree. docs/query.md describes the language."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, storable
+from collector.query.text import query_tokens
+from collector.query.tree import (
+    AllOf,
+    AnyOf,
+    AtPath,
+    Compare,
+    Not,
+    Nothing,
+    OneOf,
+    Operator,
+    Phrase,
+    Query,
+    StartsWith,
+    TextField,
+    WholeValue,
+    Words,
+)
+from collector.store.schema import COMPLETED, FAILED, STATES
+
+MAX_TERMS = 200
+MAX_NESTING = 8
+
+EXACT_FIELDS = {
+    **{name: name for name in ("queue", "name", "id", "worker")},
+    **{"scheduler": "scheduler_id", "trace": "trace_id"},
+}
+TEXT_FIELDS: dict[str, TextField] = {
+    "error": "error",
+    "stack": "stack",
+    "log": "log",
+    "result": "result",
+}
+NUMBER_FIELDS = {
+    "duration": "duration_ms",
+    "wait": "wait_ms",
+    "attempts": "attempts",
+    "size": "size",
+}
+FIELDS = (*EXACT_FIELDS, "state", *TEXT_FIELDS, *NUMBER_FIELDS, "is")
+FLEET_FIELDS = (*FIELDS, "instance")
+PROPERTIES: dict[str, Query] = {
+    "recovered": AllOf((OneOf("state", (COMPLETED,)), OneOf("errored", (True,)))),
+    "stalled": OneOf("stalled", (True,)),
+    "unresolved": AllOf((OneOf("state", (FAILED,)), Compare("resolved_at", "isnull"))),
+}
+
+_STRING = r'"(?:[^"\\]|\\[\s\S])*"'
+_KEY = rf'\.({_STRING}|[^\s.:"“”()]+)'
+# A bracket that opens and closes within a word is part of it, as in `send(job)`.
+_BARE = r'[^\s()"“”](?:[^\s()"“”]|\([^\s()"“”]*\))*'
+_GRAMMAR = rf"""
+start: either?
+either: all (_OR all)*
+all: term (_AND? term)*
+?term: atom | MINUS atom -> negation
+?atom: OPEN either? CLOSE -> group
+     | FIELD (VALUE | QUOTED) -> field
+     | (WORD | QUOTED) -> text
+
+_OR.2: /OR(?![^\s("“])/
+_AND.2: /AND(?![^\s("“])/
+MINUS.2: /(?<![^\s(])-(?=[^\s)-])/
+FIELD.2: /(?:{"|".join(FLEET_FIELDS)}|(?:data|result)(?:{_KEY})+):(?=[^\s)])/
+QUOTED: /(?:{_STRING}|[“”][^“”]*[“”])\*?/
+WORD: /{_BARE}/
+VALUE: /{_BARE}/
+OPEN: "("
+CLOSE: ")"
+%ignore /\s+/
+"""
+_PARSER = Lark(_GRAMMAR, parser="lalr")
+
+_EMAIL = re.compile(r"\w[\w.+%'-]*@[\w-]+(?:\.[\w-]+)+")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TRACE = re.compile(r"([0-9a-f]{32})|[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_PASTED_AROUND = " <>[]{}'`,;:.!?"
+_JSON_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
+_OPERATORS: dict[str, Operator] = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "": "exact"}
+_AMOUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([a-z]*)")
+_UNITS = {"": 1, "ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_CONTEXT = 20
+
+
+class QueryError(FilterError):
+    """A query that cannot be read. `position` counts the characters before the fault."""
+
+    def __init__(self, text: str, position: int, problem: str) -> None:
+        place = repr(text[position : position + _CONTEXT]) if text[position:] else "its end"
+        super().__init__(f"query cannot be read at character {position + 1} ({place}): {problem}")
+        self.position = position
+
+
+class _Fault(Exception):
+    """The position and the problem, from code that does not have the whole text."""
+
+
+@lru_cache(maxsize=32)  # A page asks for the same query several times.
+def parse(text: str) -> Query:
+    """The query's tree. One of punctuation alone matches nothing."""
+    try:
+        return _query(syntax(text)) or Nothing()
+    except _Fault as fault:
+        raise QueryError(text, *fault.args) from None
+
+
+def syntax(text: str) -> Tree[Token]:
+    """The query as it was typed, with the position of each token."""
+    if len(text) > MAX_QUERY_LENGTH:
+        raise QueryError(text, MAX_QUERY_LENGTH, f"keep it to {MAX_QUERY_LENGTH} characters.")
+    parser = _PARSER.parse_interactive(storable(text))
+    opened: list[Token] = []
+    terms = 0
+    try:
+        for token in parser.iter_parse():
+            terms += token.type in ("WORD", "VALUE", "QUOTED")
+            if token.type == "OPEN":
+                opened.append(token)
+            elif token.type == "CLOSE":
+                del opened[-1:]
+            if terms > MAX_TERMS:
+                raise QueryError(text, start(token), f"keep it to {MAX_TERMS} terms.")
+            if len(opened) > MAX_NESTING:
+                raise QueryError(text, start(token), f"nest brackets up to {MAX_NESTING} deep.")
+        tree: Tree[Token] = parser.feed_eof()  # type: ignore[no-untyped-call]
+    except UnexpectedInput as error:
+        raise QueryError(text, *_explain(text, error, opened)) from None
+    return tree
+
+
+def start(token: Token) -> int:
+    return token.start_pos or 0
+
+
+def _explain(text: str, error: UnexpectedInput, opened: list[Token]) -> tuple[int, str]:
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        if opened:
+            return start(opened[-1]), "this bracket is never closed. Close it, or remove it."
+        return len(text), "a term must follow. To search for OR or AND, write it in lower case."
+    position = error.pos_in_stream or 0
+    if text[position] in '"“”':
+        return position, "this quotation mark is never closed. Close it, or remove it."
+    if text[position] == "(":
+        return position, "a field takes one value. Write `name:a OR name:b`, or quote the value."
+    return position, "a term must stand here. Add one, or put this text in quotation marks."
+
+
+def _query(node: Tree[Token]) -> Query | None:
+    """None stands for punctuation alone, which is ignored as it is in `q`."""
+    if node.data == "text":
+        return _text_term("any", *_tokens(node))
+    if node.data == "field":
+        return _field(*_tokens(node))
+    parts = (_query(child) for child in node.children if isinstance(child, Tree))
+    terms = tuple(dict.fromkeys(part for part in parts if part))
+    if node.data == "negation" and terms:
+        return Not(terms[0])
+    if len(terms) > 1:
+        return AnyOf(terms) if node.data == "either" else AllOf(terms)
+    return terms[0] if terms else None
+
+
+def _tokens(node: Tree[Token]) -> Iterator[Token]:
+    return (child for child in node.children if isinstance(child, Token))
+
+
+def _fail(token: Token, problem: str) -> NoReturn:
+    raise _Fault(start(token), problem)
+
+
+def _split(token: Token) -> tuple[str, bool]:
+    """The text between any quotation marks, and whether a `*` follows it."""
+    text = token.removesuffix("*")
+    return text[1:-1] if token.type == "QUOTED" else text, token.endswith("*")
+
+
+def literal(token: Token) -> tuple[str, bool]:
+    """The same, with JSON's escapes decoded if it is quoted."""
+    text, is_prefix = _split(token)
+    return _decode(text) if token.startswith('"') else text, is_prefix
+
+
+def _decode(text: str) -> str:
+    return storable(_JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text))
+
+
+def _text_term(field: TextField, token: Token) -> Query | None:
+    text, has_star = _split(token)
+    if not (words := tuple(query_tokens(text))):
+        return None
+    if has_star or not (whole := whole_value(field, text)):
+        return Words(field, Phrase(words, is_prefix=has_star or token.type != "QUOTED"))
+    if whole.kind == "hex" and field == "any":
+        return AnyOf((whole, OneOf("otel_trace", (whole.value,))))
+    return whole
+
+
+def whole_value(field: TextField, text: str) -> WholeValue | None:
+    """The term for an e-mail address, a UUID, a trace id or a traceparent, as they are pasted."""
+    value = text.strip(_PASTED_AROUND).lower().removeprefix("mailto:")
+    if _EMAIL.fullmatch(value):
+        return WholeValue(field, value, "email")
+    if _UUID.fullmatch(value):
+        return WholeValue(field, value, "uuid")
+    trace = _trace_id(value)
+    return WholeValue(field, trace, "hex") if trace else None
+
+
+def _trace_id(text: str) -> str | None:
+    match = _TRACE.fullmatch(text.lower())
+    return (match[1] or match[2]) if match else None
+
+
+def _field(field: Token, token: Token) -> Query:
+    name = field.removesuffix(":")
+    if name in TEXT_FIELDS:
+        return _text_term(TEXT_FIELDS[name], token) or _fail(token, f"give {field} a word.")
+    if name in NUMBER_FIELDS:
+        return _comparison(name, token)
+    if name in EXACT_FIELDS:
+        return _exact(EXACT_FIELDS[name], *literal(token))
+    if name == "instance":
+        return _exact(name, *literal(token))
+    if name == "state":
+        states = {state.lower(): state for state in (*STATES, *STATUSES)}
+        return OneOf("state", _choose(field, token, states))
+    if name == "is":
+        chosen = _choose(field, token, PROPERTIES)
+        return AnyOf(chosen) if chosen[1:] else chosen[0]
+    return _at_path(name, token)
+
+
+def _choose(field: Token, token: Token, choices: dict[str, Any]) -> tuple[Any, ...]:
+    text, is_prefix = literal(token)
+    fits = str.startswith if is_prefix else str.__eq__
+    chosen = tuple(value for name, value in choices.items() if fits(name, text.lower()))
+    return chosen or _fail(token, f"{field} takes one of {', '.join(choices)}.")
+
+
+def _exact(field: str, value: str, is_prefix: bool) -> Query:
+    if is_prefix:
+        return StartsWith(field, value) if value else Compare(field, "notblank")
+    if field == "trace_id" and (trace := _trace_id(value)):
+        return AnyOf((OneOf(field, (value, trace)), OneOf("otel_trace", (trace,))))
+    return OneOf(field, (value,))
+
+
+# The units of the number fields that are no times, and an example of each.
+_AMOUNTS: dict[str, tuple[dict[str, int], str]] = {
+    "attempts": ({"": 1}, "2"),
+    "size": ({"": 1, "kb": 10**3, "mb": 10**6}, "20kb, in bytes, kb or mb"),
+}
+
+
+def _comparison(name: str, token: Token) -> Query:
+    sign, rest = _sign(literal(token)[0].lower() + "*" * token.endswith("*"))
+    amount = _AMOUNT.fullmatch(rest)
+    units, example = _AMOUNTS.get(name, (_UNITS, "5s, in ms, s, m, h or d"))
+    if not amount or amount[2] not in units:
+        _fail(token, f"{name}: takes an amount, as in {name}:>{example}.")
+    value = round(float(amount[1]) * units[amount[2]], 3)
+    # The values are whole numbers, and the index of durations answers "at least".
+    if sign == ">":
+        return Compare(NUMBER_FIELDS[name], "gte", math.floor(value) + 1)
+    if sign == ">=":
+        return Compare(NUMBER_FIELDS[name], "gte", math.ceil(value))
+    return Compare(NUMBER_FIELDS[name], _OPERATORS[sign], value)
+
+
+def _sign(text: str) -> tuple[str, str]:
+    sign = next(sign for sign in (">=", "<=", ">", "<", "") if text.startswith(sign))
+    return sign, text[len(sign) :]
+
+
+def _at_path(name: str, token: Token) -> AtPath:
+    root = "data" if name.startswith("data") else "result"
+    keys = tuple(_decode(key[1:-1]) if key[0] == '"' else key for key in re.findall(_KEY, name))
+    sign, number = _sign(token)
+    if sign:
+        if not _NUMBER.fullmatch(number):
+            _fail(token, f"{sign} takes a number. To search for this text, quote it.")
+        return AtPath(root, keys, _OPERATORS[sign], number)
+    value, is_prefix = literal(token)
+    if is_prefix:
+        return AtPath(root, keys, "startswith" if value else "notnull", value)
+    return AtPath(root, keys, "exact", value)

@@ -1,0 +1,194 @@
+"""The query tree: what a search asks for, in terms that no store is tied to.
+
+`q` and the filters are parsed into it here, and `query` in query_parser.py. Each store has one
+compiler for it. SQLite's is compiler.py. Nothing that a user types is ever syntax of the store.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from collector.query.filters import Filters
+from collector.query.text import query_tokens
+
+_PARTS = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
+_TOKEN_BYTE = rb"0-9a-z\x80-\xff"
+# The filters that name a field and give its value, or several values of which one must fit.
+_EXACT_FILTERS = (
+    *("queue", "name", "trace_id", "error_group", "state", "errored", "stalled"),
+    *("id", "worker", "scheduler_id"),
+)
+# The field of the filter `instance`, which a single file ignores. It refuses the term `instance:`.
+CHOSEN_INSTANCE = "chosen_instance"
+
+TextField = Literal["any", "error", "stack", "log", "result"]
+Value = str | int | float | None
+# These are also the suffixes of column filters in URLs, as in `attempts__gte=3`.
+Operator = Literal[
+    "exact", "not", "gt", "gte", "lt", "lte", "in", "notin",
+    "contains", "startswith", "endswith", "like", "notlike", "glob",
+    "arraycontains", "arraynotcontains", "date", "isnull", "notnull", "isblank", "notblank",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """The row's text holds these tokens in a row, as `cus_1317` or a quoted phrase gives them."""
+
+    tokens: tuple[str, ...]
+    # The last token may be the start of a longer one: `inv` finds `invoice`.
+    is_prefix: bool
+
+    def pattern(self) -> re.Pattern[bytes]:
+        """The same test as a regular expression, for folded text in lower case."""
+        first, *rest = (re.escape(token.encode()) for token in self.tokens)
+        # The look-behind comes second, so that the engine can skip ahead to the literal.
+        source = first + b"(?<![%s]%s)" % (_TOKEN_BYTE, first)
+        source += b"".join(b"[^%s]+%s" % (_TOKEN_BYTE, token) for token in rest)
+        return re.compile(source if self.is_prefix else source + b"(?![%s])" % _TOKEN_BYTE)
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """The field has exactly one of these values."""
+
+    field: str
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Compare:
+    """The field compares so with the value. `in` and `notin` take a tuple."""
+
+    field: str
+    operator: Operator
+    value: Value | tuple[Value, ...] = None
+
+
+@dataclass(frozen=True)
+class StartsWith:
+    """The field starts with exactly this text, in the same case."""
+
+    field: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Words:
+    """The field holds the phrase. `any` covers what `q` does, and results, logs and all errors."""
+
+    field: TextField
+    phrase: Phrase
+
+
+@dataclass(frozen=True)
+class WholeValue:
+    """The field holds this value in any case, and not merely as part of a longer one."""
+
+    field: TextField
+    value: str  # In lower case.
+    kind: Literal["email", "uuid", "hex"]
+
+
+@dataclass(frozen=True)
+class AtPath:
+    """A value at this path of `data` or `result` compares so. An array stands for its elements."""
+
+    root: str
+    keys: tuple[str, ...]
+    operator: Operator  # exact, startswith, notnull, gt, gte, lt or lte
+    value: str
+
+
+@dataclass(frozen=True)
+class Nothing:
+    """No row matches, as in a search for punctuation alone."""
+
+
+@dataclass(frozen=True)
+class AllOf:
+    """Every term matches. Without terms, that is true of every row."""
+
+    terms: tuple["Query", ...] = ()
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    """At least one term matches."""
+
+    terms: tuple["Query", ...]
+
+
+@dataclass(frozen=True)
+class Not:
+    """The term does not match, which includes a row whose value is unknown."""
+
+    term: "Query"
+
+
+Query = (
+    Phrase | OneOf | Compare | StartsWith | Words | WholeValue | AtPath
+    | Nothing | AllOf | AnyOf | Not
+)  # fmt: skip
+
+
+def positive_terms(query: Query) -> Iterator[Query]:
+    """The single terms that are not negated."""
+    if isinstance(query, AllOf | AnyOf):
+        for term in query.terms:
+            yield from positive_terms(term)
+    elif not isinstance(query, Not | Nothing):
+        yield query
+
+
+def all_terms(query: Query) -> Iterator[Query]:
+    """The terms that must each match."""
+    if isinstance(query, AllOf):
+        for term in query.terms:
+            yield from all_terms(term)
+    else:
+        yield query
+
+
+def is_positive(query: Query) -> bool:
+    """Whether every match must have something that the query names. `-a` and `a OR -b` are not."""
+    if isinstance(query, AllOf | AnyOf):
+        return (any if isinstance(query, AllOf) else all)(map(is_positive, query.terms))
+    return not isinstance(query, Not | Nothing)
+
+
+def parse_query(query: str) -> list[Phrase]:
+    """The phrases of `q`, which must all match. Punctuation alone gives none."""
+    phrases = (
+        Phrase(tuple(query_tokens(quoted or word)), is_prefix=bool(word))
+        for quoted, word in _PARTS.findall(query)
+    )
+    return list(dict.fromkeys(phrase for phrase in phrases if phrase.tokens))
+
+
+def from_filters(filters: Filters, time_field: str = "finished_at") -> AllOf:
+    """The filters as a tree. `since_ms` and `until_ms` apply to `time_field`."""
+    return AllOf(tuple(_terms(filters, time_field)))
+
+
+def _terms(filters: Filters, time_field: str) -> Iterator[Query]:
+    for field in _EXACT_FILTERS:
+        if (value := getattr(filters, field)) not in (None, "", ()):
+            yield OneOf(field, value if isinstance(value, tuple) else (value,))
+    if filters.instance:
+        yield OneOf(CHOSEN_INSTANCE, filters.instance)
+    if filters.min_duration_ms is not None:
+        yield Compare("duration_ms", "gte", filters.min_duration_ms)
+    if filters.since_ms is not None:
+        yield Compare(time_field, "gte", filters.since_ms)
+    if filters.until_ms is not None:
+        yield Compare(time_field, "lt", filters.until_ms)
+    if filters.q is not None:
+        phrases = parse_query(filters.q)
+        yield AllOf(tuple(phrases)) if phrases else Nothing()
+    if filters.query is not None:
+        # Imported here, so that the collector, which parses no query, does not load the parser.
+        from collector.query.parser import parse
+
+        yield parse(filters.query)

@@ -1,0 +1,213 @@
+"""Repairing gaps from the jobs that Redis still retains."""
+
+import functools
+import logging
+import sqlite3
+import threading
+from typing import NamedTuple
+
+from collector.core.clock import SECOND
+from collector.core.settings import Settings
+from collector.core.wording import counted
+from collector.model.record import Gap
+from collector.query.filters import Filters
+from collector.service.buffer import Buffer
+from collector.service.metrics.collector import Metrics
+from collector.service.writer import culprits
+from collector.sources.redis.follow.id_counter import Reading
+from collector.sources.redis.follow.status import ReaderStatus
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import Queue, QueueNames
+from collector.sources.redis.retained import Page, RetainedJobs, Unreadable
+from collector.sources.redis.streams import id_ms
+from collector.store import gap_account, gaps
+from collector.store.database import as_json, transaction
+from collector.store.gaps import MARGIN_MS, OpenGap
+from collector.store.schema import COMPLETED, FAILED
+from collector.store.search import search
+from collector.store.write import identity, rows
+from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
+from collector.tracking.saver import SAVED_WITHIN_MS
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_PAGES_PER_TURN = 40  # Then the next gap has its turn.
+_NEIGHBOURS = 50
+
+
+class _Skew(NamedTuple):
+    """How far the workers' clocks, by which the sets are ordered, are from Redis's."""
+
+    slow_ms: int
+    fast_ms: int
+
+
+class Repairer:
+    """Runs in its own thread with its own connections, and pauses while the buffer is crowded."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        db: sqlite3.Connection,
+        names: QueueNames,
+        reader: ReaderStatus,
+        buffer: Buffer,
+        metrics: Metrics,
+        stop: threading.Event,
+    ) -> None:
+        self._db = db
+        self._names = names
+        self._reader = reader
+        self._buffer = buffer
+        self._metrics = metrics
+        self._stop = stop
+        self._counters: dict[tuple[int, int], Reading] = {}
+        self._read_to_end: dict[int, int] = {}
+        self._lost_files: list[Gap] | None = None
+        self._flush_ms = settings.store_flush_millis
+        redis = Redis(settings, metrics.observe_redis)
+        self._retained = RetainedJobs(redis, names, settings, "repair", self._pause)
+
+    def run(self) -> None:
+        more = False
+        while not self._stop.wait(0 if more else _POLL_SECONDS):
+            more = False
+            try:
+                still_open = gaps.still_open(self._db)
+                self._metrics.gaps_open.set(len(still_open))
+                self._count_lost_files(still_open)
+                if not still_open:
+                    self._counters, self._read_to_end = {}, {}
+                for gap in still_open:
+                    more |= self._take_turn(gap)
+            except sqlite3.DatabaseError as error:
+                log.warning("Gap repair waits for the history file: %s", error)
+
+    def _count_lost_files(self, still_open: list[OpenGap]) -> None:
+        """These gaps come from before this process, so nothing else counts them for the alert."""
+        if self._lost_files is None:
+            lost = (gap for gap in still_open if gap.reason == "file_lost")
+            self._lost_files = [Gap(g.queue, g.from_ms, g.to_ms, "file_lost", None) for g in lost]
+        # A queue has no series until it is found.
+        found = [gap for gap in self._lost_files if self._metrics.queues.get(gap.queue)]
+        self._metrics.note_gaps(found)
+        self._lost_files = [gap for gap in self._lost_files if gap not in found]
+
+    def _pause(self, seconds: float) -> bool:
+        while not self._stop.wait(seconds) and self._buffer.is_crowded:
+            seconds = 0.1
+        return self._stop.is_set()
+
+    def _take_turn(self, gap: OpenGap) -> bool:
+        """Work on one gap for a while. True if there is more to read right away."""
+        queue = self._names.from_label(gap.queue)
+        try:
+            return not self._stop.is_set() and self._repair(gap, queue)
+        except RedisDown as error:
+            log.warning("Gap repair waits for Redis. %s", error)
+        except Unreadable as error:
+            log.warning("%s", error)
+            if "WRONGTYPE" in str(error):
+                gaps.close(self._db, gap, None)
+        return False
+
+    def _repair(self, gap: OpenGap, queue: Queue) -> bool:
+        now = self._reader.redis_now()
+        # Leave to the reader what it has yet to store, since its rows hold more than copies do.
+        end = min(gap.to_ms + MARGIN_MS, self._streamed_to(queue, now))
+        needed = functools.partial(identity.worth_reading, self._db)
+        is_last = end == gap.to_ms + MARGIN_MS
+        is_ready = self._is_ready_to_count(gap, queue)
+        # While a gap waits to be counted, its sets are not read over and over.
+        if self._read_to_end.get(gap.id) == gap.to_ms and not is_ready:
+            return False
+        skew = self._skew(gap)
+        turn = 0
+        for state in (FAILED, COMPLETED):
+            start = gap.read_to(state)
+            early = skew.slow_ms if start <= gap.from_ms - MARGIN_MS else 0
+            late = skew.fast_ms if is_last else 0
+            for page in self._retained.pages(queue, state, start - early, end + late, needed):
+                # A worker whose clock is slow may yet add to the last few seconds.
+                self._store(gap, state, page._replace(read_to=min(page.read_to, now - MARGIN_MS)))
+                turn += bool(page.listed and page.read_to > start)
+                if turn >= _PAGES_PER_TURN:
+                    return True
+        if is_last:
+            self._read_to_end[gap.id] = gap.to_ms
+        if is_last and is_ready and not self._stop.is_set():
+            self._close(gap, skew)
+        return False
+
+    def _is_ready_to_count(self, gap: OpenGap, queue: Queue) -> bool:
+        """Whether the file now has all that the stream and a scan can add to a trimmed gap."""
+        stream = self._reader.streams.get(queue)
+        if gap.reason != "trimmed" or not stream:
+            return True
+        if not stream.is_checked or stream.is_behind or self._coverage(gap) == "reading":
+            return False
+        reading = self._counters.get((gap.id, gap.to_ms)) or stream.id_counter
+        if not reading:
+            return True
+        self._counters[(gap.id, gap.to_ms)] = reading
+        return self._reader.redis_now() > reading.time_ms + SAVED_WITHIN_MS + self._flush_ms
+
+    def _coverage(self, gap: OpenGap) -> str | None:
+        sql = "select problem from unfinished_coverage where queue = ?"
+        problem: str | None = (self._db.execute(sql, (gap.queue,)).fetchone() or ("gone",))[0]
+        return problem
+
+    def _close(self, gap: OpenGap, skew: _Skew) -> None:
+        missing = None
+        if gap.reason in ("dropped", "write_failed"):
+            sql = "select max(0, events_lost - jobs_recovered) from gaps where id = ?"
+            (missing,) = self._db.execute(sql, (gap.id,)).fetchone() or (None,)
+        elif (reading := self._counters.pop((gap.id, gap.to_ms), None)) and not self._coverage(gap):
+            slack = skew.slow_ms + MARGIN_MS
+            missing = gap_account.jobs_missing(self._db, gap, reading.value, reading.time_ms, slack)
+        if not gaps.close(self._db, gap, missing):
+            return
+        if missing == 0:
+            log.info("The gap in %r is repaired: every job is accounted for.", gap.queue)
+        else:
+            lack = f"about {counted(missing, 'job')}" if missing else "an unknown number of jobs"
+            log.info("The gap in %r stays partial: the history lacks %s.", gap.queue, lack)
+
+    def _streamed_to(self, queue: Queue, now: int) -> int:
+        """The time up to which the stream's own finishes are in the file."""
+        stream = self._reader.streams.get(queue)
+        sql = "select last_id from streams where key = ?"
+        saved = self._db.execute(sql, (queue.events.decode(),)).fetchone()
+        if stream and saved and (stream.is_behind or saved[0].encode() != stream.last_id):
+            return min(id_ms(saved[0].encode()), now)
+        return now - SECOND
+
+    def _store(self, gap: OpenGap, state: str, page: Page) -> None:
+        try:
+            with transaction(self._db):
+                added = len(rows.add(self._db, page.records).new)
+                gaps.advance(self._db, gap, state, page.read_to, added)
+        except Exception as error:
+            refused = set(map(id, culprits(self._db, page.records, error)))
+            log.warning("%d finishes of %r cannot be stored: %r", len(refused), gap.queue, error)
+            others = [record for record in page.records if id(record) not in refused]
+            self._store(gap, state, page._replace(records=others))
+        else:
+            self._metrics.note_recovered(gap.queue, added)
+
+    def _skew(self, gap: OpenGap) -> _Skew:
+        """As the finishes around the gap show it, up to the most that repair allows for."""
+        ends = (gap.from_ms + 1, gap.to_ms + MARGIN_MS, None)
+        wanted = (Filters(queue=(gap.queue,), until_ms=until_ms) for until_ms in ends)
+        nearby = [seq for each in wanted for seq in search.newest(self._db, each, _NEIGHBOURS)]
+        least, most = self._db.execute(
+            """
+            select min(finished_on - cast(stream_id as integer)),
+              max(finished_on - cast(stream_id as integer))
+            from jobs where seq in (select value from json_each(?))
+            """,
+            (as_json(nearby),),
+        ).fetchone()
+        return _Skew(*(min(max(0, ms), MAX_CLOCK_SKEW_MS) for ms in (-(least or 0), most or 0)))

@@ -1,0 +1,216 @@
+"""The scan thread: compares the stored unfinished jobs with what Redis holds.
+
+Events do not cover jobs that were added before the first start or within a gap, nor those that a
+drain takes away. This thread only reads. It tells the reader what differs, and the reader stores
+that in order with the events, so that a job which finishes meanwhile cannot come back.
+"""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from collector.core.settings import Settings
+from collector.model.record import Gone, Scan
+from collector.redaction.privacy import label
+from collector.service.buffer import Buffer
+from collector.service.metrics.collector import Metrics
+from collector.service.scan_schedule import ScanSchedule
+from collector.sources.redis import listing
+from collector.sources.redis.follow.messages import Inbox, JobsGone, JobsListed, Message, ScanEnded
+from collector.sources.redis.follow.status import ReaderStatus
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import RedisDown
+from collector.sources.redis.keys import JOB_FIELDS, Queue, QueueNames, whole_number
+from collector.sources.redis.listing import Listed, Page, Refused
+from collector.sources.redis.streams import StreamInfo, id_order
+from collector.store.bulk_sql import select_rows
+from collector.store.database import as_json
+from collector.store.write import unfinished
+from collector.store.write.job_changes import WAITING_SHARE
+from collector.store.write.unfinished import IS_OPEN
+
+log = logging.getLogger(__name__)
+
+JOBS_PER_SECOND = 2500  # Reading their hashes then takes under a twentieth of one Redis core.
+_JOBS_PER_MESSAGE = 250
+_POLL_SECONDS = 0.2
+_WAIT_SECONDS = 0.02
+_READER_PATIENCE_SECONDS = 30
+
+
+class _Interrupted(Exception):
+    """The collector stops, or the reader is too far behind for a scan to be of use now."""
+
+
+class Scanner:
+    def __init__(
+        self,
+        settings: Settings,
+        db: sqlite3.Connection,
+        names: QueueNames,
+        reader: ReaderStatus,
+        inbox: Inbox,
+        buffer: Buffer,
+        metrics: Metrics,
+        stop: threading.Event,
+    ) -> None:
+        self._db = db
+        self._names = names
+        self._reader = reader
+        self._inbox = inbox
+        self._buffer = buffer
+        self._stop = stop
+        self._limit = unfinished.limit(settings)
+        self._redis = Redis(settings, metrics.observe_redis)
+        self._schedule = ScanSchedule(db, names, reader, self._limit)
+        db.execute("create temp table listed (seq integer primary key)")
+
+    def run(self) -> None:
+        while not self._stop.wait(_POLL_SECONDS):
+            try:
+                for queue, is_empty in self._schedule.due():
+                    self._scan_once(queue, is_empty)
+            except RedisDown as error:
+                log.warning("The search for unfinished jobs waits for Redis. %s", error)
+            except sqlite3.DatabaseError as error:
+                log.warning("The search for unfinished jobs waits for the history file: %s", error)
+
+    def _scan_once(self, queue: Queue, is_empty: bool) -> None:
+        began = time.monotonic()
+        scan = Scan(self._reader.redis_now())
+        try:
+            if not is_empty:
+                scan = self._scan(queue, scan)
+        except Refused as error:
+            log.warning("%s", error)
+            scan = scan._replace(was_refused=True)
+        except _Interrupted:
+            return
+        self._inbox.put(ScanEnded(queue, scan))
+        self._schedule.note(queue, scan, time.monotonic() - began)
+
+    def _scan(self, queue: Queue, scan: Scan) -> Scan:
+        self._db.execute("delete from listed")
+        started_at = self._redis.now_ms()
+        is_whole = True
+        if queue in self._reader.streams:
+            pages = self._list(queue)
+            self._await_reader(queue)
+            is_whole = self._compare(queue, pages, started_at)
+        self._find_gone(queue, started_at)
+        return Scan(max(scan.started_at, started_at), is_whole=is_whole)
+
+    def _list(self, queue: Queue) -> list[Page]:
+        status = self._reader.streams.get(queue)
+        if status and status.poll and status.poll.depths.unfinished > 10 * JOBS_PER_SECOND:
+            # Listing all of these takes a while, and the workers will not wait for that.
+            listed_at = self._redis.now_ms()
+            front = list(listing.front_pages(self._redis, queue))
+            self._await_reader(queue)
+            self._compare(queue, front, listed_at)
+        return listing.all_pages(self._redis, queue, int(self._limit.jobs) + 1, self._stop.wait)
+
+    def _compare(self, queue: Queue, pages: Iterable[Page], listed_at: int) -> bool:
+        """Tell the reader of listed jobs that the file lacks or has wrong. False if it is full."""
+        doubt = unfinished.doubt(self._db, queue.label)
+        is_whole = True
+        for page in pages:
+            jobs = page.jobs()
+            rows = self._rows(queue, jobs)
+            room = self._room(page)
+            wanted = []
+            for place, job in enumerate(jobs):
+                if place not in rows:
+                    room -= 1
+                    is_whole &= room >= 0
+                    wanted += [job] if room >= 0 else []
+                    continue
+                status, due_at, payload, has_custom_id, seen_at = rows[place]
+                state = ("delayed" if due_at else "waiting") if status == "retrying" else status
+                is_wrong = state != job.state or doubt.covers(has_custom_id, seen_at)
+                if payload == "missed" or (is_wrong and seen_at < listed_at):
+                    wanted.append(job)
+            for start in range(0, len(wanted), _JOBS_PER_MESSAGE):
+                some = wanted[start : start + _JOBS_PER_MESSAGE]
+                self._send(JobsListed(queue, listed_at, some), len(some))
+        return is_whole
+
+    def _rows(self, queue: Queue, jobs: list[Listed]) -> dict[int, list[Any]]:
+        """The open rows of these jobs, by their place. They are noted as listed."""
+        found = select_rows(
+            self._db,
+            "key, seq, status, due_at, payload, has_custom_id, seen_at",
+            f"""json_each(?) cross join unfinished indexed by unfinished_by_id
+            on unfinished.id = value and queue = ? where {IS_OPEN}""",
+            *(as_json([label(job.id) for job in jobs]), queue.label),
+        )
+        sql = "insert or ignore into listed select value from json_each(?)"
+        self._db.execute(sql, (as_json([row[1] for row in found]),))
+        return {place: values for place, _, *values in found}
+
+    def _room(self, page: Page) -> float:
+        """About how many more jobs the writer would take. Reading more would be in vain."""
+        usage = unfinished.usage(self._db)
+        share = 1 if page.state == "active" else WAITING_SHARE
+        if usage.bytes >= self._limit.bytes * share:
+            return 0
+        return self._limit.jobs * share - usage.jobs
+
+    def _find_gone(self, queue: Queue, listed_at: int) -> None:
+        """Look up the stored jobs that were not listed. Some have only moved meanwhile."""
+        after = 0
+        while rows := select_rows(
+            self._db,
+            "seq, id, created_at, payload",
+            f"""(
+              select * from unfinished not indexed where seq > ? and queue = ? and {IS_OPEN}
+                and seen_at < ? and seq not in listed order by seq limit {_JOBS_PER_MESSAGE}
+            )""",
+            *(after, queue.label, listed_at),
+        ):
+            after = rows[-1][0]
+            if gone := self._gone(queue, rows):
+                self._await_reader(queue)
+            self._send(JobsGone(queue, gone), len(rows))
+
+    def _gone(self, queue: Queue, rows: list[list[Any]]) -> list[Gone]:
+        asked_at = self._redis.now_ms()
+        if not self._names.wants(queue):
+            return [Gone(queue.label, row[1], asked_at, has_vanished=False) for row in rows]
+        fields = (JOB_FIELDS["created_at"], JOB_FIELDS["finished_on"])
+        commands = [("HMGET", queue.base + row[1].encode(), *fields) for row in rows]
+        gone = []
+        for (_, id, created_at, payload), reply in zip(
+            rows, self._redis.pipeline("hmget", commands), strict=True
+        ):
+            if isinstance(reply, list):
+                # A row that was never read has only the time of its `added` event.
+                is_same = reply[0] and (payload == "missed" or whole_number(reply[0]) == created_at)
+                if not is_same or reply[1]:
+                    gone.append(Gone(queue.label, id, asked_at, has_vanished=not is_same))
+        return gone
+
+    def _await_reader(self, queue: Queue) -> None:
+        """Wait until the reader has read every event that the queue has had so far."""
+        reply = self._redis.call("xinfo", *StreamInfo.command(queue.events))
+        info = StreamInfo.parse(reply) if isinstance(reply, list) else None
+        end = id_order(info.last_id) if info and info.length else (0, 0)
+        deadline = time.monotonic() + _READER_PATIENCE_SECONDS
+        while status := self._reader.streams.get(queue):
+            if status.is_checked and id_order(status.last_id) >= end:
+                return
+            if self._stop.wait(_WAIT_SECONDS) or time.monotonic() > deadline:
+                raise _Interrupted
+
+    def _send(self, message: Message, jobs: int) -> None:
+        """Send, and then rest for those jobs' share of a second. Live rows go first."""
+        self._inbox.put(message)
+        pause = jobs / JOBS_PER_SECOND
+        while not self._stop.wait(pause):
+            if self._inbox.qsize() < 3 and not self._buffer.is_crowded:
+                return
+            pause = _WAIT_SECONDS
+        raise _Interrupted

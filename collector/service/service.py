@@ -1,0 +1,240 @@
+"""The collector's main process: its threads, how they are wired, and how they stop."""
+
+import functools
+import gc
+import logging
+import resource
+import sqlite3
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
+
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings
+from collector.core.values import Endpoint
+from collector.incidents import receivers
+from collector.incidents.watcher import Watcher
+from collector.model.record import Batch, Cursor, Unfinished
+from collector.service.buffer import MAX_BYTES, Buffer
+from collector.service.discoverer import discover
+from collector.service.metrics.collector import Metrics
+from collector.service.metrics.server import MetricsServer
+from collector.service.poller import Poller
+from collector.service.repair import Repairer
+from collector.service.scanner import Scanner
+from collector.service.writer import BUSY_SECONDS
+from collector.service.writer_link import Link
+from collector.service.writer_process import WriterProcess
+from collector.sources.redis.follow.follower import Follower
+from collector.sources.redis.follow.messages import Inbox
+from collector.sources.redis.follow.registry import Registry
+from collector.sources.redis.follow.status import ReaderStatus
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.keys import QueueNames
+from collector.store import meta
+from collector.store.database import (
+    damage_message,
+    format_of,
+    is_damage,
+    open_for_reading,
+    open_for_writing,
+)
+from collector.store.file_watch import FileWatch
+from collector.store.lock import collector_lock
+from collector.store.write import store, unfinished
+
+log = logging.getLogger(__name__)
+
+_JOBS_TO_RESTORE = 10_000  # The others stay on the disk, and join their finishes there.
+_SIGNAL_SECONDS = 0.25
+_READER_STOP_SECONDS = 8
+_WRITER_STOP_SECONDS = 15
+
+
+class _Saved(NamedTuple):
+    first_prefix: str
+    first_start: int | None
+    cursors: list[Cursor]
+    jobs: list[Unfinished]
+
+
+class Service:
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings = settings
+        self._stop = stop
+        self._failure: BaseException | None = None
+        self._has_writer = False
+        self._abandoned: sqlite3.Connection | None = None
+        self._receivers = receivers.from_settings(settings)
+        _tune_interpreter()
+        self._writer = WriterProcess(settings) if settings.store_enabled else None
+        self._metrics = Metrics(settings, self._writer.pid if self._writer else None)
+        self._buffer = Buffer(
+            settings.store_write_buffer,
+            settings.store_batch_size,
+            settings.store_flush_millis / 1000,
+            # One write must not take the file far past a small cap.
+            min(MAX_BYTES, settings.store_max_bytes // 25 or MAX_BYTES),
+        )
+        self._metrics.buffer_depth.set_function(self._buffer.__len__)
+
+    def run(self) -> bool:
+        """Collect until `stop` is set or a thread dies, then write what is in the buffer.
+
+        Returns True if the history file was taken away, so that the process has to start anew.
+        """
+        settings, path = self._settings, self._settings.store_db_path
+        address = Endpoint(settings.metrics_host or settings.server_host, settings.metrics_port)
+        with ExitStack() as stack:
+            db = lock = None
+            if self._writer:
+                stack.callback(self._writer.close)
+                format_of(path)  # Leaves no lock beside a file that is not ours.
+                lock = stack.enter_context(collector_lock(path))
+                db = _open_beside_writer(settings)
+            server = stack.enter_context(MetricsServer(address, self._metrics))
+            saved = self._load(db) if db else None
+            files = FileWatch(path) if db else None
+            reader, *writers = self._start_threads(saved, lock)
+            self._spawn("metrics", server.serve_forever)
+            log.info("Collecting. Metrics are at http://%s/metrics", address)
+
+            change = None
+            # Another thread may receive a signal, whose handler then waits for this one to wake.
+            while not self._stop.wait(_SIGNAL_SECONDS):
+                if files and (change := files.change()):
+                    log.error("%s. Starting anew, to record what Redis still has.", change)
+                    self._stop.set()
+            reader.join(_READER_STOP_SECONDS)
+            self._buffer.close()
+            for thread, seconds in zip(writers, (_WRITER_STOP_SECONDS, 1, 1), strict=False):
+                thread.join(seconds)
+            if writers and writers[0].is_alive():
+                raise HoofprintError(
+                    "Stopped before the disk had taken everything. The next start reads the "
+                    "unwritten finishes again, or reports a gap."
+                )
+            if db and files and change:
+                files.prepare_restart(db)
+                # Closing the connection could delete a log that now belongs to another file.
+                self._abandoned = db
+                return True
+            if db:
+                _close(db)
+        if isinstance(self._failure, HoofprintError):
+            raise self._failure
+        if self._failure:
+            raise HoofprintError(f"The collector stopped on an internal error: {self._failure!r}")
+        return False
+
+    def _load(self, db: sqlite3.Connection) -> _Saved | None:
+        """What the last run left, or None if the file is too damaged to say."""
+        settings = self._settings
+        try:
+            meta.put(db, meta.KEEPS_UNFINISHED, settings.store_unfinished)
+            return _Saved(
+                meta.settle_first_prefix(db, settings.queue_prefix[0]),
+                meta.get(db, meta.FIRST_START, None),
+                store.saved_cursors(db),
+                unfinished.open_jobs(db, _JOBS_TO_RESTORE if settings.store_unfinished else 0),
+            )
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise
+            log.error(
+                "%s Until then only metrics are kept.",
+                damage_message(settings.store_db_path, error),
+            )
+            return None
+
+    def _start_threads(self, saved: _Saved | None, lock: int | None) -> list[threading.Thread]:
+        """Returns the reader, and with a file also the writer, the repairer and the watcher."""
+        settings, metrics, stop = self._settings, self._metrics, self._stop
+        self._has_writer = saved is not None
+        saved = saved or _Saved(settings.queue_prefix[0], None, [], [])
+        names = QueueNames(settings, saved.first_prefix)
+        registry = Registry(settings, names, metrics.queues, saved.cursors, saved.jobs)
+        saved.jobs.clear()
+        follower = Follower(settings, names, registry, metrics, self._deliver, saved.first_start)
+        inbox, status = follower.inbox, follower.status
+        threads = []
+        if self._has_writer:
+            assert self._writer and lock is not None
+            link = Link(self._buffer, status, metrics)
+            threads.append(self._spawn("writer", functools.partial(self._writer.run, link, lock)))
+            threads.append(self._spawn("repair", lambda: self._repair(names, status)))
+            watcher = Watcher(settings, names, status, metrics, self._receivers, stop)
+            threads.append(self._spawn("watch", watcher.run))
+            if settings.store_unfinished:
+                self._spawn("scan", lambda: self._scan(names, status, inbox))
+        redis = Redis(settings, metrics.observe_redis)
+        interval = settings.workload_metrics_poll_seconds
+        self._spawn("discovery", lambda: discover(redis, names, interval, inbox, stop))
+        self._spawn("depths", lambda: Poller(settings, status, inbox, metrics).run(stop))
+        return [self._spawn("reader", lambda: follower.run(stop)), *threads]
+
+    def _repair(self, names: QueueNames, reader: ReaderStatus) -> None:
+        settings, metrics = self._settings, self._metrics
+        with closing(_open_beside_writer(settings)) as db:
+            Repairer(settings, db, names, reader, self._buffer, metrics, self._stop).run()
+
+    def _scan(self, names: QueueNames, reader: ReaderStatus, inbox: Inbox) -> None:
+        settings, buffer = self._settings, self._buffer
+        with closing(open_for_reading(settings.store_db_path)) as db:
+            db.executescript("pragma temp_store = memory")
+            Scanner(settings, db, names, reader, inbox, buffer, self._metrics, self._stop).run()
+
+    def _deliver(self, batch: Batch) -> None:
+        gaps = list(batch.gaps)
+        is_stored = self._has_writer and self._buffer.put(batch)
+        if self._settings.store_enabled and not is_stored:
+            self._metrics.writes_dropped.inc(len(batch.records))
+            gaps += batch.gaps_if_lost("dropped")
+        self._metrics.note_gaps(gaps)
+        for gap in gaps:
+            log.warning("Finishes of %r may be missing (%s); see /v1/gaps.", gap.queue, gap.reason)
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """Start a thread. If it ends, so does the process, which would otherwise lose history."""
+
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = self._failure or error
+                if not isinstance(error, HoofprintError):
+                    log.exception("The %s thread died.", name)
+            finally:
+                self._stop.set()
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        return thread
+
+
+def _open_beside_writer(settings: Settings) -> sqlite3.Connection:
+    db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
+    db.execute("pragma cache_size = -2000")  # Memory is better spent on the writer.
+    return db
+
+
+def _close(db: sqlite3.Connection) -> None:
+    """Empty the log first, so that the file alone is whole even if the console has it open."""
+    with suppress(sqlite3.Error):
+        db.execute("pragma wal_checkpoint(truncate)")
+    db.close()
+
+
+def _tune_interpreter() -> None:
+    # The reader, and the thread that feeds the writer, wait for the GIL after every system call.
+    sys.setswitchinterval(0.0003)
+    # Batches make many objects and no cycles, so frequent collections only cost time.
+    gc.freeze()  # A collection would also write to pages that the writer shares, and copy them.
+    gc.set_threshold(200_000, 10, 10)
+    # A cluster takes a connection per hash tag.
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 16_384 if hard == resource.RLIM_INFINITY else min(hard, 16_384)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,229 @@
+"""The writer: commits batches, and sweeps and checkpoints in between."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from collector.core.clock import SteadyClock, now_ms
+from collector.core.errors import HoofprintError
+from collector.core.settings import Settings
+from collector.model.record import Batch, Record
+from collector.service.writer_link import Link
+from collector.store import meta
+from collector.store.database import bytes_in_use, bytes_on_disk, damage_message, is_damage
+from collector.store.retention import Retention
+from collector.store.write import store, unfinished
+
+log = logging.getLogger(__name__)
+
+BUSY_SECONDS = 2
+MAX_WAL_BYTES = 48 * 2**20
+_RETRY_SECONDS = 0.5
+_LAST_TRIES = 3
+_CHORE_SECONDS = 1
+_HEARTBEAT_SECONDS = 15
+_SWEEP_RETRY_SECONDS = 5
+_SWEEP_PAUSE_WHEN_BEHIND_SECONDS = 2
+_REDIS_CLOCK_WAIT_SECONDS = 5
+_CAP_TOLERANCE = 1.05
+_MAX_CHECKPOINT_SECONDS = 30
+# Trouble with the file, which may pass. Any other error is blamed on a record.
+_FILE_FAULTS = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_NOMEM,
+)
+
+
+class Writer:
+    def __init__(self, settings: Settings, db: sqlite3.Connection, link: Link) -> None:
+        self._settings = settings
+        self._db = db
+        self._link = link
+        self._used_bytes = 0
+        self._clock = SteadyClock()
+        self._redis_due_at = time.monotonic() + _REDIS_CLOCK_WAIT_SECONDS
+        self._unfinished_limit = unfinished.limit(settings)
+        self._retention = Retention(db, settings)
+        self._sweep: Iterator[int] | None = None
+        self._sweep_at = self._step_at = self._chores_at = self._heartbeat_at = 0.0
+        self._wal_limit = MAX_WAL_BYTES
+        self._was_failing = False
+
+    def run(self) -> None:
+        """Write until the buffer is closed and empty."""
+        closed = False
+        while True:
+            next_task = min(self._step_at if self._sweep else self._sweep_at, self._chores_at)
+            started, is_behind = None, False
+            if packed := self._link.take(max(0, next_task - time.monotonic())):
+                started, is_behind = time.monotonic(), packed.was_crowded
+                self._write_until_stored(packed.unpack())
+                del packed  # Its jobs need not stay in memory during the chores.
+            elif closed:
+                return
+            if not (closed := self._link.is_closed()):
+                self._maintain(time.monotonic() - started if started else 0, is_behind)
+
+    def _write_until_stored(self, batch: Batch) -> None:
+        """Keep a batch while the file is in trouble. The buffer meanwhile fills, then drops."""
+        last_tries = _LAST_TRIES
+        while True:
+            try:
+                self._write(batch)
+                break
+            except sqlite3.Error as error:
+                self._note_failure(error)
+                self._was_failing = True
+            last_tries -= self._link.is_closed()
+            if not last_tries:
+                raise HoofprintError(
+                    f"Stopped with finishes unwritten, as {self._settings.store_db_path} takes "
+                    "no writes. The next start reads them again, or reports a gap."
+                )
+            time.sleep(_RETRY_SECONDS)
+            self._maintain(0)  # Retention may make the room that is lacking.
+        if self._was_failing:
+            self._was_failing = False
+            log.info("The history file takes writes again.")
+
+    def _write(self, batch: Batch) -> None:
+        started = time.perf_counter()
+        try:
+            committed = store.commit(self._db, batch, self._note_progress, self._unfinished_limit)
+        except Exception as error:
+            self._set_aside(batch, culprits(self._db, batch.records, error), error)
+            self._write(batch)
+            return
+        self._link.note_write(committed, time.perf_counter() - started)
+
+    def _note_progress(self) -> None:
+        """Work that ends in a failed commit is no reason for the reader to wait."""
+        if not self._was_failing:
+            self._link.note_progress()
+
+    def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:
+        log.warning("%d finishes cannot be stored and become a gap: %r", len(refused), error)
+        gaps = Batch(refused).gaps_if_lost("write_failed")
+        self._link.note_write_error(gaps)
+        left_out = set(map(id, refused))
+        batch.records = [record for record in batch.records if id(record) not in left_out]
+        batch.changes = [change for change in batch.changes if id(change) not in left_out]
+        batch.gaps += gaps
+
+    def _note_failure(self, error: sqlite3.Error) -> None:
+        path = self._settings.store_db_path
+        if is_damage(error):  # The process goes on, since metrics matter most at such a time.
+            self._link.note_write_error([])
+            log.warning("%s", damage_message(path, error))
+            return
+        if _code(error) not in _FILE_FAULTS:
+            raise HoofprintError(
+                f"{path} is damaged: {error}. Restore a backup, or move the file away and "
+                "run `hoofprint backfill`."
+            ) from error
+        self._was_failing = True
+        self._link.note_write_error([])
+        log.warning("Cannot write %s: %s. Retrying; check its disk and other writers.", path, error)
+
+    def _maintain(self, last_write_seconds: float, is_behind: bool = False) -> None:
+        try:
+            if time.monotonic() >= self._chores_at or self._is_far_over_cap():
+                self._chores_at = time.monotonic() + _CHORE_SECONDS
+                self._chores()
+            # Old rows can be deleted later, but Redis trims the events that wait for the writer.
+            if not is_behind or self._retention.is_over_a_cap():
+                self._sweep_some(last_write_seconds)
+            elif time.monotonic() >= self._step_at + _SWEEP_PAUSE_WHEN_BEHIND_SECONDS:
+                self._sweep_some(0)
+        except sqlite3.Error as error:
+            self._note_failure(error)
+            self._sweep, self._sweep_at = None, time.monotonic() + _SWEEP_RETRY_SECONDS
+
+    def _sweep_some(self, seconds: float) -> None:
+        """One step, or as much time as the last write took: deleting must keep up with adding."""
+        now = time.monotonic()
+        if self._sweep is None and now >= self._sweep_at and (time_ms := self._sweep_time()):
+            self._sweep = self._retention.sweep(time_ms)
+            self._sweep_at = now + self._settings.store_sweep_seconds
+            self._link.note_sweep(0, False)
+        while self._sweep and now >= self._step_at:
+            deleted = next(self._sweep, None)
+            self._note_progress()
+            if deleted is None:
+                self._sweep = None
+            self._link.note_sweep(deleted or 0, deleted is None)
+            if time.monotonic() - now >= seconds and not self._is_far_over_cap():
+                self._step_at = time.monotonic() + self._settings.store_sweep_pause_millis / 1000
+
+    def _sweep_time(self) -> int | None:
+        """The earlier of our clock and Redis's, so that one that is ahead deletes nothing early."""
+        self._clock.observe(now_ms())
+        reader = self._link.reader()
+        if not reader.knows_redis_time and time.monotonic() < self._redis_due_at:
+            self._sweep_at = time.monotonic() + 0.1
+            return None
+        return min(self._clock.now_ms(), reader.redis_now)
+
+    def _is_far_over_cap(self) -> bool:
+        """Then the sweep goes on without a pause, and new rows wait for it."""
+        cap = self._settings.store_max_bytes
+        return 0 < cap * _CAP_TOLERANCE < bytes_in_use(self._db) and not self._link.is_closed()
+
+    def _chores(self) -> None:
+        used = bytes_in_use(self._db)
+        grew = used > self._used_bytes
+        self._used_bytes = used
+        self._link.note_used_bytes(used)
+        if grew and self._sweep is None and self._retention.is_over_a_cap():
+            self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
+        self._bound_wal()
+        self._note_reading()
+
+    def _note_reading(self) -> None:
+        """Let readers of the file tell quiet queues from a collector that is away."""
+        if time.monotonic() >= self._heartbeat_at and (reader := self._link.reader()).is_reading:
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
+            with suppress(sqlite3.Error):  # Nothing is lost, and the next batch reports the cause.
+                meta.put(self._db, meta.READING_AT, min(now_ms(), reader.redis_now))
+
+    def _bound_wal(self) -> None:
+        """Readers that overlap never let the log restart, so hold writes back until they move on.
+
+        One long reader, such as a backup, cannot be waited out. So after a failure the next try
+        comes only when the log has grown as much again, and waits longer.
+        """
+        size = bytes_on_disk(self._settings.store_db_path, ["-wal"])
+        if size <= MAX_WAL_BYTES:
+            self._wal_limit = MAX_WAL_BYTES
+        elif size > self._wal_limit:
+            seconds = min(BUSY_SECONDS * size // MAX_WAL_BYTES, _MAX_CHECKPOINT_SECONDS)
+            self._db.execute(f"pragma busy_timeout = {seconds * 1000}")
+            try:
+                busy = self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+            finally:
+                self._db.execute(f"pragma busy_timeout = {BUSY_SECONDS * 1000}")
+            self._wal_limit = MAX_WAL_BYTES + busy * size
+            self._note_progress()
+
+
+def culprits(db: sqlite3.Connection, records: list[Record], error: Exception) -> list[Record]:
+    """The records that made a write fail. Raises the error again if none is to blame."""
+    if _blames_record(error) and records and (found := store.refused(db, records, _blames_record)):
+        return found
+    raise error
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _blames_record(error: Exception) -> bool:
+    return _code(error) not in _FILE_FAULTS and not is_damage(error)

@@ -1,0 +1,181 @@
+"""From entries to batches: feeds the trackers, builds records, and delivers them with cursors."""
+
+import time
+from collections.abc import Collection, Sequence
+
+from collector.core.settings import Settings
+from collector.model.record import Attempt, Batch
+from collector.redaction.privacy import Privacy
+from collector.sources.redis.follow.fetcher import Fetch, Fetcher
+from collector.sources.redis.follow.stream import MAX_LEAD_MS, Stream
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.keys import QueueNames
+from collector.sources.redis.lineage import Ancestry
+from collector.sources.redis.logs import LogPolicy
+from collector.sources.redis.streams import Entry, parse_event
+from collector.tracking.job import Job
+from collector.tracking.recorder import Recorder
+from collector.tracking.saver import Deliver, Saver
+from collector.tracking.tracker import Ending, Fate, Finish
+
+
+class Assembler:
+    def __init__(
+        self,
+        settings: Settings,
+        redis: Redis,
+        names: QueueNames,
+        streams: Collection[Stream],
+        deliver: Deliver,
+    ) -> None:
+        privacy = Privacy(settings)
+        self._ancestry = Ancestry(redis, names, privacy)
+        logs = LogPolicy(settings, privacy)
+        self._recorder = Recorder(settings, privacy, logs)
+        self._fetcher = Fetcher(redis, self._ancestry, privacy, logs)
+        self._streams = streams
+        self._keeps_history = settings.store_enabled
+        self._keeps_unfinished = settings.store_enabled and settings.store_unfinished
+        self._deliver = deliver
+        self.saver = Saver(self._recorder, streams, deliver, self._keeps_unfinished)
+        self.count_from_ms = 0  # Earlier events go to history, but not to counters.
+
+    def take(self, stream: Stream, entries: list[Entry], now: int) -> None:
+        """Apply entries. This sends nothing to Redis, so it cannot fail half-way."""
+        events = list(map(parse_event, entries))
+        # After Redis's clock has been ahead, ids stay at that time until the clock reaches it.
+        if events[-1].time_ms > now + MAX_LEAD_MS:
+            for event in events:
+                event.time_ms = min(event.time_ms, now)
+        stream.id_counter.count(events)
+        stream.read_to_ms = events[-1].time_ms
+        update = stream.tracker.feed(events, time.monotonic())
+        stream.advance(entries)
+        stream.fates.extend(update.fates)
+        # In a backlog most jobs have long finished, so reading them early would read them twice.
+        if not stream.is_behind or not stream.tracker.retains_jobs:
+            stream.changed.extend(update.changed.values())
+        else:
+            stream.changed.extend(job for job in update.changed.values() if job.has_setbacks)
+        for job_id in update.added:
+            self._ancestry.forget(stream.queue.base + job_id)
+        stream.series.note_events(events, stream.is_behind)
+        if events[-1].time_ms >= self.count_from_ms:
+            stream.series.stalls += update.stalls
+
+    def settle(self, streams: Sequence[Stream]) -> None:
+        """Fetch hashes for pending jobs, build records, and deliver them with their cursors.
+
+        If Redis fails, what is left stays with the streams for another try.
+        """
+        for stream in streams:
+            self.saver.save_forgotten(stream)
+        self.saver.mark_all_if_full(streams)
+        # Early reads go first, because they race the workers.
+        fetches = [fetch for stream in streams for fetch in self._early_fetches(stream)]
+        fetches += [self._final_fetch(stream, fate) for stream in streams for fate in stream.fates]
+        left = len(fetches)
+        for fetched in self._fetcher.fetch(fetches):
+            left -= len(fetched)
+            self._send(self._batch(fetched, streams, is_last=not left))
+            for fetch in fetched:
+                fetch.hash = None  # Or a round would hold the payloads of all its jobs at once.
+            self.saver.make_room()
+        for stream in streams:
+            stream.changed.clear()
+            self.saver.save_marked(stream)
+        self._close(streams)
+
+    def shut_down(self) -> None:
+        """Store the jobs that are only in memory. This asks nothing of Redis."""
+        streams = [each for each in self._streams if not each.fates and not each.needs_replay]
+        for stream in streams:
+            self.saver.save_all(stream)
+        self._close(streams)
+
+    def _close(self, streams: Sequence[Stream]) -> None:
+        batch = Batch()
+        for stream in streams:
+            stream.close(batch)
+        self._send(batch)
+
+    def _send(self, batch: Batch) -> None:
+        if batch.cursors or batch.changes or batch.attempts or batch.scans:
+            self._deliver(batch)
+
+    def _early_fetches(self, stream: Stream) -> list[Fetch]:
+        jobs = {job.id: job for job in stream.changed if stream.tracker.holds(job)}
+        for job in stream.to_save.values():
+            # A running job is read again for its worker and its logs.
+            is_outdated = job.early_starts < job.starts or job.state == "active"
+            if is_outdated and stream.tracker.holds(job):
+                jobs[job.id] = job
+        return [Fetch(stream, job, None, True) for job in jobs.values() if self._needs_hash(job)]
+
+    def _final_fetch(self, stream: Stream, fate: Fate) -> Fetch:
+        needs_hash = type(fate) is Finish and not fate.reused and self._needs_hash(fate.job)
+        return Fetch(stream, fate.job or Job(b"", 0), fate, needs_hash)
+
+    def _needs_hash(self, job: Job) -> bool:
+        """Without a history, the metrics need a hash only for a job's name and its throws."""
+        return self._keeps_history or job.has_setbacks or (job.name is None and job.early is None)
+
+    def _batch(self, fetched: list[Fetch], streams: Sequence[Stream], is_last: bool) -> Batch:
+        batch = Batch()
+        last: dict[Stream, Fate] = {}
+        for fetch in fetched:
+            if isinstance(fetch.fate, Finish):
+                self._finish(fetch, fetch.fate, batch)
+            elif fetch.fate:
+                self._end(fetch.stream, fetch.fate, batch)
+            else:
+                self._review(fetch, batch)
+                continue
+            last[fetch.stream] = fetch.stream.fates.popleft()
+        for stream in streams:
+            if is_last:
+                stream.hand_over(batch)
+            elif stream in last:
+                stream.hand_over_to(last[stream], batch)
+        return batch
+
+    def _review(self, fetch: Fetch, batch: Batch) -> None:
+        stream, job, found = fetch.stream, fetch.job, fetch.hash
+        if not stream.tracker.holds(job):
+            return
+        if job.is_only_listed and (not found or found.finished_on):
+            stream.tracker.drop(job.id)
+            return
+        if found:
+            stream.tracker.remember(job, found, fetch.lineage)
+        self._add_attempts(stream, self._recorder.review(stream.queue.label, job, found), batch)
+
+    def _finish(self, fetch: Fetch, finish: Finish, batch: Batch) -> None:
+        stream, job = fetch.stream, fetch.job
+        stream.tracker.note_removal(fetch.hash is None)
+        queue = stream.queue.label
+        record, attempts = self._recorder.finish(queue, finish, fetch.hash, fetch.lineage)
+        batch.records.append(record)
+        # A custom id may have a row from an earlier job, which this finish proves to be gone.
+        has_custom_id = not job.id.isdigit() or '"jobId"' in record.opts
+        if self._keeps_unfinished and (job.has_row or job.added_ms is None or has_custom_id):
+            batch.changes.append(record)
+        if attempts:
+            self._add_attempts(stream, attempts, batch)
+        if finish.event.time_ms >= self.count_from_ms:
+            stream.series.note_finish(record, job.name is not None, job.runs)
+
+    def _end(self, stream: Stream, ending: Ending, batch: Batch) -> None:
+        kept = stream.tracker.get(ending.event.job_id or b"")
+        row, attempts = self._recorder.ending(stream.queue.label, ending, kept)
+        self._add_attempts(stream, attempts, batch)
+        if self._keeps_unfinished:
+            batch.changes.append(row)
+
+    def _add_attempts(self, stream: Stream, attempts: list[Attempt], batch: Batch) -> None:
+        for attempt in attempts:
+            stream.tracker.last_throw_ms = attempt.ended_at
+            if attempt.ended_at >= max(self.count_from_ms, stream.counted_to_ms):
+                stream.series.note_failed_attempt(attempt.name)
+        if self._keeps_unfinished:
+            batch.attempts += attempts

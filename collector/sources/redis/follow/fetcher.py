@@ -1,0 +1,148 @@
+"""Fetching the hashes of tracked jobs, and making sure that each is that very job's."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from collector.redaction.privacy import Privacy
+from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.hashes import WITHOUT_RESULT, Found, Lookup, read_hashes
+from collector.sources.redis.io.client import Redis, is_denied
+from collector.sources.redis.io.wire import ReplyError
+from collector.sources.redis.keys import whole_number
+from collector.sources.redis.lineage import Ancestry
+from collector.sources.redis.logs import LogPolicy, logs_as_text, read_logs
+from collector.store.schema import FAILED
+from collector.tracking.job import Job
+from collector.tracking.job_hash import JobHash, Lineage
+from collector.tracking.throws import CLOCK_SLACK_MS
+from collector.tracking.tracker import Fate, Finish
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Fetch:
+    """A job that has ended, or one to read early in case BullMQ deletes it at its finish."""
+
+    stream: Stream
+    job: Job
+    fate: Fate | None
+    needs_hash: bool
+    # The fetcher fills these in.
+    hash: JobHash | None = None
+    lineage: Lineage | None = None
+
+    @property
+    def finish(self) -> Finish | None:
+        return self.fate if type(self.fate) is Finish else None
+
+
+class Fetcher:
+    def __init__(self, redis: Redis, ancestry: Ancestry, privacy: Privacy, logs: LogPolicy) -> None:
+        self._redis = redis
+        self._ancestry = ancestry
+        self._privacy = privacy
+        self._logs = logs
+
+    def fetch(self, fetches: list[Fetch]) -> Iterator[list[Fetch]]:
+        """Fill in the fetches, and yield them in order, one pipeline's worth at a time."""
+        places = [place for place, fetch in enumerate(fetches) if fetch.needs_hash]
+        lookups = [_lookup(fetches[place]) for place in places]
+        start = 0
+        for chunk in read_hashes(self._redis, lookups, WITHOUT_RESULT):
+            read, places = places[: len(chunk)], places[len(chunk) :]
+            looked_ahead: dict[Stream, bool] = {}
+            for place, found in zip(read, chunk, strict=True):
+                fetches[place].hash = self._verified(fetches[place], found, looked_ahead)
+            self._add_logs([fetches[place] for place in read])
+            end = read[-1] + 1 if places else len(fetches)
+            yield self._with_lineages(fetches[start:end])
+            start = end
+        if not lookups:
+            yield self._with_lineages(fetches)
+
+    def _verified(
+        self, fetch: Fetch, found: Found, looked_ahead: dict[Stream, bool]
+    ) -> JobHash | None:
+        """The hash, unless it may be another job's. Marks a finish that was since retried."""
+        stream, job, finish = fetch.stream, fetch.job, fetch.finish
+        if isinstance(found, ReplyError):
+            stream.series.lookup_errors["denied" if is_denied(found) else "wrong_type"] += 1
+            log.warning("Cannot read a job of %r: %s", stream.queue.label, found)
+            return None
+        if found is None:
+            if finish:
+                stream.series.lookup_errors["not_found"] += 1
+                # In a backlog, even a job that BullMQ retained for a while may be gone.
+                if not stream.is_behind:
+                    stream.pace.note_removed(finish)
+            return None
+        if not _is_doubtful(job, finish, found):
+            return found
+        if stream not in looked_ahead:
+            key = stream.queue.events
+            looked_ahead[stream] = stream.lookahead.refresh(self._redis, key, stream.last_id)
+        came_back, reused = stream.lookahead.comes_back(job.id, stream.last_id)
+        if not looked_ahead[stream]:  # The later events are not all known, so compare the times.
+            reused |= _is_after(found.created_at, job.first_seen_ms)
+            came_back |= bool(finish and _is_after(found.finished_on, finish.event.time_ms))
+        if finish and came_back and not reused:
+            finish.retried = True
+        return None if reused else found
+
+    def _add_logs(self, fetches: list[Fetch]) -> None:
+        wanted = [(f, f.hash) for f in fetches if f.hash and self._wants_logs(f, f.hash)]
+        keys = [fetch.stream.queue.base + fetch.job.id for fetch, _ in wanted]
+        for (fetch, found), lines in zip(wanted, read_logs(self._redis, keys), strict=True):
+            fetch.job.logs = logs_as_text(lines, found, self._privacy)
+
+    def _wants_logs(self, fetch: Fetch, found: JobHash) -> bool:
+        job, stream = fetch.job, fetch.stream
+        may_err = bool(found.failed_reason or job.stalls or job.had_failed)
+        if not fetch.fate:
+            # A run that has only just begun has logged nothing. One that has lasted is read in
+            # case it fails and BullMQ deletes its logs with it.
+            has_lasted = job.state == "active" and job.id in stream.to_save
+            if not (has_lasted or job.has_setbacks or found.failed_reason):
+                return False
+            may_err |= has_lasted
+        return self._logs.keeps(stream.queue.label, may_err)
+
+    def _with_lineages(self, fetches: list[Fetch]) -> list[Fetch]:
+        """A lineage that was found early is kept, since the ancestors may be gone by the finish."""
+        links = [
+            fetch.hash.parent_link() if fetch.hash and not fetch.job.lineage else None
+            for fetch in fetches
+        ]
+        resolved = self._ancestry.resolve(filter(None, links))
+        for fetch, link in zip(fetches, links, strict=True):
+            fetch.lineage = resolved[link] if link else fetch.job.lineage
+        return fetches
+
+
+def _lookup(fetch: Fetch) -> Lookup:
+    """Ask for the size only of what may be large and is not known: every command costs Redis."""
+    job, finish = fetch.job, fetch.finish
+    key = fetch.stream.queue.base + job.id
+    is_clean = job.added_ms is not None and not job.has_setbacks and not job.throws
+    stack = () if is_clean and not (finish and finish.state == FAILED) else ("stacktrace",)
+    if job.early and isinstance(job.early.data, bytes):
+        return Lookup(key, stack, job.early.size)
+    return Lookup(key, ("data", *stack))
+
+
+def _is_doubtful(job: Job, finish: Finish | None, found: JobHash) -> bool:
+    # BullMQ's own ids come back only after the queue is obliterated.
+    if not job.id.isdigit() or found.has_custom_id:
+        return True
+    if finish:
+        # A quick manual retry, or a worker with a slow clock, shows only in the count of starts.
+        if not found.finished_on or found.start_count > max(1, job.starts):
+            return True
+        return _is_after(found.finished_on, finish.event.time_ms)
+    return _is_after(found.created_at, job.first_seen_ms)
+
+
+def _is_after(raw_time: bytes | None, event_ms: int) -> bool:
+    return (whole_number(raw_time) or 0) > event_ms + CLOCK_SLACK_MS

@@ -1,0 +1,86 @@
+"""Reading ahead of the cursor, to learn whether a hash has since been retried or reused.
+
+Times cannot settle that, since a job's times come from other machines' clocks. The stream can:
+a hash belongs to the job in hand unless a later event brings its id back.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.streams import Entry, id_order, parse_event
+
+MAX_LEAD = 12_000  # A little more than a stream of the default length.
+_FIRST_PAGE = 100
+_MAX_PAGE = 2000
+
+
+class _Reopening(NamedTuple):
+    """The ids of the latest events that bring one job id back."""
+
+    in_any_way: bytes
+    as_new_job: bytes | None
+
+
+class Lookahead:
+    def __init__(self) -> None:
+        self._reopened: dict[bytes, _Reopening] = {}
+        self._read_to = b"0-0"
+        self._lead = 0  # Entries between the cursor and `_read_to`.
+
+    def cursor_moved(self, entries: int) -> None:
+        self._lead = max(0, self._lead - entries)
+
+    def refresh(self, redis: Redis, key: bytes, cursor: bytes) -> bool:
+        """Read on to the stream's end. True if all that follows the cursor is now known."""
+        if id_order(self._read_to) <= id_order(cursor):
+            self._read_to, self._lead, self._reopened = cursor, 0, {}
+        elif len(self._reopened) > 2 * MAX_LEAD:
+            known = self._reopened.items()
+            self._reopened = {job: ids for job, ids in known if _is_after(ids.in_any_way, cursor)}
+        if self._lead >= MAX_LEAD:
+            return False
+        start = self._read_to
+        is_unbroken = None
+        for page in pages(redis, key, start, b"+"):
+            if is_unbroken is None:
+                is_unbroken = page[0][0] == start  # Otherwise entries in between were trimmed.
+            for entry in page:
+                if entry[0] != start:
+                    self._note(entry)
+            self._read_to = page[-1][0]
+            if self._lead >= MAX_LEAD:
+                return False
+        return bool(is_unbroken)
+
+    def comes_back(self, job_id: bytes, cursor: bytes) -> tuple[bool, bool]:
+        """Whether, beyond the cursor, this id comes back at all, and whether as another job."""
+        in_any_way, as_new_job = self._reopened.get(job_id, (None, None))
+        return _is_after(in_any_way, cursor), _is_after(as_new_job, cursor)
+
+    def _note(self, entry: Entry) -> None:
+        self._lead += 1
+        event = parse_event(entry)
+        if event.job_id and event.reopens_id:
+            _, added = self._reopened.get(event.job_id, (None, None))
+            added = event.position if event.kind == "added" else added
+            self._reopened[event.job_id] = _Reopening(event.position, added)
+
+
+def _is_after(entry_id: bytes | None, cursor: bytes) -> bool:
+    return entry_id is not None and id_order(entry_id) > id_order(cursor)
+
+
+def pages(redis: Redis, key: bytes, start: bytes, end: bytes) -> Iterator[list[Entry]]:
+    """A range of entries, ends included, in pages that stay small while entries are large."""
+    count = _FIRST_PAGE
+    while True:
+        page = redis.call("xrange", "XRANGE", key, start, end, "COUNT", count)
+        if not isinstance(page, list) or not page:
+            return
+        yield page
+        if len(page) < count:
+            return
+        start = b"(" + page[-1][0]
+        size = sum(len(value) for _, pairs in page for value in pairs)
+        count = min(4 * count, _MAX_PAGE) if size < 2**19 else max(count // 2, 10)

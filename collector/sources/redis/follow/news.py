@@ -1,0 +1,41 @@
+"""Applying to a stream what the other threads have found in Redis."""
+
+import time
+
+from collector.model.events import Event
+from collector.model.record import Gone
+from collector.sources.redis.follow.status import Poll
+from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.listing import Listed
+
+
+def note_poll(stream: Stream, poll: Poll | None) -> None:
+    stream.poll = poll
+    depths = poll.depths if poll else None
+    if depths and depths.stream:
+        stream.exists = True
+        stream.needs_check |= stream.was_emptied(depths.stream)
+        # A hash does not say when a retry or a promotion made its job ready, but the events do.
+        # They are also timed by Redis's clock, and not by a worker's.
+        for job_id in depths.ready_since:
+            if (job := stream.tracker.waiting.get(job_id)) and job.ready_ms:
+                depths.ready_since[job_id] = job.ready_ms
+        for job_id in depths.active_since:
+            if job := stream.tracker.running.get(job_id):
+                depths.active_since[job_id] = job.runs[-1].started_ms
+    stream.series.note_depths(depths)
+
+
+def note_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
+    seen = Event("other", None, time_ms, stream.last_id)
+    for job_id, state, due_ms in jobs:
+        job = stream.tracker.note_listed(job_id, state, due_ms, seen, time.monotonic())
+        stream.to_save[job_id] = job
+
+
+def note_gone(stream: Stream, jobs: list[Gone]) -> None:
+    for gone in jobs:
+        job = stream.tracker.get(gone.id.encode())
+        if not job or job.seen_ms < gone.seen_at:
+            stream.tracker.drop(gone.id.encode())
+            stream.gone.append(gone)

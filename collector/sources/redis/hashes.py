@@ -1,0 +1,101 @@
+"""Reading jobs' hashes in pipelines that are bounded in bytes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from collector.core.limits import MAX_READ_BYTES
+from collector.redaction.privacy import Raw
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import Command, Oversize, ReplyError
+from collector.sources.redis.keys import JOB_FIELDS
+from collector.tracking.job_hash import JobHash as JobHash
+
+_PIPELINE_BYTES = 2 * 2**20
+_PIPELINE_JOBS = 1000
+_OTHER_FIELDS_BYTES = 500
+
+
+@dataclass(slots=True)
+class Lookup:
+    key: bytes
+    # The fields that may be large, whose sizes are asked for first.
+    measure: tuple[str, ...] = ("data", "stacktrace", "result", "progress")
+    known_bytes: int = 0
+
+
+# A hash, None if the job is gone, or Redis's reason for refusing.
+Found = JobHash | ReplyError | None
+
+# Without the result and the progress, for callers that have those from events or need neither.
+WITHOUT_RESULT = JobHash._fields[:-2]
+
+
+def read_hashes(
+    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = JobHash._fields
+) -> Iterator[list[Found]]:
+    """The hashes in order, one pipeline's worth at a time.
+
+    `fields` must be JobHash's first fields, in their order.
+    """
+    for start in range(0, len(lookups), _PIPELINE_JOBS):
+        group = lookups[start : start + _PIPELINE_JOBS]
+        probes = [
+            ("HSTRLEN", each.key, JOB_FIELDS[name]) for each in group for name in each.measure
+        ]
+        sizes = iter(redis.pipeline("hstrlen", probes))
+        names = tuple(JOB_FIELDS[name] for name in fields)
+        plans: list[_Plan] = []
+        total = 0
+        for lookup in group:
+            plan = _plan(lookup, sizes, names)
+            if plans and total + plan.size > _PIPELINE_BYTES:
+                yield _fetch(redis, plans)
+                plans, total = [], 0
+            plans.append(plan)
+            total += plan.size
+        yield _fetch(redis, plans)
+
+
+@dataclass(slots=True)
+class _Plan:
+    command: Command | None
+    size: int
+    too_large: dict[str, Any] | None
+
+
+def _plan(lookup: Lookup, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Plan:
+    total = lookup.known_bytes + _OTHER_FIELDS_BYTES
+    too_large = None
+    gone = False
+    for field in lookup.measure:
+        size = next(sizes)
+        if type(size) is not int:
+            continue  # HMGET will meet the same error.
+        if size > MAX_READ_BYTES:
+            too_large = (too_large or {}) | {field: size}
+            # The error's message is part of its stack, and about as large.
+            left_out = (field, "failed_reason") if field == "stacktrace" else (field,)
+            names = tuple(b"" if n in map(JOB_FIELDS.get, left_out) else n for n in names)
+        else:
+            total += size
+            gone |= size == 0 and field == "data"
+    return _Plan(None if gone else ("HMGET", lookup.key, *names), total, too_large)
+
+
+def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
+    replies = iter(redis.pipeline("hmget", [plan.command for plan in plans if plan.command]))
+    found: list[Found] = []
+    for plan in plans:
+        reply = next(replies) if plan.command else None
+        if type(reply) is list:
+            reply = JobHash(*reply) if any(reply) else None
+            if reply and plan.too_large:
+                reply = reply._replace(**plan.too_large)
+        found.append(reply)
+    return found
+
+
+def raw(value: Raw) -> Raw:
+    """A value for Privacy: one that the connection had to cut short becomes its size."""
+    return value.size if type(value) is Oversize else value

@@ -1,0 +1,67 @@
+"""The lines of `job.log()`: whose are kept, reading them, and making them safe to keep."""
+
+from collections.abc import Iterator, Sequence
+
+import orjson
+
+from collector.core.settings import Settings
+from collector.redaction.privacy import Privacy, Raw
+from collector.sources.redis import keys
+from collector.sources.redis.hashes import raw
+from collector.sources.redis.io.client import Redis
+from collector.tracking.job_hash import JobHash
+
+MAX_LINES = 100
+MAX_CHARACTERS = 32_000
+# Redis cannot tell a list's bytes, so only the number of jobs bounds a pipeline.
+_JOBS_PER_PIPELINE = 25
+
+
+class LogPolicy:
+    """STORE_LOGS, which also decides on a job's last progress."""
+
+    def __init__(self, settings: Settings, privacy: Privacy) -> None:
+        self._whose = settings.store_logs if settings.store_enabled else "none"
+        self._skips = privacy.skips
+
+    def keeps(self, queue: str, is_errored: bool) -> bool:
+        is_wanted = self._whose == "all" or (self._whose == "errored" and is_errored)
+        return is_wanted and not self._skips(queue)  # Logs often quote the payload.
+
+
+def read_logs(redis: Redis, job_keys: Sequence[bytes]) -> Iterator[list[bytes]]:
+    """Each job's newest lines. One more than is kept shows that there were earlier ones."""
+    for start in range(0, len(job_keys), _JOBS_PER_PIPELINE):
+        group = job_keys[start : start + _JOBS_PER_PIPELINE]
+        commands = [("LRANGE", key + keys.LOGS, -MAX_LINES - 1, -1) for key in group]
+        for reply in redis.pipeline("logs", commands):
+            yield reply if isinstance(reply, list) else []
+
+
+def logs_as_text(lines: Sequence[bytes], job: JobHash, privacy: Privacy) -> str:
+    """The newest lines that fit the limits, redacted, as a JSON array; empty if there are none."""
+    if not lines:
+        return ""
+    secrets = secrets_of(job, privacy)
+    kept: list[str] = []
+    room = MAX_CHARACTERS
+    for line in reversed(lines[-MAX_LINES:]):
+        text = privacy.error(line, secrets)
+        if (room := room - len(text)) < 0:
+            break
+        kept.append(text)
+    if len(kept) < len(lines):
+        kept.append("[earlier lines are left out]")
+    return orjson.dumps(kept[::-1]).decode()
+
+
+def progress_as_text(progress: Raw, secrets: Sequence[str], privacy: Privacy) -> str:
+    """A job's progress as JSON. One that quotes a secret of the payload becomes a masked string."""
+    text = privacy.json(raw(progress)).text
+    if any(secret in text for secret in secrets):
+        return orjson.dumps(privacy.error(text.encode(), secrets)).decode()
+    return text
+
+
+def secrets_of(job: JobHash, privacy: Privacy) -> tuple[str, ...]:
+    return privacy.json(raw(job.data)).secrets + privacy.json(raw(job.opts)).secrets

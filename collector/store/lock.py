@@ -1,0 +1,71 @@
+"""The locks that let only one collector write a history file, and only one shipper ship it."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import IO
+
+from collector.core.errors import HoofprintError
+
+_TRIES = 10
+
+
+class Locked(HoofprintError):
+    """Another process has the lock."""
+
+
+def collector_lock(path: Path) -> AbstractContextManager[int]:
+    """Hold the right to follow streams into this file."""
+    refusal = f"Another collector is writing {path}. Stop it, or set another STORE_DB_PATH."
+    return _held(path, _lock_path(path), refusal)
+
+
+def shipper_lock(path: Path) -> AbstractContextManager[int]:
+    refusal = f"Another `hoofprint ship` is shipping {path}. Stop it first."
+    return _held(path, Path(f"{path.resolve()}.ship.lock"), refusal)
+
+
+@contextmanager
+def _held(path: Path, lock: Path, refusal: str) -> Iterator[int]:
+    """Yields the lock's descriptor. The system frees it when all who have a copy of that die."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = lock.open("a")
+    except OSError as error:
+        raise unwritable(path, error) from error
+    with file:
+        for _ in range(_TRIES):  # Another process's `is_held` takes it for a moment.
+            if _take(file):
+                break
+            time.sleep(0.02)
+        else:
+            raise Locked(refusal)
+        yield file.fileno()
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with _lock_path(path).open() as file:
+            return not _take(file)
+    except FileNotFoundError:
+        return False
+
+
+def _take(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _lock_path(path: Path) -> Path:
+    return Path(f"{path.resolve()}.lock")
+
+
+def unwritable(path: Path, error: Exception) -> HoofprintError:
+    return HoofprintError(
+        f"Cannot write {path}: {error}. Point STORE_DB_PATH at a writable folder with free space."
+    )

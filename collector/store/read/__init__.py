@@ -1,0 +1,33 @@
+"""The history reader on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
+
+from collector.history import HistoryReader
+from collector.store.read import functions
+from collector.store.read.attempts import SqliteAttempts
+from collector.store.read.connection import Connection
+from collector.store.read.coverage import SqliteCoverage
+from collector.store.read.error_groups import SqliteErrorGroups
+from collector.store.read.facets import SqliteFacets
+from collector.store.read.finishes import SqliteFinishes
+from collector.store.read.flows import SqliteFlows
+from collector.store.read.incidents import SqliteIncidents
+from collector.store.read.schedulers import SqliteSchedulers
+from collector.store.read.statistics import SqliteStatistics
+from collector.store.read.suspects import SqliteSuspects
+from collector.store.read.unfinished import SqliteUnfinishedJobs
+
+
+def sqlite_reader(connection: Connection) -> HistoryReader:
+    functions.register(connection)
+    return HistoryReader(
+        finishes=SqliteFinishes(connection),
+        unfinished=SqliteUnfinishedJobs(connection),
+        attempts=SqliteAttempts(connection),
+        flows=SqliteFlows(connection),
+        statistics=SqliteStatistics(connection),
+        error_groups=SqliteErrorGroups(connection),
+        coverage=SqliteCoverage(connection),
+        incidents=SqliteIncidents(connection),
+        schedulers=SqliteSchedulers(connection),
+        facets=SqliteFacets(connection),
+        suspects=SqliteSuspects(connection),
+    )

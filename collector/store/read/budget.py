@@ -1,0 +1,31 @@
+"""A search that gives what it has when its time is up."""
+
+import sqlite3
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+
+from collector.history.budget import Budget
+from collector.query.tree import Query
+from collector.store.search.search import matches
+from collector.store.search.searched_tables import JOBS
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def finishes_within(
+    budget: Budget, db: sqlite3.Connection, query: Query, limit: int, before: int | None = None
+) -> tuple[Sequence[int], bool]:
+    """The keys of the newest matches, and whether the search ended in time."""
+
+    def check() -> None:
+        if budget.is_spent():
+            raise _OutOfTimeError
+
+    keys = array("q")
+    with suppress(_OutOfTimeError):
+        keys.extend(matches(db, JOBS, query, limit, before, check))
+        return keys, True
+    return keys, False

@@ -1,0 +1,101 @@
+"""Coverage, from the tables `streams`, `gaps`, `totals` and `meta`."""
+
+from typing import cast
+
+from collector.core.clock import HOUR
+from collector.history.coverage import (
+    MAX_GAPS,
+    MAX_QUEUES,
+    Coverage,
+    CutPayloads,
+    GapRow,
+    QueueRow,
+    Stored,
+)
+from collector.history.instances import Instances
+from collector.history.page import Page
+from collector.query.filters import Filters
+from collector.redaction.privacy import MARK
+from collector.store import meta
+from collector.store.read.connection import Connection
+from collector.store.schema import LAST_MS, PAYLOAD_KEPT, SEQ_BITS, first_seq
+
+_STORED = f"""
+with parts as materialized (
+  select
+    {{{{part_columns}}}}
+  from json_each(stored_parts(:since_ms, :until_ms))
+),
+counts as (
+  select queue, stored, with_payload
+  {{{{from_totals}}}} iif(:name is null, 'error', 'name')
+  union all
+  select queue, 1, payload in {PAYLOAD_KEPT}
+  {{{{from_rows}}}}
+)
+select queue, sum(stored) as stored, sum(stored - with_payload) as without_payload
+from counts where stored > 0 group by queue order by queue
+"""
+_NEWEST_UNCHECKED = """
+select seq from jobs where seq >= :low and seq < :high order by seq desc limit 1 offset :rows
+"""
+# A payload that was cut holds our mark, by which the index finds it.
+_CUT_PAYLOADS = """
+select count(*) from (select *, null as only_state from jobs)
+where seq in (select rowid from jobs_fts(:mark) where rowid >= :low and rowid < :high)
+  and payload = 'cut' and {{filters}}
+"""
+
+
+class SqliteCoverage(Coverage):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def queues(self, filters: Filters, limit: int = MAX_QUEUES, offset: int = 0) -> Page[QueueRow]:
+        return self._connection.canned("queues", filters, limit, offset=offset)
+
+    def gaps(self, filters: Filters, limit: int = MAX_GAPS, offset: int = 0) -> Page[GapRow]:
+        return self._connection.canned("history_gaps", filters, limit, offset=offset)
+
+    def starts(self, instances: Instances = None) -> dict[str, int]:
+        sql = "select queue, min(recorded_since) from streams group by queue order by 2, 1"
+        return dict(map(tuple, self._connection.select(sql)))
+
+    def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
+        until = LAST_MS if filters.until_ms is None else filters.until_ms
+        keys = {"low": first_seq(filters.since_ms or 0), "high": first_seq(until)}
+        unchecked = self._connection.select(_NEWEST_UNCHECKED, rows=most_rows, **keys).fetchone()
+        if unchecked:
+            keys["low"] = unchecked["seq"] + 1
+        values = {**vars(filters), **keys, "mark": f'"{MARK}"'}
+        (count,) = self._connection.select(_CUT_PAYLOADS, **values).fetchone()
+        return CutPayloads(count, most_rows if unchecked else None)
+
+    def oldest_count(self, instances: Instances = None) -> int | None:
+        sql = "select min(start) from totals where split = 'error' and span = :span"
+        return cast(int | None, self._connection.select(sql, span=HOUR).fetchone()[0])
+
+    def attempts_expired_to(self, instances: Instances = None) -> int:
+        return int(meta.get(self._connection.db, meta.ATTEMPTS_SWEPT_TO))
+
+    def followed_queues(self, instances: Instances = None) -> list[str]:
+        rows = self._connection.select("select distinct queue from streams order by 1")
+        return [queue for (queue,) in rows]
+
+    def stored(self, filters: Filters) -> Stored:
+        rows = self._connection.select(_STORED, **vars(filters)).fetchall()
+        return Stored(
+            rows=sum(row["stored"] for row in rows),
+            without_payload=sum(row["without_payload"] for row in rows),
+            queues=[row["queue"] for row in rows],
+        )
+
+    def oldest_finish(self, instances: Instances = None) -> int | None:
+        (key,) = self._connection.select("select min(seq) from jobs").fetchone()
+        return None if key is None else key >> SEQ_BITS
+
+    def expired_to(self, state: str, instances: Instances = None) -> int:
+        return int(meta.get(self._connection.db, meta.swept_to(state)))
+
+    def last_read_at(self, instances: Instances = None) -> int:
+        return int(meta.get(self._connection.db, meta.READING_AT))

@@ -1,0 +1,91 @@
+"""The private SQL functions that canned queries use for what SQL cannot do well."""
+
+import sqlite3
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import orjson
+
+from collector.history import histogram
+from collector.history.flows import MAX_TRACE_FINISHES
+from collector.history.statistics import usual_percentiles
+from collector.history.time_ranges import Timeline
+from collector.query.filters import Filters
+from collector.store.database import as_json
+from collector.store.read import time_ranges
+from collector.store.read.attempts import newest_attempts
+from collector.store.read.connection import Connection
+from collector.store.read.unfinished import newest_unfinished
+from collector.store.search import search
+
+MAX_KEYS = MAX_TRACE_FINISHES + 1
+
+
+def register(connection: Connection) -> None:
+    searches = (search_keys, unfinished_keys, attempt_keys)
+    for reads in (*searches, stored_parts, seen_parts, attempt_parts, timeline):
+        connection.add_function(reads.__name__, partial(reads, connection.db))
+    for computes in (per_step, percentiles):
+        connection.add_function(computes.__name__, computes)
+
+
+def search_keys(db: sqlite3.Connection, fields: str, limit: int, before: int | None = None) -> str:
+    """The keys of the newest finishes that match a JSON object with the fields of Filters."""
+    return as_json(search.newest(db, _filters(fields, limit), limit, before))
+
+
+def unfinished_keys(
+    db: sqlite3.Connection, fields: str, statuses: str | None, limit: int, before: int | None
+) -> str:
+    wanted = tuple(orjson.loads(statuses)) if statuses else None
+    return as_json(newest_unfinished(db, _filters(fields, limit), wanted, limit, before))
+
+
+def attempt_keys(db: sqlite3.Connection, fields: str, limit: int, before: int | None) -> str:
+    return as_json(newest_attempts(db, _filters(fields, limit), limit, before))
+
+
+def _filters(fields: str, limit: int) -> Filters:
+    if not 0 < limit <= MAX_KEYS:
+        raise ValueError(limit)
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in orjson.loads(fields).items()
+    }
+    return Filters(**values)
+
+
+def stored_parts(db: sqlite3.Connection, since: int | None, until: int | None) -> str:
+    return as_json([part._asdict() for part in time_ranges.stored_parts(db, since, until)])
+
+
+def seen_parts(db: sqlite3.Connection, since: int | None, until: int | None, step: int) -> str:
+    return as_json([part._asdict() for part in time_ranges.seen_parts(db, since, until, step)])
+
+
+def attempt_parts(db: sqlite3.Connection, *arguments: Any) -> str:
+    return as_json([part._asdict() for part in time_ranges.attempt_parts(db, *arguments)])
+
+
+def timeline(db: sqlite3.Connection, *arguments: Any) -> str:
+    return as_json(time_ranges.timeline(db, *arguments)._asdict())
+
+
+def per_step(steps: str, counts: str | None) -> str:
+    """A JSON array with a count for each step of a timeline, from `time,count,time,count…`."""
+    first, until, step = Timeline(**orjson.loads(steps))
+    totals = [0] * len(range(first, until, step))
+    numbers = orjson.loads(f"[{counts or ''}]")
+    per_time: defaultdict[int, int] = defaultdict(int)  # Most times repeat, once for each name.
+    for time_ms, count in zip(numbers[::2], numbers[1::2], strict=True):
+        per_time[time_ms] += count
+    for time_ms, count in per_time.items():
+        totals[min(max(time_ms - first, 0) // step, len(totals) - 1)] += count
+    return as_json(totals)
+
+
+def percentiles(stored: bytes | None, values: str | None, greatest: int | None) -> str:
+    """p50, p95 and p99 of a stored histogram together with further values, joined by commas."""
+    total = (stored or b"") + bytes(map(histogram.bucket, orjson.loads(f"[{values or ''}]")))
+    return as_json(usual_percentiles(total, greatest))

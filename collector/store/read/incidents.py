@@ -1,0 +1,29 @@
+"""Incidents, from the tables `incidents` and `meta`."""
+
+from collector.history.incidents import IncidentRow, Incidents
+from collector.history.instances import Instances
+from collector.history.page import Page
+from collector.query.filters import Filters
+from collector.store import meta
+from collector.store.read.connection import Connection
+
+
+class SqliteIncidents(Incidents):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def search(
+        self,
+        filters: Filters,
+        limit: int,
+        offset: int = 0,
+        *,
+        is_open: bool | None = None,
+        kinds: tuple[str, ...] | None = None,
+    ) -> Page[IncidentRow]:
+        return self._connection.canned(
+            "history_incidents", filters, limit, offset=offset, open=is_open, kind=kinds
+        )
+
+    def last_watched_at(self, instances: Instances = None) -> int:
+        return int(meta.get(self._connection.db, meta.WATCHED_AT))

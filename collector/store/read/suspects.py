@@ -1,0 +1,81 @@
+"""Suspects, drawn from the tables `jobs`, `unfinished` and `attempts`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from collector.history.budget import Budget
+from collector.history.causes.samples import TABLES, Population, Sample, Selected
+from collector.history.causes.strata import StratifiedSuspects
+from collector.query.filters import Filters
+from collector.query.tree import Query
+from collector.store import meta
+from collector.store.read.attempts import newest_attempts
+from collector.store.read.budget import finishes_within
+from collector.store.read.connection import Connection
+from collector.store.read.unfinished import newest_unfinished
+from collector.store.schema import COMPLETED, first_seq
+from collector.store.search.search import AMONG_KEYS
+
+_DETAILS = {"jobs": "job_details", "unfinished": "unfinished_details"}
+_JOBS_OF_ATTEMPTS = f"""
+select distinct job.seq
+from attempts cross join {{table}} as job using (id, queue, created_at)
+where attempts.{AMONG_KEYS} and outcome != 'stalled'
+"""
+
+
+class SqliteSuspects(StratifiedSuspects):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(_File(connection))
+
+
+class _File(Population):
+    kind_fields = ("queue", "name")
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def budget(self, seconds: float) -> Budget:
+        return Budget(seconds)
+
+    def first_key(self, time_ms: int) -> int:
+        return first_seq(time_ms)
+
+    def completed_expired_to(self, filters: Filters) -> int:
+        return int(meta.get(self._connection.db, meta.swept_to(COMPLETED)))
+
+    def finishes(
+        self, budget: Budget, query: Query, limit: int, before: int | None = None
+    ) -> tuple[Sequence[int], bool]:
+        return finishes_within(budget, self._connection.db, query, limit, before)
+
+    def unfinished(self, filters: Filters, limit: int) -> list[int]:
+        return newest_unfinished(self._connection.db, filters, None, limit)
+
+    def jobs_of_attempts(self, filters: Filters, limit: int) -> Iterator[tuple[str, int]]:
+        attempts = newest_attempts(self._connection.db, filters, limit)
+        for table in TABLES:
+            rows = self._connection.select(_JOBS_OF_ATTEMPTS.format(table=table), keys=attempts)
+            yield from ((table, key) for (key,) in rows)
+
+    def nearest(self, budget: Budget, sample: Sample, count: int) -> dict[Selected, Sequence[int]]:
+        found = {}
+        for job in sample.jobs:
+            query, before = sample.others_of(job.kind), first_seq(job.time_ms + 1)
+            keys, is_whole = self.finishes(budget, query, count, before)
+            if is_whole:
+                found[job] = keys
+            if budget.is_spent():
+                break
+        return found
+
+    def columns(self, table: str, names: Sequence[str], keys: list[int]) -> Iterable[Sequence[Any]]:
+        source = f"{table} join {_DETAILS[table]} using (seq)" if "runs" in names else table
+        sql = f"select seq, {', '.join(names)} from {source} where {AMONG_KEYS} order by seq"
+        return self._connection.select(sql, keys=keys)
+
+    def payloads(self, rows: Sequence[tuple[str, int]]) -> Iterator[Sequence[str] | None]:
+        for table, key in rows:
+            sql = f"""select worker, data, last_error
+            from {table} join {_DETAILS[table]} using (seq) where seq = ?"""
+            yield self._connection.db.execute(sql, (key,)).fetchone()

@@ -1,0 +1,1 @@
+"""Writing to the file: each batch's rows, with their indexes and totals."""

@@ -1,0 +1,85 @@
+"""Adding many rows beside a live collector, and accounting for each: backfill and import."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from collector.core.clock import now_ms
+from collector.core.settings import Settings
+from collector.core.wording import counted
+from collector.model.record import Record
+from collector.store.database import bytes_in_use, transaction
+from collector.store.retention import expiry_times
+from collector.store.schema import STATES
+from collector.store.write import rows
+
+KNOWN = "already in the history, or purged from it"
+SWEPT = "older than what retention has deleted from this file (a new file would take them)"
+
+
+class WritePacer:
+    """SQLite has no queue for its write lock, so leave it free for as long as it was held."""
+
+    def __init__(self) -> None:
+        self._began = self._free_until = 0.0
+
+    def __enter__(self) -> None:
+        time.sleep(max(0, self._free_until - time.monotonic()))
+        self._began = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        now = time.monotonic()
+        self._free_until = now + min(now - self._began, 1)
+
+
+def paced(steps: Iterator[int]) -> None:
+    pacer = WritePacer()
+    while True:
+        with pacer:
+            if next(steps, None) is None:
+                return
+
+
+class BulkInserter:
+    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+        self.db = db
+        self.left_out: Counter[str] = Counter()  # By reason.
+        self._settings = settings
+        self._added = 0
+        self._expiring: Counter[str] = Counter()
+        self._pacer = WritePacer()
+
+    def add(self, records: list[Record]) -> None:
+        if not records:
+            return
+        with self._pacer, transaction(self.db):
+            added = rows.add(self.db, records)
+        expiry = expiry_times(self._settings, now_ms())
+        self._added += len(added.new)
+        self._expiring.update(r.state for r in added.new if r.finished_at < expiry[r.state])
+        self.left_out.update({KNOWN: added.known, SWEPT: added.expired})
+
+    def summary(self) -> Iterator[str]:
+        yield f"Added {counted(self._added, 'job')} to {self._settings.store_db_path}."
+        for reason, jobs in (+self.left_out).most_common():
+            yield f"Left out {counted(jobs, 'job')}: {reason}."
+        if self._added:
+            yield from list(self._retention_notes()) or ["Retention expires none of them yet."]
+
+    def _retention_notes(self) -> Iterator[str]:
+        settings = self._settings
+        for state in STATES:
+            if jobs := self._expiring[state]:
+                name = f"STORE_{state.upper()}_TTL_HOURS"
+                yield (
+                    f"Retention will expire {counted(jobs, f'{state.lower()} job')} of them at the "
+                    f"collector's next sweep, as {name} is {getattr(settings, name.lower()):g}. "
+                    "Raise it before then to keep them."
+                )
+        if settings.store_max_rows:
+            (stored,) = self.db.execute("select count(*) from jobs").fetchone()
+            if (excess := stored - self._expiring.total() - settings.store_max_rows) > 0:
+                yield f"STORE_MAX_ROWS will expire the oldest {counted(excess, 'job')}."
+        if 0 < settings.store_max_bytes < bytes_in_use(self.db):
+            yield "The file is over STORE_MAX_BYTES, so the oldest jobs will be expired."

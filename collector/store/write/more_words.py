@@ -1,0 +1,56 @@
+"""What format 2 adds to a job's entry in the index, for `query` alone.
+
+The column `more_words` lists, once each, the words of the result, the logs and the earlier errors,
+and a few marks. The views put `¤` before each. Folding removes that sign from what people type,
+so `q` never matches them. In a row of format 1 the column is null, and the entry lacks these.
+"""
+
+import re
+from collections.abc import Iterator
+
+import orjson
+
+from collector.model.record import JobFields
+from collector.query.text import searchable, tokens
+
+SIGN = "¤"
+HAS_STACK = "§stack"
+# The key in `meta` of the newest `seq` at the upgrade. No later key is that of a row of format 1.
+FORMAT_1_TO = "format_1_to"
+PLAIN_KEY = re.compile(r"[A-Za-z_][0-9A-Za-z_]{0,63}")
+
+
+def more_words(job: JobFields) -> str:
+    """Each word has a space before it."""
+    texts = searchable(job.result)
+    if job.logs:
+        texts += searchable(job.logs)
+    for error in run_errors(job.runs):
+        if error != job.last_error:
+            texts.append(error)
+    words = tokens(" ".join(texts))
+    if "[" in job.data:
+        words += map(array_mark, _array_keys(job.data))
+    if job.stacktrace not in ("", "[]"):
+        words.append(HAS_STACK)
+    return " " + " ".join(dict.fromkeys(words)) if words else ""
+
+
+def array_mark(key: str) -> str:
+    """Says that this key of the payload holds an array. Other values directly follow their key."""
+    return "§§" + key.replace("_", "").lower()
+
+
+def _array_keys(data: str) -> Iterator[str]:
+    """Every payload passes here, and this is several times as fast as a regular expression."""
+    for before in data.split("[")[:-1]:
+        if (before := before.rstrip()).endswith(":"):
+            key = before[:-1].rstrip()[:-1].rpartition('"')[2]
+            if PLAIN_KEY.fullmatch(key):
+                yield key
+
+
+def run_errors(runs: str) -> list[str]:
+    if runs.count(",") < 5:  # One run without an error, as most jobs have.
+        return []
+    return [run[5] for run in orjson.loads(runs) if len(run) > 5 and run[5]]

@@ -1,0 +1,101 @@
+"""Adding and deleting finishes, with the search index and the totals in step.
+
+`add` and `delete` run inside the caller's transaction.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from collector.model.record import Record
+from collector.store import indexes, meta
+from collector.store.bulk_sql import insert_rows
+from collector.store.database import as_json
+from collector.store.indexes import GIVEN
+from collector.store.schema import COMPLETED, FAILED, SEQ_BITS, STATES
+from collector.store.write import attempts, details, identity, job_errors, time_keys, totals
+
+_JOB_FIELDS = (
+    *("id", "queue", "name", "state", "finished_at", "created_at", "duration_ms", "wait_ms"),
+    *("attempts", "stalls", "payload", "trace_id", "execution_depth", "parent_queue", "parent_id"),
+    *("worker", "scheduler_id", "source", "root_queue", "root_id", "stream_id", "finished_on"),
+    *("last_error", "otel_trace_id"),
+)
+_INSERT_JOBS = f"insert into jobs (seq, errored, error_group, {', '.join(_JOB_FIELDS)})"
+_job_values = attrgetter(*_JOB_FIELDS)
+
+
+class Added(NamedTuple):
+    """What became of the records."""
+
+    new: list[Record]
+    known: int
+    expired: int
+
+
+def add(
+    db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None] = lambda: None
+) -> Added:
+    """Store the finishes that have no row yet and are newer than what retention has swept."""
+    swept_to = {state: meta.get(db, meta.swept_to(state)) for state in STATES}
+    current = [record for record in records if record.finished_at > swept_to[record.state]]
+    new = identity.without_purged_jobs(db, identity.without_known(db, current))
+    new = sorted(new, key=attrgetter("finished_at"))
+    if new:
+        _insert(db, new, on_progress)
+    return Added(new, known=len(current) - len(new), expired=len(records) - len(current))
+
+
+def is_errored(record: Record) -> bool:
+    has_thrown = record.attempts > 1 if record.has_thrown is None else record.has_thrown
+    return has_thrown or bool(record.last_error) or record.state == FAILED
+
+
+def _insert(db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None]) -> None:
+    seqs = time_keys.allocate(db, "jobs", [record.finished_at for record in records])
+    for record, seq in zip(records, seqs, strict=True):
+        record.finished_at = seq >> SEQ_BITS
+    groups = job_errors.of_finishes(db, records)
+    errored = list(map(is_errored, records))
+    jobs = zip(seqs, errored, groups, map(_job_values, records), strict=True)
+    insert_rows(db, _INSERT_JOBS, [(seq, int(e), group, *rest) for seq, e, group, rest in jobs])
+    on_progress()
+    details.add(db, seqs, records)
+    on_progress()
+    totals.count(db, zip(records, errored, groups, strict=True))
+    attempts.add_final(db, records, groups)
+    _resolve_failures(db, [r for r, e in zip(records, errored, strict=True) if e])
+    if copies := [record.finished_at for record in records if record.stream_id is None]:
+        meta.raise_to(db, meta.COPIED_TO, copies[-1])
+    on_progress()
+    indexes.JOBS.add(db, seqs)
+
+
+def _resolve_failures(db: sqlite3.Connection, errored: list[Record]) -> None:
+    """Mark the failures of jobs that a manual retry has now completed."""
+    # A job that was followed from its `added` event has no earlier finish.
+    retried = (r for r in errored if r.state == COMPLETED and r.added_event is None)
+    insert_rows(
+        db,
+        "with retry (queue, id, created_at, at) as (",
+        [(r.queue, r.id, r.created_at, r.finished_at) for r in retried],
+        """) update jobs set resolved_at = at from retry
+        where jobs.id = retry.id and jobs.queue = retry.queue and state = 'Failed'
+          and resolved_at is null and finished_at <= at and iif(
+            retry.created_at, jobs.created_at = retry.created_at,
+            -- Without the retry's hash, the job is the one that last failed under this id.
+            jobs.created_at = (
+              select created_at from jobs as last where last.id = retry.id
+                and last.queue = retry.queue and last.state = 'Failed' order by seq desc limit 1
+            )
+          )""",
+    )
+
+
+def delete(db: sqlite3.Connection, seqs: list[int]) -> None:
+    given = (as_json(seqs),)
+    totals.uncount(db, *given)
+    indexes.JOBS.remove(db, seqs)
+    details.delete(db, seqs)
+    db.execute(f"delete from jobs where {GIVEN}", given)

@@ -1,0 +1,91 @@
+"""Committing a batch: its jobs, attempts, gaps and cursors together, or not at all."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from collector.model.record import Batch, Cursor, Record
+from collector.store import gaps, meta
+from collector.store.bulk_sql import insert_rows
+from collector.store.database import tables, transaction
+from collector.store.write import attempts, job_changes, rows, unfinished
+
+# Indexing this much takes about a second at worst, so the reader soon sees progress.
+_GROUP_BYTES = 3 * 2**20
+_NO_LIMIT = unfinished.Usage(float("inf"), float("inf"))
+
+
+class Committed(NamedTuple):
+    new: int  # Finishes that now have a row.
+    known: int
+    expired: int
+    without_payload: Counter[str]  # Of the new ones, by queue.
+
+
+def commit(
+    db: sqlite3.Connection,
+    batch: Batch,
+    on_progress: Callable[[], None] = lambda: None,
+    limit: unfinished.Usage = _NO_LIMIT,
+) -> Committed:
+    new = known = expired = 0
+    without_payload: Counter[str] = Counter()
+    with transaction(db):
+        if batch.first_start is not None:
+            meta.set_once(db, meta.FIRST_START, batch.first_start)
+        for gap in batch.gaps:
+            gaps.note(db, gap)
+        # Not sqlite-utils, which would make a lost table anew and so hide the damage.
+        insert_rows(db, "replace into streams", list(batch.cursors.values()))
+        attempts.add(db, batch.attempts)
+        for records in _finishes(db, batch, limit):
+            added = rows.add(db, records, on_progress)
+            new, known, expired = new + len(added.new), known + added.known, expired + added.expired
+            without_payload.update(r.queue for r in added.new if r.payload == "missed")
+            if batch.changes:
+                on_progress()
+        unfinished.note_scans(db, batch.scans)
+        unfinished.note_left_out(db, batch.left_out.items())
+    return Committed(new, known, expired, without_payload)
+
+
+def _finishes(
+    db: sqlite3.Connection, batch: Batch, limit: unfinished.Usage
+) -> Iterator[list[Record]]:
+    """Apply the batch's changes, and yield all its finishes in as few groups as memory allows."""
+    changed = set(map(id, batch.changes))
+    group: list[Record] = []
+    size = 0
+    for record in batch.records:
+        if id(record) not in changed:
+            group.append(record)
+            if (size := size + record.size) > _GROUP_BYTES:
+                yield group
+                group, size = [], 0
+    slices = job_changes.apply(db, batch.changes, limit) if changed else iter(())
+    yield group + next(slices, [])
+    yield from slices
+
+
+def refused(
+    db: sqlite3.Connection, records: list[Record], is_about_a_record: Callable[[Exception], bool]
+) -> list[Record]:
+    """The records that cannot be stored, found by halving, so that one does not cost its batch."""
+    db.execute("begin immediate")
+    try:
+        rows.add(db, records)
+        return []
+    except Exception as error:
+        if not is_about_a_record(error):
+            raise
+    finally:
+        db.rollback()
+    if len(records) == 1:
+        return records
+    halves = records[: len(records) // 2], records[len(records) // 2 :]
+    return [record for half in halves for record in refused(db, half, is_about_a_record)]
+
+
+def saved_cursors(db: sqlite3.Connection) -> list[Cursor]:
+    return [Cursor(**row) for row in tables(db).table("streams").rows]

@@ -1,0 +1,78 @@
+"""What is known of one job while it is unfinished."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from collector.tracking.job_hash import JobHash, Lineage
+
+# `retried` threw. `delayed` was put back without an error, by a rate limit or by its own handler.
+# Their events are alike, so such a run is `unknown` until throws.py finds evidence.
+Outcome = Literal[
+    "completed", "failed", "retried", "delayed", "unknown", "waiting-children", "stalled"
+]
+State = Literal["waiting", "delayed", "waiting-children", "active"]
+
+
+@dataclass(slots=True)
+class Run:
+    """One start of a job. It has no end and no outcome while a worker is on it."""
+
+    ready_ms: int | None
+    started_ms: int
+    ended_ms: int | None = None
+    outcome: Outcome | None = None
+    worker: str = ""
+    error: str = ""
+    end_position: bytes = b""
+    pause_ms: int | None = None  # For how long the job was delayed after this run, if it was.
+    attempt: int = 0  # Which of the job's throws this was, once that has been counted.
+    is_listed: bool = False  # Its start was not seen: Redis listed the job as active.
+    is_settled: bool = False  # Nothing more will be learned or reported of this run.
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: bytes
+    first_seen_ms: int  # The time of the first event that was seen, which need not be `added`.
+    name: bytes | None = None
+    added_position: bytes | None = None
+    added_ms: int | None = None
+
+    state: State = "waiting"
+    since_ms: int = 0  # When it entered that state; 0 if no event told us.
+    seen_ms: int = 0
+    seen_position: bytes = b""
+    due_ms: int | None = None
+    ready_ms: int | None = None
+
+    runs: list[Run] = field(default_factory=list)
+    starts: int = 0
+    throws: int = 0  # Not counting one that was final.
+    # Whether `starts` and `throws` cover the job's whole life, and not only the events we saw.
+    has_full_counts: bool = False
+    stalls: int = 0
+    had_failed: bool = False  # This is a manual retry of a failure.
+
+    # The hash as read before the finish, in case BullMQ deletes it then.
+    early: JobHash | None = None
+    early_starts: int = -1  # The value of `starts` at the last read; -1 if there was none.
+    lineage: Lineage | None = None
+    # Kept when `early` is dropped to save memory, because later errors must be masked with them.
+    secrets: tuple[str, ...] | None = None
+    progress: bytes | int | None = None  # As BullMQ sent it, or only its size.
+    logs: str = ""  # Already redacted, as a JSON array.
+
+    has_row: bool = False  # It has been handed over for the table of unfinished jobs.
+    size: int = 0  # Roughly the bytes of memory that it takes.
+
+    @property
+    def is_only_listed(self) -> bool:
+        """Whether it is known only from one of Redis's lists, and so may have finished long ago."""
+        return not (self.since_ms or self.added_ms or self.has_row)
+
+    @property
+    def has_setbacks(self) -> bool:
+        """Whether a run has ended without finishing the job."""
+        return len(self.runs) > 1 or (
+            bool(self.runs) and self.runs[0].outcome not in (None, "completed", "failed")
+        )

@@ -1,0 +1,269 @@
+"""What the history keeps of a tracked job, from its events and whatever hash can be trusted."""
+
+import orjson
+
+from collector.core.clock import MINUTE
+from collector.core.settings import Settings
+from collector.grouping.stacks import BARE_THROW
+from collector.model.record import Attempt, JobFields, OpenStatus, Record, Unfinished
+from collector.redaction.privacy import Privacy, label
+from collector.sources.redis.keys import whole_number
+from collector.sources.redis.logs import LogPolicy, progress_as_text
+from collector.sources.redis.streams import id_ms
+from collector.store.schema import FAILED
+from collector.tracking import runs, throws
+from collector.tracking.job import Job
+from collector.tracking.job_hash import JobHash, Lineage
+from collector.tracking.records import add_outcome, describe, final_stack
+from collector.tracking.tracker import Ending, Finish
+
+MAX_CLOCK_SKEW_MS = 2 * MINUTE
+_NO_HASH = JobHash()
+
+
+class Recorder:
+    def __init__(self, settings: Settings, privacy: Privacy, logs: LogPolicy) -> None:
+        self._privacy = privacy
+        self._logs = logs
+        self._keeps_attempts = settings.store_unfinished
+
+    def review(self, queue: str, job: Job, found: JobHash | None) -> list[Attempt]:
+        """Take in a new read of an unfinished job's hash. Returns the failures that it shows."""
+        if found and not job.since_ms:
+            self._date_by_hash(job, found)
+        self._judge(job, found, has_failed=False)
+        job.early_starts = job.starts
+        # Without the hash the job has just finished, and that finish will report what is left.
+        if not found or not job.has_setbacks or not runs.has_new_failures(job):
+            return []
+        return runs.new_attempts(job, self.unfinished(queue, job), found, False, self._privacy)
+
+    def unfinished(self, queue: str, job: Job) -> Unfinished:
+        known = job.early or _NO_HASH
+        row = Unfinished(
+            queue,
+            label(job.id),
+            status=_status(job, known),
+            status_since=job.since_ms or job.seen_ms,
+            seen_at=job.seen_ms,
+            seen_event=job.seen_position.decode() or "0-0",
+            due_at=job.due_ms,
+            attempts=job.throws,
+            max_attempts=known.max_attempts,
+            starts=job.starts if job.has_full_counts else None,
+            has_custom_id=not job.id.isdigit() or known.has_custom_id,
+        )
+        self._describe(row, job, known, job.lineage, outcome=known.failed_reason)
+        if job.runs:  # The hash may already name the worker of a later run.
+            row.worker = job.runs[-1].worker
+        self._add_runs_and_logs(
+            row, job, is_errored=bool(job.throws or job.stalls or row.last_error)
+        )
+        return row
+
+    def ending(
+        self, queue: str, ending: Ending, kept: Job | None
+    ) -> tuple[Unfinished, list[Attempt]]:
+        event, job = ending.event, ending.job
+        attempts = []
+        if job:
+            self._judge(job, None, has_failed=False)
+            row = self.unfinished(queue, job)
+            attempts = runs.new_attempts(job, row, job.early, False, self._privacy)
+        else:
+            dropped_id = label(event.dropped_id or event.job_id)
+            row = Unfinished(queue, dropped_id, status="deduplicated", status_since=0, seen_at=0)
+            row.name, row.trace_id = label(kept.name if kept else None), dropped_id
+            row.created_at, row.dropped_ids = event.time_ms, orjson.dumps([dropped_id]).decode()
+        row.status, row.due_at = ending.status, None
+        row.status_since = row.seen_at = event.time_ms
+        if ending.status == "deduplicated":
+            row.kept_id = label(event.job_id)
+            row.deduplication_id = label(self._privacy.error(event.deduplication_id).encode())
+        return row, attempts
+
+    def finish(
+        self, queue: str, finish: Finish, final: JobHash | None, lineage: Lineage | None
+    ) -> tuple[Record, list[Attempt]]:
+        """`final` is the job's hash as read after the finish, which a retry may have changed."""
+        job, event, has_failed = finish.job, finish.event, finish.state == FAILED
+        record = Record(queue, label(job.id), finish.state, event.time_ms)
+        record.stream_id = event.position.decode()
+        if job.runs and (last := job.runs[-1]).outcome in ("completed", "failed"):
+            record.duration_ms = event.time_ms - last.started_ms
+            if last.ready_ms is not None:
+                record.wait_ms = max(0, last.started_ms - last.ready_ms)
+        is_exact = final is not None and _describes(final, finish)
+        if job.has_setbacks:
+            job.seen_ms = event.time_ms
+            counted = finish.attempts if _counts_only_throws(finish) else None
+            self._judge(job, final, has_failed, is_exact=is_exact, attempts=counted)
+
+        known, max_stacks = final or job.early or _NO_HASH, None
+        if not is_exact:
+            record.attempts = _attempts(finish, is_v4=known.v4_attempts is not None)
+            known = known._replace(worker=None)  # It may be that of another run.
+        if final and not is_exact:  # It has run again since, and later stacks are not this one's.
+            max_stacks = max(0, record.attempts - (not has_failed) - _lost_stacks(final))
+            known = known._replace(failed_reason=None)
+        self._describe(record, job, known, lineage, outcome=event.outcome, max_stacks=max_stacks)
+        record.worker = record.worker or (job.runs[-1].worker if job.runs else "")
+        if final and is_exact:
+            add_outcome(record, final)
+            finished_on = record.finished_on
+            if finished_on and abs(finished_on - event.time_ms) <= MAX_CLOCK_SKEW_MS:
+                record.finished_at = finished_on
+        elif known.v4_attempts is not None:
+            record.has_thrown = False  # That count includes steps and rate limits.
+
+        attempts = []
+        if job.has_setbacks:
+            found, is_failure = final or job.early, has_failed and is_exact
+            attempts = runs.new_attempts(job, record, found, is_failure, self._privacy)
+        if job.throws or job.had_failed:
+            record.has_thrown = True
+        if not has_failed and record.last_error:
+            thrown = (run.ended_ms for run in reversed(job.runs) if run.outcome == "retried")
+            record.thrown_at = next(thrown, 0)
+        if has_failed and self._keeps_attempts and (record.attempts or job.runs):
+            record.final_stack = final_stack(record, self._privacy) if final else ""
+        is_errored = has_failed or bool(record.has_thrown or record.last_error or record.stalls)
+        self._add_runs_and_logs(record, job, is_errored)
+        return record, attempts
+
+    def _judge(
+        self,
+        job: Job,
+        found: JobHash | None,
+        has_failed: bool,
+        *,
+        is_exact: bool = False,
+        attempts: int | None = None,
+    ) -> None:
+        """`found` was read after the job's last event. `attempts` is from `retries-exhausted`."""
+        counts = None
+        if found:
+            is_current = is_exact or throws.is_current(job, found)
+            if is_current and job.runs:
+                job.runs[-1].worker = label(found.worker)
+            if job.has_full_counts and not job.has_setbacks:
+                return
+            counts = throws.counts_of(found, has_failed)
+            if is_current and not job.has_full_counts:
+                throws.complete_counts(job, counts, found)
+        elif attempts:
+            counts = throws.Counts(job.starts, attempts - 1)
+        elif job.early:
+            counts = throws.counts_of(job.early, has_failed=False, is_early=True)
+        throws.judge(job, counts, found or job.early)
+
+    def _date_by_hash(self, job: Job, found: JobHash) -> None:
+        """For a job that was found in one of Redis's lists, and not through an event."""
+        started = whole_number(found.processed_on)
+        since = found.ready_since if job.state == "waiting" else started
+        job.since_ms = min(since or whole_number(found.created_at) or job.seen_ms, job.seen_ms)
+        if job.state == "active" and job.runs:
+            job.runs[-1].started_ms = job.since_ms
+
+    def _describe(
+        self,
+        row: JobFields,
+        job: Job,
+        known: JobHash,
+        lineage: Lineage | None,
+        *,
+        outcome: bytes | None,
+        max_stacks: int | None = None,
+    ) -> None:
+        row.name, row.created_at, row.stalls = label(job.name), job.added_ms or 0, job.stalls
+        row.added_event = job.added_position.decode() if job.added_position else None
+        earlier = job.secrets or ()
+        secrets = describe(
+            row,
+            known,
+            lineage,
+            self._privacy,
+            outcome=outcome,
+            max_stacks=max_stacks,
+            secrets=earlier,
+        )
+        has_failed = isinstance(row, Record) and row.state == FAILED
+        if job.throws and known.has_only_bare_throws and not has_failed and max_stacks is None:
+            # The count of throws alone would also take in a completed job that was run again.
+            has_retried = any(run.outcome == "retried" for run in job.runs)
+            row.last_error = BARE_THROW if has_retried else row.last_error
+        if known.name is not None:
+            job.name, job.secrets = known.name, secrets
+        row.has_secrets = None if job.secrets is None else bool(job.secrets)
+
+    def _add_runs_and_logs(self, row: JobFields, job: Job, is_errored: bool) -> None:
+        row.runs = runs.as_text(job.runs)
+        if (job.logs or job.progress) and self._logs.keeps(row.queue, is_errored):
+            row.logs = job.logs
+            if job.secrets is not None:  # Otherwise it could not be masked.
+                row.progress = progress_as_text(job.progress, job.secrets, self._privacy)
+
+
+def restored(row: Unfinished) -> Job:
+    """A job as it was stored. Its payload stays on the disk."""
+    job = Job(row.id.encode(), row.seen_at, row.name.encode() if row.name else None)
+    if row.added_event:
+        job.added_position = row.added_event.encode()
+        job.added_ms = id_ms(job.added_position)
+    job.runs = runs.from_text(row.runs)
+    is_running = bool(job.runs) and job.runs[-1].ended_ms is None
+    if row.status == "waiting-children":
+        job.state = "waiting-children"
+    elif is_running or row.due_at:
+        job.state = "active" if is_running else "delayed"
+    else:
+        job.ready_ms = row.status_since if row.added_event or job.runs else None
+    job.since_ms, job.due_ms = row.status_since, row.due_at
+    job.seen_ms, job.seen_position = row.seen_at, row.seen_event.encode()
+    job.starts, job.has_full_counts = row.starts or len(job.runs), row.starts is not None
+    job.throws, job.stalls, job.has_row = row.attempts, row.stalls, True
+    job.secrets = () if row.has_secrets == 0 else None
+    return job
+
+
+def _status(job: Job, known: JobHash) -> OpenStatus:
+    if job.state in ("waiting", "delayed"):
+        has_thrown = job.runs[-1].outcome == "retried" if job.runs else known.failed_reason
+        return "retrying" if has_thrown else job.state
+    return job.state
+
+
+def _describes(final: JobHash, finish: Finish) -> bool:
+    if finish.retried or not final.finished_on:
+        return False
+    too_large = isinstance(final.stacktrace, int)
+    return finish.state != FAILED or too_large or final.failed_reason == finish.event.outcome
+
+
+def _lost_stacks(job: JobHash) -> int:
+    """The most old stacks that `stackTraceLimit` may have dropped. BullMQ 4 keeps the oldest."""
+    limit = job.option("stackTraceLimit")
+    return max(0, (whole_number(job.attempts) or 0) - limit) if type(limit) is int else 0
+
+
+def _counts_only_throws(finish: Finish) -> bool:
+    """Whether the finish surely is not from BullMQ 4, whose attempts count every start."""
+    early = finish.job.early or _NO_HASH
+    if early.v4_attempts is not None:
+        return False
+    return bool(finish.event.previous or early.starts) or (finish.attempts or 0) < finish.job.starts
+
+
+def _attempts(finish: Finish, is_v4: bool) -> int:
+    """The attempts as BullMQ counts them, for a job whose hash is gone or has changed since."""
+    job, early = finish.job, finish.job.early or _NO_HASH
+    if finish.attempts is not None:
+        return finish.attempts
+    if job.added_ms is not None and not job.starts:
+        return 0  # A parent that was failed by its child.
+    if job.has_full_counts and early.start_count > job.starts:
+        early = _NO_HASH  # Even the early read came after a manual retry had started.
+    if is_v4:
+        return max(early.start_count, job.starts)  # BullMQ 4 counts every start.
+    ended = whole_number(early.attempts) or 0
+    return ended if early.has_finished else max(ended, job.throws) + 1

@@ -1,0 +1,121 @@
+"""Made-up traffic, written through the real store and watched on a clock that the test moves."""
+
+import itertools
+import json
+import random
+
+from collector.core.clock import DAY, SECOND
+from collector.core.settings import load
+from collector.incidents import incidents
+from collector.incidents.limits import Limits
+from collector.incidents.observation import Observation
+from collector.incidents.watcher import next_state
+from collector.model.record import Attempt, Batch, Cursor, Scan, Unfinished
+from collector.sources.redis.depths import Depths
+from collector.store import meta
+from collector.store.database import open_for_writing, tables
+from collector.store.write import store
+from tests.support.history import finish
+
+MIDNIGHT = 20_000 * DAY
+USUAL = ("Order 17 has no lines", "HTTP 500 for user 9", "Card declined")
+REFUSED = "connect ECONNREFUSED 10.0.0.7:443"
+
+
+class Replay:
+    def __init__(self, path, start=MIDNIGHT, seed=1, **settings):
+        self.db = open_for_writing(path)
+        self.db.execute("pragma synchronous = off")
+        meta.put(self.db, meta.KEEPS_UNFINISHED, True)
+        self.now = self.first_watched_at = self.present_since = start
+        self.chance = random.Random(seed)
+        self.depths, self.abandoned = {}, set()
+        self.silence(**settings)
+        self._states, self._known, self._ids = {}, set(), itertools.count(1)
+        self._batch, self._step, self._recorded_since = Batch(), 1, start
+
+    def silence(self, **settings):
+        self._is_silenced = incidents.silencer(load(settings))
+
+    def run(self, duration, traffic=lambda: None, step=5 * SECOND, *, is_present=True):
+        """Let time pass. `traffic` adds what happened in each step, and then the rules look."""
+        self._step = step
+        for _ in range(duration // step):
+            self.now += step
+            traffic()
+            store.commit(self.db, self._batch)
+            self._batch = Batch()
+            if is_present:
+                self._look()
+            else:
+                self.present_since, self._states = self.now, {}
+        self._step = SECOND
+        return self.incidents()
+
+    def _look(self):
+        self._states = {
+            queue: next_state(self._states.get(queue), depths, queue in self.abandoned, self.now)
+            for queue, depths in self.depths.items()
+        }
+        times = self.now, Limits(), self.first_watched_at, self.present_since
+        seen = Observation(self.db, *times, self._states, incidents.open_incidents(self.db))
+        incidents.look(seen, self._is_silenced)
+
+    def incidents(self):
+        return list(tables(self.db).table("incidents").rows)
+
+    def _moment(self, queue):
+        if queue not in self._known:
+            self._known.add(queue)
+            cursor = Cursor(queue, "bull", queue, queue, self._recorded_since, "0-0")
+            self._batch.cursors[queue], self._batch.scans[queue] = cursor, Scan(self.now)
+        return self.now - self.chance.randrange(self._step)
+
+    def finish(self, queue, error="", id=None, **fields):
+        if error:
+            fields = {"state": "Failed", "last_error": error, "final_stack": ""} | fields
+        at = fields.pop("at", None) or self._moment(queue)
+        record = finish(id or next(self._ids), at, queue=queue, **fields)
+        self._batch.records.append(record)
+        if id:
+            self._batch.changes.append(record)
+
+    def throw(self, queue, error, id=None):
+        """A run that will be retried. With an id, its job is stored as retrying."""
+        at, event = self._moment(queue), f"{next(self._ids)}-0"
+        job = str(id or event)
+        self._batch.attempts.append(
+            Attempt(queue, job, "send", at, job, 1, "retried", at, at, "", error, "", event)
+        )
+        if id:
+            self.unfinished(queue, job, "retrying", attempts=1, last_error=error)
+
+    def unfinished(self, queue, id, status, **fields):
+        at = self._moment(queue)
+        fields = {"name": "send", "trace_id": id, "created_at": at - 100, "opts": "{}"} | fields
+        row = Unfinished(queue, id, status=status, status_since=at, seen_at=at, **fields)
+        self._batch.changes.append(row)
+
+    def work(self, queue, per_second, failing=0.03, retrying=0.05, errors=USUAL):
+        """One step of a queue's traffic."""
+        for _ in range(int(per_second * self._step / SECOND + self.chance.random())):
+            if self.chance.random() < retrying:
+                self.throw(queue, self.chance.choice(errors))
+            self.finish(queue, self.chance.choice(errors) * (self.chance.random() < failing))
+
+    def hold(self, queue, waiting=0, active=0, **flags):
+        """Set what polls of Redis show from now on."""
+        self._moment(queue)
+        depths = Depths({"waiting": waiting, "active": active}, False, 10_000, None)
+        depths.ready_since = {b"1": self.now} if waiting else {}
+        depths.active_since = {b"2": self.now} if active else {}
+        vars(depths).update(flags)
+        self.depths[queue] = depths
+
+    def flow(self, id, **child_options):
+        """A parent in `reports` whose child in `pages` has failed."""
+        self.hold("reports")
+        self.unfinished("reports", id, "waiting-children", name="report", created_at=self.now - DAY)
+        lineage = {"parent_queue": "reports", "parent_id": id, "trace_id": id}
+        opts = json.dumps(child_options)
+        self.finish("pages", "No such font", f"{id}-page", name="page", opts=opts, **lineage)

@@ -1,0 +1,266 @@
+"""Storms, spikes and new errors on replayed traffic, with the real thresholds."""
+
+import itertools
+import json
+import math
+
+import pytest
+
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.history.incidents import has_various_errors
+from collector.model.record import Batch, Gap
+from collector.store.migrations.fingerprint import fingerprint
+from collector.store.write import store
+from tests.incidents.replay import MIDNIGHT, REFUSED, USUAL
+from tests.support.history import sweep
+
+BUG = "Cannot read properties of undefined (reading 'id')"
+
+
+def healthy(replay, duration=10 * MINUTE, **options):
+    return replay.run(duration, lambda: replay.work("mail", 2, **options), 30 * SECOND)
+
+
+def failing(replay, error=USUAL[2], share=1):
+    return lambda: replay.work("mail", 2, share, 0, [error])
+
+
+def storm(replay):
+    ids = (f"hook-{n}" for n in itertools.count())
+    return lambda: [replay.throw("mail", REFUSED, next(ids)) for _ in range(10)]
+
+
+def kinds(incidents):
+    return [(each["kind"], each["closed_at"] is None) for each in incidents]
+
+
+def test_a_healthy_day_opens_none(replay):
+    def day():
+        rhythm = 1.05 - math.cos(2 * math.pi * (replay.now % DAY) / DAY)
+        replay.work("mail", 0.2 * rhythm)
+        replay.work("reports", 0.01 * rhythm)
+        replay.work("crawler", 0.02 * rhythm, failing=0.3, retrying=0.6)
+
+    assert replay.run(DAY, day, 2 * MINUTE) == []
+    [(failed, finishes)] = replay.db.execute(
+        "select sum(state = 'Failed'), count(*) from jobs where queue = 'mail'"
+    )
+    assert finishes > 15_000
+    assert failed / finishes == pytest.approx(0.03, abs=0.005)
+    # The rules were awake: the same history shows an outage at once.
+    assert kinds(replay.run(MINUTE, failing(replay))) == [("failure_spike", True)]
+
+
+def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay):
+    healthy(replay)
+    [incident] = replay.run(MINUTE, storm(replay))
+    assert (incident["kind"], incident["queue"]) == ("retry_storm", "mail")
+    assert incident["summary"] == (
+        "mail: 120 jobs are retrying on connect ECONNREFUSED <address>:443, since 00:10 UTC"
+    )
+    group, since = incident["error_group"], incident["started_at"]
+    assert incident["url"] == f"/console?queue=mail&error_group={group}&since_ms={since}"
+    assert since == pytest.approx(MIDNIGHT + 10 * MINUTE, abs=2 * SECOND)
+
+    # The jobs are in a long backoff, and nothing shows that the outage is over.
+    assert kinds(replay.run(30 * MINUTE, step=MINUTE)) == [("retry_storm", True)]
+    for n in range(120):
+        replay.finish("mail", id=f"hook-{n}")
+    [closed] = healthy(replay, 3 * MINUTE)
+    assert closed["closed_at"]
+    assert closed["summary"] == incident["summary"]
+
+
+def test_a_storm_whose_jobs_then_fail_stays_one_incident(replay):
+    healthy(replay)
+    replay.run(MINUTE, storm(replay))
+    [incident] = replay.run(2 * MINUTE, failing(replay, REFUSED))
+    assert "120 jobs are retrying and 240 jobs have failed on connect" in incident["summary"]
+
+
+@pytest.mark.parametrize("share", [0.25, 1])
+def test_a_usual_error_that_becomes_common_is_a_spike(replay, share):
+    healthy(replay, 30 * MINUTE)
+    [incident] = replay.run(MINUTE, failing(replay, share=share))
+    assert (incident["kind"], incident["subject"]) == ("failure_spike", "Card declined")
+
+
+def test_a_long_outage_does_not_become_usual_or_hide_the_next(replay):
+    healthy(replay)
+    outage = lambda: replay.work("mail", 0.2, 1, 0, [REFUSED])  # noqa: E731
+    assert kinds(replay.run(3 * HOUR, outage, MINUTE)) == [("failure_spike", True)]
+    assert kinds(healthy(replay, 40 * MINUTE)) == [("failure_spike", False)]
+    second = replay.run(MINUTE, failing(replay, REFUSED, 0.5))
+    assert kinds(second) == [("failure_spike", False), ("failure_spike", True)]
+
+
+def test_an_outage_that_comes_and_goes_is_one_incident_and_closes_once_between(replay):
+    healthy(replay)
+    for _ in range(5):
+        replay.run(MINUTE, failing(replay), 15 * SECOND)
+        healthy(replay, 5 * MINUTE)
+    [incident] = replay.incidents()
+    assert (incident["closed_at"], incident["reopenings"]) == (None, 1)
+    assert kinds(healthy(replay, 15 * MINUTE)) == [("failure_spike", False)]
+
+
+def test_two_causes_are_two_incidents(replay):
+    healthy(replay)
+    found = replay.run(MINUTE, lambda: replay.work("mail", 4, 1, 0, USUAL[1:]))
+    assert len({each["subject"] for each in found}) == len(found) == 2
+
+
+def test_one_outage_that_is_thrown_in_two_places_is_one_incident(replay):
+    def outage():
+        for function in ("charge", "refund") * 5:
+            stack = f"Error: {REFUSED}\n    at {function} (/app/billing.js:7:1)"
+            replay.finish("mail", REFUSED, final_stack=stack, stacktrace=json.dumps([stack]))
+
+    healthy(replay)
+    [incident] = replay.run(MINUTE, outage)
+    assert incident["summary"].startswith("mail: 120 jobs have failed on connect ECONNREFUSED")
+    assert not has_various_errors(incident)
+    groups = "select count(*) from error_groups where pattern like 'connect%'"
+    assert list(replay.db.execute(groups)) == [(2,)]
+
+
+def test_errors_that_all_differ_are_one_incident(replay):
+    healthy(replay)
+    words = map("".join, itertools.product("ghjklmnp", repeat=4))
+    errors = lambda: [replay.finish("mail", f"No {next(words)} here") for _ in range(10)]  # noqa: E731
+    [incident] = replay.run(2 * MINUTE, errors)
+    assert "jobs have failed on various errors" in incident["summary"]
+    assert "errored=true" in incident["url"]
+    assert has_various_errors(incident)
+
+
+def test_a_new_error_is_new_per_queue_and_becomes_a_spike_in_place(replay):
+    def traffic():
+        replay.work("mail", 2)
+        replay.finish("orders", BUG * (replay.chance.random() < 0.5))
+
+    replay.run(20 * MINUTE, traffic, 30 * SECOND)
+    for _ in range(3):
+        replay.finish("mail", BUG)
+    [incident] = replay.run(MINUTE, traffic)
+    assert (incident["kind"], incident["queue"]) == ("new_error", "mail")
+    assert incident["summary"].startswith("mail: 3 jobs have thrown a new error, Cannot read")
+    assert kinds(replay.run(MINUTE, failing(replay, BUG))) == [("failure_spike", True)]
+
+
+def test_a_new_error_shows_in_a_short_history_and_closes_when_it_stops(replay):
+    healthy(replay, MINUTE)
+    for _ in range(4):
+        replay.finish("mail", BUG)
+    assert kinds(healthy(replay, MINUTE)) == [("new_error", True)]
+    assert kinds(healthy(replay, 4 * MINUTE)) == [("new_error", False)]
+
+
+def test_a_queue_that_only_ever_failed_is_reported(replay):
+    assert kinds(replay.run(MINUTE, failing(replay))) == [("failure_spike", True)]
+
+
+@pytest.mark.parametrize("share", [0.03, 0.5])
+def test_the_first_start_is_quiet(replay, share):
+    assert replay.run(5 * MINUTE, lambda: replay.work("mail", 4, share, share)) == []
+
+
+def test_one_job_that_keeps_throwing_is_quiet(replay):
+    healthy(replay)
+    assert replay.run(3 * MINUTE, lambda: replay.throw("mail", BUG, "poison")) == []
+
+
+def test_a_blip_of_five_seconds_is_quiet(replay):
+    busy = lambda: replay.work("mail", 10)  # noqa: E731
+    replay.run(3 * MINUTE, busy, 30 * SECOND)
+    replay.run(5 * SECOND, lambda: [replay.throw("mail", USUAL[0], f"j{n}") for n in range(20)])
+    assert replay.run(2 * MINUTE, busy) == []
+
+
+def test_a_backfill_of_failures_is_quiet_and_does_not_become_usual(replay):
+    healthy(replay, 2 * MINUTE)
+    for n in range(2000):
+        replay.finish("mail", REFUSED, at=MIDNIGHT - 1 - n * SECOND, source="backfill")
+    assert healthy(replay, 3 * MINUTE) == []
+    assert kinds(replay.run(MINUTE, failing(replay, REFUSED, 0.6))) == [("failure_spike", True)]
+
+
+def test_an_upgrade_is_quiet_though_the_old_history_has_no_attempts(replay):
+    old = lambda: replay.work("mail", 1, retrying=0)  # noqa: E731
+    replay.run(90 * MINUTE + 30 * SECOND, old, 30 * SECOND, is_present=False)
+    replay.first_watched_at, ids = replay.now, itertools.count()
+
+    def with_usual_retries():
+        replay.work("mail", 2, retrying=0)
+        for _ in range(5):
+            replay.throw("mail", USUAL[0], f"j{next(ids)}")
+
+    assert replay.run(5 * MINUTE, with_usual_retries) == []
+
+
+def test_an_upgrade_is_quiet_though_a_usual_error_gets_another_pattern(replay):
+    usual = failing(replay, REFUSED, 0.2)
+    replay.run(30 * MINUTE, usual, 30 * SECOND, is_present=False)
+    released, pattern = fingerprint(REFUSED)
+    [(todays_pattern,)] = replay.db.execute("select pattern from error_groups")
+    assert pattern != todays_pattern
+    replay.db.execute("update error_groups set id = ?, pattern = ?", (released, pattern))
+    for table in ("jobs", "totals", "error_queues"):
+        sql = f"update {table} set error_group = ? where error_group != ''"
+        replay.db.execute(sql, (released,))
+    replay.first_watched_at = replay.now
+
+    assert replay.run(5 * MINUTE, usual) == []
+    assert kinds(replay.run(2 * MINUTE, failing(replay, REFUSED))) == [("failure_spike", True)]
+
+
+def test_an_outage_that_ended_while_the_collector_was_away_is_quiet(replay):
+    healthy(replay)
+    replay.run(5 * MINUTE, failing(replay, REFUSED), MINUTE, is_present=False)
+    assert replay.run(3 * MINUTE, lambda: replay.work("mail", 2)) == []
+
+
+def test_an_absence_neither_closes_nor_repeats_an_incident(replay):
+    healthy(replay)
+    replay.run(MINUTE, failing(replay))
+    replay.run(HOUR, step=HOUR, is_present=False)
+    replay.run(MINUTE)
+    [incident] = replay.run(MINUTE, failing(replay))
+    assert (incident["closed_at"], incident["reopenings"]) == (None, 0)
+
+
+def test_a_gap_in_which_only_failures_were_repaired_is_quiet(replay):
+    healthy(replay)
+    gap = Gap("mail", replay.now, replay.now + 2 * MINUTE, "trimmed", None)
+    store.commit(replay.db, Batch(gaps=[gap]))
+    assert replay.run(2 * MINUTE, failing(replay)) == []
+
+
+def test_retention_that_leaves_only_failures_is_quiet(replay, tmp_path):
+    def traffic():
+        replay.work("mail", 5, failing=0.08, errors=USUAL[:1])
+        sweep(tmp_path / "history.db", replay.now, STORE_COMPLETED_TTL_HOURS=0.001)
+
+    replay.run(58 * MINUTE, lambda: replay.work("mail", 0.5, 0.08, 0.05, USUAL[:1]), 2 * MINUTE)
+    assert replay.run(5 * MINUTE, traffic, 15 * SECOND) == []
+
+
+def test_failures_that_come_every_night_become_usual(replay):
+    def traffic():
+        is_batch = 2 * HOUR <= replay.now % DAY < 3 * HOUR
+        replay.work("mail", 0.05 if is_batch else 0.02, 0.6 if is_batch else 0, 0, USUAL[:1])
+
+    replay.run(2 * DAY + 4 * HOUR, traffic, 10 * MINUTE)
+    nights = {(each["opened_at"] - MIDNIGHT) // DAY for each in replay.incidents()}
+    assert nights == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("silence", "is_open"),
+    [("failure_spike", False), (" All : m* ", False), ("all:other,new_error:mail", True)],
+)
+def test_a_silence_closes_what_it_names_and_keeps_it_closed(replay, silence, is_open):
+    healthy(replay)
+    replay.run(MINUTE, failing(replay))
+    replay.silence(INCIDENTS_SILENCE=silence)
+    assert kinds(replay.run(MINUTE, failing(replay))) == [("failure_spike", is_open)]

@@ -1,0 +1,176 @@
+"""Stuck jobs, flows and queues on replayed traffic, with the real thresholds."""
+
+import pytest
+
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.incidents import incidents, schedulers
+from collector.query.filters import Filters
+from collector.store.database import tables
+from collector.store.purge.incidents import erase_quotes
+from collector.store.purge.scan import Words
+
+
+def passing(replay, duration, traffic=lambda: None):
+    found = replay.run(duration, traffic, 30 * SECOND)
+    return [(each["kind"], each["closed_at"] is None) for each in found]
+
+
+def has_run(replay, duration_ms=200):
+    for _ in range(10):
+        replay.finish("mail", duration_ms=duration_ms)
+    passing(replay, MINUTE)
+
+
+def start_job(replay, *ids, waiting=0):
+    for id in ids:
+        replay.unfinished("mail", id, "active")
+    replay.hold("mail", waiting, len(ids))
+
+
+def scheduler(replay, id="nightly", **fields):
+    row = {"queue": "mail", "scheduler_id": id, "name": "send", "status": "overdue"}
+    row |= {"problem": "late", "next_run_at": replay.now, "first_seen": replay.now}
+    tables(replay.db).table("schedulers").insert(row | fields)
+
+
+def test_a_job_that_hangs_is_one_incident_with_all_that_waits_behind_it(replay):
+    has_run(replay)
+    start_job(replay, "a&b", waiting=50)
+    scheduler(replay)
+    assert passing(replay, 4 * MINUTE) == []
+    assert passing(replay, 2 * MINUTE) == [("job_stuck", True)]
+    [incident] = replay.incidents()
+    assert incident["summary"] == (
+        "mail: job a&b (send) is still running, though such jobs take up to 1 second, "
+        "since 00:00 UTC"
+    )
+    assert incident["url"] == "/job?queue=mail&id=a%26b"
+    replay.db.execute("delete from schedulers")
+    replay.finish("mail", id="a&b")
+    replay.hold("mail")
+    assert passing(replay, 3 * MINUTE) == [("job_stuck", False)]
+
+
+def test_a_long_job_of_usual_length_is_quiet(replay):
+    has_run(replay, 40 * MINUTE)
+    replay.run(30 * DAY, step=30 * DAY)
+    start_job(replay, "1", "2", waiting=50)
+    scheduler(replay)
+    assert passing(replay, 110 * MINUTE) == []
+    assert passing(replay, 15 * MINUTE) == [("job_stuck", True)]
+
+
+def test_a_job_of_unknown_length_gets_an_hour(replay):
+    start_job(replay, "1")
+    assert passing(replay, 55 * MINUTE) == []
+    assert passing(replay, 10 * MINUTE) == [("job_stuck", True)]
+
+
+@pytest.mark.parametrize("were_killed", [False, True])
+def test_workers_that_are_gone_are_one_incident(replay, were_killed):
+    has_run(replay)
+    start_job(replay, *["1", "2"] * were_killed, waiting=50)
+    replay.abandoned = {"mail"}
+    scheduler(replay)
+    assert passing(replay, MINUTE // 2) == []
+    assert passing(replay, 10 * MINUTE) == [("queue_stuck", True)]
+    [incident] = replay.incidents()
+    assert incident["summary"].startswith("mail: 50 jobs are waiting and no worker is taking any")
+
+
+@pytest.mark.parametrize("flag", ["is_paused", "is_rate_limited"])
+def test_a_held_queue_is_quiet_also_just_after_its_release(replay, flag):
+    has_run(replay)
+    replay.hold("mail", 50, **{flag: True})
+    scheduler(replay)
+    assert passing(replay, HOUR) == []
+    setattr(replay.depths["mail"], flag, False)
+    assert passing(replay, MINUTE) == []
+    assert passing(replay, 2 * MINUTE) == [("queue_stuck", True)]
+
+
+def test_a_draining_backlog_is_quiet_though_no_poll_sees_an_active_job(replay):
+    replay.hold("mail", 100_000)
+    scheduler(replay)
+    assert passing(replay, 20 * MINUTE, lambda: replay.finish("mail")) == []
+
+
+def test_a_queue_that_is_worked_every_half_hour_is_quiet(replay):
+    replay.run(4 * HOUR, lambda: replay.finish("mail", wait_ms=30 * MINUTE), 30 * MINUTE)
+    replay.hold("mail", 50)
+    assert passing(replay, 40 * MINUTE) == []
+    assert passing(replay, 30 * MINUTE) == [("queue_stuck", True)]
+
+
+def test_dead_letters_from_before_the_first_start_are_quiet(replay):
+    replay.hold("mail", 50, ready_since={b"1": replay.now - DAY})
+    assert passing(replay, 10 * MINUTE) == []
+
+
+def test_workers_get_time_to_come_back_after_redis_was_away(replay):
+    has_run(replay)
+    replay.hold("mail", 50)
+    scheduler(replay)
+    replay.run(HOUR, step=HOUR, is_present=False)
+    assert replay.run(55 * SECOND) == []
+
+
+def test_schedulers_that_lost_their_jobs_together_are_one_incident(replay):
+    replay.hold("mail")
+    for id in ("monthly", "weekly"):
+        scheduler(replay, id, problem="job_missing", next_run_at=replay.now + DAY)
+    scheduler(replay, "forgotten", problem="job_missing", next_run_at=replay.now - 300 * DAY)
+    [incident] = replay.run(MINUTE)
+    assert "scheduler monthly and 1 other have lost their next jobs" in incident["summary"]
+    assert incident["url"] == "/schedulers?queue=mail"
+
+
+def test_parents_of_failed_children_are_one_incident_until_those_are_retried(replay):
+    passing(replay, MINUTE)
+    for id in "ab":
+        replay.flow(id)
+    [incident] = replay.run(MINUTE)
+    assert (incident["kind"], incident["queue"], incident["jobs"]) == ("flow_blocked", "reports", 2)
+    assert incident["url"] in ("/flow?trace_id=a", "/flow?trace_id=b")
+    for id in "ab":
+        replay.unfinished("pages", f"{id}-page", "waiting")
+    assert passing(replay, 3 * MINUTE) == [("flow_blocked", False)]
+
+
+def test_a_failure_that_the_parent_ignores_blocks_nothing(replay):
+    passing(replay, MINUTE)
+    replay.flow("a", idof=True)
+    assert passing(replay, 5 * MINUTE) == []
+
+
+def test_half_an_emoji_in_a_childs_options_does_not_stop_the_watch(replay):
+    passing(replay, MINUTE)
+    replay.flow("a", jobId="cut short \ud83d")
+    assert passing(replay, MINUTE) == [("flow_blocked", True)]
+
+
+def test_a_purge_takes_its_words_out_of_incidents_and_schedulers(replay):
+    replay.hold("mail")
+    scheduler(replay, "digest:ann@example.com", problem="job_missing")
+    scheduler(replay, "digest:bob@example.com", status="ok", problem="")
+    replay.flow("a")
+    replay.run(2 * MINUTE)
+    erase_quotes(replay.db, Filters(q="ann@example.com"), Words("ann@example.com", False))
+    assert {each["subject"] for each in replay.incidents()} == {"(purged)", "report"}
+    assert "example" not in str(replay.incidents())
+    [(kept,)] = replay.db.execute("select scheduler_id from schedulers")
+    assert kept == "digest:bob@example.com"
+
+
+def test_only_what_has_ended_expires(replay):
+    replay.hold("mail")
+    scheduler(replay, "monthly", problem="job_missing")
+    scheduler(replay, "gone", status="removed", problem="", removed_at=replay.now)
+    replay.flow("a")
+    replay.run(2 * MINUTE)
+    replay.silence(INCIDENTS_SILENCE="flow_blocked")
+    assert len(replay.run(MINUTE)) == 2
+    for expire in (incidents.expire, schedulers.expire):
+        expire(replay.db, replay.now + 1)
+    assert [each["subject"] for each in replay.incidents()] == ["monthly"]
+    assert list(replay.db.execute("select scheduler_id from schedulers")) == [("monthly",)]

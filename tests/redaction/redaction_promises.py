@@ -1,0 +1,50 @@
+"""What redaction promises for any bytes at all. The fuzzer and the tests both check it."""
+
+import json
+
+from collector.core.settings import load
+from collector.redaction.privacy import Privacy
+from collector.redaction.secret_names import SecretNames
+from collector.redaction.secret_text import SecretFinder
+
+LIMIT = 1024
+SETTINGS = load({"STORE_MAX_FIELD_BYTES": str(LIMIT), "STORE_TRACE_KEYS": "a"})
+CANARY = "Kx93canary41Vb"
+
+
+class WithoutShortcuts(Privacy):
+    def _is_plain(self, raw):
+        return False
+
+    def _find(self, text):
+        return FINDER.search(text)
+
+
+FINDER = SecretFinder(SecretNames(SETTINGS.store_redact_keys))
+GUARD, THOROUGH = Privacy(SETTINGS), WithoutShortcuts(SETTINGS)
+
+
+def check(raw):
+    text = raw.decode(errors="replace")
+    cleaned = GUARD.json(raw)
+    if raw:
+        json.loads(cleaned.text)
+    for stored in (cleaned.text, GUARD.error(raw, cleaned.secrets)):
+        assert "\0" not in stored
+        assert len(stored.encode()) <= LIMIT
+    GUARD.trace_id("q", raw)
+    GUARD.stacks(raw, cleaned.secrets)
+
+    # The quick tests never change the result.
+    for value in (raw, json.dumps([text]).encode(), json.dumps(text, ensure_ascii=False).encode()):
+        assert meaning(GUARD.json(value)) == meaning(THOROUGH.json(value))
+    assert GUARD.error(raw) == THOROUGH.error(raw)
+
+    # No text before or after a secret hides it.
+    for secret in (f"https://ann:{CANARY}@host", f"?token={CANARY}", f"Bearer {CANARY}"):
+        assert CANARY not in GUARD.error(f"{text}\n{secret} {text}".encode()) or CANARY in text
+
+
+def meaning(cleaned):
+    """A value with a repeated key is written anew on the slow path, so the text may differ."""
+    return json.loads(cleaned.text) if cleaned.text and cleaned.status == "full" else cleaned.status

@@ -1,0 +1,43 @@
+"""The text of a scrape, which we write ourselves for the queues' series."""
+
+from types import SimpleNamespace
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from collector.core.settings import load
+from collector.service.metrics.collector import Metrics
+from collector.service.metrics.server import exposition
+from collector.sources.redis.depths import Depths
+from collector.tracking.job import Run
+from tests.support.history import finish
+
+ODD = 'a "b" \\n\n{é},le="1"'
+
+
+def test_the_text_is_what_the_library_writes_for_the_same_samples():
+    metrics = Metrics(load({}))
+    for queue in ("mail", ODD):
+        series = metrics.queues.series(queue)
+        series.exists = True
+        series.depths = Depths({"waiting": 12_345_678}, True, 10_000, None)
+        series.events["added"] = series.dropped["trimmed"] = 2
+        for duration_ms in (5, 6, 400_000):
+            series.note_finish(finish(1, name=ODD, duration_ms=duration_ms), True, [Run(0, 30)])
+
+    text = exposition(metrics).decode()
+
+    families = list(text_string_to_metric_families(text))
+    assert generate_latest(SimpleNamespace(collect=lambda: families)).decode() == text
+    samples = [each for family in families for each in family.samples]
+
+    def values(metric, **labels):
+        wanted = (labels | {"queue": ODD}).items()
+        return [s.value for s in samples if s.name == metric and wanted <= s.labels.items()]
+
+    runs = "bullmq_job_completion_duration_seconds"
+    assert values(f"{runs}_bucket", name=ODD) == [1, *[2] * 23, 3]
+    assert values(f"{runs}_sum") + values(f"{runs}_count") == [400.011, 3]
+    assert values("bullmq_jobs_finished_total") == [3, 0]
+    assert values("bullmq_job_wait_duration_seconds_bucket", le="0.05") == [3]
+    assert values("bullmq_queue_waiting") + values("bullmq_queue_active") == [12_345_678]

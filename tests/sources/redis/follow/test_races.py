@@ -1,0 +1,166 @@
+"""A job moves on between the reading of its events and the reading of its hash.
+
+Real BullMQ plays each life once, a step at a time, and the job's keys are copied after every
+step. The collector then reads those copies at every timing, and must never record a wrong fact.
+"""
+
+import itertools
+import json
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from collector.core.clock import now_ms
+from collector.core.settings import load
+from collector.service.metrics.queues import QueueMetrics
+from collector.sources.redis.follow.assembler import Assembler
+from collector.sources.redis.follow.lookahead import pages
+from collector.sources.redis.follow.messages import QueueFound
+from collector.sources.redis.follow.registry import Registry
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.keys import QueueNames
+from tests.support import BullMQ, RedisServer
+from tests.support.bullmq import VERSIONS
+
+# A job's options, and its steps. `retry` is a manual one.
+LIVES = {
+    "completed twice": ({}, "start complete retry start complete"),
+    "failed, then completed": ({}, "start throw retry start complete"),
+    "completed, then failed": ({}, "start complete retry start throw"),
+    "failed twice": ({}, "start throw retry start throw"),
+    "recovered first": (
+        {"attempts": 3, "stackTraceLimit": 10},
+        "start throw start throw start complete retry start complete",
+    ),
+    "exhausted first": ({"attempts": 2}, "start throw start throw retry start complete"),
+    # With these options, only the hash tells the first run from one that threw.
+    "put back first": (
+        {"attempts": 2, "backoff": 1000},
+        "start put_back start complete retry start complete",
+    ),
+}
+BACKOFF, REMOVED = {"backoff": 30_000}, {"removeOnComplete": True, "removeOnFail": True}
+# Lives in which a run is put back by a rate limit or by `moveToDelayed`, with a retry's events.
+PUT_BACK = {
+    "limited twice": ({"attempts": 3}, "limit limit complete"),
+    "limited, then threw": ({"attempts": 3}, "limit throw complete"),
+    "threw, then limited": ({"attempts": 3}, "throw limit complete"),
+    "delayed, then threw": ({"attempts": 3} | BACKOFF | REMOVED, "put_back throw complete"),
+    "delayed, then failed": ({"attempts": 3} | BACKOFF, "put_back give_up"),
+    "delayed, then failed and removed": ({"attempts": 1} | REMOVED, "put_back throw"),
+}
+HASH, EVENTS, DELAYED = "bull:jobs:1", "bull:jobs:events", "bull:jobs:delayed"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis"), decode_responses=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def bullmq(request, server):
+    with BullMQ(server, request.param) as bullmq:
+        yield bullmq
+
+
+class Life:
+    """One job: the copies of its keys, and the truth about its finishes and retried throws."""
+
+    def __init__(self, server, bullmq, options, steps, clock_ms=0):
+        self._client, self._settings = server.client, load({"REDIS_URL": server.url})
+        self.copies, self.finishes, self.throws = [], [], []
+        self._client.flushall()
+        bullmq.shift_clock(clock_ms)
+        bullmq.add("jobs", **options)
+        self._copy()
+        for number, step in enumerate(steps.split()):
+            if step == "start":
+                bullmq.call("startRun", queue="jobs", name=f"worker {number}")
+            elif step == "retry":
+                bullmq.job("jobs", "1", "retry", self.finishes[-1].state.lower())
+            elif step == "limit":
+                bullmq.call("limitRun")
+            else:
+                error = f"error {number}" if step in ("throw", "give_up") else None
+                bullmq.call("endRun", how=step, result=number, error=error)
+                self._note_end(error)
+                if self._client.exists(DELAYED):
+                    bullmq.job("jobs", "1", "promote")
+            self._copy()
+
+    def _copy(self):
+        self.copies.append({key: self._client.dump(key) for key in (HASH, EVENTS)})
+
+    def _note_end(self, error):
+        found = self._client.hgetall(HASH)
+        if b"finishedOn" in found:
+            finish = SimpleNamespace(
+                state="Failed" if error else "Completed",
+                attempts=int(found.get(b"atm") or found[b"attemptsMade"]),
+                stacks=json.loads(found.get(b"stacktrace", "[]")),
+                worker=found.get(b"pb", b"").decode(),
+            )
+            self.finishes.append(finish)
+        elif error and found:
+            self.throws.append(error)
+
+    def _restore(self, step):
+        for key, value in self.copies[step].items():
+            self._client.delete(key)
+            if value:
+                self._client.restore(key, 0, value)
+
+    def read(self, rounds):
+        """Each round has the step at which events are read, and that at which hashes are."""
+        settings, names, batches = self._settings, QueueNames(self._settings), []
+        registry = Registry(settings, names, QueueMetrics(settings), [], [])
+        stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), 1, 1)
+        with closing(Redis(settings)) as redis:
+            assembler = Assembler(settings, redis, names, [stream], batches.append)
+            for events_at, hashes_at in rounds:
+                self._restore(events_at)
+                for entries in pages(redis, EVENTS.encode(), b"(" + stream.last_id, b"+"):
+                    assembler.take(stream, entries, now_ms())
+                self._restore(hashes_at)
+                assembler.settle([stream])
+        records = [record for batch in batches for record in batch.records]
+        return records, [attempt for batch in batches for attempt in batch.attempts]
+
+    def read_at_every_timing(self):
+        """One round at each pair of steps, and then one at the end of the life."""
+        last = len(self.copies) - 1
+        for timing in itertools.combinations_with_replacement(range(last + 1), 2):
+            yield timing, self.read([timing, (last, last)])
+
+
+@pytest.mark.parametrize("name", LIVES)
+def test_a_manual_retry_never_changes_what_came_before_it(server, bullmq, name):
+    # With a slow clock, the hash's times do not show that it is newer than the events.
+    life = Life(server, bullmq, *LIVES[name], clock_ms=-10_000)
+    assert len(life.finishes) == 2
+    for timing, (records, attempts) in life.read_at_every_timing():
+        for finish, record in zip(life.finishes, records, strict=True):
+            assert (record.state, record.attempts) == (finish.state, finish.attempts), timing
+            assert json.loads(record.stacktrace or "[]") == finish.stacks, timing
+            assert record.worker in (finish.worker, ""), timing
+        for error, attempt in zip(life.throws, attempts, strict=True):
+            # Once a completed job has run again, the hash no longer says which run a stack is of.
+            may_be_unknown = life.finishes[0].state == "Completed"
+            assert attempt.error == error or (may_be_unknown and not attempt.error), timing
+
+
+@pytest.mark.parametrize("name", PUT_BACK)
+def test_a_run_that_was_put_back_never_adds_a_failed_attempt(server, bullmq, name):
+    options, ends = PUT_BACK[name]
+    life = Life(server, bullmq, options, " ".join(f"start {end}" for end in ends.split()))
+    for timing, (_, attempts) in life.read_at_every_timing():
+        assert len(attempts) <= len(life.throws), timing
+        assert {attempt.error for attempt in attempts} <= {*life.throws, ""}, timing
+
+    # A collector that keeps up can tell every run apart.
+    [record], attempts = life.read([(step, step) for step in range(len(life.copies))])
+    assert [attempt.error for attempt in attempts] == life.throws
+    expected = ["retried" if end == "throw" else "delayed" for end in ends.split()[:-1]]
+    assert [run[3] for run in json.loads(record.runs)[:-1]] == expected

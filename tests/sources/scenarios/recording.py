@@ -1,0 +1,89 @@
+"""Plays every scenario on every BullMQ once, and keeps what workers and collectors made of it."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from tests.sources.scenarios import python_scenarios
+from tests.support import VERSIONS, BullMQ, Hoofprint, RedisServer, wait_for
+
+LIBRARIES = (*VERSIONS, "python")
+# One follows the jobs as they run. The other starts afterwards, on what Redis has left.
+COLLECTORS = ("live", "late")
+
+_SETTINGS = {
+    "QUEUE_PREFIX": "bull,shop:{eu}",
+    "STORE_TRACE_KEYS": "requestId",
+    # There are some 250 queues, which the harness's quick polls would make a load.
+    "WORKLOAD_METRICS_POLL_SECONDS": 0.5,
+    "METRICS_POLL_SECONDS": None,
+}
+
+
+@dataclass
+class History:
+    """What one collector serves: its jobs by queue, oldest first, and its metrics."""
+
+    jobs: dict
+    gaps: list
+    samples: list
+    rows_after_stop: int
+    tables: dict  # The rows of the public views.
+
+
+@dataclass
+class Recording:
+    reports: dict  # By library, then by scenario.
+    histories: dict  # By collector.
+
+    def finishes(self, collector):
+        """Every finish that this collector could see."""
+        reports = (report for played in self.reports.values() for report in played.values())
+        return [finish for report in reports for finish in visible(report, collector)]
+
+
+def visible(report, collector):
+    """Obliterating a queue takes its events along."""
+    return report["finishes"][report.get("erased", 0) if collector == "late" else 0 :]
+
+
+def queue_of(finish):
+    """The name that Hoofprint should give the queue of a finish."""
+    return finish["key"].removesuffix(f":{finish['id']}").removeprefix("bull:")
+
+
+def record(folder):
+    with RedisServer(folder / "redis", encoding_errors="replace") as server:
+        with Hoofprint(folder / "live", REDIS_URL=server.url, **_SETTINGS) as live:
+            with ThreadPoolExecutor() as pool:
+                reports = pool.map(lambda library: _play(library, server, live.url), LIBRARIES)
+                recording = Recording(dict(zip(LIBRARIES, reports, strict=True)), {})
+            recording.histories["live"] = _read(live, len(recording.finishes("live")))
+        with Hoofprint(folder / "late", REDIS_URL=server.url, **_SETTINGS) as late:
+            recording.histories["late"] = _read(late, len(recording.finishes("late")))
+    return recording
+
+
+def _play(library, server, live_url):
+    if library == "python":
+        return asyncio.run(python_scenarios.play(server, live_url))
+    with BullMQ(server, library) as bullmq:
+        return bullmq.call("scenarios", liveUrl=live_url)
+
+
+def _read(hoofprint, expected):
+    with contextlib.suppress(AssertionError):  # The tests then say which rows are missing.
+        wait_for(lambda: hoofprint.count() >= expected)
+    jobs = defaultdict(list)
+    for row in reversed(hoofprint.json("/v1/search", since_ms=86_400_000, limit=1000)):
+        job = hoofprint.json(f"/v1/jobs/{quote(row['id'], safe='')}", record=row["record"])
+        assert row.items() <= job.items(), "A job has its search row's fields."
+        jobs[row["queue"]].append(job)
+    gaps, samples = hoofprint.json("/v1/gaps"), hoofprint.samples()
+    assert hoofprint.stop() == 0
+    views = ("job_records", "failed_attempts", "unfinished_jobs")
+    tables = {view: hoofprint.rows(f"select * from {view} order by seq") for view in views}
+    return History(jobs, gaps, samples, hoofprint.count(), tables)
