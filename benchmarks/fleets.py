@@ -22,9 +22,9 @@ from collector.core.settings import load
 from collector.fleet import schema
 from collector.fleet.connection import ClickHouse
 from collector.fleet.shipping.shipper import connect
+from collector.model.keys import first_seq
 from collector.model.record import Attempt, Batch
 from collector.store.database import open_for_writing
-from collector.store.schema import first_seq
 from collector.store.write.store import commit
 
 INSTANCES = ("eu", "us", "apac", "latam")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from benchmarks import rig, workload
 from benchmarks.baseline import queries
 from collector.core.clock import HOUR, MINUTE
-from collector.store.schema import SEQ_BITS
+from collector.model.keys import SEQ_BITS
 
 _DEEP_PAGE = 50
 _SLOWEST_MS = 300

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 import orjson
 
 from benchmarks import workload
-from collector.model.record import Record
-from collector.store.schema import COMPLETED, FAILED
+from collector.model.record import COMPLETED, FAILED, Record
 
 WORKER = "synthetic"  # How the names of their workers start.
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import tomllib
+from collections import Counter
 
 import pytest
 import yaml
@@ -12,20 +13,16 @@ from tests.support import ROOT
 
 # A package of `collector` imports only from its own layer and those before it.
 LAYERS = (
-    "history",
-    "clickhouse",
-    "reader",
-    "shipping",
-    "redis_io",
-    "bullmq",
-    "metrics",
-    "follow",
-    "watch",
-    "recording",
-    "diagnosis",
-    "demo",
-    "commands",
+    *("core", "model", "redaction", "grouping", "query", "tracking", "sources"),
+    *("history", "store", "fleet", "incidents", "service", "cli"),
 )
+# The imports that still point the other way. The list may only shrink.
+UPWARD = {
+    "tracking": {"sources"},
+    "sources": {"store", "service"},
+    "history": {"store"},
+    "incidents": {"service"},
+}
 # What Datasette's documentation offers to plugins. All else goes through internals.py.
 DOCUMENTED_DATASETTE = {
     *(f"datasette.{name}" for name in ("hookimpl", "Request", "Response", "NotFound")),
@@ -68,30 +65,18 @@ def test_pages_routes_and_the_search_command_hold_no_sql():
     assert [path.name for path in sources if sql.search(path.read_text())] == []
 
 
-def test_only_the_search_command_imports_the_reader():
-    """So the collector's process does not load it."""
-    importers = {
-        str(path.relative_to(ROOT))
-        for path in (ROOT / "collector").rglob("*.py")
-        if path.relative_to(ROOT).parts[1] != "reader"
-        and any(name.startswith("collector.history") for name in imports(path))
-    }
-    assert importers == {"collector/cli/search.py"}
-
-
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    later = tuple(f"collector.{name}." for name in LAYERS[LAYERS.index(layer) + 1 :])
+    names = set(LAYERS[LAYERS.index(layer) + 1 :]) - UPWARD.get(layer, set())
+    later = tuple(f"collector.{name}." for name in names)
     sources = list((ROOT / "collector" / layer).rglob("*.py"))
     assert sources
     assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(later)]
 
 
-def test_the_top_level_modules_import_no_layer():
-    layers = tuple(f"collector.{name}." for name in LAYERS)
-    sources = list((ROOT / "collector").glob("[!_]*.py"))
-    assert sources
-    assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(layers)]
+def test_no_folder_holds_over_25_modules():
+    folders = Counter(path.parent for path in ROOT.glob("collector/**/[!_]*.py"))
+    assert [folder for folder, modules in folders.items() if modules > 25] == []
 
 
 def test_every_package_is_a_layer():

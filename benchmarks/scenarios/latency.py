@@ -11,8 +11,8 @@ from benchmarks import rig, workload
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number, percentile
 from collector.core.clock import SECOND, now_ms
+from collector.model.keys import SEQ_BITS
 from collector.query.filters import Filters
-from collector.store.schema import SEQ_BITS
 from collector.store.search import search
 from tests.support import Hoofprint
 

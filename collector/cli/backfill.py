@@ -13,14 +13,13 @@ from collector.cli.terminal import progress, say
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, some_of
-from collector.model.record import Record
+from collector.model.record import STATES, Record
 from collector.sources.redis.discovery import find_queues
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue, QueueNames
 from collector.sources.redis.retained import RetainedJobs, Unreadable
 from collector.store import meta
 from collector.store.prefix import recorded_prefix
-from collector.store.schema import STATES
 from collector.store.write import identity
 from collector.store.write.bulk_insert import KNOWN, SWEPT, BulkInserter
 

@@ -14,8 +14,9 @@ import click
 from collector.cli.options import filled, parse_count
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import UsageError
+from collector.model.keys import LAST_MS
+from collector.model.record import STATES
 from collector.query.filters import parse_filters
-from collector.store.schema import LAST_MS, STATES
 
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _AMOUNT = (

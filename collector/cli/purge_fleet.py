@@ -16,12 +16,12 @@ from collector.fleet.purge import requests as purge_requests
 from collector.fleet.purge.scan import Life, Purge, find
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect
+from collector.model.keys import LAST_MS, SEQ_BITS
 from collector.store import outbox
 from collector.store.database import as_json, open_for_writing
 from collector.store.indexes import GIVEN
 from collector.store.lock import Locked, shipper_lock
 from collector.store.purge.scan import Matches
-from collector.store.schema import LAST_MS, SEQ_BITS
 
 _WAIT_SECONDS = 60
 

@@ -20,7 +20,8 @@ from collector.history import HistoryReader
 from collector.history.coverage import Report, unrepaired
 from collector.history.page import Page
 from collector.history.unfinished import PROBLEMS
-from collector.query.filters import STATUSES, Filters, storable
+from collector.model.record import storable
+from collector.query.filters import STATUSES, Filters
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR
-from collector.history import histogram
-from collector.store.schema import PAYLOAD_KEPT
+from collector.model import histogram
+from collector.model.record import PAYLOAD_KEPT
 
 _UNKNOWN_BUCKET = -1
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, NotRequired, TypedDict
 from collector.core.clock import MINUTE, now_ms
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
+from collector.model.record import STATES
 from collector.query.filters import Filters
 from collector.store.gaps import REPAIRED
-from collector.store.schema import STATES
 
 MAX_QUEUES = 10_000
 MAX_GAPS = 10_000

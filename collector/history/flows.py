@@ -10,7 +10,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 from collector.history.finishes import JobRef, Run, SearchRow
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.store.schema import SEQ_BITS
+from collector.model.keys import SEQ_BITS
 
 MAX_TRACE_FINISHES = 200_000
 MAX_FLOWS_LISTED = 100

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, TypedDict
 
 from collector.core.clock import HOUR
-from collector.history import histogram
 from collector.history.page import Page
+from collector.model import histogram
 from collector.query.filters import Filters
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from collector.history import payloads
 from collector.history.facets import Facet, FacetRow, Hint
+from collector.model.record import storable
 from collector.query import query_text
-from collector.query.filters import Filters, storable
+from collector.query.filters import Filters
 from collector.redaction.privacy import MARK, REDACTED
 
 HINT_ROWS = 1000

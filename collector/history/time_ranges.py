@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
-from collector.store.schema import LAST_MS
+from collector.model.keys import LAST_MS
 
 ROWS = 0  # The span of a part that is read from the rows themselves.
 MAX_STEPS = 1500

@@ -15,9 +15,10 @@ from collector.incidents.observation import (
     link,
     quoted,
 )
+from collector.model.keys import SEQ_BITS, first_seq
+from collector.model.record import COMPLETED, FAILED
 from collector.store.bulk_sql import select_rows
 from collector.store.indexes import tag
-from collector.store.schema import COMPLETED, FAILED, SEQ_BITS, first_seq
 from collector.store.write.unfinished import IS_OPEN
 
 KINDS = ("job_stuck", "flow_blocked", "queue_stuck", "scheduler_overdue")

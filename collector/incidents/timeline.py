@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 
 from collector.core.clock import DAY, HOUR, MINUTE
+from collector.model.keys import first_seq
+from collector.model.record import FAILED, STATES
 from collector.store import meta
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.schema import FAILED, STATES, first_seq
 
 _THROWN = "thrown"
 _WANTED = "queue in (select value from json_each(:queues))"

@@ -3,8 +3,16 @@
 All job text here is already redacted and cut. Text that is not known is empty.
 """
 
+import re
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple, get_args
+
+COMPLETED = "Completed"
+FAILED = "Failed"
+STATES = (COMPLETED, FAILED)
+PAYLOAD_KEPT = ("full", "cut")  # The values of `payload` for which there is one to search.
+OTHER_NAME = "__other__"
+OTHER_ERRORS = "other"
 
 Payload = Literal["full", "cut", "skipped", "missed"]
 Source = Literal["stream", "repair", "backfill", "import"]
@@ -15,6 +23,12 @@ OpenStatus = Literal["waiting", "delayed", "retrying", "active", "waiting-childr
 EndedStatus = Literal["removed", "deduplicated", "vanished"]  # Such a job will never finish.
 OPEN_STATUSES: tuple[str, ...] = get_args(OpenStatus)
 ENDED_STATUSES: tuple[str, ...] = get_args(EndedStatus)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Text as rows hold it: NUL ends a string in SQLite, and a lone surrogate is not UTF-8."""
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 @dataclass(slots=True)

@@ -9,8 +9,7 @@ from typing import Any
 from collector.core import values
 from collector.core.clock import now_ms
 from collector.core.errors import UsageError
-from collector.model.record import ENDED_STATUSES, OPEN_STATUSES
-from collector.store.schema import STATES
+from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, STATES, storable
 
 MAX_QUERY_LENGTH = 2000
 MAX_NAMES = 2000
@@ -19,7 +18,6 @@ STATUSES = OPEN_STATUSES + ENDED_STATUSES
 # An id or a worker's name may begin or end with a space, so these are taken as they are.
 _VERBATIM = ("id", "worker", "scheduler_id")
 _EVERYTHING = (".*", "All", "$__all")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class FilterError(UsageError):
@@ -94,11 +92,6 @@ def parse_parameter(name: str, text: str, parse: Callable[[str], Any]) -> Any:
         return parse(text.strip())
     except ValueError as error:
         raise FilterError(f"{name} takes {error}, not {text[:80]!r}.") from None
-
-
-def storable(text: str) -> str:
-    """Text as rows hold it: NUL ends a string in SQLite, and a lone surrogate is not UTF-8."""
-    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def _names(parameter: str, texts: list[str]) -> tuple[str, ...] | None:

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
-from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, storable
+from collector.model.record import COMPLETED, FAILED, STATES, storable
+from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError
 from collector.query.text import query_tokens
 from collector.query.tree import (
     AllOf,
@@ -28,7 +29,6 @@ from collector.query.tree import (
     WholeValue,
     Words,
 )
-from collector.store.schema import COMPLETED, FAILED, STATES
 
 MAX_TERMS = 200
 MAX_NESTING = 8

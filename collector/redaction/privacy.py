@@ -10,8 +10,7 @@ import orjson
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings, glob_matcher
-from collector.model.record import Payload
-from collector.query.filters import storable
+from collector.model.record import Payload, storable
 from collector.redaction.secret_json import MAX_DEPTH, Redaction, dump
 from collector.redaction.secret_names import SecretNames
 from collector.redaction.secret_text import REDACTED, SecretFinder, Span, replace

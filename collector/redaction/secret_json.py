@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-from collector.query.filters import storable
+from collector.model.record import storable
 from collector.redaction.secret_names import SecretNames, is_word
 from collector.redaction.secret_text import REDACTED, Span, replace
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from collector.core.clock import SECOND
 from collector.core.settings import Settings
 from collector.core.wording import counted
-from collector.model.record import Gap
+from collector.model.record import COMPLETED, FAILED, Gap
 from collector.query.filters import Filters
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
@@ -24,7 +24,6 @@ from collector.sources.redis.streams import id_ms
 from collector.store import gap_account, gaps
 from collector.store.database import as_json, transaction
 from collector.store.gaps import MARGIN_MS, OpenGap
-from collector.store.schema import COMPLETED, FAILED
 from collector.store.search import search
 from collector.store.write import identity, rows
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS

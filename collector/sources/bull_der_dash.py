@@ -12,12 +12,11 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError, UsageError
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
-from collector.model.record import Record
+from collector.model.record import FAILED, STATES, Record
 from collector.redaction.privacy import Privacy, Raw, label
 from collector.sources.redis.hashes import JobHash
 from collector.sources.redis.keys import QueueNames, whole_number
 from collector.store.database import peek
-from collector.store.schema import FAILED, STATES
 from collector.tracking.records import describe
 
 _BATCH_ROWS = 500

@@ -7,8 +7,8 @@ BullMQ's id counter says how many of the second kind there were.
 
 import sqlite3
 
+from collector.model.keys import first_seq
 from collector.store.gaps import OpenGap
-from collector.store.schema import first_seq
 
 MAX_IDS = 5_000_000  # Looking up more would take minutes.
 

@@ -4,9 +4,8 @@ import sqlite3
 from typing import NamedTuple
 
 from collector.core.clock import MINUTE, SECOND
-from collector.model.record import Gap
+from collector.model.record import FAILED, Gap
 from collector.store.database import tables
-from collector.store.schema import FAILED
 
 OPEN = "open"
 REPAIRED = "repaired"

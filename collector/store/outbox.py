@@ -8,10 +8,10 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 
 from collector.core.clock import now_ms
+from collector.model.keys import LAST_MS, SEQ_BITS
 from collector.model.record import OPEN_STATUSES
 from collector.store import gaps, meta
 from collector.store.database import as_json, transaction
-from collector.store.schema import LAST_MS, SEQ_BITS
 
 # The key in `meta` of the highest unfinished job that ClickHouse may have.
 _OFFERED_TO = "ship_offered_to"

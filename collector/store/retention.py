@@ -9,11 +9,11 @@ from typing import Any
 
 from collector.core.clock import HOUR
 from collector.core.settings import Settings
-from collector.model.record import ENDED_STATUSES
+from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
+from collector.model.record import COMPLETED, ENDED_STATUSES, FAILED, STATES
 from collector.store import indexes, meta, outbox
 from collector.store.bulk_sql import select_rows
 from collector.store.database import bytes_in_use, transaction
-from collector.store.schema import COMPLETED, FAILED, LAST_MS, SEQ_BITS, STATES, first_seq
 from collector.store.summary_retention import SummaryRetention
 from collector.store.write import attempts, rows, unfinished
 from collector.store.write.unfinished import IS_ENDED, IS_OPEN

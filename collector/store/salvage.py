@@ -4,11 +4,11 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
+from collector.model.keys import SEQ_BITS
 from collector.model.record import Gap
 from collector.store import gaps, indexes
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json, is_damage, tables, transaction
-from collector.store.schema import SEQ_BITS
 from collector.store.write import details, totals
 
 _PAGE = 100

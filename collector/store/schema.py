@@ -2,23 +2,10 @@
 
 from sqlite_utils import Database, Migrations
 
-from collector.store.migrations import format_2
+from collector.store.migrations import format_2, format_3
 
 APPLICATION_ID = 0x484F4F46  # "HOOF"
-FORMAT = 2
-
-COMPLETED = "Completed"
-FAILED = "Failed"
-STATES = (COMPLETED, FAILED)
-PAYLOAD_KEPT = ("full", "cut")  # The values of `payload` for which there is one to search.
-
-# A row's key, `seq`, is its finish time shifted left, plus a counter. A time range is then a key
-# range, in the table and in the search index, and rows that arrive late sort into place.
-SEQ_BITS = 10
-LAST_MS = (1 << (53 - SEQ_BITS)) - 1  # Keys stay exact as JavaScript numbers.
-
-OTHER_NAME = "__other__"
-OTHER_ERRORS = "other"
+FORMAT = 3
 
 # A row of search results, in the API and on the command line: each field, and its SQL on `jobs`.
 SEARCH_ROW = {
@@ -33,10 +20,6 @@ SEARCH_COLUMNS = ", ".join(
 )
 
 migrations = Migrations("hoofprint")
-
-
-def first_seq(time_ms: int) -> int:
-    return max(0, min(time_ms, LAST_MS)) << SEQ_BITS
 
 
 @migrations(name="format_1")
@@ -218,3 +201,4 @@ pragma user_version = 1;
 
 
 migrations(name="format_2")(format_2.migrate)
+migrations(name="format_3")(format_3.migrate)

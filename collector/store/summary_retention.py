@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.core.settings import Settings
+from collector.model.keys import SEQ_BITS
+from collector.model.record import STATES
 from collector.store import meta, outbox
 from collector.store.database import transaction
 from collector.store.gaps import MAX_GAPS
-from collector.store.schema import SEQ_BITS, STATES
 from collector.store.write import totals
 
 

@@ -5,12 +5,11 @@ import orjson
 from collector.core.clock import MINUTE
 from collector.core.settings import Settings
 from collector.grouping.stacks import BARE_THROW
-from collector.model.record import Attempt, JobFields, OpenStatus, Record, Unfinished
+from collector.model.record import FAILED, Attempt, JobFields, OpenStatus, Record, Unfinished
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.keys import whole_number
 from collector.sources.redis.logs import LogPolicy, progress_as_text
 from collector.sources.redis.streams import id_ms
-from collector.store.schema import FAILED
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
 from collector.tracking.job_hash import JobHash, Lineage

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from collector.model.events import Event
-from collector.model.record import MAX_RUNS, EndedStatus
-from collector.store.schema import COMPLETED, FAILED
+from collector.model.record import COMPLETED, FAILED, MAX_RUNS, EndedStatus
 from collector.tracking.job import Job, Outcome, Run, State
 from collector.tracking.job_hash import JobHash, Lineage
 

@@ -5,7 +5,7 @@ from typing import Any
 from datasette import hookimpl
 from markupsafe import Markup
 
-from collector.store.schema import first_seq
+from collector.model.keys import first_seq
 from datasette_plugins.console.display import when
 from datasette_plugins.console.pages import link
 from datasette_plugins.site import Site

@@ -11,8 +11,9 @@ from markupsafe import Markup
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.wording import counted, some_of
 from collector.history.incidents import has_various_errors
+from collector.model.keys import LAST_MS
+from collector.model.record import FAILED
 from collector.model.status_text import status_text
-from collector.store.schema import FAILED, LAST_MS
 from datasette_plugins.history.parameters import exact
 
 UNKNOWN = "–"

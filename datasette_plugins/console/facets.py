@@ -10,7 +10,8 @@ from typing import NamedTuple
 from collector.history import HistoryReader, payloads
 from collector.history.facets import COLUMNS, Facet, Field, parse_field
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
-from collector.query.filters import FilterError, Filters, storable
+from collector.model.record import storable
+from collector.query.filters import FilterError, Filters
 from collector.query.tree import Value
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search

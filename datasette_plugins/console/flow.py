@@ -8,7 +8,8 @@ from datasette import Request, Response
 
 from collector.history import HistoryReader
 from collector.history.flows import Family, Job, Trace
-from collector.query.filters import Filters, storable
+from collector.model.record import storable
+from collector.query.filters import Filters
 from datasette_plugins.console import timeline
 from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.flow_tree import Tree

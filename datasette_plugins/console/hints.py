@@ -7,10 +7,10 @@ from datasette import Request, Response
 
 from collector.history import HistoryReader
 from collector.history.facets import parse_field
-from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters, storable
+from collector.model.record import STATES, storable
+from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters
 from collector.query.parser import EXACT_FIELDS, FIELDS, FLEET_FIELDS, PROPERTIES
 from collector.query.query_text import term
-from collector.store.schema import STATES
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.site import Site
 

@@ -10,9 +10,8 @@ from collector.history import HistoryReader
 from collector.history.finishes import JobDetail, Preview, SearchRow
 from collector.history.instances import Instances
 from collector.history.unfinished import UnfinishedDetail
-from collector.model.record import OPEN_STATUSES
-from collector.query.filters import Filters, storable
-from collector.store.schema import FAILED
+from collector.model.record import FAILED, OPEN_STATUSES, storable
+from collector.query.filters import Filters
 from datasette_plugins.console import timeline
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, retry_url

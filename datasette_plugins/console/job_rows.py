@@ -6,9 +6,9 @@ from typing import Any
 from markupsafe import Markup
 
 from collector.history import HistoryReader
+from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import MAX_QUERY_LENGTH, Filters, parse_filters
 from collector.query.tree import from_filters
-from collector.store.schema import COMPLETED, FAILED
 from datasette_plugins.console.display import outcome, uncoloured
 from datasette_plugins.console.pages import Row
 from datasette_plugins.console.snippets import Matcher, readable

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import cast, get_args
 
 from collector.history import HistoryReader
-from collector.query.filters import PARAMETERS, FilterError, Filters, storable
+from collector.model.record import storable
+from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.query.query_text import bare_id
 from collector.query.tree import AllOf, Compare, Operator, Query, Value, from_filters
 from datasette_plugins.console.page_url import PageUrl

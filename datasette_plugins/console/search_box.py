@@ -6,8 +6,8 @@ from contextlib import suppress
 from datasette import Request, Response
 from markupsafe import Markup
 
+from collector.model.record import storable
 from collector.query import query_text
-from collector.query.filters import storable
 from collector.query.parser import QueryError, parse
 from collector.query.tree import AllOf, Query
 from datasette_plugins.console.page_url import PageUrl

@@ -4,8 +4,8 @@ import re
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from collector.model.record import STATES
 from collector.query.parser import FIELDS
-from collector.store.schema import STATES
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.history.parameters import exact
 from datasette_plugins.site import Site

@@ -7,7 +7,7 @@ from datasette import Request, Response
 
 from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
-from collector.query.filters import storable
+from collector.model.record import storable
 from datasette_plugins.console.export import as_csv
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render

@@ -7,14 +7,15 @@ import orjson
 
 from collector.history.facets import DEFAULT_FIELD, MAX_VALUES
 from collector.history.suspects import Selection
-from collector.query.filters import PARAMETERS, FilterError, Filters, storable
+from collector.model.keys import first_seq
+from collector.model.record import storable
+from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.query.tree import from_filters
 from collector.store.database import as_json
 from collector.store.read.connection import Connection
 from collector.store.read.facets import SqliteFacets
 from collector.store.read.functions import MAX_KEYS
 from collector.store.read.suspects import SqliteSuspects
-from collector.store.schema import first_seq
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED

@@ -9,9 +9,10 @@ from typing import Any
 
 from collector.core import values
 from collector.history import schedulers, suspects
+from collector.model.keys import LAST_MS, first_seq
+from collector.model.record import storable
 from collector.query import filters
-from collector.query.filters import FilterError, parse_filters, parse_parameter, storable
-from collector.store.schema import LAST_MS, first_seq
+from collector.query.filters import FilterError, parse_filters, parse_parameter
 
 # Each parameter's text, or its texts if it was repeated.
 Given = Mapping[str, str | Sequence[str]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from collector.model.record import Record
+from collector.model.record import COMPLETED, Record
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis import keys
 from collector.sources.redis.hashes import JobHash, Lookup, read_hashes
@@ -16,7 +16,6 @@ from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command, RedisDown
 from collector.sources.redis.keys import Queue, whole_number
 from collector.sources.redis.logs import logs_as_text, progress_as_text, read_logs, secrets_of
-from collector.store.schema import COMPLETED
 from collector.tracking.records import add_outcome, describe
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.snippets import readable

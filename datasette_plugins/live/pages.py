@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from datasette import Request, Response
 
 from collector.core.clock import now_ms
-from collector.query.filters import storable
+from collector.model.record import storable
 from collector.sources.redis.depths import STATES, Depths, read_depths
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown

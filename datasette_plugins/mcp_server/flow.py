@@ -8,7 +8,8 @@ from pydantic import Field
 from collector.core.wording import counted
 from collector.history import HistoryReader
 from collector.history.flows import Job, Trace
-from collector.query.filters import FilterError, Filters, storable
+from collector.model.record import storable
+from collector.query.filters import FilterError, Filters
 from datasette_plugins.console.flow_tree import Tree
 from datasette_plugins.history.endpoints import flow_address
 from datasette_plugins.mcp_server.coverage import coverage_notes

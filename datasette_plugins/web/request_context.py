@@ -7,7 +7,7 @@ from datasette import Request
 from datasette.utils import tilde_decode
 
 from collector.fleet.read import keys
-from collector.store.schema import LAST_MS, first_seq
+from collector.model.keys import LAST_MS, first_seq
 from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.history.parameters import LARGEST_KEY
 from datasette_plugins.history.pools import REQUEST, RequestContext

@@ -13,11 +13,11 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.fleet.read import clickhouse_reader, coverage, keys
 from collector.history import time_ranges
+from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 from collector.store.migrations.fingerprint import fingerprint
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
-from collector.store.schema import LAST_MS
 from datasette_plugins.console.flow_tree import Tree
 from tests.fleet import summarized
 from tests.fleet.summarized import FLOW_AT, NOW, START

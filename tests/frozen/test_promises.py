@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from collector.history import histogram
+from collector.model import histogram
 from collector.store.database import open_for_writing, transaction
 from collector.store.write import rows
 from tests.frozen import surface

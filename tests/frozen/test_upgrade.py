@@ -12,6 +12,7 @@ import pytest
 
 from collector.store.database import format_of, open_for_writing
 from collector.store.lock import collector_lock
+from collector.store.schema import FORMAT
 
 # Dies at the migration's first report of progress, when its tables are made but not committed.
 KILLED_HALF_WAY = """
@@ -40,7 +41,7 @@ def test_an_upgrade_that_is_killed_leaves_the_old_file_and_is_made_again(path):
     assert b"Upgrading the history to format 2: 0%" in killed.stderr
     assert (finishes(path), format_of(path)) == (before, 1)
     open_for_writing(path).close()
-    assert (finishes(path), format_of(path)) == (before, 2)
+    assert (finishes(path), format_of(path)) == (before, FORMAT)
 
 
 def test_a_failure_that_a_retry_had_completed_is_marked(path):

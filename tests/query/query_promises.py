@@ -1,6 +1,7 @@
 """What must hold for any text that is given as a query. The tests and the fuzzer share this."""
 
-from collector.query.filters import FilterError, storable
+from collector.model.record import storable
+from collector.query.filters import FilterError
 from collector.query.parser import QueryError, parse
 from collector.query.query_text import bare_id, looser, path, term
 from collector.query.tree import AtPath

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from collector.model.keys import first_seq
 from collector.model.record import Batch
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.text import tokens
 from collector.query.tree import AllOf, Compare, OneOf, from_filters, parse_query
 from collector.store.database import open_for_writing
-from collector.store.schema import first_seq
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
 from collector.store.search.searched_tables import SearchedTable, family_tags

@@ -7,7 +7,7 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.core.settings import Settings
-from collector.history import histogram
+from collector.model import histogram
 from collector.model.record import Batch
 from collector.query.filters import Filters
 from collector.store.database import bytes_in_use, transaction

@@ -8,12 +8,12 @@ from collector.cli.diagnosis.findings import OK, WARN, Finding
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_duration, some_of
+from collector.model.record import FAILED
 from collector.sources.redis.depths import read_depths
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import FINISHED_SETS, JOB_FIELDS, Queue
 from collector.sources.redis.streams import StreamInfo, as_dict, id_ms
 from collector.store import indexes
-from collector.store.schema import FAILED
 
 _EVENTS_PER_JOB = 4
 _SAMPLE_EVENTS = 100

@@ -7,9 +7,9 @@ from urllib.parse import unquote_plus
 from collector.fleet.connection import ClickHouse, in_parameters
 from collector.fleet.purge.scan import Found, Purge, Row, find
 from collector.fleet.schema import TABLES
+from collector.model.record import OTHER_ERRORS
 from collector.store.purge.incidents import PURGED, quote_test
 from collector.store.purge.scan import folded
-from collector.store.schema import OTHER_ERRORS
 
 _QUOTING = ("error_groups", "error_queues", "incidents", "schedulers")
 

@@ -14,6 +14,7 @@ from collector.fleet.search.bound import Bound
 from collector.fleet.search.compiler import compile_query
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED, SearchedTable
 from collector.grouping.groups import SAMPLE_LENGTH
+from collector.model.keys import LAST_MS
 from collector.query import tree
 from collector.query.filters import Filters
 from collector.query.parser import parse
@@ -21,7 +22,6 @@ from collector.query.text import tokens, unescape
 from collector.query.tree import AllOf, AnyOf, Not, Query, WholeValue
 from collector.store.purge.query import QueryWords
 from collector.store.purge.scan import Words
-from collector.store.schema import LAST_MS
 from collector.store.search.row_tests import Text, text_test
 
 

@@ -20,8 +20,9 @@ from collector.history.coverage import (
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.history.time_ranges import end_of, floor
+from collector.model.keys import first_seq
+from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import Filters
-from collector.store.schema import COMPLETED, FAILED, first_seq
 
 _PATIENCE = MINUTE  # Twice the longest pause between a shipper's reports.
 _EXPIRED_COLUMNS = {COMPLETED: "completed_expired_to", FAILED: "failed_expired_to"}

@@ -15,8 +15,8 @@ from collector.fleet.read.totals import timeline, totals
 from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups, Sighting
 from collector.history.instances import Instances
 from collector.history.page import Page
+from collector.model.record import COMPLETED
 from collector.query.filters import Filters
-from collector.store.schema import COMPLETED
 
 _AMONG_GROUPS = "in {groups:Array(String)}"
 

@@ -32,7 +32,8 @@ from collector.history.flows import (
 )
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.store.schema import FAILED, SEQ_BITS, first_seq
+from collector.model.keys import SEQ_BITS, first_seq
+from collector.model.record import FAILED
 
 # The queues that one instance alone follows, and those instances.
 _SOLE = """

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
-from collector.store.schema import LAST_MS
 
 
 class Scope(NamedTuple):

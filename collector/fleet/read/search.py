@@ -12,8 +12,8 @@ from collector.fleet.search.compiler import Condition, compile_query
 from collector.fleet.search.searched_tables import SearchedTable
 from collector.history.budget import Budget
 from collector.history.page import MAX_PAGE_BYTES, Page
+from collector.model.keys import LAST_MS, first_seq
 from collector.query.tree import AllOf, AnyOf, Compare, Query, all_terms
-from collector.store.schema import LAST_MS, first_seq
 
 # ClickHouse opens every partition in a statement's range, also where the newest would fill the
 # page. So a search takes the newest hours first, and then ever longer periods.

@@ -8,7 +8,6 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.read.error_ids import ids_of
 from collector.fleet.read.paging import page
 from collector.fleet.read.totals import timeline, totals
-from collector.history import histogram
 from collector.history.page import Page
 from collector.history.statistics import (
     Durations,
@@ -18,8 +17,9 @@ from collector.history.statistics import (
     Step,
     usual_percentiles,
 )
+from collector.model import histogram
+from collector.model.record import FAILED
 from collector.query.filters import Filters
-from collector.store.schema import FAILED
 
 _STEPS = 180  # About so many, as in the canned query `timeseries`.
 _FAILED = f"sumIf(seen, state = '{FAILED}')"

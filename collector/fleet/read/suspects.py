@@ -17,9 +17,10 @@ from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from collector.history.budget import Budget
 from collector.history.causes.samples import KIND_FIELDS, Kind, Population, Sample, Selected
 from collector.history.causes.strata import StratifiedSuspects
+from collector.model.keys import LAST_MS, first_seq
+from collector.model.record import COMPLETED
 from collector.query.filters import Filters
 from collector.query.tree import OneOf, Query, from_filters
-from collector.store.schema import COMPLETED, LAST_MS, first_seq
 
 # A budget here is time on the clock, and includes the round trips to a much larger history.
 _PATIENCE = 10

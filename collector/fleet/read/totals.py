@@ -9,8 +9,8 @@ from collector.fleet.projections import FIGURES, TIME_COLUMNS, period
 from collector.fleet.read.scope import Scope, scope
 from collector.history import time_ranges
 from collector.history.time_ranges import ROWS, Extent, Part, Timeline, end_of, floor
+from collector.model.keys import first_seq
 from collector.query.filters import Filters
-from collector.store.schema import first_seq
 
 _NOTHING = Part(ROWS, 0, 0)
 

@@ -15,6 +15,7 @@ from collector.fleet.search.searched_tables import (
     NUMBERS,
     SearchedTable,
 )
+from collector.model.keys import first_seq
 from collector.query.filters import FilterError
 from collector.query.text import tokens
 from collector.query.tree import (
@@ -32,7 +33,6 @@ from collector.query.tree import (
     Words,
     all_terms,
 )
-from collector.store.schema import first_seq
 from collector.store.search.narrowing import key_phrase, value_phrase
 
 # ClickHouse reads a statement of up to 256 KiB.

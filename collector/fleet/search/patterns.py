@@ -6,7 +6,7 @@ from collector.query.text import fold
 from collector.query.tree import Phrase, WholeValue
 
 _TOKEN = r"0-9a-z\x{80}-\x{10ffff}"
-# For each kind of whole value, what may stand before it and after it. See store/search/row_tests.py.
+# For each kind of whole value, what may stand before it and after it, as in row_tests.py.
 _BOUNDARIES = {
     "email": (
         rf"[^{_TOKEN}_+%.'-]|(?:^|[^{_TOKEN}_])[.']",

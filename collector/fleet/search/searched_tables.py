@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from collector.model.keys import LAST_MS
 from collector.model.record import OPEN_STATUSES
 from collector.query.text import FIELD_BREAK
 from collector.query.tree import CHOSEN_INSTANCE
-from collector.store.schema import LAST_MS
 
 NUMBERS = (
     *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),

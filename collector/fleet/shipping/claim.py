@@ -16,10 +16,10 @@ import orjson
 from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.fleet.connection import ClickHouse
-from collector.model.record import OPEN_STATUSES
+from collector.model.keys import SEQ_BITS
+from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES
 from collector.store import gaps, meta, outbox
 from collector.store.database import as_json, transaction
-from collector.store.schema import COMPLETED, FAILED, SEQ_BITS
 from collector.store.write.bulk_insert import paced
 
 _STATE = "ship_state"  # Keys of `meta`.

@@ -18,11 +18,11 @@ from collector.fleet.connection import ClickHouse, in_parameters
 from collector.fleet.schema import TABLES, USUAL_ATTEMPT_WORDS, USUAL_JOB_WORDS
 from collector.fleet.shipping import folding
 from collector.fleet.shipping.claim import Claim, State
+from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.record import ENDED_STATUSES
 from collector.store import outbox
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
-from collector.store.schema import SEQ_BITS, first_seq
 from collector.store.write.identity import NEAR_MS
 
 _INSERT_BYTES = 12 * 2**20

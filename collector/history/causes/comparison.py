@@ -10,7 +10,7 @@ from collector.history.causes.samples import Kind
 from collector.history.causes.significance import Table
 from collector.history.causes.traits import Payload, Trait
 from collector.history.suspects import MAX_SUSPECTS, Selection, SuspectRow
-from collector.query.filters import storable
+from collector.model.record import storable
 
 _FALSE_ALARMS = 0.01  # The highest probability that chance alone produces any suspect.
 _LEAST_JOBS = 3  # A rarer trait, such as a unique id, is not compared.

@@ -12,8 +12,8 @@ from collector.history.causes.comparison import Job, compare
 from collector.history.causes.samples import Kind, Population, Sample, Selected
 from collector.history.causes.traits import read_payload
 from collector.history.suspects import Findings, Selection, Suspects
+from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
-from collector.store.schema import LAST_MS
 
 # A few selected jobs need more others each than many do.
 _OTHERS_IN_ALL, _LEAST_OTHERS, _MOST_OTHERS = 1000, 3, 30

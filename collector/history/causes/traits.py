@@ -8,8 +8,8 @@ from typing import NamedTuple
 from collector.core.wording import show_size
 from collector.history import payloads
 from collector.history.suspects import Relation
+from collector.model.record import storable
 from collector.query import query_text
-from collector.query.filters import storable
 from collector.redaction.privacy import MARK
 
 _MOST_ENTRIES = 1000  # A payload with more is compared by its size only.

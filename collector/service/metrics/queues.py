@@ -10,9 +10,8 @@ from collections import Counter
 
 from collector.core.settings import Settings
 from collector.model.events import Event
-from collector.model.record import GAP_REASONS, Record
+from collector.model.record import COMPLETED, GAP_REASONS, OTHER_NAME, Record
 from collector.sources.redis.depths import Depths
-from collector.store.schema import COMPLETED, OTHER_NAME
 from collector.tracking.job import Run
 
 UNKNOWN_NAME = "__unknown__"

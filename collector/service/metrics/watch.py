@@ -11,8 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from collector.core.settings import Settings
+from collector.model.record import OTHER_NAME
 from collector.service.metrics.queues import MAX_NAMES
-from collector.store.schema import OTHER_NAME
 
 
 class Shipping(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from collector.core.settings import Settings, glob_matcher
+from collector.model.record import COMPLETED, FAILED
 from collector.redaction.privacy import label
-from collector.store.schema import COMPLETED, FAILED
 
 EVENTS = "events"
 META = "meta"

@@ -9,7 +9,7 @@ import orjson
 from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
-from collector.model.record import Record, Source
+from collector.model.record import COMPLETED, Record, Source
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.discovery import Pause
 from collector.sources.redis.hashes import Lookup, read_hashes
@@ -24,7 +24,6 @@ from collector.sources.redis.logs import (
     read_logs,
     secrets_of,
 )
-from collector.store.schema import COMPLETED
 from collector.store.write.rows import is_errored
 from collector.tracking.job_hash import JobHash, Lineage
 from collector.tracking.records import add_outcome, describe, final_stack

@@ -6,6 +6,8 @@ import sqlite3
 from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
 from collector.grouping.stacks import own_stack
+from collector.model.keys import LAST_MS
+from collector.model.record import OTHER_ERRORS
 from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
@@ -14,7 +16,6 @@ from collector.store.migrations.fingerprint import ID_LENGTH as RELEASED_ID_LENG
 from collector.store.migrations.fingerprint import fingerprint
 from collector.store.purge.incidents import PURGED, erase_quotes
 from collector.store.purge.scan import Matches, Words, folded
-from collector.store.schema import LAST_MS, OTHER_ERRORS
 from collector.store.search.search import newest
 from collector.store.write import attempts, identity, rows, totals, unfinished
 from collector.store.write.bulk_insert import WritePacer

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from collector.core.errors import UsageError
+from collector.model.keys import LAST_MS
 from collector.model.record import ENDED_STATUSES
 from collector.query.filters import Filters
 from collector.query.text import FIELD_BREAK, fold, searchable, unescape
 from collector.query.tree import from_filters, parse_query
 from collector.store.database import as_json
-from collector.store.schema import LAST_MS
 from collector.store.search.search import AMONG_KEYS, NO_LIMIT, matches, newest
 from collector.store.search.searched_tables import ATTEMPTS, UNFINISHED, SearchedTable
 

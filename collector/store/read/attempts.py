@@ -8,11 +8,11 @@ from typing import cast
 
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
 from collector.history.page import Page
+from collector.model.keys import SEQ_BITS
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, OneOf, Query, from_filters, parse_query
 from collector.store.database import as_json
 from collector.store.read.connection import Connection
-from collector.store.schema import SEQ_BITS
 from collector.store.search.search import AMONG_KEYS, matches, newest
 from collector.store.search.searched_tables import ATTEMPTS, SAME_JOB, UNFINISHED
 

@@ -14,11 +14,12 @@ from collector.history.coverage import (
 )
 from collector.history.instances import Instances
 from collector.history.page import Page
+from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
+from collector.model.record import PAYLOAD_KEPT
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK
 from collector.store import meta
 from collector.store.read.connection import Connection
-from collector.store.schema import LAST_MS, PAYLOAD_KEPT, SEQ_BITS, first_seq
 
 _STORED = f"""
 with parts as materialized (

@@ -7,10 +7,10 @@ from typing import Any
 
 import orjson
 
-from collector.history import histogram
 from collector.history.flows import MAX_TRACE_FINISHES
 from collector.history.statistics import usual_percentiles
 from collector.history.time_ranges import Timeline
+from collector.model import histogram
 from collector.query.filters import Filters
 from collector.store.database import as_json
 from collector.store.read import time_ranges

@@ -6,6 +6,8 @@ from typing import Any
 from collector.history.budget import Budget
 from collector.history.causes.samples import TABLES, Population, Sample, Selected
 from collector.history.causes.strata import StratifiedSuspects
+from collector.model.keys import first_seq
+from collector.model.record import COMPLETED
 from collector.query.filters import Filters
 from collector.query.tree import Query
 from collector.store import meta
@@ -13,7 +15,6 @@ from collector.store.read.attempts import newest_attempts
 from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Connection
 from collector.store.read.unfinished import newest_unfinished
-from collector.store.schema import COMPLETED, first_seq
 from collector.store.search.search import AMONG_KEYS
 
 _DETAILS = {"jobs": "job_details", "unfinished": "unfinished_details"}

@@ -9,8 +9,9 @@ import sqlite3
 from collector.core.clock import HOUR, MINUTE
 from collector.history import time_ranges
 from collector.history.time_ranges import ROWS, Extent, Part, Timeline, ceil, end_of, floor
+from collector.model.keys import SEQ_BITS
+from collector.model.record import STATES
 from collector.store import meta
-from collector.store.schema import SEQ_BITS, STATES
 from collector.store.write.totals import SPANS
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from collector.model.keys import LAST_MS, first_seq
 from collector.query.filters import FilterError
 from collector.query.tree import (
     CHOSEN_INSTANCE,
@@ -20,7 +21,6 @@ from collector.query.tree import (
     Value,
     parse_query,
 )
-from collector.store.schema import LAST_MS, first_seq
 from collector.store.search import row_tests
 from collector.store.search.narrowing import Narrowing
 from collector.store.search.row_tests import Condition, RowTest

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from collector.model.record import OPEN_STATUSES
+from collector.model.keys import LAST_MS
+from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES
 from collector.query.tree import Compare, OneOf, Value
-from collector.store.schema import COMPLETED, FAILED, LAST_MS
 
 _MAX_DIGITS = 16
 
@@ -49,7 +49,7 @@ class SearchedTable:
     """
 
     name: str
-    # The column that the key is made from (see schema.first_seq), or None if it is no time.
+    # The column that the key is made from (see model/keys.py), or None if it is no time.
     time_field: str | None
     taggers: Mapping[str, Tagger]
     # Every row has one of these. FTS5 can only subtract matches from others, so it needs them.

@@ -9,12 +9,12 @@ from dataclasses import fields
 from operator import attrgetter
 
 from collector.core.clock import HOUR, MINUTE
+from collector.model.keys import SEQ_BITS
 from collector.model.record import Attempt, Record
 from collector.query.text import attempt_text
 from collector.store import indexes, meta
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
-from collector.store.schema import SEQ_BITS
 from collector.store.write import error_groups, identity, time_keys
 from collector.store.write.error_groups import Throw
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from collector.core.clock import now_ms
 from collector.core.settings import Settings
 from collector.core.wording import counted
-from collector.model.record import Record
+from collector.model.record import STATES, Record
 from collector.store.database import bytes_in_use, transaction
 from collector.store.retention import expiry_times
-from collector.store.schema import STATES
 from collector.store.write import rows
 
 KNOWN = "already in the history, or purged from it"

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from collector.core.clock import HOUR
 from collector.grouping.groups import SAMPLE_LENGTH, Group, group_of, message_group
+from collector.model.record import FAILED, OTHER_ERRORS
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
 from collector.store.migrations.fingerprint import ID_LENGTH as RELEASED_ID_LENGTH
 from collector.store.migrations.fingerprint import fingerprint
-from collector.store.schema import FAILED, OTHER_ERRORS
 
 MAX_GROUPS = 10_000
 MAX_ALIASES = 100  # For each group. Released ids that the file has used are kept beyond this.

@@ -10,11 +10,11 @@ import sqlite3
 from typing import TypeVar
 
 from collector.core.clock import MINUTE
+from collector.model.keys import SEQ_BITS
 from collector.model.record import Attempt, JobFields, Record
 from collector.store import meta
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.schema import SEQ_BITS
 
 NEAR_MS = 5 * MINUTE
 

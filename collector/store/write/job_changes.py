@@ -14,6 +14,7 @@ import orjson
 
 from collector.model import packing
 from collector.model.record import (
+    FAILED,
     MAX_RUNS,
     OPEN_STATUSES,
     Change,
@@ -24,7 +25,6 @@ from collector.model.record import (
 )
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.schema import FAILED
 from collector.store.write import identity, job_errors, unfinished
 from collector.store.write.unfinished import IS_OPEN, Usage
 

@@ -5,10 +5,9 @@ import sqlite3
 from collections.abc import Sequence
 
 from collector.grouping.stacks import own_stack
-from collector.model.record import JobFields, Record, Unfinished
+from collector.model.record import FAILED, JobFields, Record, Unfinished
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.schema import FAILED
 from collector.store.write import error_groups
 from collector.store.write.error_groups import Throw
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
-from collector.model.record import Record
+from collector.model.keys import SEQ_BITS
+from collector.model.record import COMPLETED, FAILED, STATES, Record
 from collector.store import indexes, meta
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
-from collector.store.schema import COMPLETED, FAILED, SEQ_BITS, STATES
 from collector.store.write import attempts, details, identity, job_errors, time_keys, totals
 
 _JOB_FIELDS = (

@@ -2,9 +2,9 @@
 
 import sqlite3
 
+from collector.model.keys import SEQ_BITS
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.schema import SEQ_BITS
 
 
 def allocate(db: sqlite3.Connection, table: str, times: list[int]) -> list[int]:

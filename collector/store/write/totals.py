@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from collector.core.clock import HOUR, MINUTE
-from collector.history import histogram
-from collector.model.record import Record
+from collector.model import histogram
+from collector.model.record import OTHER_NAME, PAYLOAD_KEPT, Record
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
-from collector.store.schema import OTHER_NAME, PAYLOAD_KEPT
 
 SPLITS = ("error", "name", "both")
 SPANS = (MINUTE, 10 * MINUTE, HOUR)

@@ -4,10 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from collector.model.record import Gap
+from collector.model.record import COMPLETED, Gap
 from collector.store import gaps
 from collector.store.database import open_for_writing
-from collector.store.schema import COMPLETED
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from redis.crc import key_slot
+
 from collector.core import clock
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
@@ -18,7 +20,6 @@ from collector.sources.redis.io.login import Login, target
 from collector.sources.redis.io.sentinel import find_master
 from collector.sources.redis.io.sharding import SlotGroups
 from collector.sources.redis.io.wire import Command, RedisDown, ReplyError, Wire
-from redis.crc import key_slot
 
 # Called with each operation's name, its seconds, and whether it failed.
 Observer = Callable[[str, float, bool], None]

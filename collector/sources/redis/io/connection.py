@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import redis
+
 from collector.core.values import Endpoint
 from collector.sources.redis.io.login import Login, Tls
 

@@ -3,10 +3,11 @@
 import re
 import ssl
 
+from redis import RedisError
+
 from collector.sources.redis.io.connection import is_wrong_name
 from collector.sources.redis.io.login import BadPasswordFile, Login, Tls
 from collector.sources.redis.io.replies import ProtocolError, ReplyError
-from redis import RedisError
 
 _DATE_CODES = (9, 10)  # OpenSSL's, for a certificate that is not yet or no longer valid.
 

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from collector.sources.redis.io.replies import ReplyError
 from redis.crc import key_slot
+
+from collector.sources.redis.io.replies import ReplyError
 
 # Some proxies refuse only keys on different shards. With two shards, this many pairs all pass by
 # chance once in 65,536 times.

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import hiredis
+from redis import RedisError
 
 from collector.core.errors import HoofprintError
 from collector.core.values import Endpoint
@@ -26,7 +27,6 @@ from collector.sources.redis.io.replies import (
     ReplyReader,
 )
 from collector.sources.redis.io.sharding import is_cross_slot
-from redis import RedisError
 
 __all__ = [
     "REPLY_BUDGET",

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from collector.core.clock import DAY
-from collector.history.histogram import bucket, compacted, percentiles
+from collector.model.histogram import bucket, compacted, percentiles
 
 
 def test_every_value_up_to_three_years_comes_back_within_five_percent():
