@@ -15,7 +15,7 @@ from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.fleet.search.searched_tables import FORMAT_1_TRACE, folded
 from collector.model.record import OPEN_STATUSES
 
-FORMAT = 1
+FORMAT = 2  # migrations.py brings the tables of earlier ones here.
 OLDEST_SERVER = (26, 4)  # Text indexes are generally available from 26.2, and hasPhrase from 26.4.
 
 
@@ -49,13 +49,14 @@ def _words(usual: str, more: str, *columns: str) -> str:
     """A row's folded words. `search_text` holds them only where they are not the usual columns.
 
     The index is on `terms`, which adds the words that only `query` finds. shipping/folding.py
-    fills `released_group` and the folded form of each of the `columns`.
+    fills `released_group` and the folded form of each of the `columns`. Before 26.9,
+    ClickHouse passes over an index whose expression has `x = ''` in place of `empty(x)`.
     """
     return f"""
-      search_text String, words String alias lower(if(search_text = '', {usual}, search_text)),
+      search_text String, words String alias lower(if(empty(search_text), {usual}, search_text)),
       {"".join(f"folded_{column} String, " for column in columns)}
       released_group LowCardinality(String), terms String alias words || ' ' || {more},
-      index by_word terms type text(tokenizer = splitByNonAlpha),
+      index by_term terms type text(tokenizer = splitByNonAlpha),
       index by_creation created_at type minmax
     """
 
@@ -206,16 +207,6 @@ VIEWS = {
 }
 
 
-def migrate(store: ClickHouse) -> None:
-    """Create what is missing. Each step may be repeated, so several shippers can start at once."""
-    check_server(store)
-    store.create_database()
-    if stored_format(store) < FORMAT:
-        for statement in statements(store):
-            store.execute(statement)
-        _put(store, "format", FORMAT, version=FORMAT)
-
-
 def check_server(store: ClickHouse) -> None:
     version = store.client.server_version or ""
     if tuple(map(int, version.split(".")[:2])) < OLDEST_SERVER:
@@ -253,7 +244,7 @@ def statements(store: ClickHouse) -> Iterator[str]:
                 f"Distributed('{store.cluster}', '{store.database}', {name}_local, {shard})"
             )
     for name, select in (VIEWS | PUBLIC_VIEWS).items():
-        yield f"create view if not exists {name} {store.on_cluster} as {select}"
+        yield f"create or replace view {name} {store.on_cluster} as {select}"
 
 
 def _definition(store: ClickHouse, table: Table) -> str:
@@ -288,10 +279,10 @@ def settle_ttl(store: ClickHouse) -> None:
     # Asked again afterwards, since another shipper may have applied a longer time meanwhile.
     while (days := _longest_ttl(store)) is not None and days != applied:
         # A longer time brings no rows back.
-        _put(store, "expired_to", store.tuples(EXPIRED_TO, now=now_ms())[0][0], version=now_ms())
+        put(store, "expired_to", store.tuples(EXPIRED_TO, now=now_ms())[0][0], version=now_ms())
         for statement in ttl_statements(store, days):
             store.execute(statement)
-        _put(store, "ttl_days", days, version=now_ms())
+        put(store, "ttl_days", days, version=now_ms())
         applied = days
 
 
@@ -322,5 +313,5 @@ def _get(store: ClickHouse, key: str) -> float:
     return float(store.tuples(sql, key=key)[0][0])
 
 
-def _put(store: ClickHouse, key: str, value: float, version: int) -> None:
+def put(store: ClickHouse, key: str, value: float, version: int) -> None:
     store.insert("meta", ("key", "value", "version"), f'["{key}",{value},{version}]'.encode())

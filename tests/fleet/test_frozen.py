@@ -1,10 +1,13 @@
-"""Tables that a release made in ClickHouse become today's, and take a released file's rows."""
+"""Tables that a release made in ClickHouse become today's, with the rows that it shipped."""
 
+import itertools
 import json
 import shutil
 
 import pytest
 
+from collector.fleet import migrations, schema
+from collector.fleet.connection import ClickHouseError
 from collector.fleet.read import clickhouse_reader
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
@@ -14,26 +17,68 @@ FROZEN = ROOT / "tests/frozen"
 
 
 def definitions(fleet):
-    """Without the time to live, which is a setting."""
+    """Without the time to live, which is a setting, and whatever the order of the settings."""
     sql = """select name, replaceRegexpOne(
       replaceAll(create_table_query, currentDatabase(), ''), ' TTL .* SETTINGS ', ' SETTINGS ')
-    from system.tables where database = currentDatabase() order by name"""
-    return fleet.rows(sql)
+    from system.tables where database = currentDatabase()"""
+    parts = {name: text.partition(" SETTINGS ") for name, text in fleet.rows(sql)}
+    return {name: (table, set(rest.split(", "))) for name, (table, _, rest) in parts.items()}
+
+
+def cut_after(changes):
+    """A fault that loses the connection once so many statements have changed the tables."""
+    count = itertools.count(1)
+
+    def fault(statement, run):
+        reply = run()
+        if statement.startswith((b"alter", b"create")) and next(count) >= changes:
+            raise ConnectionError
+        return reply
+
+    return fault
+
+
+def found(fleet, words):
+    rows = clickhouse_reader(fleet.store).finishes.search(Filters(q=words), 10).rows
+    return sorted(row["id"] for row in rows)
 
 
 @pytest.mark.parametrize("frozen", sorted(FROZEN.glob("clickhouse-*.sql")), ids=lambda p: p.stem)
 def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
-    number = int(frozen.stem.removeprefix("clickhouse-"))
-    new_fleet.store.create_database()
+    number, store = int(frozen.stem.removeprefix("clickhouse-")), new_fleet.store
+    released = json.loads(frozen.with_suffix(".json").read_text())
+    store.create_database()
     for statement in frozen.read_text().splitlines():
-        new_fleet.store.execute(statement)
-    new_fleet.store.execute(f"insert into meta values ('format', {number}, {number})")
+        store.execute(statement)
+    store.execute(f"insert into meta values ('format', {number}, {number})")
+    for table, rows in released.items():
+        lines = "\n".join(json.dumps(list(row.values())) for row in rows)
+        store.insert(table, list(rows[0]), lines.encode())
 
-    path = shutil.copyfile(FROZEN / "format-2.db", tmp_path / "history.db")
-    new_fleet.ship(path, CLICKHOUSE_TTL_DAYS=0)
+    for changes in (1, 2, 25) if number < schema.FORMAT else ():
+        new_fleet.set_fault(cut_after(changes))
+        with pytest.raises(ClickHouseError):
+            connect(new_fleet.settings())
+    new_fleet.set_fault(None)
+    connect(new_fleet.settings()).close()
+    # As a second shipper does that started at the same time.
+    for statement in migrations.statements(store, [*schema.TABLES]):
+        store.execute(statement)
 
     connect(fleet.settings()).close()
-    assert definitions(new_fleet) == definitions(fleet), "A change needs a new format."
+    assert definitions(new_fleet) == definitions(fleet), "See collector/fleet/migrations.py."
+    for table, rows in released.items():
+        kept = [
+            name for name in rows[0] if f"column {name}" not in migrations.REMOVED.get(table, ())
+        ]
+        stored = new_fleet.rows(f"select {', '.join(kept)} from {table}")
+        assert set(stored) <= {tuple(row[name] for name in kept) for row in rows}
+        assert len(stored) == len(rows) or not schema.TABLES[table].is_daily
+        assert stored
     promised = json.loads((FROZEN / "format-2.json").read_text())["/v1/search?q=creme"]
-    found = clickhouse_reader(new_fleet.store).finishes.search(Filters(q="creme"), 10).rows
-    assert [row["id"] for row in found] == [row["id"] for row in promised] != []
+    ids = sorted(row["id"] for row in promised)
+    assert found(new_fleet, "creme") == ids != []
+
+    path = shutil.copyfile(FROZEN / "format-2.db", tmp_path / "history.db")
+    new_fleet.ship(path, "us", CLICKHOUSE_TTL_DAYS=0)
+    assert found(new_fleet, "creme") == sorted(2 * ids)

@@ -9,7 +9,7 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.core.settings import load
-from collector.fleet import schema
+from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping import rows, shipper
@@ -334,7 +334,8 @@ def test_shippers_start_at_once_and_the_longest_ttl_counts(new_fleet, tmp_path):
 def test_a_cluster_gets_replicated_and_distributed_tables(fleet):
     """The embedded engine has no Keeper, so this can only have it parse the statements."""
     with closing(ClickHouse(fleet.settings(CLICKHOUSE_CLUSTER="main"))) as cluster:
-        statements = [*schema.statements(cluster), *schema.ttl_statements(cluster, 90)]
+        statements = [*migrations.statements(cluster, [*schema.TABLES])]
+        statements += schema.ttl_statements(cluster, 90)
         cluster.client.database = None
         sql = "select formatQuerySingleLine(arrayJoin({all:Array(String)}))"
         parsed = [text for (text,) in cluster.tuples(sql, all=statements)]

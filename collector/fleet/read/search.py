@@ -23,7 +23,7 @@ _RARE = 8  # After periods that filled less than this part of the page, the next
 _MOST_SPELLINGS = 200
 _ROWS_PER_READ = 250
 _SPELLINGS = """
-select distinct token from mergeTreeTextIndex(currentDatabase(), {table:String}, 'by_word')
+select distinct token from mergeTreeTextIndex(currentDatabase(), {table:String}, 'by_term')
 where startsWith(token, {prefix:String}) limit {limit:UInt32}
 """
 

@@ -45,7 +45,7 @@ class SearchedTable:
 
 def folded(column: str) -> str:
     """The shipper fills `folded_…` only where the column's own text would give other words."""
-    return f"lower(if(folded_{column} = '', {column}, folded_{column}))"
+    return f"lower(if(empty(folded_{column}), {column}, folded_{column}))"
 
 
 def _text(column: str) -> Text:

@@ -10,7 +10,7 @@ from collector.core.clock import now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
-from collector.fleet import schema
+from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.purge import requests as purge_requests
 from collector.fleet.purge.erase import carry_out
@@ -55,7 +55,7 @@ def connect(settings: Settings, *, may_create: bool = True) -> ClickHouse:
                 f"ClickHouse at {store.address} has no history in the database {store.database}. "
                 "Check the database in CLICKHOUSE_URL."
             )
-        schema.migrate(store)
+        migrations.migrate(store)
     except BaseException:
         store.close()
         raise

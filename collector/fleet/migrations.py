@@ -1,0 +1,92 @@
+"""Bring the tables of any earlier format to the definitions in schema.py, with their rows.
+
+A new table, column, index, projection or view needs only its definition, and so does a change to a
+view or to a column's alias. Whatever is no longer defined has to be named in `REMOVED`, so that
+nothing which an operator added is dropped. A changed index or projection gets a new name.
+
+Every statement may be repeated, and the format is written last. So a shipper may be killed at any
+point, and several may migrate at once.
+"""
+
+from collections.abc import Iterator
+
+from collector.fleet import schema
+from collector.fleet.connection import ClickHouse
+from collector.fleet.schema import FORMAT, TABLES, Table
+
+# What a release had and today's tables have not: "index …", "projection …" or "column …".
+REMOVED = {
+    "jobs": ["index by_word"],
+    "attempts": ["index by_word"],
+    "unfinished": ["index by_word"],
+}
+
+
+def migrate(store: ClickHouse) -> None:
+    schema.check_server(store)
+    store.create_database()
+    if schema.stored_format(store) < FORMAT:
+        for statement in statements(store, _existing_tables(store)):
+            store.execute(statement)
+        if days := schema.ttl_days(store):  # For the tables that are new.
+            for statement in schema.ttl_statements(store, days):
+                store.execute(statement)
+        schema.put(store, "format", FORMAT, version=FORMAT)
+
+
+def statements(store: ClickHouse, existing: list[str]) -> Iterator[str]:
+    for name in existing:
+        yield from _alterations(store, name, TABLES[name])
+    yield from schema.statements(store)
+    # Last, since a table cannot drop anything while it is being rebuilt.
+    for name in existing:
+        parts = _parts(TABLES[name])
+        builds = [f"materialize {kind} {part}" for kind, part, _ in parts if kind != "column"]
+        if builds:
+            # Nobody waits for it: until it is done, ClickHouse reads the old rows themselves.
+            yield f"alter table {store.stored(name)} {', '.join(builds)} {_IN_THE_BACKGROUND}"
+
+
+_IN_THE_BACKGROUND = "settings mutations_sync = 0, alter_sync = 0"
+
+
+def _existing_tables(store: ClickHouse) -> list[str]:
+    names = {name for (name,) in store.tuples("show tables")}
+    return [name for name in TABLES if name in names]
+
+
+def _alterations(store: ClickHouse, name: str, table: Table) -> Iterator[str]:
+    """Columns change between the indexes and projections that go and those that come."""
+    drops: list[str] = []
+    columns: list[str] = []
+    additions: list[str] = []
+    places: dict[str, str] = {}
+    for kind, part, definition in _parts(table):
+        addition = f"add {kind} if not exists {part} {definition} {places.get(kind, 'first')}"
+        places[kind] = f"after {part}"
+        (columns if kind == "column" else additions).append(addition)
+        if " alias " in definition:
+            columns.append(f"modify column {part} {definition}")
+    for removed in REMOVED.get(name, ()):
+        kind, part = removed.split()
+        (columns if kind == "column" else drops).append(f"drop {kind} if exists {part}")
+    for commands in filter(None, (drops, columns, additions)):
+        yield f"alter table {store.stored(name)} {', '.join(commands)}"
+    if store.cluster:
+        yield f"alter table {name} {store.on_cluster} {', '.join(columns)}"
+
+
+def _parts(table: Table) -> Iterator[tuple[str, str, str]]:
+    """The kind, name and definition of each column, index and projection."""
+    part, depth = "", 0
+    for piece in table.columns.split(","):
+        part += piece
+        depth += piece.count("(") - piece.count(")")
+        if depth:
+            part += ","
+            continue
+        if part.split()[0] not in ("index", "projection"):
+            part = f"column {part}"
+        kind, name, definition = part.strip().split(maxsplit=2)
+        yield kind, name, definition
+        part = ""
