@@ -8,11 +8,8 @@ from contextlib import closing, suppress
 
 import click
 
-from collector.cli.diagnosis.access import Access
-from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
 from collector.cli.diagnosis.shipping import check_shipping, is_shipped
 from collector.cli.diagnosis.storage import check_storage
-from collector.cli.diagnosis.survey import Survey
 from collector.cli.diagnosis.traffic import Traffic, check_traffic, measure
 from collector.cli.options import with_settings
 from collector.cli.terminal import say
@@ -20,6 +17,9 @@ from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
 from collector.incidents import notices, receivers
+from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.redis.check.access import Access
+from collector.sources.redis.check.survey import Survey
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import QueueNames

@@ -10,17 +10,17 @@ import orjson
 
 from collector.incidents.limits import Limits
 from collector.incidents.stuck import ready_jobs
+from collector.model.snapshot import JobHash
 from collector.redaction.privacy import label
 from collector.sources.redis.depths import Depths
 from collector.sources.redis.discovery import Pause
-from collector.sources.redis.follow.status import StreamStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue, QueueNames
 from collector.sources.redis.listing import Refused
 from collector.sources.redis.schedulers import MAX_PER_QUEUE, Scheduler, read_schedulers
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, transaction
-from collector.tracking.job_hash import JobHash
+from collector.tracking.status import StreamStatus
 
 log = logging.getLogger(__name__)
 

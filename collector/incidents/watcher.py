@@ -15,16 +15,16 @@ from collector.incidents import incidents, limits, schedulers
 from collector.incidents.notices import Notices, Outbox
 from collector.incidents.observation import Observation, QueueState
 from collector.incidents.receivers import Receiver
+from collector.incidents.series import Shipping
 from collector.incidents.stuck import ready_jobs
 from collector.service.metrics.collector import Metrics
-from collector.service.metrics.watch import Shipping
 from collector.sources.redis.depths import Depths
-from collector.sources.redis.follow.status import ReaderStatus, StreamStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import Queue, QueueNames
 from collector.store import meta, outbox
 from collector.store.database import open_for_writing
+from collector.tracking.status import ReaderStatus, StreamStatus
 
 log = logging.getLogger(__name__)
 

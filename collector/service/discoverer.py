@@ -4,10 +4,10 @@ import logging
 import threading
 
 from collector.sources.redis.discovery import find_queues
-from collector.sources.redis.follow.messages import DiscoveryEnded, Inbox, QueueFound
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import Queue, QueueNames
+from collector.tracking.messages import DiscoveryEnded, Inbox, QueueFound
 
 log = logging.getLogger(__name__)
 

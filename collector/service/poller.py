@@ -9,11 +9,11 @@ from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.service.metrics.collector import Metrics
 from collector.sources.redis.depths import Depths, read_depths
-from collector.sources.redis.follow.messages import DepthsPolled, Inbox
-from collector.sources.redis.follow.status import Poll, ReaderStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import Queue
+from collector.tracking.messages import DepthsPolled, Inbox
+from collector.tracking.status import Poll, ReaderStatus
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,6 @@ from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
 from collector.service.writer import culprits
 from collector.sources.redis.follow.id_counter import Reading
-from collector.sources.redis.follow.status import ReaderStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import Queue, QueueNames
@@ -28,6 +27,7 @@ from collector.store.search import search
 from collector.store.write import identity, rows
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
 from collector.tracking.saver import SAVED_WITHIN_MS
+from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 

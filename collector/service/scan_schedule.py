@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from collector.model.record import Scan
-from collector.sources.redis.follow.status import Poll, ReaderStatus, StreamStatus
 from collector.sources.redis.keys import Queue, QueueNames
 from collector.sources.redis.listing import STATE_OF
 from collector.sources.redis.streams import id_order
 from collector.store.write import unfinished
 from collector.tracking.saver import SAVED_WITHIN_MS
+from collector.tracking.status import Poll, ReaderStatus, StreamStatus
 
 # A busy queue can hide a few missing jobs from a comparison of counts.
 _ROUTINE_SECONDS = 3600

@@ -19,8 +19,6 @@ from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
 from collector.service.scan_schedule import ScanSchedule
 from collector.sources.redis import listing
-from collector.sources.redis.follow.messages import Inbox, JobsGone, JobsListed, Message, ScanEnded
-from collector.sources.redis.follow.status import ReaderStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 from collector.sources.redis.keys import JOB_FIELDS, Queue, QueueNames, whole_number
@@ -31,6 +29,8 @@ from collector.store.database import as_json
 from collector.store.write import unfinished
 from collector.store.write.job_changes import WAITING_SHARE
 from collector.store.write.unfinished import IS_OPEN
+from collector.tracking.messages import Inbox, JobsGone, JobsListed, Message, ScanEnded
+from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 

@@ -28,11 +28,9 @@ from collector.service.writer import BUSY_SECONDS
 from collector.service.writer_link import Link
 from collector.service.writer_process import WriterProcess
 from collector.sources.redis.follow.follower import Follower
-from collector.sources.redis.follow.messages import Inbox
-from collector.sources.redis.follow.registry import Registry
-from collector.sources.redis.follow.status import ReaderStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
+from collector.sources.registry import Registry
 from collector.store import meta
 from collector.store.database import (
     damage_message,
@@ -44,6 +42,8 @@ from collector.store.database import (
 from collector.store.file_watch import FileWatch
 from collector.store.lock import collector_lock
 from collector.store.write import store, unfinished
+from collector.tracking.messages import Inbox
+from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 

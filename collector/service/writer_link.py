@@ -13,8 +13,8 @@ from collector.core.errors import HoofprintError
 from collector.model.record import Gap
 from collector.service.buffer import Buffer, PackedBatch
 from collector.service.metrics.collector import Metrics
-from collector.sources.redis.follow.status import ReaderStatus
 from collector.store.write.store import Committed
+from collector.tracking.status import ReaderStatus
 
 _HUNG_UP = (EOFError, pickle.UnpicklingError, ConnectionError)
 

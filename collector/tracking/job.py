@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from collector.tracking.job_hash import JobHash, Lineage
+from collector.model.snapshot import JobHash, Lineage
 
 # `retried` threw. `delayed` was put back without an error, by a rate limit or by its own handler.
 # Their events are alike, so such a run is `unknown` until throws.py finds evidence.

@@ -6,13 +6,13 @@ from collector.core.clock import MINUTE
 from collector.core.settings import Settings
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import FAILED, Attempt, JobFields, OpenStatus, Record, Unfinished
+from collector.model.snapshot import JobHash, Lineage
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.keys import whole_number
-from collector.sources.redis.logs import LogPolicy, progress_as_text
 from collector.sources.redis.streams import id_ms
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
-from collector.tracking.job_hash import JobHash, Lineage
+from collector.tracking.logs import LogPolicy, progress_as_text
 from collector.tracking.records import add_outcome, describe, final_stack
 from collector.tracking.tracker import Ending, Finish
 

@@ -4,10 +4,10 @@ import orjson
 
 from collector.grouping.stacks import own_stack, read_stack
 from collector.model.record import COMPLETED, JobFields, Record
+from collector.model.snapshot import JobHash, Lineage
 from collector.redaction.privacy import Privacy, Raw, label
 from collector.sources.redis.hashes import raw
 from collector.sources.redis.keys import scheduler_of, whole_number
-from collector.tracking.job_hash import JobHash, Lineage
 
 
 def describe(

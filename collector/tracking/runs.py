@@ -6,10 +6,10 @@ import orjson
 
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import Attempt, JobFields
+from collector.model.snapshot import JobHash
 from collector.redaction.privacy import Privacy
 from collector.sources.redis.hashes import raw
 from collector.tracking.job import Job, Run
-from collector.tracking.job_hash import JobHash
 from collector.tracking.records import message_of
 from collector.tracking.throws import counts_of
 

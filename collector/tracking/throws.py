@@ -7,9 +7,9 @@ that neither can decide stays `unknown`, and is never called a failure.
 
 from typing import NamedTuple
 
+from collector.model.snapshot import JobHash
 from collector.sources.redis.keys import whole_number
 from collector.tracking.job import Job, Run
-from collector.tracking.job_hash import JobHash
 
 CLOCK_SLACK_MS = 2
 _BACKOFF_SLACK_MS = 50

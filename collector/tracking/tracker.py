@@ -6,8 +6,8 @@ from typing import cast
 
 from collector.model.events import Event
 from collector.model.record import COMPLETED, FAILED, MAX_RUNS, EndedStatus
+from collector.model.snapshot import JobHash, Lineage
 from collector.tracking.job import Job, Outcome, Run, State
-from collector.tracking.job_hash import JobHash, Lineage
 
 _JOB_BYTES = 700
 _HASH_BYTES = 500

@@ -15,7 +15,7 @@ from collector.sources.redis.hashes import JobHash, Lookup, read_hashes
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command, RedisDown
 from collector.sources.redis.keys import Queue, whole_number
-from collector.sources.redis.logs import logs_as_text, progress_as_text, read_logs, secrets_of
+from collector.tracking.logs import logs_as_text, progress_as_text, read_logs, secrets_of
 from collector.tracking.records import add_outcome, describe
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.snippets import readable

@@ -11,15 +11,15 @@ from collector.core.clock import DAY, MINUTE, SECOND, now_ms
 from collector.core.settings import load
 from collector.incidents.limits import Limits
 from collector.incidents.schedulers import Schedulers
+from collector.incidents.series import WatchMetrics
 from collector.model.record import Batch
-from collector.service.metrics.watch import WatchMetrics
 from collector.sources.redis import schedulers as reading
 from collector.sources.redis.depths import read_depths
-from collector.sources.redis.follow.status import Poll, StreamStatus
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store
+from collector.tracking.status import Poll, StreamStatus
 from tests.support import RedisServer, acl
 from tests.support.history import finish, sweep
 

@@ -11,9 +11,9 @@ from collector.service import writer
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
 from collector.service.writer_link import Link
-from collector.sources.redis.follow.status import ReaderStatus
 from collector.store.database import bytes_in_use, open_for_writing
 from collector.store.write import store
+from collector.tracking.status import ReaderStatus
 from tests.support.history import finish
 
 EXPIRED = 100

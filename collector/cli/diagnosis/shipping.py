@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
 from collector.core.clock import MINUTE
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
@@ -13,6 +12,7 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.purge import requests as purge_requests
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import instance_name
+from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.store import outbox
 from collector.store.database import format_of, open_for_reading
 from collector.store.schema import FORMAT

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
 from collector.cli.diagnosis.traffic import Traffic
 from collector.core.clock import DAY, HOUR, now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_size, some_of
+from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.store.database import (
     bytes_in_use,
     bytes_on_disk,

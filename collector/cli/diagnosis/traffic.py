@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from collector.cli.diagnosis.findings import OK, WARN, Finding
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_duration, some_of
 from collector.model.record import FAILED
+from collector.sources.findings import OK, WARN, Finding
 from collector.sources.redis.depths import read_depths
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import FINISHED_SETS, JOB_FIELDS, Queue

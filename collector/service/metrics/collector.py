@@ -12,12 +12,12 @@ from prometheus_client import (
 )
 
 from collector.core.settings import Settings
+from collector.incidents.series import WatchMetrics
 from collector.model.record import Gap
 from collector.service.metrics.process import ProcessMetrics
-from collector.service.metrics.queues import QueueMetrics
-from collector.service.metrics.watch import WatchMetrics
 from collector.store.database import bytes_on_disk
 from collector.store.write.store import Committed
+from collector.tracking.series import QueueMetrics
 
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 

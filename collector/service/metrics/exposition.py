@@ -11,8 +11,8 @@ from itertools import accumulate
 from prometheus_client.utils import floatToGoString
 
 from collector.core.clock import now_ms
-from collector.service.metrics.queues import Buckets, QueueMetrics, QueueSeries
 from collector.sources.redis.depths import STATES
+from collector.tracking.series import Buckets, QueueMetrics, QueueSeries
 
 _RESULTS = ("completed", "failed")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from collector.model.snapshot import JobHash
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command
 from collector.sources.redis.keys import JOB_FIELDS, Queue
 from collector.sources.redis.streams import StreamInfo, id_ms
-from collector.tracking.job_hash import JobHash
 
 STATES = (*keys.LISTS, *keys.SORTED_SETS)
 _QUEUES_PER_PIPELINE = 50

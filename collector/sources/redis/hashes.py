@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from collector.core.limits import MAX_READ_BYTES
+from collector.model.snapshot import JobHash as JobHash
 from collector.redaction.privacy import Raw
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command, Oversize, ReplyError
 from collector.sources.redis.keys import JOB_FIELDS
-from collector.tracking.job_hash import JobHash as JobHash
 
 _PIPELINE_BYTES = 2 * 2**20
 _PIPELINE_JOBS = 1000

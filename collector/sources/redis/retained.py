@@ -10,22 +10,16 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.model.record import COMPLETED, Record, Source
+from collector.model.snapshot import JobHash, Lineage
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.discovery import Pause
 from collector.sources.redis.hashes import Lookup, read_hashes
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command, ReplyError
 from collector.sources.redis.keys import FINISHED_SETS, Queue, QueueNames, whole_number
-from collector.sources.redis.lineage import Ancestry
-from collector.sources.redis.logs import (
-    LogPolicy,
-    logs_as_text,
-    progress_as_text,
-    read_logs,
-    secrets_of,
-)
 from collector.store.write.rows import is_errored
-from collector.tracking.job_hash import JobHash, Lineage
+from collector.tracking.lineage import Ancestry
+from collector.tracking.logs import LogPolicy, logs_as_text, progress_as_text, read_logs, secrets_of
 from collector.tracking.records import add_outcome, describe, final_stack
 
 JOBS_PER_SECOND = 4000  # About a twentieth of one Redis core.

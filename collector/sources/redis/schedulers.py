@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from collector.model.snapshot import JobHash
 from collector.redaction.privacy import label
 from collector.sources.redis import keys
 from collector.sources.redis.discovery import Pause
@@ -17,7 +18,6 @@ from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command
 from collector.sources.redis.keys import JOB_FIELDS, Queue, whole_number
 from collector.sources.redis.listing import Refused
-from collector.tracking.job_hash import JobHash
 
 MAX_PER_QUEUE = 5000
 _REPEAT = "repeat"

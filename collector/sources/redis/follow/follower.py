@@ -11,10 +11,18 @@ from collector.core.clock import now_ms
 from collector.core.settings import Settings
 from collector.model.record import Batch
 from collector.service.metrics.collector import Metrics
-from collector.sources.redis.follow import id_counter, losses, news
-from collector.sources.redis.follow.assembler import Assembler
+from collector.sources.redis.follow import id_counter, losses
 from collector.sources.redis.follow.lane import Lane, Read
-from collector.sources.redis.follow.messages import (
+from collector.sources.redis.follow.replay import replay
+from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.io.client import Redis
+from collector.sources.redis.io.wire import REPLY_BUDGET, RedisDown
+from collector.sources.redis.keys import QueueNames
+from collector.sources.registry import Registry
+from collector.tracking import memory
+from collector.tracking import scan_results as news
+from collector.tracking.assembler import Assembler
+from collector.tracking.messages import (
     DepthsPolled,
     DiscoveryEnded,
     Inbox,
@@ -23,15 +31,8 @@ from collector.sources.redis.follow.messages import (
     QueueFound,
     ScanEnded,
 )
-from collector.sources.redis.follow.registry import Registry
-from collector.sources.redis.follow.replay import replay
-from collector.sources.redis.follow.status import ReaderStatus, StreamStatus
-from collector.sources.redis.follow.stream import Stream
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import REPLY_BUDGET, RedisDown
-from collector.sources.redis.keys import QueueNames
-from collector.tracking import memory
 from collector.tracking.saver import Deliver
+from collector.tracking.status import ReaderStatus, StreamStatus
 
 log = logging.getLogger(__name__)
 

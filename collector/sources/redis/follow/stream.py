@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from collector.core.clock import SECOND
 from collector.model.record import Batch, Cursor, Gap, GapReason, Gone, Scan, Unfinished
-from collector.service.metrics.queues import QueueSeries
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
 from collector.sources.redis.follow.pace import Pace
-from collector.sources.redis.follow.status import Poll
 from collector.sources.redis.keys import Queue
 from collector.sources.redis.streams import Entry, StreamInfo, id_ms, id_order
 from collector.tracking.job import Job
+from collector.tracking.series import QueueSeries
+from collector.tracking.status import Poll
 from collector.tracking.tracker import Fate, Tracker
 
 MAX_LEAD_MS = 5 * SECOND  # An id that is further ahead of Redis's clock is not used as a time.

@@ -7,11 +7,11 @@ import pytest
 
 from collector.core.settings import load
 from collector.model.record import Cursor
-from collector.service.metrics.queues import QueueMetrics
 from collector.sources.redis.follow import losses
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue
+from collector.tracking.series import QueueMetrics
 from tests.support import RedisServer
 
 _names = count()

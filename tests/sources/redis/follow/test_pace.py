@@ -8,13 +8,13 @@ import pytest
 from collector.core.settings import load
 from collector.model.events import Event
 from collector.model.record import Cursor
-from collector.service.metrics.queues import QueueMetrics
 from collector.sources.redis.follow.lane import Lane
 from collector.sources.redis.follow.pace import FIRST_EVENTS, HURRY_EVENTS, Pace
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue
 from collector.tracking.job import Job
+from collector.tracking.series import QueueMetrics
 from collector.tracking.tracker import Finish
 from tests.support.acl import least_privilege
 from tests.support.checks import calls, gaps, wait_until_read

@@ -13,13 +13,13 @@ import pytest
 
 from collector.core.clock import now_ms
 from collector.core.settings import load
-from collector.service.metrics.queues import QueueMetrics
-from collector.sources.redis.follow.assembler import Assembler
 from collector.sources.redis.follow.lookahead import pages
-from collector.sources.redis.follow.messages import QueueFound
-from collector.sources.redis.follow.registry import Registry
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
+from collector.sources.registry import Registry
+from collector.tracking.assembler import Assembler
+from collector.tracking.messages import QueueFound
+from collector.tracking.series import QueueMetrics
 from tests.support import BullMQ, RedisServer
 from tests.support.bullmq import VERSIONS
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from collector.model.record import FAILED
+from collector.model.snapshot import JobHash, Lineage
 from collector.redaction.privacy import Privacy
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.hashes import WITHOUT_RESULT, Found, Lookup, read_hashes
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import ReplyError
 from collector.sources.redis.keys import whole_number
-from collector.sources.redis.lineage import Ancestry
-from collector.sources.redis.logs import LogPolicy, logs_as_text, read_logs
 from collector.tracking.job import Job
-from collector.tracking.job_hash import JobHash, Lineage
+from collector.tracking.lineage import Ancestry
+from collector.tracking.logs import LogPolicy, logs_as_text, read_logs
 from collector.tracking.throws import CLOCK_SLACK_MS
 from collector.tracking.tracker import Fate, Finish
 

@@ -5,11 +5,11 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from collector.model.snapshot import JobHash, Lineage
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.hashes import WITHOUT_RESULT, Lookup, raw, read_hashes
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import JOB_FIELDS, QueueNames
-from collector.tracking.job_hash import JobHash, Lineage
 
 MAX_DEPTH = 64
 _CACHE_SIZE = 10_000

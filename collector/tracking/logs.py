@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import orjson
 
 from collector.core.settings import Settings
+from collector.model.snapshot import JobHash
 from collector.redaction.privacy import Privacy, Raw
 from collector.sources.redis import keys
 from collector.sources.redis.hashes import raw
 from collector.sources.redis.io.client import Redis
-from collector.tracking.job_hash import JobHash
 
 MAX_LINES = 100
 MAX_CHARACTERS = 32_000

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from collector.core.settings import Settings
 from collector.model.record import OTHER_NAME
-from collector.service.metrics.queues import MAX_NAMES
+from collector.tracking.series import MAX_NAMES
 
 
 class Shipping(NamedTuple):

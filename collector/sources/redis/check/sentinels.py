@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from collector.cli.diagnosis.findings import OK, WARN, Finding
 from collector.core.settings import Settings
+from collector.sources.findings import OK, WARN, Finding
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
 

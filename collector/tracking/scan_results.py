@@ -4,9 +4,9 @@ import time
 
 from collector.model.events import Event
 from collector.model.record import Gone
-from collector.sources.redis.follow.status import Poll
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.listing import Listed
+from collector.tracking.status import Poll
 
 
 def note_poll(stream: Stream, poll: Poll | None) -> None:

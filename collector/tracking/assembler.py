@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from collector.core.settings import Settings
 from collector.model.record import Attempt, Batch
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.follow.fetcher import Fetch, Fetcher
 from collector.sources.redis.follow.stream import MAX_LEAD_MS, Stream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
-from collector.sources.redis.lineage import Ancestry
-from collector.sources.redis.logs import LogPolicy
 from collector.sources.redis.streams import Entry, parse_event
+from collector.tracking.fetcher import Fetch, Fetcher
 from collector.tracking.job import Job
+from collector.tracking.lineage import Ancestry
+from collector.tracking.logs import LogPolicy
 from collector.tracking.recorder import Recorder
 from collector.tracking.saver import Deliver, Saver
 from collector.tracking.tracker import Ending, Fate, Finish

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from collector.core.settings import load
+from collector.model.snapshot import JobHash
 from collector.redaction.privacy import Privacy
-from collector.sources.redis import logs
-from collector.tracking.job_hash import JobHash
+from collector.tracking import logs
 
 PRIVACY = Privacy(load({}))
 JOB = JobHash(data=b'{"apiKey":"zqsecret"}')

@@ -4,9 +4,9 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from collector.model.record import Gone, Scan
-from collector.sources.redis.follow.status import Poll
 from collector.sources.redis.keys import Queue
 from collector.sources.redis.listing import Listed
+from collector.tracking.status import Poll
 
 
 class QueueFound(NamedTuple):

@@ -4,12 +4,12 @@ import logging
 
 from collector.core.settings import Settings
 from collector.model.record import Cursor, Unfinished
-from collector.service.metrics.queues import QueueMetrics
 from collector.sources.redis.discovery import MAX_QUEUES
-from collector.sources.redis.follow.messages import QueueFound
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.keys import Queue, QueueNames
 from collector.sources.redis.streams import id_ms, id_order
+from collector.tracking.messages import QueueFound
+from collector.tracking.series import QueueMetrics
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
-from collector.cli.diagnosis.sentinels import check_sentinels
 from collector.core.settings import Settings, tls_warning, uses_tls
 from collector.core.values import Endpoint
 from collector.core.wording import some_of
+from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.redis.check.sentinels import check_sentinels
 from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command, RedisDown, ReplyError

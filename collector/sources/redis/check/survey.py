@@ -5,11 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from collector.cli.diagnosis.access import info, is_key_denied
-from collector.cli.diagnosis.findings import FAIL, OK, WARN, Finding
 from collector.core.wording import counted, some_of
 from collector.redaction.privacy import label
+from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.sources.redis import keys
+from collector.sources.redis.check.access import info, is_key_denied
 from collector.sources.redis.discovery import MAX_QUEUES, find_queues, scan
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue, QueueNames

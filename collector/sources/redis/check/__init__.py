@@ -1,0 +1,1 @@
+"""What `hoofprint check` asks of Redis."""
