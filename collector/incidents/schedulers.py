@@ -10,7 +10,7 @@ import orjson
 
 from collector.incidents.limits import Limits
 from collector.incidents.stuck import ready_jobs
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import label
 from collector.sources.redis.depths import Depths
 from collector.sources.redis.discovery import Pause
@@ -174,7 +174,7 @@ class Schedulers:
             sql = "select opts from jobs join job_details using (seq) where id = ? and queue = ?"
             if not (finish := self._db.execute(sql, (row.next_job_id, row.queue)).fetchone()):
                 return False
-            job = JobHash(opts=finish[0].encode(), processed_on=b"1")
+            job = JobSnapshot(opts=finish[0].encode(), processed_on=b"1")
         match job.option("repeat"):
             case {"limit": int(limit), "count": int(count)} if count >= limit:
                 return True

@@ -6,15 +6,21 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from collector.redaction.privacy import Raw
-from collector.sources.redis.keys import whole_number
+Raw = bytes | int | None  # A value that is too large to fetch is its size.
 
 # W3C Trace Context: a version, the trace's id, which is never all zeros, and the span's id.
 _TRACEPARENT = re.compile(r"\b[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-")
+_SCHEDULED_ID = re.compile(r"repeat:(.+):[0-9]+", re.DOTALL)
 
 
-class JobHash(NamedTuple):
-    """The raw fields, in the order of JOB_FIELDS. One that is too large to fetch is its size."""
+class Oversize(bytes):
+    """The head of a string that was too large to keep, or came after the reply's budget."""
+
+    size: int
+
+
+class JobSnapshot(NamedTuple):
+    """A job's fields at one moment, as BullMQ writes them into a hash in Redis."""
 
     name: bytes | None = None
     data: Raw = None
@@ -117,6 +123,29 @@ class Lineage(NamedTuple):
     root_id: str
     depth: int
     trace_id: str  # From the nearest ancestor with a trace key, if any.
+
+
+def raw(value: Raw) -> Raw:
+    """A value for Privacy: one that the connection had to cut short becomes its size."""
+    return value.size if type(value) is Oversize else value
+
+
+def scheduler_of(job_id: str) -> str:
+    match = job_id.startswith("repeat:") and _SCHEDULED_ID.fullmatch(job_id)
+    return match[1] if match else ""
+
+
+def whole_number(raw: bytes | None) -> int | None:
+    """A count or time from a hash or an event; None if it is absent or absurd."""
+    if not raw:
+        return None
+    if len(raw) < 16 and raw.isdigit():
+        return int(raw)
+    try:
+        number = int(float(raw))
+    except (ValueError, OverflowError):
+        return None
+    return number if 0 <= number < 2**53 else None
 
 
 def _parse(text: bytes | None) -> Any:

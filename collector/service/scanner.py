@@ -14,6 +14,7 @@ from typing import Any
 
 from collector.core.settings import Settings
 from collector.model.record import Gone, Scan
+from collector.model.snapshot import whole_number
 from collector.redaction.privacy import label
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
@@ -21,7 +22,7 @@ from collector.service.scan_schedule import ScanSchedule
 from collector.sources.redis import listing
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import JOB_FIELDS, Queue, QueueNames, whole_number
+from collector.sources.redis.keys import JOB_FIELDS, Queue, QueueNames
 from collector.sources.redis.listing import Listed, Page, Refused
 from collector.sources.redis.streams import StreamInfo, id_order
 from collector.store.bulk_sql import select_rows

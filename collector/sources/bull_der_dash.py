@@ -13,9 +13,9 @@ from collector.core.errors import HoofprintError, UsageError
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
 from collector.model.record import FAILED, STATES, Record
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, Raw, label
-from collector.sources.redis.hashes import JobHash
-from collector.sources.redis.keys import QueueNames, whole_number
+from collector.sources.redis.keys import QueueNames
 from collector.store.database import peek
 from collector.tracking.records import describe
 
@@ -111,7 +111,7 @@ class Source:
 
         record = Record(queue, job_id, state, finished_at, "import", finished_on=finished_on)
         payload, result = (None, row.data) if row.is_from_event_only else (row.data, None)
-        job = JobHash(
+        job = JobSnapshot(
             row.name or b"", payload, row.opts, row.created_at, failed_reason=row.last_error
         )
         outcome = row.last_error if state == FAILED else result
@@ -120,7 +120,7 @@ class Source:
         self._place_in_flow(record, row, job)
         return record
 
-    def _place_in_flow(self, record: Record, row: _Row, job: JobHash) -> None:
+    def _place_in_flow(self, record: Record, row: _Row, job: JobSnapshot) -> None:
         trace_id = label(row.trace_id)
         # bull-der-dash may have taken the trace id from a key that we redact.
         if trace_id not in ("", record.id) and trace_id not in self._privacy.json(row.data).secrets:

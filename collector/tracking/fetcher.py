@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from collector.model.record import FAILED
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage, whole_number
 from collector.redaction.privacy import Privacy
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.hashes import WITHOUT_RESULT, Found, Lookup, read_hashes
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import ReplyError
-from collector.sources.redis.keys import whole_number
 from collector.tracking.job import Job
 from collector.tracking.lineage import Ancestry
 from collector.tracking.logs import LogPolicy, logs_as_text, read_logs
@@ -30,7 +29,7 @@ class Fetch:
     fate: Fate | None
     needs_hash: bool
     # The fetcher fills these in.
-    hash: JobHash | None = None
+    hash: JobSnapshot | None = None
     lineage: Lineage | None = None
 
     @property
@@ -64,7 +63,7 @@ class Fetcher:
 
     def _verified(
         self, fetch: Fetch, found: Found, looked_ahead: dict[Stream, bool]
-    ) -> JobHash | None:
+    ) -> JobSnapshot | None:
         """The hash, unless it may be another job's. Marks a finish that was since retried."""
         stream, job, finish = fetch.stream, fetch.job, fetch.finish
         if isinstance(found, ReplyError):
@@ -97,7 +96,7 @@ class Fetcher:
         for (fetch, found), lines in zip(wanted, read_logs(self._redis, keys), strict=True):
             fetch.job.logs = logs_as_text(lines, found, self._privacy)
 
-    def _wants_logs(self, fetch: Fetch, found: JobHash) -> bool:
+    def _wants_logs(self, fetch: Fetch, found: JobSnapshot) -> bool:
         job, stream = fetch.job, fetch.stream
         may_err = bool(found.failed_reason or job.stalls or job.had_failed)
         if not fetch.fate:
@@ -132,7 +131,7 @@ def _lookup(fetch: Fetch) -> Lookup:
     return Lookup(key, ("data", *stack))
 
 
-def _is_doubtful(job: Job, finish: Finish | None, found: JobHash) -> bool:
+def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:
     # BullMQ's own ids come back only after the queue is obliterated.
     if not job.id.isdigit() or found.has_custom_id:
         return True

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage
 
 # `retried` threw. `delayed` was put back without an error, by a rate limit or by its own handler.
 # Their events are alike, so such a run is `unknown` until throws.py finds evidence.
@@ -54,7 +54,7 @@ class Job:
     had_failed: bool = False  # This is a manual retry of a failure.
 
     # The hash as read before the finish, in case BullMQ deletes it then.
-    early: JobHash | None = None
+    early: JobSnapshot | None = None
     early_starts: int = -1  # The value of `starts` at the last read; -1 if there was none.
     lineage: Lineage | None = None
     # Kept when `early` is dropped to save memory, because later errors must be masked with them.

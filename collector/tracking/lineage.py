@@ -5,9 +5,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage, raw
 from collector.redaction.privacy import Privacy, label
-from collector.sources.redis.hashes import WITHOUT_RESULT, Lookup, raw, read_hashes
+from collector.sources.redis.hashes import WITHOUT_RESULT, Lookup, read_hashes
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import JOB_FIELDS, QueueNames
 
@@ -76,14 +76,14 @@ class Ancestry:
             commands = [("HMGET", _key(link), JOB_FIELDS["parent"]) for link in links]
             for reply in self._redis.pipeline("hmget", commands):
                 parent = reply[0] if isinstance(reply, list) else None
-                yield JobHash(parent=parent).parent_link(), ""
+                yield JobSnapshot(parent=parent).parent_link(), ""
             return
         lookups = [Lookup(_key(link), ("data", "stacktrace")) for link in links]
         hashes = (
             job for chunk in read_hashes(self._redis, lookups, WITHOUT_RESULT) for job in chunk
         )
         for link, found in zip(links, hashes, strict=True):
-            job = found if isinstance(found, JobHash) else JobHash()
+            job = found if isinstance(found, JobSnapshot) else JobSnapshot()
             queue = self._names.label_of(link[0])
             yield job.parent_link(), self._privacy.trace_id(queue, raw(job.data))
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import orjson
 
 from collector.core.settings import Settings
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot, raw
 from collector.redaction.privacy import Privacy, Raw
 from collector.sources.redis import keys
-from collector.sources.redis.hashes import raw
 from collector.sources.redis.io.client import Redis
 
 MAX_LINES = 100
@@ -38,7 +37,7 @@ def read_logs(redis: Redis, job_keys: Sequence[bytes]) -> Iterator[list[bytes]]:
             yield reply if isinstance(reply, list) else []
 
 
-def logs_as_text(lines: Sequence[bytes], job: JobHash, privacy: Privacy) -> str:
+def logs_as_text(lines: Sequence[bytes], job: JobSnapshot, privacy: Privacy) -> str:
     """The newest lines that fit the limits, redacted, as a JSON array; empty if there are none."""
     if not lines:
         return ""
@@ -63,5 +62,5 @@ def progress_as_text(progress: Raw, secrets: Sequence[str], privacy: Privacy) ->
     return text
 
 
-def secrets_of(job: JobHash, privacy: Privacy) -> tuple[str, ...]:
+def secrets_of(job: JobSnapshot, privacy: Privacy) -> tuple[str, ...]:
     return privacy.json(raw(job.data)).secrets + privacy.json(raw(job.opts)).secrets

@@ -6,10 +6,8 @@ from collector.core.clock import MINUTE
 from collector.core.settings import Settings
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import FAILED, Attempt, JobFields, OpenStatus, Record, Unfinished
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage, whole_number
 from collector.redaction.privacy import Privacy, label
-from collector.sources.redis.keys import whole_number
-from collector.sources.redis.streams import id_ms
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
 from collector.tracking.logs import LogPolicy, progress_as_text
@@ -17,7 +15,7 @@ from collector.tracking.records import add_outcome, describe, final_stack
 from collector.tracking.tracker import Ending, Finish
 
 MAX_CLOCK_SKEW_MS = 2 * MINUTE
-_NO_HASH = JobHash()
+_NO_HASH = JobSnapshot()
 
 
 class Recorder:
@@ -26,7 +24,7 @@ class Recorder:
         self._logs = logs
         self._keeps_attempts = settings.store_unfinished
 
-    def review(self, queue: str, job: Job, found: JobHash | None) -> list[Attempt]:
+    def review(self, queue: str, job: Job, found: JobSnapshot | None) -> list[Attempt]:
         """Take in a new read of an unfinished job's hash. Returns the failures that it shows."""
         if found and not job.since_ms:
             self._date_by_hash(job, found)
@@ -82,7 +80,7 @@ class Recorder:
         return row, attempts
 
     def finish(
-        self, queue: str, finish: Finish, final: JobHash | None, lineage: Lineage | None
+        self, queue: str, finish: Finish, final: JobSnapshot | None, lineage: Lineage | None
     ) -> tuple[Record, list[Attempt]]:
         """`final` is the job's hash as read after the finish, which a retry may have changed."""
         job, event, has_failed = finish.job, finish.event, finish.state == FAILED
@@ -133,7 +131,7 @@ class Recorder:
     def _judge(
         self,
         job: Job,
-        found: JobHash | None,
+        found: JobSnapshot | None,
         has_failed: bool,
         *,
         is_exact: bool = False,
@@ -156,7 +154,7 @@ class Recorder:
             counts = throws.counts_of(job.early, has_failed=False, is_early=True)
         throws.judge(job, counts, found or job.early)
 
-    def _date_by_hash(self, job: Job, found: JobHash) -> None:
+    def _date_by_hash(self, job: Job, found: JobSnapshot) -> None:
         """For a job that was found in one of Redis's lists, and not through an event."""
         started = whole_number(found.processed_on)
         since = found.ready_since if job.state == "waiting" else started
@@ -168,7 +166,7 @@ class Recorder:
         self,
         row: JobFields,
         job: Job,
-        known: JobHash,
+        known: JobSnapshot,
         lineage: Lineage | None,
         *,
         outcome: bytes | None,
@@ -208,7 +206,7 @@ def restored(row: Unfinished) -> Job:
     job = Job(row.id.encode(), row.seen_at, row.name.encode() if row.name else None)
     if row.added_event:
         job.added_position = row.added_event.encode()
-        job.added_ms = id_ms(job.added_position)
+        job.added_ms = row.created_at
     job.runs = runs.from_text(row.runs)
     is_running = bool(job.runs) and job.runs[-1].ended_ms is None
     if row.status == "waiting-children":
@@ -225,21 +223,21 @@ def restored(row: Unfinished) -> Job:
     return job
 
 
-def _status(job: Job, known: JobHash) -> OpenStatus:
+def _status(job: Job, known: JobSnapshot) -> OpenStatus:
     if job.state in ("waiting", "delayed"):
         has_thrown = job.runs[-1].outcome == "retried" if job.runs else known.failed_reason
         return "retrying" if has_thrown else job.state
     return job.state
 
 
-def _describes(final: JobHash, finish: Finish) -> bool:
+def _describes(final: JobSnapshot, finish: Finish) -> bool:
     if finish.retried or not final.finished_on:
         return False
     too_large = isinstance(final.stacktrace, int)
     return finish.state != FAILED or too_large or final.failed_reason == finish.event.outcome
 
 
-def _lost_stacks(job: JobHash) -> int:
+def _lost_stacks(job: JobSnapshot) -> int:
     """The most old stacks that `stackTraceLimit` may have dropped. BullMQ 4 keeps the oldest."""
     limit = job.option("stackTraceLimit")
     return max(0, (whole_number(job.attempts) or 0) - limit) if type(limit) is int else 0

@@ -4,15 +4,13 @@ import orjson
 
 from collector.grouping.stacks import own_stack, read_stack
 from collector.model.record import COMPLETED, JobFields, Record
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage, raw, scheduler_of, whole_number
 from collector.redaction.privacy import Privacy, Raw, label
-from collector.sources.redis.hashes import raw
-from collector.sources.redis.keys import scheduler_of, whole_number
 
 
 def describe(
     record: JobFields,
-    job: JobHash,
+    job: JobSnapshot,
     lineage: Lineage | None,
     privacy: Privacy,
     *,
@@ -74,7 +72,7 @@ def final_stack(failure: Record, privacy: Privacy) -> str:
     )
 
 
-def add_outcome(record: Record, job: JobHash) -> None:
+def add_outcome(record: Record, job: JobSnapshot) -> None:
     """Fill in the fields that are valid only if the hash still describes this very finish."""
     record.finished_on = finished = whole_number(job.finished_on)
     started = whole_number(job.processed_on)

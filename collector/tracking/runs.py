@@ -6,9 +6,8 @@ import orjson
 
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import Attempt, JobFields
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot, raw
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.hashes import raw
 from collector.tracking.job import Job, Run
 from collector.tracking.records import message_of
 from collector.tracking.throws import counts_of
@@ -25,7 +24,7 @@ def _is_new_failure(run: Run) -> bool:
 
 
 def new_attempts(
-    job: Job, described: JobFields, found: JobHash | None, has_failed: bool, privacy: Privacy
+    job: Job, described: JobFields, found: JobSnapshot | None, has_failed: bool, privacy: Privacy
 ) -> list[Attempt]:
     """The attempts that have not been reported yet. Their runs are given their errors."""
     attempts = []
@@ -60,7 +59,7 @@ class _Errors:
     """A hash holds the latest throw's message, and a stack for most throws."""
 
     def __init__(
-        self, found: JobHash, has_failed: bool, secrets: Sequence[str], privacy: Privacy
+        self, found: JobSnapshot, has_failed: bool, secrets: Sequence[str], privacy: Privacy
     ) -> None:
         self._reason = privacy.error(found.failed_reason, secrets)
         self._stacks = privacy.stacks(raw(found.stacktrace), secrets)

@@ -7,8 +7,7 @@ that neither can decide stays `unknown`, and is never called a failure.
 
 from typing import NamedTuple
 
-from collector.model.snapshot import JobHash
-from collector.sources.redis.keys import whole_number
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.tracking.job import Job, Run
 
 CLOCK_SLACK_MS = 2
@@ -25,7 +24,7 @@ class Counts(NamedTuple):
     is_early: bool = False
 
 
-def counts_of(found: JobHash, has_failed: bool, is_early: bool = False) -> Counts:
+def counts_of(found: JobSnapshot, has_failed: bool, is_early: bool = False) -> Counts:
     stalls = whole_number(found.stalls or found.old_stalls) or 0
     is_finished = found.has_finished
     if found.v4_attempts is None:
@@ -37,14 +36,14 @@ def counts_of(found: JobHash, has_failed: bool, is_early: bool = False) -> Count
     return Counts(starts, max(0, stacks - (is_finished and has_failed)), stalls, is_early)
 
 
-def is_current(job: Job, found: JobHash) -> bool:
+def is_current(job: Job, found: JobSnapshot) -> bool:
     """Whether the hash knows of no start that the job's events have not shown yet."""
     if job.has_full_counts:
         return found.start_count == job.starts
     return (whole_number(found.processed_on) or 0) <= job.seen_ms + CLOCK_SLACK_MS
 
 
-def complete_counts(job: Job, counts: Counts, options: JobHash) -> None:
+def complete_counts(job: Job, counts: Counts, options: JobSnapshot) -> None:
     """For a job whose first events were not seen, take its earlier life from a current hash."""
     candidates = _candidates(job, options)
     certain = sum(run.outcome == "retried" and not run.attempt for run in job.runs)
@@ -63,7 +62,7 @@ def complete_counts(job: Job, counts: Counts, options: JobHash) -> None:
     job.has_full_counts = True
 
 
-def judge(job: Job, counts: Counts | None, options: JobHash | None) -> None:
+def judge(job: Job, counts: Counts | None, options: JobSnapshot | None) -> None:
     """Decide the runs that can be decided, and number the throws."""
     candidates = _candidates(job, options)
     if candidates and counts and counts.throws is not None and job.has_full_counts:
@@ -78,7 +77,7 @@ def judge(job: Job, counts: Counts | None, options: JobHash | None) -> None:
             run.attempt = job.throws = job.throws + 1
 
 
-def _candidates(job: Job, options: JobHash | None) -> list[Run]:
+def _candidates(job: Job, options: JobSnapshot | None) -> list[Run]:
     """The undecided runs. Those that the options rule out are decided on the way."""
     runs = [run for run in job.runs if run.outcome == "unknown" and not run.is_settled]
     if runs and options and options.opts:
@@ -86,7 +85,7 @@ def _candidates(job: Job, options: JobHash | None) -> list[Run]:
     return [run for run in runs if run.outcome == "unknown"]
 
 
-def _could_be_retry(run: Run, options: JobHash) -> bool:
+def _could_be_retry(run: Run, options: JobSnapshot) -> bool:
     if not options.may_retry:
         return False
     if run.pause_ms is not None:
@@ -118,7 +117,7 @@ def _judge_by_count(job: Job, candidates: list[Run], counts: Counts, has_backoff
         _mark(covered, threw=True)
 
 
-def _judge_by_backoff(runs: list[Run], options: JobHash) -> None:
+def _judge_by_backoff(runs: list[Run], options: JobSnapshot) -> None:
     """A pause that is just as long as the job's backoff shows a throw."""
     if runs and (backoff := _plain_backoff(options)):
         kind, delay = backoff
@@ -128,7 +127,7 @@ def _judge_by_backoff(runs: list[Run], options: JobHash) -> None:
                 run.outcome = "retried"
 
 
-def _plain_backoff(options: JobHash) -> tuple[str, float] | None:
+def _plain_backoff(options: JobSnapshot) -> tuple[str, float] | None:
     """The kind and the delay of a backoff that no strategy of the application computes."""
     match options.option("backoff"):
         case {"type": "fixed" | "exponential" as kind, "delay": int(delay) | float(delay)}:

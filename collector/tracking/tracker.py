@@ -6,7 +6,7 @@ from typing import cast
 
 from collector.model.events import Event
 from collector.model.record import COMPLETED, FAILED, MAX_RUNS, EndedStatus
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage
 from collector.tracking.job import Job, Outcome, Run, State
 
 _JOB_BYTES = 700
@@ -149,7 +149,7 @@ class Tracker:
     def note_removal(self, was_removed: bool) -> None:
         self._retained_in_a_row = 0 if was_removed else self._retained_in_a_row + 1
 
-    def remember(self, job: Job, early: JobHash | None, lineage: Lineage | None) -> None:
+    def remember(self, job: Job, early: JobSnapshot | None, lineage: Lineage | None) -> None:
         """Keep a job's hash, or with None let go of it."""
         if self.holds(job):
             job.early, job.lineage = early, lineage

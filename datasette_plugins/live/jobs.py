@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import orjson
 
 from collector.model.record import COMPLETED, Record
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis import keys
-from collector.sources.redis.hashes import JobHash, Lookup, read_hashes
+from collector.sources.redis.hashes import Lookup, read_hashes
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command, RedisDown
-from collector.sources.redis.keys import Queue, whole_number
+from collector.sources.redis.keys import Queue
 from collector.tracking.logs import logs_as_text, progress_as_text, read_logs, secrets_of
 from collector.tracking.records import add_outcome, describe
 from datasette_plugins.console.display import dashed
@@ -106,8 +107,8 @@ def previews(redis: Redis, privacy: Privacy, places: Sequence[Place]) -> list[Li
     jobs = []
     budget = _PAGE_BYTES
     for place in places:
-        found = _allowed(next(hashes)) if budget > 0 else JobHash()
-        if isinstance(found, JobHash):
+        found = _allowed(next(hashes)) if budget > 0 else JobSnapshot()
+        if isinstance(found, JobSnapshot):
             budget -= sum(len(value) for value in found if isinstance(value, bytes))
             job = _clean(privacy, place, found)
             preview = readable(job.record.data[:_PREVIEW_LENGTH])
@@ -118,7 +119,7 @@ def previews(redis: Redis, privacy: Privacy, places: Sequence[Place]) -> list[Li
 
 def find_job(redis: Redis, privacy: Privacy, queue: Queue, id: bytes) -> LiveJob | None:
     [[found]] = read_hashes(redis, [Lookup(queue.base + id)])
-    if not isinstance(found := _allowed(found), JobHash):
+    if not isinstance(found := _allowed(found), JobSnapshot):
         return None
     [place] = locate(redis, queue, [id])
     job = _clean(privacy, place, found)
@@ -165,7 +166,7 @@ def _allowed(reply: Any) -> Any:
     return reply
 
 
-def _clean(privacy: Privacy, place: Place, found: JobHash) -> LiveJob:
+def _clean(privacy: Privacy, place: Place, found: JobSnapshot) -> LiveJob:
     queue, id, state, score = place
     is_completed = state == keys.FINISHED_SETS[COMPLETED]
     record = Record(_strictest(privacy, queue, label(id)), label(id), state.capitalize(), 0)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from collector.model.snapshot import whole_number
 from collector.sources.redis import keys
 from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis, is_denied
-from collector.sources.redis.keys import Queue, whole_number
+from collector.sources.redis.keys import Queue
 
 # `queue.rateLimit()` closes a queue by setting the limiter's count to 2^53 - 1.
 _CLOSED_BY_HAND = 2**52

@@ -7,9 +7,10 @@ in its `waiting` event, which is looked for within a small budget.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from collector.model.snapshot import whole_number
 from collector.sources.redis.depths import Depths
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import JOB_FIELDS, Queue, whole_number
+from collector.sources.redis.keys import JOB_FIELDS, Queue
 from collector.sources.redis.streams import parse_event
 
 # An event may hold a job's whole result, so few are read at a time.

@@ -6,8 +6,8 @@ import pytest
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import load
+from collector.model.snapshot import Oversize
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.io.wire import Oversize
 
 
 def privacy(**environment):

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from collector.core.settings import load
+from collector.model.snapshot import Oversize
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.io.wire import Oversize
 from tests.redaction.redaction_promises import check
 
 GUARD = Privacy(load({}))

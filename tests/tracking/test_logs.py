@@ -5,12 +5,12 @@ import json
 import pytest
 
 from collector.core.settings import load
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import Privacy
 from collector.tracking import logs
 
 PRIVACY = Privacy(load({}))
-JOB = JobHash(data=b'{"apiKey":"zqsecret"}')
+JOB = JobSnapshot(data=b'{"apiKey":"zqsecret"}')
 
 
 def test_lines_and_progress_are_masked_with_the_payloads_secrets():

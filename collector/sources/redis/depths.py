@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command
@@ -121,7 +121,7 @@ def _date_oldest(
     replies = redis.pipeline("depths", [("HMGET", q.base + job, *fields) for q, _, job in jobs])
     for (queue, state, job), reply in zip(jobs, replies, strict=True):
         created_at, processed_on, opts = _list(reply) or (None,) * 3
-        found = JobHash(created_at=created_at, processed_on=processed_on, opts=opts)
+        found = JobSnapshot(created_at=created_at, processed_on=processed_on, opts=opts)
         times = depths[queue].active_since if state == "active" else depths[queue].ready_since
         times[job] = found.ready_since
 

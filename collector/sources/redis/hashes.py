@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from collector.core.limits import MAX_READ_BYTES
-from collector.model.snapshot import JobHash as JobHash
-from collector.redaction.privacy import Raw
+from collector.model.snapshot import JobSnapshot
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import Command, Oversize, ReplyError
+from collector.sources.redis.io.wire import Command, ReplyError
 from collector.sources.redis.keys import JOB_FIELDS
 
 _PIPELINE_BYTES = 2 * 2**20
@@ -25,18 +24,18 @@ class Lookup:
 
 
 # A hash, None if the job is gone, or Redis's reason for refusing.
-Found = JobHash | ReplyError | None
+Found = JobSnapshot | ReplyError | None
 
 # Without the result and the progress, for callers that have those from events or need neither.
-WITHOUT_RESULT = JobHash._fields[:-2]
+WITHOUT_RESULT = JobSnapshot._fields[:-2]
 
 
 def read_hashes(
-    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = JobHash._fields
+    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = JobSnapshot._fields
 ) -> Iterator[list[Found]]:
     """The hashes in order, one pipeline's worth at a time.
 
-    `fields` must be JobHash's first fields, in their order.
+    `fields` must be JobSnapshot's first fields, in their order.
     """
     for start in range(0, len(lookups), _PIPELINE_JOBS):
         group = lookups[start : start + _PIPELINE_JOBS]
@@ -89,13 +88,8 @@ def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
     for plan in plans:
         reply = next(replies) if plan.command else None
         if type(reply) is list:
-            reply = JobHash(*reply) if any(reply) else None
+            reply = JobSnapshot(*reply) if any(reply) else None
             if reply and plan.too_large:
                 reply = reply._replace(**plan.too_large)
         found.append(reply)
     return found
-
-
-def raw(value: Raw) -> Raw:
-    """A value for Privacy: one that the connection had to cut short becomes its size."""
-    return value.size if type(value) is Oversize else value

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from collector.core.settings import Settings, glob_matcher
 from collector.model.record import COMPLETED, FAILED
+from collector.model.snapshot import whole_number
 from collector.redaction.privacy import label
 
 EVENTS = "events"
@@ -52,8 +53,6 @@ JOB_FIELDS = {
     "result": b"returnvalue",
     "progress": b"progress",
 }
-
-_SCHEDULED_ID = re.compile(r"repeat:(.+):[0-9]+", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -138,21 +137,3 @@ def max_events(raw: bytes | None) -> int:
     """The length to which BullMQ trims a stream, from its field in `meta`. It may be 0."""
     limit = whole_number(raw)
     return DEFAULT_MAX_EVENTS if limit is None else limit
-
-
-def scheduler_of(job_id: str) -> str:
-    match = job_id.startswith("repeat:") and _SCHEDULED_ID.fullmatch(job_id)
-    return match[1] if match else ""
-
-
-def whole_number(raw: bytes | None) -> int | None:
-    """A count or time from a hash or an event; None if it is absent or absurd."""
-    if not raw:
-        return None
-    if len(raw) < 16 and raw.isdigit():
-        return int(raw)
-    try:
-        number = int(float(raw))
-    except (ValueError, OverflowError):
-        return None
-    return number if 0 <= number < 2**53 else None

@@ -10,13 +10,13 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.model.record import COMPLETED, Record, Source
-from collector.model.snapshot import JobHash, Lineage
+from collector.model.snapshot import JobSnapshot, Lineage, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.sources.redis.discovery import Pause
 from collector.sources.redis.hashes import Lookup, read_hashes
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command, ReplyError
-from collector.sources.redis.keys import FINISHED_SETS, Queue, QueueNames, whole_number
+from collector.sources.redis.keys import FINISHED_SETS, Queue, QueueNames
 from collector.store.write.rows import is_errored
 from collector.tracking.lineage import Ancestry
 from collector.tracking.logs import LogPolicy, logs_as_text, progress_as_text, read_logs, secrets_of
@@ -78,7 +78,7 @@ class RetainedJobs:
             for chunk in read_hashes(self._redis, lookups):
                 records, missing = missing[: len(chunk)], missing[len(chunk) :]
                 keys, lookups = lookups[: len(chunk)], lookups[len(chunk) :]
-                jobs = [job if isinstance(job, JobHash) else JobHash() for job in chunk]
+                jobs = [job if isinstance(job, JobSnapshot) else JobSnapshot() for job in chunk]
                 links = [job.parent_link() for job in jobs]
                 lineages = self._ancestry.resolve(filter(None, links))
                 for record, job, link in zip(records, jobs, links, strict=True):
@@ -107,10 +107,10 @@ class RetainedJobs:
             from_ms = listed[-1][1]
             seen = {job_id for job_id, score in listed if score == from_ms}
 
-    def _fill(self, record: Record, job: JobHash, lineage: Lineage | None) -> None:
+    def _fill(self, record: Record, job: JobSnapshot, lineage: Lineage | None) -> None:
         listed_at = record.finished_on
         if whole_number(job.finished_on) != listed_at:
-            job, lineage = JobHash(), None  # Removed, retried or reused since it was listed.
+            job, lineage = JobSnapshot(), None  # Removed, retried or reused since it was listed.
         outcome = job.result if record.state == COMPLETED else job.failed_reason
         describe(record, job, lineage, self._privacy, outcome=outcome)
         add_outcome(record, job)
@@ -123,7 +123,7 @@ class RetainedJobs:
         elif self._keeps_attempts and record.attempts:
             record.final_stack = final_stack(record, self._privacy)
 
-    def _add_logs(self, records: list[Record], jobs: list[JobHash], keys: list[bytes]) -> None:
+    def _add_logs(self, records: list[Record], jobs: list[JobSnapshot], keys: list[bytes]) -> None:
         wanted = [
             (record, job, key)
             for record, job, key in zip(records, jobs, keys, strict=True)

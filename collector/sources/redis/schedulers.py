@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from collector.model.snapshot import JobHash
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import label
 from collector.sources.redis import keys
 from collector.sources.redis.discovery import Pause
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command
-from collector.sources.redis.keys import JOB_FIELDS, Queue, whole_number
+from collector.sources.redis.keys import JOB_FIELDS, Queue
 from collector.sources.redis.listing import Refused
 
 MAX_PER_QUEUE = 5000
@@ -42,7 +42,7 @@ class Scheduler:
     has_reached_limit: bool = False
     is_old: bool = False  # Its jobs' ids are digests, which an application can make its own way.
     job_id: bytes = b""
-    job: JobHash | None = None  # None if Redis does not have the next job.
+    job: JobSnapshot | None = None  # None if Redis does not have the next job.
     delayed_until: int | None = None  # None if that job is not among the delayed ones.
 
     @property
@@ -121,7 +121,7 @@ def _read_jobs(redis: Redis, queue: Queue, schedulers: list[Scheduler]) -> None:
     replies = _ask(redis, queue, commands)
     for scheduler, score, job in zip(schedulers, replies[::2], replies[1::2], strict=True):
         if job and any(job):
-            scheduler.job = JobHash(**dict(zip(_JOB_FIELDS, job, strict=True)))
+            scheduler.job = JobSnapshot(**dict(zip(_JOB_FIELDS, job, strict=True)))
             scheduler.delayed_until = int(float(score)) // keys.DUE_TIME_STEP if score else None
 
 

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple, get_args
 
 from collector.model.events import Event, Kind
+from collector.model.snapshot import whole_number
 from collector.sources.redis.io.wire import Command, ReplyError
-from collector.sources.redis.keys import whole_number
 
 Entry = tuple[bytes, list[bytes]]  # An id, then names and values in turn.
 

@@ -19,8 +19,7 @@ from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import REPLY_BUDGET, RedisDown
 from collector.sources.redis.keys import QueueNames
 from collector.sources.registry import Registry
-from collector.tracking import memory
-from collector.tracking import scan_results as news
+from collector.tracking import memory, scan_results
 from collector.tracking.assembler import Assembler
 from collector.tracking.messages import (
     DepthsPolled,
@@ -124,12 +123,12 @@ class Follower:
                 case message if message.queue not in streams:
                     pass
                 case DepthsPolled(queue, poll):
-                    news.note_poll(streams[queue], poll)
+                    scan_results.note_poll(streams[queue], poll)
                     self._publish([streams[queue]])
                 case JobsListed(queue, time_ms, jobs):
-                    news.note_listed(streams[queue], time_ms, jobs)
+                    scan_results.note_listed(streams[queue], time_ms, jobs)
                 case JobsGone(queue, jobs):
-                    news.note_gone(streams[queue], jobs)
+                    scan_results.note_gone(streams[queue], jobs)
                 case ScanEnded(queue, scan):
                     streams[queue].scan = scan
 

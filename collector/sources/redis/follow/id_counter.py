@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.model.events import Event
+from collector.model.snapshot import whole_number
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import ReplyError
-from collector.sources.redis.keys import Queue, whole_number
+from collector.sources.redis.keys import Queue
 from collector.sources.redis.streams import StreamInfo, id_order
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
+from collector.model.snapshot import Oversize
 from collector.sources.redis.follow.stream import Stream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import (
     REPLY_BUDGET,
     TIMEOUT_SECONDS,
     Command,
-    Oversize,
     RedisDown,
     ReplyError,
     Wire,

@@ -10,6 +10,7 @@ from typing import Any
 import hiredis
 
 from collector.core.limits import MAX_READ_BYTES
+from collector.model.snapshot import Oversize
 
 ReplyError = hiredis.ReplyError
 ProtocolError = hiredis.ProtocolError
@@ -19,12 +20,6 @@ _HEAD_BYTES = 2048
 _MAX_LINE_BYTES = 2**16
 # What the parsers raise on a bad number, a list as a map's key, an absurd length or deep nesting.
 _MALFORMED = (ValueError, TypeError, MemoryError, RecursionError)
-
-
-class Oversize(bytes):
-    """The head of a string that was too large to keep, or came after the reply's budget."""
-
-    size: int
 
 
 class ReplyReader:

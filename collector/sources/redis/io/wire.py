@@ -19,20 +19,13 @@ from collector.core.values import Endpoint
 from collector.sources.redis.io.connection import TIMEOUT_SECONDS, open_connection
 from collector.sources.redis.io.login import BadPasswordFile, Login
 from collector.sources.redis.io.remedies import explain
-from collector.sources.redis.io.replies import (
-    REPLY_BUDGET,
-    Oversize,
-    ProtocolError,
-    ReplyError,
-    ReplyReader,
-)
+from collector.sources.redis.io.replies import REPLY_BUDGET, ProtocolError, ReplyError, ReplyReader
 from collector.sources.redis.io.sharding import is_cross_slot
 
 __all__ = [
     "REPLY_BUDGET",
     "TIMEOUT_SECONDS",
     "Command",
-    "Oversize",
     "RedisDown",
     "ReplyError",
     "Wire",

@@ -2,7 +2,8 @@
 
 import io
 
-from collector.sources.redis.io.replies import Oversize, ProtocolError, ReplyError, ReplyReader
+from collector.model.snapshot import Oversize
+from collector.sources.redis.io.replies import ProtocolError, ReplyError, ReplyReader
 
 
 def encode(reply):

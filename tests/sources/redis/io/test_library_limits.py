@@ -13,8 +13,9 @@ from redis.retry import Retry
 
 from collector.core import redis_url
 from collector.core.values import Endpoint
+from collector.model.snapshot import Oversize
 from collector.sources.redis.io.login import Login
-from collector.sources.redis.io.wire import REPLY_BUDGET, Oversize, RedisDown, Wire
+from collector.sources.redis.io.wire import REPLY_BUDGET, RedisDown, Wire
 from tests.sources.redis.io.client import client, connect
 from tests.support.acl import PASSWORD, USER, denials, documented_extras, least_privilege
 from tests.support.replication import Sentinel, assign_every_slot

@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from collector.sources.redis.io.replies import Oversize, ProtocolError, ReplyReader
+from collector.model.snapshot import Oversize
+from collector.sources.redis.io.replies import ProtocolError, ReplyReader
 from tests.sources.redis.io.client import failure
 from tests.sources.redis.io.replies import assert_parsers_agree, encode, read
 from tests.support.proxy import Proxy
