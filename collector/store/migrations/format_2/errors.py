@@ -5,8 +5,12 @@ Rows of format 1 keep their released group, in the table and in the index.
 
 from sqlite_utils import Database
 
-from collector.grouping.groups import SAMPLE_LENGTH, group_of, message_group
-from collector.grouping.stacks import own_stack
+from collector.store.migrations.format_2.grouping.groups import (
+    SAMPLE_LENGTH,
+    group_of,
+    message_group,
+)
+from collector.store.migrations.format_2.grouping.stacks import own_stack
 
 _TABLES = """
 -- `first_seen` is that of the cause, so it may be from a throw that has another group's id.
