@@ -12,9 +12,11 @@ from urllib.parse import unquote
 import yaml
 from datasette import Request, Response, hookimpl
 
+from collector.history import HistoryReader
 from collector.history.facets import Facet
+from collector.history.statement import Subject, read_coverage
 from collector.history.suspects import Findings
-from collector.query.filters import PARAMETERS, STATUSES, FilterError
+from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters
 from datasette_plugins.history import parameters
 from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint
 from datasette_plugins.history.pools import REQUEST
@@ -37,6 +39,15 @@ _SYNONYMS = {
     "end": "until_ms",
 }
 _LEAST_LIKENESS = 0.7
+# The routes whose empty reply states the coverage, by their canned query.
+_SUBJECTS: dict[str, Subject] = {
+    "search": "finishes",
+    "history_facets": "finishes",
+    "history_unfinished": "unfinished",
+    "history_attempts": "attempts",
+    "flow": "flow",
+    **dict.fromkeys(("job_names", "durations", "errors"), "counts"),
+}
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -105,7 +116,8 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     )
     if endpoint.query == "job":
         if not page.rows:
-            raise Refusal(404, "No finish of this job is stored. Check its id and queue.")
+            message = "No finish of this job is stored. Check its id and queue."
+            raise Refusal(404, f"{message} {await _coverage(site, arguments.filters, 'finishes')}")
         return json_response(page.rows[0])
     headers = {}
     if changes := endpoint.next_page(arguments, page):
@@ -113,7 +125,22 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     # A list is a bare array, and an empty one has no row that could tell what it rests on.
     if isinstance(page, Facet | Findings) and page.note:
         headers["hoofprint-note"] = page.note
+    elif not page.rows and (subject := _SUBJECTS.get(endpoint.query)):
+        headers["hoofprint-note"] = await _coverage(site, arguments.filters, subject)
     return json_response(page.rows, 200, **headers)
+
+
+async def _coverage(site: Site, filters: Filters, subject: Subject) -> str:
+    """What an empty reply could not see."""
+
+    def read(reader: HistoryReader) -> list[str]:
+        of_jobs = subject == "finishes"
+        coverage = read_coverage(reader, filters, subject, with_unfinished=of_jobs, is_empty=True)
+        if of_jobs and reader.unfinished.keys(filters, None, 1):
+            return ["An unfinished job matches, which /v1/unfinished lists.", *coverage.texts()]
+        return coverage.texts()
+
+    return " ".join(await site.history.read(read))
 
 
 def _refuse_near_misses(endpoint: Endpoint, given: dict[str, list[str]]) -> None:

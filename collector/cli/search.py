@@ -15,18 +15,16 @@ from collector.cli.options import filled, parse_count, with_settings
 from collector.cli.terminal import Table, say
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
-from collector.core.wording import counted, show_time, some_of
+from collector.core.wording import show_time
 from collector.history import HistoryReader
-from collector.history.coverage import Report, unrepaired
 from collector.history.page import Page
-from collector.history.unfinished import PROBLEMS
+from collector.history.statement import Names, read_coverage
 from collector.model.record import storable
 from collector.query.filters import STATUSES, Filters
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
 
-_GAPS_SHOWN = 10
 _PAGE = 1000
 
 
@@ -86,9 +84,6 @@ def search(
             find_unfinished = partial(reader.unfinished.search, filters, status or None)
             table = None if as_json else Table(of_unfinished=True, is_fleet=fleet)
             printed += _print_pages(find_unfinished, "key", table, limit)
-            for problem, queues in reader.unfinished.problems(filters).items():
-                note = f"Unfinished jobs of {some_of(queues)} may be missing: {PROBLEMS[problem]}."
-                say(note, err=True)
         if not status:
             find = partial(reader.finishes.search, filters)
             if printed and not as_json and find(1).rows:
@@ -96,16 +91,18 @@ def search(
             printed += _print_pages(
                 find, "record", None if as_json else Table(is_fleet=fleet), limit
             )
-        if printed:
-            return
-        if not (status or unfinished) and reader.unfinished.keys(filters, None, 1):
-            say("No finished job matches, but an unfinished one does. Add --unfinished.", err=True)
-        else:
-            say("No stored job matches.", err=True)
-        if filters.query:
-            _suggest_looser(filters.query)
-        for line in _caveats(reader.coverage.report(filters), filters):
-            say(line, err=True)
+        if not printed:
+            _say_none_matches(reader, filters, has_searched_unfinished=bool(status or unfinished))
+        coverage = read_coverage(
+            reader,
+            filters,
+            "unfinished" if status else "finishes",
+            with_unfinished=unfinished or not printed,
+            is_empty=not printed,
+        )
+        for note in coverage.warnings + ([] if printed else coverage.remarks):
+            for line in (note, *note.details):
+                say(line.text(show_time, Names.named), err=True)
 
 
 @contextmanager
@@ -122,6 +119,17 @@ def _reader(settings: Settings, is_fleet: bool) -> Iterator[HistoryReader]:
     else:
         with closing(open_for_reading(settings.store_db_path)) as db:
             yield sqlite_reader(Connection(db))
+
+
+def _say_none_matches(
+    reader: HistoryReader, filters: Filters, has_searched_unfinished: bool
+) -> None:
+    if not has_searched_unfinished and reader.unfinished.keys(filters, None, 1):
+        say("No finished job matches, but an unfinished one does. Add --unfinished.", err=True)
+    else:
+        say("No stored job matches.", err=True)
+    if filters.query:
+        _suggest_looser(filters.query)
 
 
 def _suggest_looser(query: str) -> None:
@@ -152,36 +160,3 @@ def _print_pages(
     if page.has_more:
         say(f"More jobs match than these {limit:,}. --limit 0 prints all.", err=True)
     return printed
-
-
-def _caveats(report: Report, filters: Filters) -> Iterator[str]:
-    """Why a search may have found nothing though the job ran."""
-    yield from _recording(report, filters)
-    for state, time_ms in report.expired.items():
-        yield f"Retention has deleted the {state.lower()} jobs up to {show_time(time_ms)}."
-    gaps = unrepaired(report.gaps)
-    for gap in gaps[:_GAPS_SHOWN]:
-        span = f"from {show_time(gap['from_ms'])} to {show_time(gap['to_ms'])}"
-        yield f"Jobs of {gap['queue']} may be missing {span} ({gap['reason']}, {gap['status']})."
-    if len(gaps) > _GAPS_SHOWN:
-        yield f"/v1/gaps lists {counted(len(gaps) - _GAPS_SHOWN, 'older gap')}."
-    if report.unread_since:
-        yield f"No collector has been reading every queue since {show_time(report.unread_since)}."
-    if (filters.q or filters.query) and (lacking := report.stored.without_payload):
-        yield f"No payload was there to search for {counted(lacking, 'job')} of those hours."
-
-
-def _recording(report: Report, filters: Filters) -> Iterator[str]:
-    if report.starts:
-        (_, first), (queue, last) = report.starts[0], report.starts[-1]
-        is_later = last // 1000 > max(first, filters.since_ms or 0) // 1000
-        addition = f"; the latest queue, {queue}, since {show_time(last)}" if is_later else ""
-        yield f"History is recorded since {show_time(first)}{addition}."
-    elif not filters.queue:
-        oldest = report.oldest_finish
-        copied = f" Its oldest job is of {show_time(oldest)}." if oldest else ""
-        yield f"No collector has followed a queue into this file.{copied}"
-    followed = report.followed_queues
-    if others := [queue for queue in filters.queue or () if queue not in followed]:
-        known = f" It has followed {some_of(followed)}." if followed else ""
-        yield f"No collector has followed {some_of(others)} into this file.{known}"

@@ -1,15 +1,21 @@
 """Numbers, sizes, times and names in words, for the commands and the console."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 
 _NAMES_SHOWN = 10
+_YEAR_9000_MS = 7030 * 365 * DAY
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def iso(time_ms: float) -> str:
+    moment = datetime.fromtimestamp(max(0, min(time_ms, _YEAR_9000_MS)) / SECOND, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def show_time(time_ms: int) -> str:

@@ -9,7 +9,6 @@ from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.model.record import STATES
 from collector.query.filters import Filters
-from collector.store.gaps import REPAIRED
 
 MAX_QUEUES = 10_000
 MAX_GAPS = 10_000
@@ -47,6 +46,14 @@ class CutPayloads(NamedTuple):
     among_newest: int | None  # How many rows were looked at, unless that was all of them.
 
 
+class StoredUnfinished(NamedTuple):
+    rows: int  # Without those of deduplicated jobs.
+    without_payload: int
+    cut: int
+    dropped: int  # The jobs that deduplication dropped. Their payloads never reached Redis.
+    among_newest: int | None
+
+
 @dataclass(frozen=True)
 class Report:
     """What is known of the queues and the time range of one search."""
@@ -54,14 +61,10 @@ class Report:
     # When recording began for each of the search's queues, the earliest first.
     starts: list[tuple[str, int]]
     followed_queues: list[str]  # All of them, whatever the search.
-    unknown_queues: list[str]  # Searched for, but never followed and without rows.
     unfollowed_queues: list[str]  # Never followed, but with rows that were copied in.
-    oldest_finish: int | None
     expired: dict[str, int]
     stored: Stored
     gaps: list[GapRow]
-    unread_since: int | None  # In a fleet, the earliest time in `silent`.
-    silent: list[Silence]
     late_instances: list[tuple[str, int]]
     counts_expire: bool
 
@@ -102,6 +105,10 @@ class Coverage(ABC):
         """How many rows there are of the filters' queues, names, state and time range."""
 
     @abstractmethod
+    def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
+        """The unfinished jobs of the filters' queues and names that existed in their time range."""
+
+    @abstractmethod
     def oldest_finish(self, instances: Instances = None) -> int | None:
         """The time of the oldest stored row."""
 
@@ -110,8 +117,8 @@ class Coverage(ABC):
         """The time of the newest finish of this state that retention has deleted, or 0."""
 
     @abstractmethod
-    def last_read_at(self, instances: Instances = None) -> int:
-        """When a collector was last known to be reading every queue, or 0."""
+    def complete_to(self, instances: Instances = None) -> int:
+        """The time up to which the events of every queue have been stored, or 0 if unknown."""
 
     def instances(self) -> list[InstanceRow]:
         """The collectors of a fleet that are not retired, by name."""
@@ -138,28 +145,19 @@ class Coverage(ABC):
         That is not yet a gap, since the streams may still hold the events. Until the collector
         is back, though, the queues would look quiet.
         """
-        last = self.last_read_at(filters.instance)
+        last = self.complete_to(filters.instance)
         is_away = 0 < last < now_ms() - MINUTE
         return last if is_away and (filters.until_ms is None or filters.until_ms > last) else None
 
     def report(self, filters: Filters) -> Report:
         starts, stored, asked = self.starts(filters.instance), self.stored(filters), filters.queue
-        known = {row["queue"] for row in self.queues(filters).rows} if asked else set()
         return Report(
             starts=[start for start in starts.items() if not asked or start[0] in asked],
             followed_queues=sorted(starts),
-            unknown_queues=[name for name in asked or () if name not in known],
             unfollowed_queues=[name for name in stored.queues if name not in starts],
-            oldest_finish=self.oldest_finish(filters.instance),
             expired=self.expired(filters),
             stored=stored,
             gaps=self.gaps(filters).rows,
-            unread_since=self.unread_since(filters),
-            silent=self.silent(filters),
             late_instances=self.late_instances(filters),
             counts_expire=self.counts_expire,
         )
-
-
-def unrepaired(gaps: list[GapRow]) -> list[GapRow]:
-    return [gap for gap in gaps if gap["status"] != REPAIRED]

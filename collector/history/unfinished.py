@@ -16,13 +16,6 @@ from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, 
 
 # A job that goes on retrying alternates between these.
 RETRY_STATUSES = ("retrying", "active")
-# Why a queue's unfinished jobs may be incomplete, by the `problem` of `unfinished_coverage`.
-PROBLEMS = {
-    "off": "they are not recorded, because STORE_UNFINISHED is false",
-    "refused": "Redis refuses a command that is needed to list them (`hoofprint check` names it)",
-    "left_out": "some were left out, because the table or the write buffer was full",
-    "reading": "they are still being read from Redis",
-}
 
 
 class UnfinishedRow(TypedDict):
@@ -127,4 +120,4 @@ class UnfinishedJobs(ABC):
 
     @abstractmethod
     def problems(self, filters: Filters) -> dict[str, list[str]]:
-        """The queues whose jobs may be incomplete, by a key of PROBLEMS. It heeds only `queue`."""
+        """The queues whose jobs may be incomplete, by their problem. It heeds only `queue`."""

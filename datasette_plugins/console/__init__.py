@@ -9,7 +9,6 @@ from typing import Any
 from datasette import hookimpl
 from jinja2 import Environment, FileSystemBytecodeCache
 
-from collector.history.unfinished import PROBLEMS
 from datasette_plugins.console import (
     attempts,
     charts,
@@ -31,7 +30,7 @@ from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows
 from datasette_plugins.console.json_tree import json_tree
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import QUICK_RANGES, link, page, trace_url, unread_since
+from datasette_plugins.console.pages import QUICK_RANGES, late_notes, link, page, trace_url
 from datasette_plugins.console.search_box import showing_faults
 from datasette_plugins.site import TEMPLATES, Site
 
@@ -92,14 +91,13 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "suspects_url": partial(suspects.suspects_url, datasette),
         "asset": partial(_asset, datasette),
         "newest_rows": partial(newest_rows, datasette),
-        "unread_since": partial(unread_since, datasette),
+        "late_notes": partial(late_notes, datasette),
         "attention": partial(incidents.attention, datasette),
         "charts": charts,
         "has_history": datasette.has_history,
         "is_fleet": datasette.is_fleet,
         "sections": _sections(datasette),
         "quick_ranges": QUICK_RANGES,
-        "unfinished_problems": PROBLEMS,
         "outcome_filters": OUTCOME_FILTERS,
     }
     # Compile the templates now, or each page's first request would be its slowest by far.

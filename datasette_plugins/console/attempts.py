@@ -5,7 +5,7 @@ from typing import Any
 from datasette import Request, Response
 
 from collector.history import HistoryReader
-from datasette_plugins.console.coverage import read_coverage
+from collector.history.statement import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
 from datasette_plugins.history import parameters

@@ -3,15 +3,14 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-from collector.core.wording import counted, some_of
+from collector.core.wording import counted, iso, some_of
 from collector.history.incidents import has_various_errors
-from collector.model.keys import LAST_MS
+from collector.history.statement import Names, Note, gap_note
 from collector.model.record import FAILED
 from collector.model.status_text import status_text
 from datasette_plugins.history.parameters import exact
@@ -23,11 +22,6 @@ _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s"))
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def iso(time_ms: float) -> str:
-    moment = datetime.fromtimestamp(max(0, min(time_ms, LAST_MS)) / SECOND, UTC)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def when(time_ms: int | None, precision: str = "second") -> str:
     """A time with date and zone. The browser rewrites it in the reader's zone."""
     if not time_ms:
@@ -37,6 +31,18 @@ def when(time_ms: int | None, precision: str = "second") -> str:
         f'<time datetime="{text}" title="{text}"><span class="dim">{text[:10]}</span>'
         f' <span>{text[11 : _PRECISIONS[precision]]}</span> <span class="dim">UTC</span></time>'
     )
+
+
+def worded(note: Note) -> Markup:
+    """A note of the statement of coverage. Text in backticks is code."""
+
+    def named(names: Names) -> str:
+        return str(escape(names.named()))
+
+    def marked_up(words: str) -> str:
+        return re.sub("`(.*?)`", r"<code>\1</code>", str(escape(words)))
+
+    return Markup(note.text(when, named, marked_up))
 
 
 def duration(ms: float | None) -> str:
@@ -116,4 +122,5 @@ def is_stack(text: str) -> bool:
 FILTERS = (
     *(iso, when, duration, ago, number, counted, share, quoted, own_instance, has_various_errors),
     *(outcome, dashed, in_words, exact, headline, is_stack, status_text, some_of, uncoloured),
+    *(worded, gap_note),
 )

@@ -9,13 +9,13 @@ from datasette import Request, Response
 
 from collector.grouping.stacks import own_stack
 from collector.history import HistoryReader
+from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
 from collector.query.filters import Filters
 from collector.query.tree import from_filters
 from collector.store.database import as_json
 from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.display import is_stack, own_instance
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.page_url import PageUrl

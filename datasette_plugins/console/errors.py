@@ -4,8 +4,8 @@ from operator import itemgetter
 
 from datasette import Request, Response
 
+from collector.history.statement import read_coverage
 from collector.store.write.error_groups import MAX_GROUPS
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, with_time_range
 from datasette_plugins.history import parameters

@@ -8,10 +8,10 @@ from datasette import Request, Response
 
 from collector.history import HistoryReader
 from collector.history.flows import Family, Job, Trace
+from collector.history.statement import read_coverage
 from collector.model.record import storable
 from collector.query.filters import Filters
 from datasette_plugins.console import timeline
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.flow_tree import Tree
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, Row, render

@@ -9,6 +9,7 @@ from collector.core.clock import now_ms
 from collector.history import HistoryReader
 from collector.history.finishes import JobDetail, Preview, SearchRow
 from collector.history.instances import Instances
+from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
 from collector.query.filters import Filters
@@ -47,7 +48,13 @@ async def job(site: Site, request: Request) -> Response:
         id, storable(here.get("queue")), record, key, here.at("", "instance").filters().instance
     )
     found = await site.history.read(lambda reader: _read(reader, address))
+    filters = Filters(id=id, queue=address.queues, instance=address.instances)
     if not found:
+        coverage = await site.history.read(
+            lambda reader: read_coverage(
+                reader, filters, "finishes", with_unfinished=True, is_empty=True
+            )
+        )
         return await render(
             site,
             request,
@@ -56,10 +63,10 @@ async def job(site: Site, request: Request) -> Response:
             queue=address.queue,
             id=id or "",
             instances=address.instances,
+            coverage=coverage,
         )
     shown = found["job"]
     if site.is_fleet and record is None and key is None:
-        filters = Filters(id=id, queue=address.queues, instance=address.instances)
         choices = await site.history.read(lambda reader: instances_with(reader, filters))
         if len(choices) > 1:
             return await render(site, request, "job_choices.html", here=here, choices=choices)

@@ -6,10 +6,10 @@ from datasette import Request, Response
 
 from collector.history import HistoryReader
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
+from collector.history.statement import read_coverage
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
 from datasette_plugins.console import facets, result_window, unfinished_rows
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render

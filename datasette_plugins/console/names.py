@@ -6,9 +6,9 @@ from datasette import Request, Response
 
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.history import HistoryReader
+from collector.history.statement import read_coverage
 from collector.history.statistics import Durations
 from collector.query.filters import Filters
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
 from datasette_plugins.history import parameters

@@ -9,12 +9,12 @@ from datasette import Request, Response
 
 from collector.core.clock import HOUR
 from collector.history import HistoryReader
+from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import Filters
 from collector.store.write.error_groups import MAX_GROUPS
 from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.coverage import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, with_time_range
 from datasette_plugins.site import Site

@@ -11,6 +11,7 @@ from datasette import Request, Response
 from collector.core import values
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history import HistoryReader
+from collector.history.statement import Note, lateness
 from collector.query.filters import FilterError, Filters, parse_parameter
 from collector.sources.redis.keys import Queue
 from datasette_plugins.console.page_url import PageUrl
@@ -92,8 +93,8 @@ def _age(reader: HistoryReader, filters: Filters) -> int:
     return now_ms() - oldest if oldest and not reader.coverage.expired(filters) else DAY
 
 
-async def unread_since(site: Site, here: PageUrl) -> int | None:
-    return await site.history.read(lambda reader: reader.coverage.unread_since(here.filters()))
+async def late_notes(site: Site, here: PageUrl) -> list[Note]:
+    return await site.history.read(lambda reader: list(lateness(reader, here.filters())))
 
 
 def chosen(here: PageUrl, name: str, *options: str) -> str:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from collector.core.wording import iso
 from collector.history import HistoryReader
 from collector.history.error_groups import ErrorGroup as ErrorGroupRow
 from collector.history.incidents import IncidentRow, has_various_errors
 from collector.history.suspects import Selection
-from datasette_plugins.console.display import iso
 from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
 from datasette_plugins.mcp_server.reply import MORE_ROWS, Link, Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import (

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 import orjson
 
 from collector.core.clock import now_ms
-from collector.core.wording import counted
+from collector.core.wording import counted, iso
 from collector.query.filters import Filters
-from datasette_plugins.console.display import iso, uncoloured
+from datasette_plugins.console.display import uncoloured
 from datasette_plugins.history.parameters import exact, pinned
 
 MAX_BYTES = 12_000

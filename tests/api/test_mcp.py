@@ -212,13 +212,13 @@ def test_flows_that_share_a_trace_id_are_offered_as_choices(assistant):
 @pytest.mark.parametrize(
     ("tool", "arguments", "note"),
     [
-        ("search", {"query": "nowhere", "queue": "orders"}, "this range has 1 gap"),
-        ("search", {"query": "nowhere", "queue": "emails"}, "payload is not stored for 1 of"),
+        ("search", {"query": "nowhere", "queue": "orders"}, "this range holds 1 gap"),
+        ("search", {"query": "nowhere", "queue": "emails"}, "No payload is stored for 1 finished"),
         ("search", {"queue": "webhooks"}, "`finished` has older matches"),
-        ("errors", {"queue": "webhook"}, "No queue of that name"),
-        ("incidents", {"queue": "webhook"}, "No queue of that name"),
+        ("errors", {"queue": "webhook"}, "Nothing is recorded of 1 queue"),
+        ("incidents", {"queue": "webhook"}, "Nothing is recorded of 1 queue"),
         ("incidents", {}, "No collector has watched"),
-        ("statistics", {"since": "7d"}, "Recording began at"),
+        ("statistics", {"since": "7d"}, "History is recorded since"),
         ("job", {"id": "nothing"}, "No such job is stored"),
         ("job", {"record": "5"}, "No such job is stored"),
         ("job", {"id": "7"}, "two jobs of different queues"),

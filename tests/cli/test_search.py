@@ -95,13 +95,17 @@ def test_an_empty_result_says_what_the_history_cannot_know(cli):
     assert result.stdout == ""
     assert result.stderr.splitlines() == [
         "No stored job matches.",
-        f"History is recorded since {show_time(now - 40 * HOUR)}.",
-        "No collector has followed All into this file. It has followed emails.",
-        f"Jobs of emails may be missing from {show_time(now - HOUR)} "
-        f"to {show_time(now - HOUR + 5000)} (trimmed, open).",
-        "No payload was there to search for 1 job of those hours.",
+        "Nothing is recorded of the queue All that you chose.",
+        "Some jobs may be missing: this range holds 1 gap in the history, "
+        "with an unknown number of jobs missing.",
+        f"In the queue emails, from {show_time(now - HOUR)} to {show_time(now - HOUR + 5000)}, "
+        "Redis trimmed events before they were read. 9 events lost, 0 jobs recovered. "
+        "Repair has not ended, so the missing jobs are not counted yet.",
+        "No payload is stored for 1 finished job, so it cannot be searched.",
+        "This range holds 1 finished job and 0 unfinished jobs. History is recorded since "
+        f"{show_time(now - 40 * HOUR)}. No collector has noted up to when it is complete.",
     ]
-    assert f"completed jobs up to {show_time(now - 30 * HOUR)}" in cli("search", "nobody").stderr
+    assert f"Completed jobs up to {show_time(now - 30 * HOUR)}" in cli("search", "nobody").stderr
 
 
 def test_a_closed_pipe_is_quiet(make_hoofprint):

@@ -137,7 +137,7 @@ def test_every_page_tells_of_gaps_and_of_what_has_expired(console, path):
     assert "2 gaps in the history, with about 500 jobs missing and an unknown number more" in said
     assert re.search("file was lost or damaged.*How many jobs are missing cannot be counted", said)
     assert "have expired" in said
-    assert "No collector has followed imported" in said
+    assert "No collector has followed the queue imported" in said
 
 
 @pytest.mark.parametrize("path", ["/", "/console", "/names"])
@@ -148,13 +148,13 @@ def test_a_repaired_gap_raises_no_alarm(console, path):
 @pytest.mark.parametrize(
     ("query", "said", "unsaid"),
     [
-        ("q=beyond&queue=odd", "2 payloads were not fully searched", "Every one"),
-        ("q=declined&queue=odd", "2 payloads were not fully searched", "Every one"),
-        ("q=beyond&queue=imported", "1 without a payload", "no gaps"),
+        ("q=beyond&queue=odd", "The payload of 2 finished jobs was cut", "No payload"),
+        ("q=declined&queue=odd", "The payload of 2 finished jobs was cut", "No payload"),
+        ("q=beyond&queue=imported", "No payload is stored for 1 finished job", "was cut"),
         ("q=beyond&queue=odd&state=Failed", "holds 4 failed jobs", "not fully"),
-        (f"until_ms={10**12}", "ends before recording began", "no gaps"),
+        (f"until_ms={10**12}", "ends before recording began", "expired. Counts"),
         (f"since_ms={9 * DAY}&queue=big", "History is recorded since", "ends before"),
-        ("queue=nowhere", "No queue named nowhere", "no gaps"),
+        ("queue=nowhere", "Nothing is recorded of the queue nowhere", "complete"),
     ],
 )
 def test_a_search_says_what_it_could_not_look_at(console, query, said, unsaid):
@@ -178,7 +178,9 @@ def test_an_empty_result_of_one_outcome_offers_the_others(console, page):
 
 @pytest.mark.parametrize("url", ["/", "/console?q=cus", "/console?status=All"])
 def test_pages_with_unfinished_jobs_say_if_those_are_incomplete(console, url):
-    assert "Unfinished jobs of orders may be missing: Redis refuses" in lacks(console, url)
+    assert "Unfinished jobs of the queue orders may be missing: Redis refuses" in lacks(
+        console, url
+    )
     assert "Unfinished" not in lacks(console, url + "?&"["?" in url] + "queue=emails")
 
 

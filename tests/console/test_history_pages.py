@@ -201,7 +201,7 @@ def test_a_facet_means_exactly_its_value(console, page):
     facet = page.get_by_role("region", name="Queue facet")
     facet.get_by_role("link", name="All").click()
     expect(page.locator("a[data-row]")).to_have_text(["bare"])
-    expect(page.get_by_text("Some matches may be missing")).to_be_visible()
+    expect(page.get_by_text("Some jobs may be missing")).to_be_visible()
     facet.get_by_role("link", name="All").click()
     expect(page.get_by_role("status")).to_have_text(f"{console.count():,} jobs")
     assert "More than 1,000 jobs" in words(console.get("/console", _nofacet=1, _wait=1))
@@ -211,14 +211,16 @@ def test_an_empty_result_says_what_the_history_covers(console):
     text = words(console.get("/console", q="nowhere"))
     assert "History is recorded since" in text
     assert re.search("Completed jobs up to .* have expired", text)
-    assert f"holds {console.count():,} jobs. 1 without a payload" in text
-    assert re.search("Gap: Open All, .* the write buffer was full. 3 events lost", text)
+    assert f"holds {console.count():,} finished jobs" in text
+    assert "No payload is stored for 1 finished job" in text
+    assert re.search("In the queue All, .* the write buffer was full. 3 events lost", text)
 
     since = START + 2 * HOUR + 1234
     text = words(console.get("/console", q="nowhere", since_ms=since, queue=["orders", "oders"]))
     in_range = console.count("queue = 'orders' and finished_at >= ?", since)
-    assert f"holds {in_range:,} jobs. Every one has its payload. It holds no gaps." in text
-    assert "No queue named oders" in text
+    assert f"holds {in_range:,} finished jobs" in text
+    assert not re.search("No payload is stored|gap in the history", text)
+    assert "Nothing is recorded of the queue oders" in text
     assert "expired" not in text
 
 

@@ -164,7 +164,7 @@ def test_a_silent_instance_is_missing_coverage_and_no_all_clear(console):
     assert warning in text_of(console.get("/console", query="nowhere"))
     assert warning not in text_of(console.get("/console", until_ms=SILENT_SINCE - 1))
     misspelt = text_of(console.get("/", instance="ue"))
-    assert "No collector ships as ue" in misspelt
+    assert "No collector ships as the instance ue" in misspelt
     assert "Nothing needs attention" not in misspelt
 
 
@@ -235,7 +235,7 @@ def test_an_assistant_can_choose_an_instance_and_learns_of_silence(console):
         assert (silent["instance"], silent["problem"]) == ("us", "silent")
         assert "problem" not in current
         for tool in ("coverage", "incidents", "search"):
-            assert "1 instance is silent or behind" in client.notes(tool)
+            assert "1 instance is silent, so its history is complete only" in client.notes(tool)
 
 
 def test_search_in_a_terminal(console):

@@ -187,7 +187,12 @@ def test_coverage(history, filters):
         for gap in report.gaps:
             assert gap.pop("instance", None) == (filters.instance and "eu")
         report = replace(report, counts_expire=None)
-        return report, [reader.coverage.cut_payloads(filters, rows) for rows in (200, 5000)]
+        unfinished = reader.coverage.stored_unfinished(filters, 5000)
+        return (
+            report,
+            unfinished,
+            [reader.coverage.cut_payloads(filters, rows) for rows in (200, 5000)],
+        )
 
     ours, theirs = answers(history, "eu", filters, ask)
 
@@ -203,7 +208,7 @@ def test_queues_and_the_history_s_extent(history):
             reader.coverage.followed_queues(chosen),
             reader.coverage.oldest_count(chosen),
             reader.coverage.attempts_expired_to(chosen),
-            reader.coverage.last_read_at(chosen),
+            reader.coverage.complete_to(chosen),
             reader.incidents.last_watched_at(chosen),
         )
 

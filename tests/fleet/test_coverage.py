@@ -31,15 +31,16 @@ def test_instances_that_lack_their_latest_history(new_fleet):
     retire(fleet.store, claims[-1])
     coverage = ClickHouseCoverage(fleet.store)
 
-    report = coverage.report(Filters())
+    silent = coverage.silent(Filters())
 
-    assert report.silent == [
+    assert silent == [
         Silence("silent", gone - 5, "silent"),
         Silence("behind", now - 10 * MINUTE, "behind"),
         Silence("stopped", now - 5 * MINUTE, "not_reading"),
     ]
-    assert report.unread_since == gone - 5
-    assert coverage.silent(Filters(until_ms=now - 10 * MINUTE)) == report.silent[:1]
+    assert coverage.unread_since(Filters()) == coverage.complete_to() == gone - 5
+    assert coverage.complete_to(("behind", "imported")) == now - 10 * MINUTE
+    assert coverage.silent(Filters(until_ms=now - 10 * MINUTE)) == silent[:1]
     assert coverage.unread_since(Filters(instance=("well", "retired"))) is None
     rows = coverage.instances()
     assert [row["instance"] for row in rows] == ["behind", "imported", "silent", "stopped", "well"]

@@ -16,12 +16,13 @@ from collector.history.coverage import (
     GapRow,
     QueueRow,
     Stored,
+    StoredUnfinished,
 )
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.history.time_ranges import end_of, floor
 from collector.model.keys import first_seq
-from collector.model.record import COMPLETED, FAILED
+from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES, PAYLOAD_KEPT
 from collector.query.filters import Filters
 
 _PATIENCE = MINUTE  # Twice the longest pause between a shipper's reports.
@@ -118,6 +119,19 @@ class ClickHouseCoverage(Coverage):
             queues=[queue for queue, *_ in rows],
         )
 
+    def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
+        """Counting a column is quick here, so every row is checked."""
+        chosen = scope(filters, "queue", "name")
+        sql = f"""
+        with status = 'deduplicated' as is_dropped
+        select countIf(not is_dropped), countIf(not is_dropped and payload not in {PAYLOAD_KEPT}),
+          countIf(payload = 'cut'), sumIf(count, is_dropped)
+        from present_unfinished where {chosen.sql} and created_at < {{until:Int64}}
+          and (status in {OPEN_STATUSES} or status_since >= {{since:Int64}})"""
+        span = {"since": end_of(filters.since_ms or 0), "until": end_of(filters.until_ms)}
+        ((rows, missed, cut, dropped),) = self._store.tuples(sql, **span, **chosen.values)
+        return StoredUnfinished(rows, missed, cut, dropped, None)
+
     def oldest_finish(self, instances: Instances = None) -> int | None:
         return finish_times(self._store, Filters(instance=instances))[0]
 
@@ -160,9 +174,10 @@ class ClickHouseCoverage(Coverage):
     def unread_since(self, filters: Filters) -> int | None:
         return next((silence.complete_to for silence in self.silent(filters)), None)
 
-    def last_read_at(self, instances: Instances = None) -> int:
+    def complete_to(self, instances: Instances = None) -> int:
         chosen = scope(Filters(instance=instances))
-        sql = f"select min(read_at) from instances where {chosen.sql}"
+        sql = f"""select minIf(least(read_at, last_seen - lag_ms), read_at > 0) from instances
+        where {chosen.sql}"""
         return int(self._store.tuples(sql, **chosen.values)[0][0])
 
 

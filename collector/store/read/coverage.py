@@ -11,11 +11,12 @@ from collector.history.coverage import (
     GapRow,
     QueueRow,
     Stored,
+    StoredUnfinished,
 )
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
-from collector.model.record import PAYLOAD_KEPT
+from collector.model.record import OPEN_STATUSES, PAYLOAD_KEPT
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK
 from collector.store import meta
@@ -45,6 +46,20 @@ _CUT_PAYLOADS = """
 select count(*) from (select *, null as only_state from jobs)
 where seq in (select rowid from jobs_fts(:mark) where rowid >= :low and rowid < :high)
   and payload = 'cut' and {{filters}}
+"""
+_UNFINISHED = f"""
+with newest as (
+  select
+    payload, count, status = 'deduplicated' as is_dropped,
+    {{{{in_queue}}}}
+    and (:name is null or name in (select value from json_each(:name)))
+    and (status in {OPEN_STATUSES} or status_since >= coalesce(:since_ms, 0))
+    and (:until_ms is null or created_at < :until_ms) as is_chosen
+  from unfinished order by seq desc limit :rows
+)
+select total(not is_dropped), total(not is_dropped and payload not in {PAYLOAD_KEPT}),
+  total(payload = 'cut'), total(count * is_dropped)
+from newest where is_chosen
 """
 
 
@@ -91,6 +106,14 @@ class SqliteCoverage(Coverage):
             queues=[row["queue"] for row in rows],
         )
 
+    def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
+        found = self._connection.select(_UNFINISHED, **vars(filters), rows=most_rows).fetchone()
+        rows, missed, cut, dropped = map(int, found)
+        (stored,) = self._connection.select("select total(jobs) from unfinished_totals").fetchone()
+        return StoredUnfinished(
+            rows, missed, cut, dropped, most_rows if stored > most_rows else None
+        )
+
     def oldest_finish(self, instances: Instances = None) -> int | None:
         (key,) = self._connection.select("select min(seq) from jobs").fetchone()
         return None if key is None else key >> SEQ_BITS
@@ -98,5 +121,5 @@ class SqliteCoverage(Coverage):
     def expired_to(self, state: str, instances: Instances = None) -> int:
         return int(meta.get(self._connection.db, meta.swept_to(state)))
 
-    def last_read_at(self, instances: Instances = None) -> int:
+    def complete_to(self, instances: Instances = None) -> int:
         return int(meta.get(self._connection.db, meta.READING_AT))
