@@ -20,7 +20,6 @@ LAYERS = (
 UPWARD = {
     "tracking": {"sources"},
     "sources": {"store", "service"},
-    "history": {"store"},
     "incidents": {"service"},
 }
 # What Datasette's documentation offers to plugins. All else goes through internals.py.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
 from collector.history.page import Page
-from collector.history.payloads import Keys
 from collector.query.filters import FilterError, Filters
 from collector.query.parser import EXACT_FIELDS, NUMBER_FIELDS, parse
+from collector.query.payloads import Keys
 from collector.query.tree import AtPath, Query
 
 SECONDS = 0.6

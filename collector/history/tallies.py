@@ -7,10 +7,9 @@ from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
-from collector.history import payloads
 from collector.history.facets import Facet, FacetRow, Hint
 from collector.model.record import storable
-from collector.query import query_text
+from collector.query import payloads, query_text
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK, REDACTED
 

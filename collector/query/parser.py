@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NoReturn
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
@@ -12,7 +13,8 @@ from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.model.record import COMPLETED, FAILED, STATES, storable
 from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError
-from collector.query.text import query_tokens
+from collector.query.payloads import shortest
+from collector.query.text import visible
 from collector.query.tree import (
     AllOf,
     AnyOf,
@@ -22,13 +24,12 @@ from collector.query.tree import (
     Nothing,
     OneOf,
     Operator,
-    Phrase,
     Query,
     StartsWith,
     TextField,
-    WholeValue,
-    Words,
 )
+from collector.query.words import CURLY_QUOTED, Word, otel_trace_id, plain_terms, text_term
+from collector.query.words import whole_value as whole_value
 
 MAX_TERMS = 200
 MAX_NESTING = 8
@@ -74,7 +75,7 @@ _OR.2: /OR(?![^\s("“])/
 _AND.2: /AND(?![^\s("“])/
 MINUS.2: /(?<![^\s(])-(?=[^\s)-])/
 FIELD.2: /(?:{"|".join(FLEET_FIELDS)}|(?:data|result)(?:{_KEY})+):(?=[^\s)])/
-QUOTED: /(?:{_STRING}|[“”][^“”]*[“”])\*?/
+QUOTED.2: /(?:{_STRING}|{CURLY_QUOTED})\*?/
 WORD: /{_BARE}/
 VALUE: /{_BARE}/
 OPEN: "("
@@ -83,10 +84,6 @@ CLOSE: ")"
 """
 _PARSER = Lark(_GRAMMAR, parser="lalr")
 
-_EMAIL = re.compile(r"\w[\w.+%'-]*@[\w-]+(?:\.[\w-]+)+")
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_TRACE = re.compile(r"([0-9a-f]{32})|[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
-_PASTED_AROUND = " <>[]{}'`,;:.!?"
 _JSON_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _OPERATORS: dict[str, Operator] = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "": "exact"}
 _AMOUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([a-z]*)")
@@ -111,6 +108,7 @@ class _Fault(Exception):
 @lru_cache(maxsize=32)  # A page asks for the same query several times.
 def parse(text: str) -> Query:
     """The query's tree. One of punctuation alone matches nothing."""
+    text = visible(text)
     try:
         return _query(syntax(text)) or Nothing()
     except _Fault as fault:
@@ -160,11 +158,15 @@ def _explain(text: str, error: UnexpectedInput, opened: list[Token]) -> tuple[in
 
 def _query(node: Tree[Token]) -> Query | None:
     """None stands for punctuation alone, which is ignored as it is in `q`."""
-    if node.data == "text":
-        return _text_term("any", *_tokens(node))
     if node.data == "field":
         return _field(*_tokens(node))
-    parts = (_query(child) for child in node.children if isinstance(child, Tree))
+    children = [node] if node.data == "text" else [c for c in node.children if isinstance(c, Tree)]
+    parts: list[Query | None] = []
+    for are_words, run in groupby(children, lambda child: child.data == "text"):
+        if are_words:
+            parts += plain_terms([_word(*_tokens(text)) for text in run])
+        else:
+            parts += map(_query, run)
     terms = tuple(dict.fromkeys(part for part in parts if part))
     if node.data == "negation" and terms:
         return Not(terms[0])
@@ -181,15 +183,14 @@ def _fail(token: Token, problem: str) -> NoReturn:
     raise _Fault(start(token), problem)
 
 
-def _split(token: Token) -> tuple[str, bool]:
-    """The text between any quotation marks, and whether a `*` follows it."""
-    text = token.removesuffix("*")
-    return text[1:-1] if token.type == "QUOTED" else text, token.endswith("*")
+def _word(token: Token) -> Word:
+    text, is_quoted = token.removesuffix("*"), token.type == "QUOTED"
+    return Word(text[1:-1] if is_quoted else text, is_quoted, token.endswith("*"))
 
 
 def literal(token: Token) -> tuple[str, bool]:
-    """The same, with JSON's escapes decoded if it is quoted."""
-    text, is_prefix = _split(token)
+    """The text, with JSON's escapes decoded if it is quoted, and whether a `*` follows it."""
+    text, _, is_prefix = _word(token)
     return _decode(text) if token.startswith('"') else text, is_prefix
 
 
@@ -197,37 +198,11 @@ def _decode(text: str) -> str:
     return storable(_JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text))
 
 
-def _text_term(field: TextField, token: Token) -> Query | None:
-    text, has_star = _split(token)
-    if not (words := tuple(query_tokens(text))):
-        return None
-    if has_star or not (whole := whole_value(field, text)):
-        return Words(field, Phrase(words, is_prefix=has_star or token.type != "QUOTED"))
-    if whole.kind == "hex" and field == "any":
-        return AnyOf((whole, OneOf("otel_trace", (whole.value,))))
-    return whole
-
-
-def whole_value(field: TextField, text: str) -> WholeValue | None:
-    """The term for an e-mail address, a UUID, a trace id or a traceparent, as they are pasted."""
-    value = text.strip(_PASTED_AROUND).lower().removeprefix("mailto:")
-    if _EMAIL.fullmatch(value):
-        return WholeValue(field, value, "email")
-    if _UUID.fullmatch(value):
-        return WholeValue(field, value, "uuid")
-    trace = _trace_id(value)
-    return WholeValue(field, trace, "hex") if trace else None
-
-
-def _trace_id(text: str) -> str | None:
-    match = _TRACE.fullmatch(text.lower())
-    return (match[1] or match[2]) if match else None
-
-
 def _field(field: Token, token: Token) -> Query:
     name = field.removesuffix(":")
     if name in TEXT_FIELDS:
-        return _text_term(TEXT_FIELDS[name], token) or _fail(token, f"give {field} a word.")
+        term = text_term(TEXT_FIELDS[name], _word(token))
+        return term or _fail(token, f"give {field} a word.")
     if name in NUMBER_FIELDS:
         return _comparison(name, token)
     if name in EXACT_FIELDS:
@@ -253,7 +228,7 @@ def _choose(field: Token, token: Token, choices: dict[str, Any]) -> tuple[Any, .
 def _exact(field: str, value: str, is_prefix: bool) -> Query:
     if is_prefix:
         return StartsWith(field, value) if value else Compare(field, "notblank")
-    if field == "trace_id" and (trace := _trace_id(value)):
+    if field == "trace_id" and (trace := otel_trace_id(value)):
         return AnyOf((OneOf(field, (value, trace)), OneOf("otel_trace", (trace,))))
     return OneOf(field, (value,))
 
@@ -296,4 +271,4 @@ def _at_path(name: str, token: Token) -> AtPath:
     value, is_prefix = literal(token)
     if is_prefix:
         return AtPath(root, keys, "startswith" if value else "notnull", value)
-    return AtPath(root, keys, "exact", value)
+    return AtPath(root, keys, "exact", value, token.type == "QUOTED" and shortest(value) != value)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from lark import Token, Tree
 
 from collector.query.parser import EXACT_FIELDS, QueryError, literal, parse, start, syntax
-from collector.query.text import tokens
-from collector.query.tree import AnyOf, AtPath, WholeValue
+from collector.query.payloads import shortest
+from collector.query.text import INVISIBLE, tokens, visible
+from collector.query.tree import AtPath, WholeValue, positive_terms
 
 _BARE_KEY = re.compile(r"[\w$@-]+")
 _BARE_VALUE = re.compile(r"[\w$@.,:/+=#%&~-]+")
@@ -27,18 +28,22 @@ def term(field: str, value: str | float | bool | None, *, exclude: bool = False)
 
 def narrowed(query: str | None, further: str) -> str:
     """A query that also requires a further term. OR binds loosely, so it may need brackets."""
-    if not (query := (query or "").strip()):
+    if not (query := visible(query or "").strip()):
         return further
     has_or = any(len(part.children) > 1 for part in syntax(query).children if type(part) is Tree)
     return f"({query}) {further}" if has_or else f"{query} {further}"
 
 
 def _written(text: str, bare: re.Pattern[str]) -> str:
-    return text if bare.fullmatch(text) else json.dumps(text, ensure_ascii=False)
+    if bare.fullmatch(text) and shortest(text) == text:
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return INVISIBLE.sub(lambda mark: json.dumps(mark[0])[1:-1], quoted)
 
 
 def bare_id(query: str) -> str | None:
     """The job id that this query may be: it is one word or quoted text, with no field."""
+    query = visible(query)
     try:
         terms = list(_terms(syntax(query)))
     except QueryError:
@@ -51,7 +56,7 @@ def bare_id(query: str) -> str | None:
 
 def looser(query: str) -> str | None:
     """The query with words or prefixes in place of its exact values, or None if it has none."""
-    loosened = query
+    loosened = query = visible(query)
     for node in reversed(list(_terms(syntax(query)))):
         first, value = node.children[0], _value(node)
         if isinstance(first, Token) and (text := _loosened(node, value)):
@@ -72,7 +77,7 @@ def _loosened(node: Tree[Token], value: Token) -> str | None:
         return None
     if isinstance(exact, AtPath) or field in ("id:", "trace:"):
         return f"{json.dumps(' '.join(text.split()), ensure_ascii=False)}*"
-    is_whole = isinstance(exact, WholeValue | AnyOf)
+    is_whole = any(isinstance(part, WholeValue) for part in positive_terms(exact))
     return f"{field}{value}*" if is_whole or field[:-1] in EXACT_FIELDS else None
 
 

@@ -28,6 +28,11 @@ _UNSPACED = re.compile(
 _IN_UNICODE_14 = re.compile(
     "[\u20a0-\u20c0\u2600-\u2b73\U0001f1e6-\U0001f1ff\U0001f300-\U0001f6d7\U0001f900-\U0001f9ff]"
 )
+# Marks that copied text carries unseen. Between letters of some scripts, a joiner is spelling.
+INVISIBLE = re.compile(
+    "[\u00ad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+    "|(?<![^\0-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\0-\x7f])"
+)
 # Letters whose accent Unicode does not split off.
 _PLAIN = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"}
 
@@ -62,6 +67,10 @@ def fold(text: str) -> str:
     if text.isascii():
         return text
     return _NON_ASCII.sub(lambda match: match[0].translate(_FOLDED), text)
+
+
+def visible(text: str) -> str:
+    return text if text.isascii() else INVISIBLE.sub("", text)
 
 
 def tokens(text: str) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from collector.query.filters import Filters
+from collector.query.payloads import shortest
 from collector.query.text import query_tokens
 
 _PARTS = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
@@ -76,7 +77,7 @@ class StartsWith:
 
 @dataclass(frozen=True)
 class Words:
-    """The field holds the phrase. `any` covers what `q` does, and results, logs and all errors."""
+    """The field holds the phrase. `any` is where plain words are looked for."""
 
     field: TextField
     phrase: Phrase
@@ -99,6 +100,11 @@ class AtPath:
     keys: tuple[str, ...]
     operator: Operator  # exact, startswith, notnull, gt, gte, lt or lte
     value: str
+    is_text: bool = False
+
+    def number(self) -> str:
+        """The text of an equal number. 19.90 is 19.9, but the version "1.10" is not 1.1."""
+        return self.value if self.is_text else shortest(self.value)
 
 
 @dataclass(frozen=True)
@@ -185,8 +191,9 @@ def _terms(filters: Filters, time_field: str) -> Iterator[Query]:
     if filters.until_ms is not None:
         yield Compare(time_field, "lt", filters.until_ms)
     if filters.q is not None:
-        phrases = parse_query(filters.q)
-        yield AllOf(tuple(phrases)) if phrases else Nothing()
+        from collector.query.words import parse_words
+
+        yield parse_words(filters.q)
     if filters.query is not None:
         # Imported here, so that the collector, which parses no query, does not load the parser.
         from collector.query.parser import parse

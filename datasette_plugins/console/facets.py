@@ -7,10 +7,11 @@ itself with `_wait`, and that counts them all or says that it took a sample.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector.history import HistoryReader, payloads
+from collector.history import HistoryReader
 from collector.history.facets import COLUMNS, Facet, Field, parse_field
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.model.record import storable
+from collector.query import payloads
 from collector.query.filters import FilterError, Filters
 from collector.query.tree import Value
 from datasette_plugins.console.page_url import PageUrl

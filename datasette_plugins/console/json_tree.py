@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from collector.core.wording import counted
-from collector.query import query_text
+from collector.query import payloads, query_text
 from collector.redaction.privacy import MARK, REDACTED
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search_box import value_link
@@ -80,6 +80,6 @@ def _leaf(value: Any, place: _Place | None) -> str:
     shown = f'<span class="{"string" if type(value) is str else "literal"}">{escape(text)}</span>'
     if not place or not place.keys or isinstance(value, dict | list):
         return shown
-    return str(
-        value_link(place.search, query_text.path(place.root, place.keys), value, Markup(shown))
-    )
+    field = query_text.path(place.root, place.keys)
+    wanted = payloads.shortest(value) if isinstance(value, _Number) else value
+    return str(value_link(place.search, field, wanted, Markup(shown)))

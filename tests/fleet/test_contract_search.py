@@ -282,7 +282,7 @@ def test_a_search_that_runs_out_of_time_says_so(both):
 @pytest.mark.parametrize(
     ("filters", "expected"),
     [
-        ({"q": "econnrefused"}, ["open", "twice", "twice"]),
+        ({"q": "econnrefused"}, ["open", "twice"]),
         ({"q": "zoe"}, ["open"]),
         ({"query": "data.try:late state:completed stack:retry"}, ["twice"]),
         ({"query": "zeituberschreitung OR data.try:early OR data.try:abroad"}, ["twice"]),

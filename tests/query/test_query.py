@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from collector.model.record import Batch
-from collector.query.filters import Filters
 from collector.query.parser import QueryError, parse
 from collector.query.query_text import bare_id, looser, narrowed, path, term
 from collector.query.tree import AtPath, OneOf
@@ -94,11 +93,6 @@ def history(tmp_path_factory):
 )
 def test_a_query_selects_exactly_these_jobs(history, query, ids):
     assert found(history, query) == set(ids.split())
-
-
-@pytest.mark.parametrize("word", ["sent", "folder", "quota", "stack", "tags x 1 items tags sent"])
-def test_q_still_ignores_results_logs_and_earlier_errors(history, word):
-    assert search.newest(history, Filters(q=word), 10) == []
 
 
 @pytest.mark.parametrize(

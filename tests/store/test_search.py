@@ -2,21 +2,18 @@
 
 import json
 import random
-import sqlite3
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collector.model.keys import first_seq
 from collector.model.record import Batch
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.text import tokens
-from collector.query.tree import AllOf, Compare, OneOf, from_filters, parse_query
+from collector.query.tree import parse_query
 from collector.store.database import open_for_writing
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
-from collector.store.search.searched_tables import SearchedTable, family_tags
 from collector.store.write import store
 from tests.support.history import finish
 
@@ -198,35 +195,6 @@ def test_a_page_is_read_in_key_order_without_sorting(pasted, parameters):
     plan = [row[3] for row in pasted.execute(f"explain query plan {page}")]
     assert len(plan) == 1
     assert "VIRTUAL TABLE INDEX" in plan[0] or "USING INTEGER PRIMARY KEY" in plan[0]
-
-
-def test_another_table_is_searched_by_the_same_tree():
-    db = sqlite3.connect(":memory:")
-    db.executescript(f"""
-        create table notes (seq integer primary key, written_at, kind, author, words);
-        insert into notes values
-          ({first_seq(1)}, 1, 'a', 'ann', 'invoice sent'),
-          ({first_seq(2)}, 2, 'b', 'bob', 'invoice lost'),
-          ({first_seq(3)}, 3, 'b', 'ann', 'parcel lost');
-        create view notes_text as select seq, words, words || ' §' || kind as text from notes;
-        create virtual table notes_fts using fts5 (
-          text, content="notes_text", content_rowid="seq", tokenize="ascii"
-        );
-        create virtual table notes_terms using fts5vocab (notes_fts, instance);
-        insert into notes_fts (notes_fts) values ('rebuild');
-    """)
-    taggers = {"kind": family_tags("kind", {"a": "a", "b": "b"})}
-    notes = SearchedTable("notes", "written_at", taggers, every_row=("a", "b"))
-
-    def times(filters, *terms):
-        query = AllOf((from_filters(filters, notes.time_field), *terms))
-        return [seq >> 10 for seq in search.matches(db, notes, query, 10)]
-
-    assert times(Filters(q="inv")) == [2, 1]
-    assert times(Filters(q="inv"), OneOf("kind", ("b",))) == [2]
-    assert times(Filters(q="lost"), Compare("author", "startswith", "an")) == [3]
-    assert times(Filters(since_ms=2, until_ms=3)) == [2]
-    assert times(Filters(), OneOf("kind", ("a",)), OneOf("kind", ("b",))) == []
 
 
 @pytest.mark.parametrize(

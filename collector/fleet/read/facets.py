@@ -11,10 +11,10 @@ from collector.fleet.read.totals import totals
 from collector.fleet.search import paths
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.searched_tables import JOBS
-from collector.history import payloads
 from collector.history.budget import Budget
 from collector.history.facets import MAX_VALUES, SECONDS, Facet, Facets, Field, Hint, parse_field
 from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
+from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, Query, from_filters
 

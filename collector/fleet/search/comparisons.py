@@ -3,8 +3,8 @@
 from collector.fleet.search import patterns
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.paths import SIGNS
+from collector.query.payloads import NUMBER
 from collector.query.tree import Compare, Value
-from collector.store.search.row_tests import NUMBER
 
 _SIGNS = SIGNS | {"exact": "=", "not": "!="}
 _LIKE = {"contains": "%{}%", "startswith": "{}%", "endswith": "%{}", "like": "{}", "notlike": "{}"}

@@ -56,10 +56,9 @@ def compile_query(
     spell: Speller = lambda table, prefix: None,
     bind: Bound | None = None,
 ) -> Condition:
-    """For an attempt, the phrases of `q` must all be in its own words, or all in its job's."""
     bind = bind or Bound()
     compiler = _Compiler(table, bind, spell)
-    sql = (_AttemptCompiler(compiler, query) if table is ATTEMPTS else compiler).search(query)
+    sql = (_AttemptCompiler(compiler, query) if table is ATTEMPTS else compiler).sql(query)
     if len(sql) > _MOST_CHARACTERS:
         raise FilterError("This query has too many terms for ClickHouse. Leave some of them out.")
     return Condition(sql, bind.values)
@@ -70,9 +69,6 @@ class _Compiler:
         self.table = table
         self.bind = bind
         self.spell = spell
-
-    def search(self, query: Query) -> str:
-        return self.sql(query)
 
     def sql(self, query: Query) -> str:
         bind = self.bind
@@ -181,21 +177,13 @@ class _AttemptCompiler(_Compiler):
         simple = own.sql(AllOf(tuple(filter(self._is_own_field, all_terms(query)))))
         self._has_attempt = f"created_at global in (select created_at from attempts where {simple})"
 
-    def search(self, query: Query) -> str:
-        terms = list(all_terms(query))
-        rest = [self.sql(term) for term in terms if not isinstance(term, Phrase)]
-        if words := tuple(term for term in terms if isinstance(term, Phrase)):
-            of_job = f"({_JOB}) global in (select {_JOB} from ({self._hits(AllOf(words))}))"
-            rest.append(_any([self._own.sql(AllOf(words)), of_job]))
-        return _all(rest)
-
     def sql(self, query: Query) -> str:
         match query:
             case AllOf() | AnyOf() | Not() | Nothing():
                 return super().sql(query)
             case Words("any") | WholeValue("any"):
                 return _any([self._own.sql(query), self._of_latest(query)])
-            case Words("error" | "stack") | WholeValue("error" | "stack") | Phrase():
+            case Words("error" | "stack") | WholeValue("error" | "stack"):
                 return self._own.sql(query)
         return self._own.sql(query) if self._is_own_field(query) else self._of_latest(query)
 

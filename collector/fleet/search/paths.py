@@ -1,4 +1,4 @@
-"""The values at a path of a payload or a result, in SQL. store/search/row_tests.py has the meaning.
+"""The values at a path of a payload or a result, in SQL. query/payloads.py has the meaning.
 
 A value is its JSON text here, in which ClickHouse writes a number in its shortest form.
 """
@@ -6,8 +6,8 @@ A value is its JSON text here, in which ClickHouse writes a number in its shorte
 from collections.abc import Sequence
 
 from collector.fleet.search.bound import Bound
+from collector.query.payloads import NUMBER
 from collector.query.tree import AtPath
-from collector.store.search.row_tests import NUMBER, shortest
 
 SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _MOST_NESTED_ARRAYS = 64
@@ -33,7 +33,7 @@ def condition(bind: Bound, document: str, term: AtPath) -> str:
         return f"arrayExists(v -> v not in ('', 'null'), {found})"
     wanted = bind(term.value)
     if term.operator == "exact":
-        number = bind(shortest(term.value))
+        number = bind(term.number())
         test = f"""if(startsWith(v, '"'), JSONExtractString(v) = {wanted}, v = {number})"""
     elif term.operator == "startswith":
         test = f"v not in ('true', 'false', 'null') and startsWith({_TEXT}, {wanted})"
@@ -53,9 +53,16 @@ def _found(bind: Bound, document: str, keys: Sequence[str]) -> str:
     is_index = f"match(step, {bind('^[0-9]{1,9}$')})"
     inner = """if(startsWith(v, '['),
       JSONExtractRaw(v, toInt64OrZero(step) + 1), JSONExtractRaw(v, step))"""
+    holders = f"if({is_index}, outer, {_elements(_opened('outer'))})"
     return f"""arrayFold(
-      (outer, step) -> arrayMap(v -> {inner}, if({is_index}, outer, {_elements("outer")})),
+      (outer, step) -> arrayMap(v -> {inner}, {_opened(holders)}),
       {bind(list(keys), "Array(String)")}, [{_readable(bind, document)}])"""
+
+
+def _opened(values: str) -> str:
+    """The values, with each string that holds JSON replaced by that JSON."""
+    holds_json = """left(v, 2) in ('"{', '"[') and isValidJSON(JSONExtractString(v))"""
+    return f"arrayMap(v -> if({holds_json}, JSONExtractString(v), v), {values})"
 
 
 def _elements(values: str) -> str:

@@ -6,7 +6,7 @@ from collector.query.text import fold
 from collector.query.tree import Phrase, WholeValue
 
 _TOKEN = r"0-9a-z\x{80}-\x{10ffff}"
-# For each kind of whole value, what may stand before it and after it, as in row_tests.py.
+# For each kind of whole value, what may stand before it and after it, as in query/matching.py.
 _BOUNDARIES = {
     "email": (
         rf"[^{_TOKEN}_+%.'-]|(?:^|[^{_TOKEN}_])[.']",
@@ -18,6 +18,7 @@ _BOUNDARIES = {
     ),
     "hex": (f"[^{_TOKEN}]", f"[^{_TOKEN}]"),
 }
+_INVISIBLE = r"(?:\p{Cf}|\\+u(?:00ad|20[026].|feff))*"
 _GLOB_PART = re.compile(r"\[(\^?)(.[^\]]*)\]|.", re.DOTALL)
 
 
@@ -44,7 +45,7 @@ def as_written(value: str) -> str:
         escapes = (r"\\+u" + units.replace(" ", r"\\+u") for units in dict.fromkeys(cases))
         return f"(?:{'|'.join([_escaped(character), *escapes])})"
 
-    return "(?i)" + "".join(map(spellings, value))
+    return "(?i)" + _INVISIBLE.join(map(spellings, value))
 
 
 def glob(pattern: str) -> str:

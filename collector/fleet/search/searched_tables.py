@@ -13,6 +13,7 @@ NUMBERS = (
     *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
     *("errored", "stalled", "has_setbacks", "execution_depth", "finished_on", "resolved_at"),
     *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
+    "lacks_stack",
 )
 # Format 1 left the trace in the options, as JSON inside a string.
 FORMAT_1_TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
@@ -65,6 +66,7 @@ _JOB = """attempts stalls last_error payload otel_trace_id execution_depth paren
     root_queue root_id scheduler_id"""
 _OF_EVERY_JOB = {
     "stalled": "(stalls > 0)",
+    "lacks_stack": "(last_error != '' and stacktrace in ('', '[]'))",
     # The payload's bytes. One that was cut or withheld says how large it was.
     "size": """if(payload = 'cut',
       JSONExtract(data, 'bytes', 'Nullable(Int64)'), nullIf(toInt64(length(data)), 0))""",
@@ -127,6 +129,7 @@ ATTEMPTS = SearchedTable(
     fields={
         **_columns("attempt outcome started_at ended_at error"),
         "attempts": "attempt",
+        "lacks_stack": "(error != '' and stack = '')",
         "duration_ms": "(ended_at - started_at)",
         "wait_ms": _UNKNOWN,
         "stalled": "(outcome = 'stalled')",

@@ -10,6 +10,7 @@ import orjson
 
 from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
 from collector.query.filters import Filters
+from collector.query.matching import Text, text_test
 from collector.query.text import searchable
 from collector.query.tree import (
     AllOf,
@@ -26,7 +27,6 @@ from collector.query.tree import (
     all_terms,
     from_filters,
 )
-from collector.store.search.row_tests import Text, text_test
 
 Item = TypeVar("Item")
 

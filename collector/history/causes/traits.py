@@ -6,10 +6,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from collector.core.wording import show_size
-from collector.history import payloads
 from collector.history.suspects import Relation
 from collector.model.record import storable
-from collector.query import query_text
+from collector.query import payloads, query_text
 from collector.redaction.privacy import MARK
 
 _MOST_ENTRIES = 1000  # A payload with more is compared by its size only.

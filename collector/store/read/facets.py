@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from collector.history import payloads
 from collector.history.budget import Budget
 from collector.history.facets import SECONDS, Facet, Facets, Field, Hint, parse_field
 from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
+from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, OneOf, Query, from_filters
 from collector.store.read.budget import finishes_within

@@ -1,14 +1,14 @@
 """Testing a row exactly against a query. The index only proposes rows; this decides."""
 
-import json
-import operator
-import re
 import sqlite3
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable
 from typing import Any, assert_never
 
-from collector.query.text import FIELD_BREAK, error_name, fold, searchable, tokens, unescape
+from collector.query import payloads
+from collector.query.matching import Text as Text
+from collector.query.matching import path_test
+from collector.query.matching import text_test as text_test
+from collector.query.text import error_name, searchable, unescape
 from collector.query.tree import (
     AllOf,
     AnyOf,
@@ -26,27 +26,6 @@ from collector.query.tree import (
 from collector.store.migrations.fingerprint import fingerprint
 from collector.store.search.searched_tables import SearchedTable, Source
 from collector.store.write.more_words import run_errors
-
-# Letters and digits, but not those of scripts that put no space between words.
-_LETTER = "0-9a-z\u00c0-\u052f"
-# For each kind of whole value, what must not stand before it and after it.
-_BOUNDARIES = {
-    "email": (rf"(?<![{_LETTER}_+%-])(?<![{_LETTER}_][.'])", rf"(?![_@]|[.-]?[{_LETTER}])"),
-    "uuid": (rf"(?<![{_LETTER}])(?<![{_LETTER}][_-])", rf"(?![_-]?[{_LETTER}])"),
-    "hex": (rf"(?<![{_LETTER}])", rf"(?![{_LETTER}])"),
-}
-_ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
-NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,4})?")
-_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
-_INDEX = re.compile(r"[0-9]{1,9}")
-_CONSTANTS = {True: "true", False: "false", None: "null"}
-
-
-class _Number(str):
-    """A JSON number as it was written, so that no digit of a long id is lost."""
-
-
-_DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, strict=False)
 
 
 def register(db: sqlite3.Connection) -> None:
@@ -125,34 +104,14 @@ class RowTest:
 
     def _path_test(self, term: AtPath) -> _Test:
         sql = self._select(self._table.documents[term.root])
-        fits = _value_test(term)
+        holds = path_test(term)
 
         def test(row: _Row) -> bool:
             if (sql, "decoded") not in row:
-                row[sql, "decoded"] = _decoded(row[sql])
-            return any(map(fits, _values_at(row[sql, "decoded"], term.keys)))
+                row[sql, "decoded"] = payloads.decode(row[sql] or "{}")
+            return holds(row[sql, "decoded"])
 
         return test
-
-
-class Text:
-    """The text of some fields, as it is and as the index would hold it."""
-
-    def __init__(self, *fields: str) -> None:
-        self.fields = fields
-        self.folded = FIELD_BREAK.join(map(fold, fields)).encode().lower()
-
-
-def text_test(term: Words | WholeValue) -> Callable[[Text], bool]:
-    if isinstance(term, Words):
-        has_words = term.phrase.pattern().search
-        return lambda text: bool(has_words(text.folded))
-    before, after = _BOUNDARIES[term.kind]
-    has_value = re.compile(before + re.escape(term.value) + after).search
-    if not (words := tuple(tokens(term.value))):
-        return lambda text: False
-    has_words = Phrase(words, is_prefix=False).pattern().search
-    return lambda text: bool(has_words(text.folded) and has_value("\n".join(text.fields).lower()))
 
 
 def texts_of(source: Source, value: str | None) -> tuple[str, ...]:
@@ -169,57 +128,3 @@ def texts_of(source: Source, value: str | None) -> tuple[str, ...]:
             return (unescape(value),)
         case "runs":
             return tuple(run_errors(value))
-
-
-def _decoded(text: str | None) -> Any:
-    try:
-        return _DECODER.decode(text or "{}")
-    except (ValueError, RecursionError):  # A payload that is not JSON has no paths.
-        return {}
-
-
-def _values_at(document: Any, keys: tuple[str, ...]) -> Iterator[Any]:
-    """An array stands for each of its elements, unless the next key is an index."""
-    pending = [(document, 0)]
-    while pending:
-        value, depth = pending.pop()
-        if depth == len(keys):
-            yield value
-            if type(value) is list:
-                pending += ((element, depth) for element in value)
-        elif type(value) is dict:
-            if keys[depth] in value:
-                pending.append((value[keys[depth]], depth + 1))
-        elif type(value) is list:
-            if not _INDEX.fullmatch(keys[depth]):
-                pending += ((element, depth) for element in value)
-            elif int(keys[depth]) < len(value):
-                pending.append((value[int(keys[depth])], depth + 1))
-
-
-def _value_test(term: AtPath) -> Callable[[Any], bool]:
-    wanted = term.value
-    if term.operator == "notnull":
-        return lambda value: value is not None
-    if term.operator == "startswith":
-        return lambda value: isinstance(value, str) and value.startswith(wanted)
-    if term.operator in _ORDERS:
-        is_in_order, bound = _ORDERS[term.operator], Decimal(wanted)
-        return lambda value: bool(
-            isinstance(value, str)
-            and NUMBER.fullmatch(value)
-            and is_in_order(Decimal(value), bound)
-        )
-    number = shortest(wanted)
-
-    def is_equal(value: Any) -> bool:
-        if type(value) is _Number:
-            return shortest(value) == number
-        return wanted == (_CONSTANTS[value] if value is None or type(value) is bool else value)
-
-    return is_equal
-
-
-def shortest(number: str) -> str:
-    """42.0 is 42, and 1.50 is 1.5. Any other text stays as it is."""
-    return number.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(number) else number

@@ -135,6 +135,7 @@ select iif(more_words is not null, jobs.otel_trace_id, (
 """
 # The payload's bytes. One that was cut or withheld says how large it was.
 _SIZE = "iif(payload = 'cut', data ->> 'bytes', nullif(length(cast(data as blob)), 0))"
+_LACKS_STACK = "last_error != '' and stacktrace in ('', '[]')"
 
 JOBS = SearchedTable(
     name="jobs",
@@ -152,6 +153,7 @@ JOBS = SearchedTable(
     computed={
         "stalled": "stalls > 0",
         "otel_trace": _OTEL_TRACE,
+        "lacks_stack": f"select {_LACKS_STACK} from job_details as d where d.seq = jobs.seq",
         "size": f"select {_SIZE} from job_details as details where details.seq = jobs.seq",
     },
     later_tags={"worker": "w", "scheduler_id": "k"},
@@ -182,6 +184,8 @@ UNFINISHED = SearchedTable(
         "size": f"select {_SIZE} from unfinished_details as details"
         " where details.seq = unfinished.seq",
         "otel_trace": "otel_trace_id",
+        "lacks_stack": f"select {_LACKS_STACK} from unfinished_details as details"
+        " where details.seq = unfinished.seq",
         **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), "null"),
     },
     details="unfinished_details",
@@ -219,6 +223,7 @@ ATTEMPTS = SearchedTable(
     error_field="error",
     computed={
         "attempts": "attempt",
+        "lacks_stack": "error != '' and stack = ''",
         "duration_ms": "ended_at - started_at",
         "wait_ms": "null",
         "errored": _of_job("errored", "true"),
