@@ -15,11 +15,11 @@ from collector.core.wording import counted
 from collector.fleet.purge.erase import carry_out
 from collector.fleet.purge.scan import Purge
 from collector.fleet.shipping.shipper import connect
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.store.database import open_for_reading, open_for_writing
-from collector.store.purge import query as purge_query
-from collector.store.purge import scan as purge_scan
 from collector.store.purge.erase import erase
+from collector.store.purge.scan import Matches, find
 from collector.store.purge.scrub import scrub
 
 _SHOWN = 10
@@ -28,13 +28,13 @@ _SHOWN = 10
 @click.command()
 @with_settings("STORE_DB_PATH")
 @with_filters
-@click.option("--substring", is_flag=True, help="Find WORDS inside longer words too.")
+@click.option("--substring", is_flag=True, help="Find WORDS in longer words and keys too.")
 @click.option("--fleet", is_flag=True, help="Erase from ClickHouse alone, for every instance.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, yes: bool) -> None:
     """Erase the jobs that match, from the file's very bytes.
 
-    WORDS match as in `hoofprint search`, and also in results, stack traces, logs and options.
+    WORDS match the values that your application wrote, also in stack traces and options.
     --query erases by an exact value, such as one e-mail address or data.customer.id:42.
     Shows what it found and asks first.
     """
@@ -43,17 +43,14 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
     if filters.query and (filters.q or substring):
         raise UsageError("--query takes neither WORDS nor --substring. Put the words in the query.")
     wanted = Purge(filters, substring)
-    words = wanted.words()
+    erasure = Erasure(filters, substring)
     if fleet:
         _purge_fleet(settings, wanted, yes)
         return
     path = settings.store_db_path
     with closing(open_for_reading(path)) as db:
         with progress(db.execute("select count(*) from jobs").fetchone()[0]) as bar:
-            if filters.query:
-                found = purge_query.find(db, filters, bar.advance)
-            else:
-                found = purge_scan.find(db, filters, words, bar.advance)
+            found = find(db, erasure, bar.advance)
         _preview(db, found)
         shipped = purge_fleet.of_this_instance(db, wanted, found)
     in_clickhouse = purge_fleet.preview_if_reachable(settings, shipped) if shipped else 0
@@ -61,7 +58,7 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
         _confirm(max(len(found.seqs) + len(found.unfinished), in_clickhouse))
     try:
         with closing(open_for_writing(path)) as db:
-            say(f"Erased {counted(erase(db, found, filters, words), 'job')}.")
+            say(f"Erased {counted(erase(db, found, erasure), 'job')}.")
         if shipped:
             purge_fleet.request(settings, shipped)
         scrub(path)
@@ -73,15 +70,15 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
 
 
 def _purge_fleet(settings: Settings, wanted: Purge, yes: bool) -> None:
-    with closing(connect(settings, may_create=False)) as store:
-        jobs = purge_fleet.preview(store, wanted)
-        if not yes:
-            _confirm(jobs)
-        say(f"Erased {counted(carry_out(store, wanted), 'job')} from ClickHouse.")
+    connect(settings, may_create=False).close()
+    jobs = purge_fleet.preview(settings, wanted)
+    if not yes:
+        _confirm(jobs)
+    say(f"Erased {counted(carry_out(settings, wanted), 'job')} from ClickHouse.")
     say("Each collector's file keeps its own copies, and ships those that it has not shipped yet.")
 
 
-def _preview(db: sqlite3.Connection, found: purge_scan.Matches) -> None:
+def _preview(db: sqlite3.Connection, found: Matches) -> None:
     jobs = len(found.seqs)
     if jobs:
         say(f"Found {counted(jobs, 'job')}" + (". The newest:" if jobs > _SHOWN else ":"))
@@ -97,13 +94,13 @@ def _preview(db: sqlite3.Connection, found: purge_scan.Matches) -> None:
         say(f"Found {counted(len(found.attempts), 'failed attempt')}.")
     if found.unsearchable:
         say(
-            f"In {found.unsearchable:,} of them the words are in a result, stack trace or other "
+            f"In {found.unsearchable:,} of them the words are in a stack trace or another "
             "field that a search does not cover."
         )
-    if found.inside_words:
+    if found.near_misses:
         say(
-            f"This leaves {counted(found.inside_words, 'job')} with the text inside longer words. "
-            "--substring erases those too."
+            f"This leaves {counted(found.near_misses, 'job')} with the text inside longer words, "
+            "keys or stack frames. --substring erases those too."
         )
     if found.with_cut_payload:
         say(

@@ -10,9 +10,8 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.core.wording import counted
-from collector.fleet import schema
-from collector.fleet.connection import ClickHouse, ClickHouseError
-from collector.fleet.purge import requests as purge_requests
+from collector.fleet.connection import ClickHouseError
+from collector.fleet.purge import erase, requests
 from collector.fleet.purge.scan import Life, Purge, find
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect
@@ -45,11 +44,13 @@ def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> P
         # Rows are timed by Redis's clock, which may be ahead of ours.
         asked_at=max(now_ms(), max(found.seqs + found.attempts, default=0) >> SEQ_BITS),
         erased=tuple(Life(state.instance, *life) for life in lives),
+        former_files=tuple(state.former_files),
     )
 
 
-def preview(store: ClickHouse, purge: Purge) -> int:
-    found = find(store, purge)
+def preview(settings: Settings, purge: Purge) -> int:
+    with closing(erase.connect(settings)) as store:
+        found = find(store, purge)
     jobs = len(found.jobs) + len(found.unfinished)
     instances = sorted({row.instance for row in found.jobs + found.unfinished + found.attempts})
     say(
@@ -61,9 +62,8 @@ def preview(store: ClickHouse, purge: Purge) -> int:
 
 def preview_if_reachable(settings: Settings, purge: Purge) -> int:
     if settings.clickhouse_url:
-        with suppress(ClickHouseError), closing(ClickHouse(settings)) as store:
-            if schema.stored_format(store):
-                return preview(store, purge)
+        with suppress(ClickHouseError):
+            return preview(settings, purge)
     say("The matches in ClickHouse, older ones too, cannot be counted now, but go too.")
     return 0
 
@@ -71,7 +71,7 @@ def preview_if_reachable(settings: Settings, purge: Purge) -> int:
 def request(settings: Settings, purge: Purge) -> None:
     """Call this once the rows are out of the file, or they could still be shipped afterwards."""
     asked_at = max(purge.asked_at, now_ms())
-    purge_requests.add(settings.store_db_path, purge._replace(asked_at=asked_at))
+    requests.add(settings.store_db_path, purge._replace(asked_at=asked_at))
 
 
 def see_it_done(settings: Settings, purge: Purge) -> None:
@@ -87,14 +87,19 @@ def see_it_done(settings: Settings, purge: Purge) -> None:
                     Shipper(settings, db, store, sets_ttl=False).ship()
     except Locked:
         reason = "The shipper has not done it yet; its log says why."
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while purge_requests.waiting(path) and time.monotonic() < deadline:
-            time.sleep(0.1)
+        say("Waiting for the shipper. You may stop waiting with Ctrl-C; it carries on.")
+        patience, asked_at = _WAIT_SECONDS + settings.clickhouse_ship_seconds, time.time()
+        with suppress(FileNotFoundError):
+            # While it is at work on a request, the shipper touches that in each round.
+            while (last := requests.waiting(path)[-1:]) and (
+                time.time() < max(asked_at, last[0].stat().st_mtime) + patience
+            ):
+                time.sleep(0.1)
     except HoofprintError as error:
         reason = str(error)
-    if purge_requests.waiting(path):
+    if requests.waiting(path):
         raise HoofprintError(
             f"ClickHouse still has the jobs. {reason} The request waits for `hoofprint ship` in "
-            f"{purge_requests.folder(path)}, and `hoofprint check` says when it is done."
+            f"{requests.folder(path)}, and `hoofprint check` says when it is done."
         )
     say("Erased the matches from ClickHouse, which deletes their old parts within minutes.")

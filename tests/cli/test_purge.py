@@ -133,19 +133,50 @@ def test_only_what_matches_goes(cli):
         [
             finish("exact", data=["alice@example.com"]),
             finish("accented", result='"Al\\u00edce@example.com"'),
+            finish("escaped", stacktrace='["No alice\\u0040example.com"]'),
             finish("longer", data=["malice@example.com"]),
             finish("elsewhere", queue="All", data=["alice@example.com"]),
             finish("apart", name="alice", data=["example.com"]),
         ],
     )
     said = cli("purge", "alice@example.com", "--queue", "emails", "--yes").stdout
-    assert cli.ids() == ["apart", "elsewhere", "longer"]
-    assert "In 1 of them the words are in a result" in said
-    assert "leaves 1 job with the text inside longer words" in said
+    assert cli.ids() == ["accented", "apart", "elsewhere", "longer"]
+    assert "In 1 of them the words are in a stack trace" in said
+    assert "leaves 2 jobs with the text inside longer words" in said
     cli("purge", "--queue", "All", "--yes")
-    assert cli.ids() == ["apart", "longer"]
+    assert cli.ids() == ["accented", "apart", "longer"]
     cli("purge", "alice@example.com", "--substring", "--yes")
     assert cli.ids() == ["apart"]
+
+
+@pytest.mark.parametrize("word", ["1798", "attempt", "completed", "true", "redacted", "worker.js"])
+def test_words_never_match_what_bullmq_or_hoofprint_wrote(cli, word):
+    at = 1_798_000_000_000
+    ours = {
+        "opts": json.dumps({"attempts": 3, "timestamp": at, "removeOnComplete": True}),
+        "runs": json.dumps([[at, at, at + 1, "retried", "", "No"], [at, at, at + 2, "completed"]]),
+        "stacktrace": json.dumps(["Error: No\n    at run (/app/worker.js:1798:7)"]),
+        "data": {"attempt": 1, "isCompleted": True, "password": "[redacted]"},
+    }
+    kept = [finish(f"repeat:daily:{at + n}", at + n, **ours) for n in range(3)]
+    seed(cli.db_path, [*kept, finish("holder", at, data={"note": f"See {word}"})])
+    with closing(sqlite3.connect(cli.db_path)) as db, db:
+        db.execute(
+            "insert into incidents (kind, queue, subject, summary, url, opened_at)"
+            " values ('retry_storm', 'emails', 'No', 'emails: 1798 jobs are retrying on No', ?, 1)",
+            (f"/console?errored=true&since_ms={at}",),
+        )
+    assert "Erased 1 job." in cli("purge", word, "--yes").stdout
+    assert cli.ids() == [job.id for job in kept]
+    assert cli.rows("select subject from incidents") == [("No",)]
+
+
+def test_a_key_goes_if_it_is_an_address_or_an_id_and_is_otherwise_told_of(cli):
+    keys = {"mail": "ann@example.com", "id": "ann_1317", "field": "annotation"}
+    seed(cli.db_path, [finish(id, data={key: 1}) for id, key in keys.items()])
+    assert "This leaves 1 job with the text" in cli("purge", "ann", "--yes").stdout
+    assert cli.ids() == ["field"]
+    assert "Erased 1 job." in cli("purge", "ann", "--substring", "--yes").stdout
 
 
 def test_it_asks_first(cli, others):

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import threading
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,12 +10,13 @@ from collector.core.clock import DAY, HOUR, now_ms
 from collector.fleet import schema
 from collector.fleet.connection import in_parameters
 from collector.fleet.purge import requests as purge_requests
+from collector.fleet.purge.erase import carry_out
 from collector.fleet.purge.scan import Purge, find
 from collector.fleet.schema import TABLES
 from collector.fleet.shipping.shipper import connect
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.store.database import open_for_reading
-from collector.store.purge import query as purge_query
 from collector.store.purge import scan as purge_scan
 from tests.support import wait_for
 from tests.support.history import attempt, finish, seed, sweep, unfinished
@@ -114,6 +116,73 @@ def test_it_reaches_the_attempts_of_jobs_that_clickhouse_lacks_and_keeps_the_ttl
     assert schema.ttl_days(fleet.store) == 0
 
 
+def test_it_erases_what_was_shipped_under_an_earlier_name(fleet, make_hoofprint, tmp_path):
+    hoofprint = make_hoofprint("ship", CLICKHOUSE_URL=fleet.url, INSTANCE_NAME="new")
+    fill(hoofprint.db_path, now_ms() - 30 * DAY)
+    fleet.ship(hoofprint.db_path, "old")
+    sweep(hoofprint.db_path, now_ms(), STORE_TOTALS_TTL_DAYS=1)
+    fleet.ship(hoofprint.db_path, "new")
+    seed(tmp_path / "us.db", [finish("abroad", data={"to": ANN})])
+    fleet.ship(tmp_path / "us.db", "us")
+
+    hoofprint.call("purge", "--query", ANN, "--yes").check_returncode()
+
+    assert fleet.rows("select id from jobs order by id") == [("abroad",), ("other",)]
+    assert tables_holding(fleet, ANN) == ["jobs"]
+
+
+def test_a_slow_purge_is_sent_once_and_awaited_while_shipping_goes_on(fleet, make_hoofprint):
+    settings = {"INSTANCE_NAME": "eu", "CLICKHOUSE_SHIP_SECONDS": 0.05}
+    hoofprint = make_hoofprint("ship", CLICKHOUSE_URL=fleet.url, **settings)
+    seed(hoofprint.db_path, [finish("hers", data={"to": ANN})])
+    fleet.ship(hoofprint.db_path)
+    hoofprint.call("purge", ANN, "--yes", CLICKHOUSE_URL=None)
+    queued, was_cut = [], threading.Event()
+
+    def slow(statement, run):
+        if statement.startswith(b"alter table jobs"):
+            queued.append(run)
+            return b""
+        if queued and statement.startswith(b"select count() from jobs") and not was_cut.is_set():
+            was_cut.set()
+            raise ConnectionError
+        return run()
+
+    fleet.set_fault(slow)
+    hoofprint.start()
+    wait_for(was_cut.is_set)
+    seed(hoofprint.db_path, [finish("later")])
+    wait_for(lambda: fleet.rows("select id from jobs order by id") == [("hers",), ("later",)])
+    assert purge_requests.waiting(hoofprint.db_path)
+
+    queued[0]()
+
+    wait_for(lambda: not purge_requests.waiting(hoofprint.db_path))
+    assert len(queued) == 1 and fleet.rows("select id from jobs") == [("later",)]
+
+
+def test_a_path_is_found_beside_a_huge_number_and_no_word_reaches_the_query_log(
+    fleet, tmp_path, monkeypatch
+):
+    huge = '{"customer": {"id": "cus_1317"}, "wei": 20000000000000000000}'
+    jobs = [finish(1, data=huge), finish(2, data={"customer": {"id": "cus_1317"}}), finish(3)]
+    seed(tmp_path / "history.db", jobs)
+    fleet.ship(tmp_path / "history.db")
+    requests, run = [], fleet.engine.run
+
+    def note(user, fields, statement):
+        requests.append((fields.get("log_queries"), f"{fields}{statement}"))
+        return run(user, fields, statement)
+
+    monkeypatch.setattr(fleet.engine, "run", note)
+    purge = Purge(Filters(query="data.customer.id:cus_1317 OR cus_1317x"), substring=False)
+
+    assert carry_out(fleet.settings(), purge) == 2
+
+    assert {is_logged for is_logged, text in requests if "1317" in text} == {"0"}
+    assert fleet.rows("select id from jobs") == [("3",)]
+
+
 def test_a_statement_takes_as_many_keys_as_a_purge_gives_it(fleet):
     connect(fleet.settings()).close()
     seqs = next(in_parameters(range(2**52, 2**53)))
@@ -146,10 +215,7 @@ def test_it_chooses_the_jobs_that_the_file_would(fleet, tmp_path):
     with closing(open_for_reading(path)) as db:
         for filters, substring in [*((each, False) for each in cases), (cases[2], True)]:
             purge = Purge(replace(filters, instance=("eu",)), substring, now_ms())
-            if filters.query:
-                expected = purge_query.find(db, filters, lambda _: None)
-            else:
-                expected = purge_scan.find(db, filters, purge.words(), lambda _: None)
+            expected = purge_scan.find(db, Erasure(filters, substring))
 
             found = find(fleet.store, purge)
 

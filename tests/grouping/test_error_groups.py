@@ -11,13 +11,14 @@ from collector.core.clock import DAY, HOUR
 from collector.core.settings import Settings
 from collector.grouping.groups import group_of
 from collector.model.record import Attempt, Batch, Unfinished
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.query.tree import OneOf
 from collector.redaction.privacy import Privacy
 from collector.store.database import open_for_writing, peek
 from collector.store.migrations.fingerprint import fingerprint
 from collector.store.purge import erase as purge
-from collector.store.purge.scan import Words, find
+from collector.store.purge.scan import find
 from collector.store.retention import Retention
 from collector.store.search import search
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
@@ -190,8 +191,8 @@ def test_a_purge_reaches_the_sample_of_each_queue(db):
     add(db, failure(3, NOW - DAY * 9, "No user zq@example.com", "send", queue="swept"))
     add(db, failure(4, NOW, "No user bo@example.com", "send"))
     db.execute("update error_queues set sample = 'zq' where queue = 'emails'")
-    filters, words = Filters(q="zq"), Words("zq", substring=False)
-    purge.erase(db, find(db, filters, words, lambda _: None), filters, words)
+    erasure = Erasure(Filters(q="zq"))
+    purge.erase(db, find(db, erasure), erasure)
     assert dict(db.execute("select queue, sample from error_queues")) == {
         "emails": "No user bo@example.com",
         "orders": "No user ann@example.com",

@@ -4,10 +4,11 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.incidents import incidents, schedulers
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.store.database import tables
-from collector.store.purge.incidents import erase_quotes
-from collector.store.purge.scan import Words
+from collector.store.purge.erase import erase
+from collector.store.purge.scan import Matches
 
 
 def passing(replay, duration, traffic=lambda: None):
@@ -155,7 +156,7 @@ def test_a_purge_takes_its_words_out_of_incidents_and_schedulers(replay):
     scheduler(replay, "digest:bob@example.com", status="ok", problem="")
     replay.flow("a")
     replay.run(2 * MINUTE)
-    erase_quotes(replay.db, Filters(q="ann@example.com"), Words("ann@example.com", False))
+    erase(replay.db, Matches(), Erasure(Filters(q="ann@example.com")))
     assert {each["subject"] for each in replay.incidents()} == {"(purged)", "report"}
     assert "example" not in str(replay.incidents())
     [(kept,)] = replay.db.execute("select scheduler_id from schedulers")

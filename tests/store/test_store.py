@@ -9,10 +9,11 @@ from collector.core.clock import DAY, HOUR, MINUTE
 from collector.core.settings import Settings
 from collector.model import histogram
 from collector.model.record import Batch
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.store.database import bytes_in_use, transaction
 from collector.store.purge import erase as purge
-from collector.store.purge.scan import Matches, Words
+from collector.store.purge.scan import Matches
 from collector.store.retention import Retention
 from collector.store.write import error_groups, rows, store, totals
 from tests.support.history import finish, random_finishes
@@ -99,7 +100,7 @@ def test_what_was_seen_survives_late_rows_folding_and_purges(db, monkeypatch, se
             seen += rows.add(db, records).new
         name = f"rare{step}"
         doomed = column(db, f"select seq from jobs where name = '{name}'")
-        purge.erase(db, Matches(doomed), Filters(name=(name,)), Words(None, substring=False))
+        purge.erase(db, Matches(doomed), Erasure(Filters(name=(name,))))
         assert not column(db, f"select 1 from totals where name = '{name}'")
         sweep(db, now, store_completed_ttl_hours=1.5, store_failed_ttl_hours=4, store_sweep_batch=9)
         assert_consistent(db)

@@ -1,88 +1,142 @@
 """Erasing jobs from ClickHouse: their rows, and what the summaries quote of them."""
 
+import logging
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from urllib.parse import unquote_plus
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
-from collector.fleet.connection import ClickHouse, in_parameters
+from collector.core.settings import Settings
+from collector.fleet.connection import ClickHouse, ClickHouseError, in_parameters
 from collector.fleet.purge.scan import Found, Purge, Row, find
 from collector.fleet.schema import TABLES
 from collector.model.record import OTHER_ERRORS
-from collector.store.purge.incidents import PURGED, quote_test
-from collector.store.purge.scan import folded
+from collector.query.erasure import PURGED
 
+log = logging.getLogger(__name__)
+
+# A purge reads every row within its filters, and its statements hold the words to be erased.
+_SETTINGS: dict[str, object] = {"log_queries": 0, "mutations_sync": 0, "optimize_throw_if_noop": 1}
+_SETTINGS |= {"load_balancing": "in_order", "prefer_localhost_replica": 0}  # As the shipper reads.
+_REPLY_SECONDS = 6 * 3600
+_LONGEST_PAUSE_SECONDS = 10
 _QUOTING = ("error_groups", "error_queues", "incidents", "schedulers")
 
 
-def carry_out(store: ClickHouse, purge: Purge) -> int:
+class _Mutation(NamedTuple):
+    table: str
+    change: str
+    rows: str  # A condition that no row meets once the change is made.
+    values: dict[str, object]
+
+
+def connect(settings: Settings) -> ClickHouse:
+    return ClickHouse(settings, _SETTINGS, _REPLY_SECONDS)
+
+
+def carry_out(settings: Settings, purge: Purge) -> int:
     """Returns the jobs erased. They go last, so that a purge that fails can find them again."""
-    found = find(store, purge)
-    _erase_quotes(store, purge, found)
-    for table in ("attempts", "unfinished", "jobs"):
-        _delete(store, table, getattr(found, table))
-    # Until a merge, these tables also hold the earlier versions of their rows.
-    for table in ("unfinished", *_QUOTING):
-        store.execute(f"optimize table {store.stored(table)} final")
+    with closing(connect(settings)) as store:
+        found = find(store, purge)
+        _make(store, list(_requotings(store, found)))
+        _make(store, list(_deletions(found)))
+        # Until a merge, these tables also hold the earlier versions of their rows.
+        for table in ("unfinished", *_QUOTING):
+            _await(partial(_is_merged, store, table))
     return len(found.jobs) + len(found.unfinished)
 
 
-def _delete(store: ClickHouse, table: str, rows: list[Row]) -> None:
-    for some in in_parameters(sorted(rows, key=lambda row: row.seq)):
-        store.execute(
-            f"alter table {store.stored(table)} delete where seq in {{seqs:Array(Int64)}}"
-            " and (seq, file) in arrayZip({seqs:Array(Int64)}, {files:Array(UInt32)})",
-            seqs=[row.seq for row in some],
-            files=[row.file for row in some],
-        )
+def _make(store: ClickHouse, mutations: list[_Mutation]) -> None:
+    """Each is sent once and then awaited, since sending it again would only queue another."""
+    for table, change, rows, values in mutations:
+        store.execute(f"alter table {store.stored(table)} {change} where {rows}", **values)
+    for mutation in mutations:
+        _await(partial(_is_made, store, mutation))
 
 
-def _erase_quotes(store: ClickHouse, purge: Purge, found: Found) -> None:
-    words, must_go = purge.words(), quote_test(purge.filters, purge.words())
-    rows = found.jobs + found.unfinished + found.attempts
+def _is_made(store: ClickHouse, mutation: _Mutation) -> bool:
+    sql = f"select count() from {mutation.table} where {mutation.rows}"
+    return not store.tuples(sql, **mutation.values)[0][0]
+
+
+def _is_merged(store: ClickHouse, table: str) -> bool:
+    store.execute(f"optimize table {store.stored(table)} final")
+    return True
+
+
+def _await(is_done: Callable[[], bool]) -> None:
+    """ClickHouse goes on while we cannot reach it, and merges nothing that a mutation holds."""
+    pause = 0.01
+    while True:
+        try:
+            if is_done():
+                return
+        except ClickHouseError as error:
+            if error.name not in (None, "CANNOT_ASSIGN_OPTIMIZE"):
+                raise
+        time.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+        if pause == _LONGEST_PAUSE_SECONDS:
+            log.info("Waiting for ClickHouse to purge. Its `system.mutations` says how far it is.")
+
+
+def _deletions(found: Found) -> Iterator[_Mutation]:
+    rows = "seq in {seqs:Array(Int64)}"
+    rows += " and (seq, file) in arrayZip({seqs:Array(Int64)}, {files:Array(UInt32)})"
+    for table in ("attempts", "unfinished", "jobs"):
+        for some in in_parameters(sorted(getattr(found, table), key=lambda row: row.seq)):
+            values = {"seqs": [row.seq for row in some], "files": [row.file for row in some]}
+            yield _Mutation(table, "delete", rows, dict(values))
+
+
+def _requotings(store: ClickHouse, found: Found) -> Iterator[_Mutation]:
+    erasure, rows = found.erasure, found.jobs + found.unfinished + found.attempts
     samples = {row.sample for row in rows if row.sample}
+    everyone = "select distinct instance from claims"
+    instances = list(erasure.filters.instance or (name for (name,) in store.tuples(everyone)))
     emptied = _emptied_groups(store, rows)
-    instances = _instances(store, purge)
-    emptied |= {(name, purge.filters.error_group or "") for name in instances}
+    emptied |= {(name, erasure.filters.error_group or "") for name in instances}
 
-    def change(table: str, how: str, columns: str, is_chosen: Callable[..., bool]) -> None:
-        key = f"sipHash64({TABLES[table].key})"
+    def change(
+        table: str, how: str, unchanged: str, columns: str, is_chosen: Callable[..., bool]
+    ) -> Iterator[_Mutation]:
+        # With its version, since the shipper may send the row again meanwhile.
+        key = f"sipHash64({TABLES[table].key}, version)"
         quotes = store.tuples(
             f"select {key}, {columns} from {table} final where instance in {{names:Array(String)}}",
             names=instances,
         )
         for keys in in_parameters([key for key, *values in quotes if is_chosen(*values)]):
-            where = f"where {key} in {{keys:Array(UInt64)}}"
-            store.execute(f"alter table {store.stored(table)} {how} {where}", keys=keys)
+            chosen = f"{key} in {{keys:Array(UInt64)}} and {unchanged}"
+            yield _Mutation(table, how, chosen, {"keys": keys})
 
     def is_quoted(instance: str, group: str, text: str) -> bool:
-        return (instance, group) in emptied or text in samples or words.match(folded(text))
+        return (instance, group) in emptied or text in samples or erasure.is_quoted_in(text)
 
-    change("error_groups", "update sample = ''", "instance, id, sample", is_quoted)
-    change("error_queues", "update sample = ''", "instance, error_group, sample", is_quoted)
-    change(
+    for table, group in (("error_groups", "id"), ("error_queues", "error_group")):
+        columns = f"instance, {group}, sample"
+        yield from change(table, "update sample = ''", "sample != ''", columns, is_quoted)
+    yield from change(
         "error_groups",
         f"update pattern = '{PURGED}'",
+        f"pattern != '{PURGED}'",
         "instance, id, pattern",
-        lambda instance, group, pattern: (
-            group != OTHER_ERRORS and ((instance, group) in emptied or words.match(folded(pattern)))
+        lambda instance, group, text: (
+            group != OTHER_ERRORS and ((instance, group) in emptied or erasure.is_quoted_in(text))
         ),
     )
-    change(
+    yield from change(
         "incidents",
         f"""update subject = '{PURGED}', summary = queue || ': {PURGED}',
           url = '/console?queue=' || encodeURLFormComponent(queue)""",
+        f"summary != queue || ': {PURGED}'",
         "instance, if(kind = 'flow_blocked', '', error_group), queue, subject, summary, url",
-        lambda instance, group, queue, subject, summary, url: (
-            (bool(group) and (instance, group) in emptied)
-            or must_go(queue, subject, summary, unquote_plus(url))
+        lambda instance, group, *texts: (
+            (bool(group) and (instance, group) in emptied) or erasure.takes_incident(*texts)
         ),
     )
-    change("schedulers", "delete", "queue, name, scheduler_id", must_go)
-
-
-def _instances(store: ClickHouse, purge: Purge) -> Sequence[str]:
-    everyone = "select distinct instance from claims"
-    return list(purge.filters.instance or (name for (name,) in store.tuples(everyone)))
+    yield from change("schedulers", "delete", "1", "queue, name, scheduler_id", erasure.takes_name)
 
 
 def _emptied_groups(store: ClickHouse, rows: list[Row]) -> set[tuple[str, str]]:

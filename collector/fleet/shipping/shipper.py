@@ -3,17 +3,17 @@
 import logging
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import NoReturn
 
 from collector.core.clock import now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
-from collector.core.wording import counted
 from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.purge import requests as purge_requests
-from collector.fleet.purge.erase import carry_out
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.claim import Claim, NameTaken, State
 from collector.fleet.shipping.rows import RowSender
@@ -77,15 +77,12 @@ class Shipper:
         self._store = store
         self._summaries: SummarySender | None = None
 
-    def ship(self) -> int:
+    def ship(self, purge: Callable[[Settings, list[Path]], None] = purge_requests.fulfil) -> int:
         """Send all that has changed up to now, and carry out purges. Returns the rows sent."""
         # Listed first: a request that comes later may be about rows that this round still sends.
         requests = purge_requests.waiting(self._settings.store_db_path)
         sent = self._ship_changes()
-        for request in requests:
-            jobs = carry_out(self._store, purge_requests.read(request))
-            request.unlink()
-            log.info("Purged %s from ClickHouse.", counted(jobs, "job"))
+        purge(self._settings, requests)
         return sent
 
     def _ship_changes(self) -> int:
@@ -133,17 +130,18 @@ class Shipper:
 def ship_for_ever(settings: Settings, db: sqlite3.Connection) -> NoReturn:
     """Ship in rounds, and outlast whatever ClickHouse does meanwhile."""
     usual_pause = pause = settings.clickhouse_ship_seconds
+    purge = purge_requests.Background()
     while True:
         try:
             claims.begin(db, instance_name(settings))
             with closing(connect(settings)) as store:
                 shipper = Shipper(settings, db, store)
-                shipper.ship()
+                shipper.ship(purge)
                 log.info("Shipping to ClickHouse at %s.", store.address)
                 while True:
                     pause = usual_pause
                     time.sleep(pause)
-                    shipper.ship()
+                    shipper.ship(purge)
         except (ClickHouseError, NameTaken) as error:
             log.warning("%s The file keeps what has not been shipped.", error)
         except (sqlite3.Error, OSError) as error:

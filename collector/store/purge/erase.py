@@ -2,20 +2,21 @@
 
 import functools
 import sqlite3
+from urllib.parse import urlencode
 
 from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
 from collector.grouping.stacks import own_stack
 from collector.model.keys import LAST_MS
 from collector.model.record import OTHER_ERRORS
+from collector.query.erasure import PURGED, Erasure
 from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, transaction
 from collector.store.migrations.fingerprint import ID_LENGTH as RELEASED_ID_LENGTH
 from collector.store.migrations.fingerprint import fingerprint
-from collector.store.purge.incidents import PURGED, erase_quotes
-from collector.store.purge.scan import Matches, Words, folded
+from collector.store.purge.scan import Matches
 from collector.store.search.search import newest
 from collector.store.write import attempts, identity, rows, totals, unfinished
 from collector.store.write.bulk_insert import WritePacer
@@ -35,7 +36,7 @@ _THROWS = {
 }
 
 
-def erase(db: sqlite3.Connection, found: Matches, filters: Filters, words: Words) -> int:
+def erase(db: sqlite3.Connection, found: Matches, erasure: Erasure) -> int:
     """Delete these rows for good, and the words from summaries. Returns the jobs deleted."""
     pacer = WritePacer()
     counted_under: set[totals.Key] = set()
@@ -50,15 +51,17 @@ def erase(db: sqlite3.Connection, found: Matches, filters: Filters, words: Words
         {
             group
             for group, *texts in db.execute(_QUOTES)
-            if words.match(folded(*texts)) or group == filters.error_group
+            if erasure.is_quoted_in(*texts) or group == erasure.filters.error_group
         }
     )
-    keys = list(counted_under | _totals_named(db, filters, words))
+    keys = list(counted_under | _totals_named(db, erasure))
     for start in range(0, max(len(quoting), len(keys)), _BATCH):
         with pacer, transaction(db):
             _requote(db, quoting[start : start + _BATCH])
             _forget_names(db, keys[start : start + _BATCH])
-    erase_quotes(db, filters, words)
+    with transaction(db):
+        _erase_from_incidents(db, erasure)
+        _erase_schedulers(db, erasure)
     return erased
 
 
@@ -149,26 +152,18 @@ def _newest_throw(db: sqlite3.Connection, group: str, queue: str) -> tuple[str, 
     return None
 
 
-def _totals_named(db: sqlite3.Connection, filters: Filters, words: Words) -> set[totals.Key]:
+def _totals_named(db: sqlite3.Connection, erasure: Erasure) -> set[totals.Key]:
     """The totals within the filters whose job name is what has to go. They outlive their rows."""
-    has_words = bool(filters.q or filters.query)
-    if not (has_words or filters.name):
+    filters = erasure.filters
+    if not (erasure.has_words or filters.name):
         return set()
-
-    @functools.lru_cache(maxsize=10_000)
-    def must_go(name: str) -> bool:
-        named = name in (filters.name or (name,))
-        return named and (not has_words or words.match(folded(name)))
-
+    must_go = functools.lru_cache(maxsize=10_000)(erasure.takes_name)
     found = db.execute(
         f"select {totals.KEY} from totals where split != 'error'"
         " and stored = 0 and start + span > ? and start < ? and state = coalesce(?, state)",
         (filters.since_ms or 0, filters.until_ms or LAST_MS, filters.state),
     )
-    keys = map(totals.Key._make, found)
-    return {
-        key for key in keys if key.queue in (filters.queue or [key.queue]) and must_go(key.name)
-    }
+    return {key for key in map(totals.Key._make, found) if must_go(key.queue, key.name)}
 
 
 def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
@@ -176,3 +171,30 @@ def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
     names = {(key.queue, key.name) for key in keys}
     in_use = {(q, n) for q, n in names if newest(db, Filters(queue=(q,), name=(n,)), 1)}
     totals.fold_names(db, [key for key in keys if (key.queue, key.name) not in in_use])
+
+
+def _erase_from_incidents(db: sqlite3.Connection, erasure: Erasure) -> None:
+    """An incident keeps its kind, queue and times. The error groups must be requoted first."""
+    # The pattern of a group whose last row was purged may hold more than the words asked for.
+    quotes = db.execute(
+        """select incidents.id, pattern = ? and kind != 'flow_blocked', queue, subject, summary, url
+        from incidents left join error_groups on error_groups.id = error_group""",
+        (PURGED,),
+    ).fetchall()
+    db.executemany(
+        "update incidents set subject = ?, summary = ?, url = ? where id = ?",
+        [
+            (PURGED, f"{queue}: {PURGED}", f"/console?{urlencode({'queue': queue})}", id)
+            for id, has_lost_group, queue, *texts in quotes
+            if has_lost_group or erasure.takes_incident(queue, *texts)
+        ],
+    )
+
+
+def _erase_schedulers(db: sqlite3.Connection, erasure: Erasure) -> None:
+    """One that the queue still has is read again."""
+    schedulers = db.execute("select queue, name, scheduler_id from schedulers").fetchall()
+    db.executemany(
+        "delete from schedulers where queue = ? and scheduler_id = ?",
+        [(queue, id) for queue, name, id in schedulers if erasure.takes_name(queue, name, id)],
+    )
