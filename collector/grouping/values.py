@@ -3,8 +3,15 @@
 import re
 from collections.abc import Callable
 
+VALUE = "<value>"
 _PLACEHOLDER = r"<(?:n|id|url|email|time|address|path|value)>"
 PLACEHOLDERS = re.compile(rf"{_PLACEHOLDER}(?:[ ,:;./#-]{{0,3}}{_PLACEHOLDER})*+")
+_LETTER = re.compile(r"[^\W\d_]")
+_BEFORE_A_PART = re.compile(r"(?:[\w<-]|\w\.)\Z")
+_AFTER_A_PART = re.compile(r"[\w-]|\.\w")
+# These scripts put no space around a number or an id.
+_UNSPACED = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_SCRIPT_CHANGE = re.compile(rf"(?<={_UNSPACED})(?=[0-9A-Za-z])|(?<=[0-9A-Za-z])(?={_UNSPACED})")
 
 # Text in quotes is a job's data, unless a word beside it says that it is part of the program.
 _NAME_BEFORE = re.compile(
@@ -27,12 +34,25 @@ _REASONS = (
     "|Too|Internal|Service|Gateway|Client|Server|status"
 )
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
-_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d++)?(?: ?[AP]M)?(?:Z| ?(?:GMT|UTC))?(?:[+-]\d\d:?\d\d)?"
+_WEEKDAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_CLOCK = (
+    r"\d\d?:\d\d(?::\d\d(?:[.,]\d++)?(?: ?(?i:[ap]m)\b)?| ?(?i:[ap]m)\b)"
+    r"(?:Z| ?(?:GMT|UTC|[A-Z]{1,2}[SDE]T\b))?(?:[+-]\d\d:?\d\d)?"
+)
+_HTTP_ERROR = r"(?:40[0-9]|41[0-5]|42[2-9]|451|50[0-47]|52[0-9])\b(?![.,:-]?\d)"
+_URL = r"\b[a-z][a-z0-9+]{0,20}+://[^\s'\"<>)]*[^\s'\"<>):,.]"
+# Not every ending of a host, because `user.email` and `order.id` are none.
+_DOMAIN = (
+    "com|org|net|io|dev|app|local|internal|edu|gov|biz|xyz|online|site|cloud|tech|club|social|cafe"
+    "|(?!id|js|ts|py|to|at|on|is|ms|db|ok|ip|by|of|or|in|fn|go|rb|sh|so|tx|md|gz)[a-z]{2}"
+)
+_AMOUNT = r"\d++(?:[.,]\d++)*+"
 _PROPER = r"[A-Z][a-zß-ž]{1,20}+\b"
 _WORD_PART = re.compile(r"[A-Z]?[a-z]++|[A-Z]{3,}(?=[A-Z][a-z]{3})|[A-Z]++(?![a-z])|[A-Z]")
 _TERMS = re.compile(
     r"[A-Z]{1,2}\d{4,5}|ORA-\d{5}|(?i:s3|ec2|ipv[46]|utf-?(?:8|16)|base64|sha-?\d{1,3}|md5|oauth2"
-    r"|[hx]26[45]|mp[34]|u?int\d\d?|float\d\d|http2|x509)"
+    r"|[hx]26[45]|mp[34]|u?int\d\d?|float\d\d|http2|x509|python3)"
 )
 
 
@@ -57,7 +77,7 @@ def _quoted(match: re.Match[str]) -> str:
     if (named and _IDENTIFIER.fullmatch(inner)) or _TELLING_BEFORE.search(before):
         kept = without_values(inner.replace("\\" + quote, quote))
         return kept if PLACEHOLDERS.fullmatch(kept) else quote + kept + quote
-    return "<value>"
+    return VALUE
 
 
 def _backticked(match: re.Match[str]) -> str:
@@ -77,6 +97,11 @@ def _address(match: re.Match[str]) -> str:
     """A service's port tells PostgreSQL from Redis. The system hands out higher ones at random."""
     port = re.search(r"(?<!:):(\d{2,5})\Z", match[0])
     return f"<address>:{port[1]}" if port and int(port[1]) < 32768 else "<address>"
+
+
+def _url(match: re.Match[str]) -> str:
+    """The number after a URL is the status that it answered with."""
+    return re.sub(_URL, "<url>", match[0])
 
 
 def _word(match: re.Match[str]) -> str:
@@ -100,8 +125,10 @@ def _is_random(word: str) -> bool:
 # The first rule that matches at a position wins. Each starts only where a word starts.
 _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (rf"{_PLACEHOLDER}", _kept),
-    (r"\[redacted\]", "<value>"),
+    (r"\[redacted\]", VALUE),
     (_QUOTED, _quoted),
+    (r"「[^」]{0,200}+」|『[^』]{0,200}+』|«[^»]{0,200}+»|„[^“”]{0,200}+[“”]", VALUE),
+    (r"(?:\+\d{1,3} ?)?\(\d{2,4}\) ?\d{3}[\d -]{2,12}\d|\+\d[\d ()-]{5,16}\d\b", "<n>"),  # A phone.
     (r"`[^`]{1,200}+`", _backticked),
     (
         r"(?i:\b(?:https?(?:/[\d.]{1,3})?|smtp|status(?: ?code)?|error(?: code)?|code|errno"
@@ -113,15 +140,15 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (rf"\b[1-5]\d\d(?= (?:{_REASONS})\b)|^[45]\d\d\b(?![.,]\d)|\([45]\d\d\)", _kept),
     (r"(?:\b[45]\d\d[ -]|(?<=\b[45]\d\d[ -]))[45]\.\d{1,3}\.\d{1,3}\b", _kept),  # An SMTP reply.
     (r"(?<!\*)\*{3,}+\w*+", "<id>"),  # A key that its service has masked.
-    (rf"(?:(?<=\bfor )|(?<=[Uu]ser )|(?<=ustomer )){_PROPER} {_PROPER}(?! [A-Z])", "<value>"),
-    (r"\b[a-z][a-z0-9+]{0,20}+://[^\s'\"<>)]*[^\s'\"<>):,.]", "<url>"),
-    (r"(?<=\bbranch )[\w.]++[/-][\w./-]++", "<value>"),
+    (rf"(?:(?<=\bfor )|(?<=[Uu]ser )|(?<=ustomer )){_PROPER} {_PROPER}(?! [A-Z])", VALUE),
+    (rf"(?>{_URL})(?:(?: [a-z]{{1,12}})?[ :=>(-]{{1,4}}{_HTTP_ERROR})?", _url),
+    (r"(?<=\bbranch )[\w.]++[/-][\w./-]++", VALUE),
     (r"\barn:aws[^\s'\"]++", "<id>"),
     (r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++", "<email>"),
     (rf"\b\d{{4}}-\d\d-\d\d(?:[T ]{_CLOCK})?(?![\w-])", "<time>"),
     (
-        rf"\b(?:[A-Z][a-z]{{2}},? )?(?:{_MONTH} \d\d?,?|\d\d? {_MONTH}) \d{{4}}"
-        rf"(?:,? {_CLOCK}(?: \([A-Za-z ]{{1,40}}\))?)?",
+        rf"\b(?:{_WEEKDAY},? )?(?:{_MONTH} {_DAY}|{_DAY}[ -]{_MONTH}|{_MONTH}(?= \d{{4}}))\b"
+        rf"(?:,? \d{{4}}\b|-\d{{2,4}}\b)?(?:,? {_CLOCK}(?: \([A-Za-z ]{{1,40}}\))?)?",
         "<time>",
     ),
     (rf"\b{_CLOCK}", "<time>"),
@@ -129,7 +156,7 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"(?<![\w:])\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?(?::\d++)?(?![\w:])", _address),
     (r"(?<=ENOTFOUND )\S++|(?<=EAI_AGAIN )\S++|\blocalhost:\d++", _address),
     (
-        r"(?<![\w.-])(?:[a-z0-9-]++\.){1,8}(?:(?:com|org|net|io|dev|app|co|local|internal)\b"
+        rf"(?<![\w.-])(?:[a-z0-9_*-]++\.){{1,8}}(?:(?:{_DOMAIN})\b"
         r"(?![.(]\w)(?::\d++)?|[a-z]++:\d{2,5}\b)(?:/[^\s'\"<>)]*+)?",
         _address,
     ),
@@ -144,7 +171,7 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     ),
     (r"\b[A-Za-z_]\w{0,40}+=[^\s'\",;()\[\]{}<=]++", _assignment),
     (r"(?<![\w-])(?:\d++(?:\.\d++)?(?:ms|[smhd])){1,4}+(?![\w-])", "<time>"),
-    (r"(?<![\w-])-?\d++(?:[.,]\d++)*+(?: ?[kKMGT]i?B\b)?(?![\w-])", "<n>"),
+    (rf"(?<![\w-])-?[€£¥₹]?{_AMOUNT}(?: ?[kKMGT]i?B\b| ?€)?(?![\w-])|-?\${_AMOUNT}", "<n>"),
     (r"\b(?:repeat|bull):[\w:.-]*\w", "<id>"),
     (r"[\w-]++", _word),
 )
@@ -152,8 +179,23 @@ _VARYING = re.compile("|".join(f"({rule})" for rule, _ in _RULES))
 
 
 def without_values(text: str) -> str:
+    if not text.isascii():
+        text = _SCRIPT_CHANGE.sub(" ", re.sub("[‘’]", "'", re.sub("“([^“”]*+)”", r'"\1"', text)))
     pattern = _VARYING.sub(_replace, text)
     return re.sub(rf"({_PLACEHOLDER})(?:, ?\1)++", r"\1", pattern)  # Lists differ in length.
+
+
+def has_words(pattern: str) -> bool:
+    return bool(_LETTER.search(PLACEHOLDERS.sub("", pattern)))
+
+
+def replace_word(pattern: str, word: str) -> str:
+    """Make a value of the word wherever it stands by itself."""
+    result, *pieces = pattern.split(word)
+    for piece in pieces:
+        is_part = _BEFORE_A_PART.search(result[-2:]) or _AFTER_A_PART.match(piece)
+        result += (word if is_part else VALUE) + piece
+    return re.sub(f"([\"'`]){VALUE}\\1", VALUE, result)
 
 
 def _replace(match: re.Match[str]) -> str:

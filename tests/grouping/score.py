@@ -1,4 +1,4 @@
-"""How well errors group on the corpus: `python -m tests.grouping.score tuning` or `held-out`."""
+"""How well errors group: `python -m tests.grouping.score tuning|held-out|applications`."""
 
 import functools
 import gzip
@@ -11,7 +11,6 @@ from pathlib import Path
 from collector.core.settings import load
 from collector.grouping.groups import group_of
 from collector.redaction.privacy import Privacy
-from collector.store.migrations.fingerprint import fingerprint
 
 CORPUS = Path(__file__).with_name("corpus.jsonl.gz")
 
@@ -35,11 +34,22 @@ def corpus():
     ]
 
 
+def applications():
+    """Messages without stacks, each with a payload that holds the values that have names."""
+    privacy, errors = Privacy(load({})), []
+    for line in CORPUS.with_name("applications.jsonl").read_text().splitlines():
+        cause, message, names, *throws = json.loads(line)
+        for values in throws:
+            payload = json.dumps(dict(zip(names.split(), values, strict=False)))
+            errors.append((cause, privacy.error(message.format(*values).encode()), "", payload))
+    return errors
+
+
 def misses(errors, group=group_of):
     """The causes that have several groups or share one, each with its groups."""
     groups, causes = defaultdict(dict), defaultdict(set)
-    for cause, message, stack in errors:
-        id, pattern = group(message, stack)
+    for cause, *throw in errors:
+        id, pattern = group(*throw)
         groups[cause][id] = pattern
         causes[id].add(cause)
     return {
@@ -53,10 +63,12 @@ def main(name):
     # Tuning must learn nothing from the other half. A held-out cause may collide with any other.
     errors = [error for error in corpus() if name == "held-out" or half(error[0]) == name]
     causes = {cause for cause, *_ in errors if half(cause) == name}
+    if name == "applications":
+        errors = applications()
+        causes = {cause for cause, *_ in errors}
     for title, group in (
-        ("with stacks", group_of),
-        ("without stacks", lambda message, _: group_of(message)),
-        ("by the first format's rules", lambda message, _: fingerprint(message)),
+        ("with all that is known", group_of),
+        ("from the message alone", lambda message, *_: group_of(message)),
     ):
         missed = {cause: found for cause, found in misses(errors, group).items() if cause in causes}
         right = len(causes) - len(missed)

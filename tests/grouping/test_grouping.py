@@ -1,5 +1,7 @@
 """Errors group by cause. All causes here are model-labelled."""
 
+import gzip
+import hashlib
 import json
 import random
 import string
@@ -13,8 +15,8 @@ from hypothesis import strategies as st
 from collector.core.settings import load
 from collector.grouping.groups import group_of
 from collector.redaction.privacy import Privacy
-from collector.store.migrations.fingerprint import fingerprint
-from tests.grouping.score import corpus, half, misses
+from collector.store.migrations.format_2.grouping import groups as format_2
+from tests.grouping.score import CORPUS, applications, corpus, half, misses
 
 UNDEFINED = "Cannot read properties of undefined (reading 'id')"
 
@@ -41,6 +43,38 @@ def test_95_percent_of_real_causes_have_one_group_of_their_own(name):
 def test_messages_without_a_stack_group_by_cause():
     causes = json.loads(Path(__file__).with_name("messages.json").read_text())
     assert not misses([(cause, text, "") for cause, texts in causes.items() for text in texts])
+
+
+def test_the_errors_of_applications_group_no_worse_than_on_their_first_run():
+    assert len(misses(applications())) <= 62 - 53
+
+
+@pytest.mark.parametrize(
+    ("message", "payload", "pattern"),
+    [
+        (
+            "Workspace bake-off not found",
+            {"a": [{"slug": "bake-off"}]},
+            "Workspace <value> not found",
+        ),
+        (
+            "No seat for Zoë in 2 teams",
+            {"names": ["Al", "Zoë"]},
+            "No seat for <value> in <n> teams",
+        ),
+        ("Sheet Q3 plan is locked", {"sheet": "Q3 plan"}, "Sheet <value> is locked"),
+        ("No model 'tiny'", {"model": "tiny"}, "No model <value>"),
+        ("Blocked: a.zone", {"inbox": "https://a.zone/in"}, "Blocked: <value>"),
+        ("GET https://a.zone/acme/x hung", {"org": "acme"}, "GET <url> hung"),
+        ("Cannot connect", {"name": "ann", "b": "con"}, "Cannot connect"),
+        ("No such admin", {"role": "admin"}, "No such admin"),
+        ("Upload failed", {"note": "failed"}, "Upload failed"),
+        ("HTTP 404", {"order": "404"}, "HTTP 404"),
+        ("Out of paper!", {"text": "Out of paper"}, "Out of paper!"),
+    ],
+)
+def test_what_the_payload_holds_is_a_value_unless_it_names_the_cause(message, payload, pattern):
+    assert group_of(message, "", json.dumps(payload)).pattern == pattern
 
 
 def test_the_function_tells_two_faults_with_one_message_apart():
@@ -122,9 +156,14 @@ def test_nearly_all_random_ids_are_recognised():
     assert len(stray) <= 5, stray
 
 
-def test_an_id_is_fixed_and_cannot_be_a_released_one():
+def test_an_id_is_fixed():
     assert group_of("Order 17 not found").id == "d3acddcbc6c67419"
-    assert len(fingerprint("Order 17 not found")[0]) == 12
+
+
+def test_the_rules_of_the_migration_to_format_2_never_change():
+    lines = gzip.decompress(CORPUS.read_bytes()).splitlines()[::3]
+    ids = [format_2.group_of(e["message"], e["stack"]).id for e in map(json.loads, lines)]
+    assert hashlib.sha256("".join(ids).encode()).hexdigest()[:16] == "9a0b9e2f65396e7d"
 
 
 PIECES = [
@@ -139,7 +178,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
 @given(TEXTS, TEXTS)
 def test_any_text_has_a_group(message, stack):
-    id, pattern = group_of(message, stack)
+    id, pattern = group_of(message, stack, stack)
     assert len(id) == 16
     assert 0 < len(pattern) < 600
 
@@ -148,6 +187,6 @@ def test_hostile_text_of_any_length_is_grouped_quickly():
     for piece in (*PIECES, "a.", "a/", "1,", "'a ", "a://", "repeat:", " [type=", "\n  a", "($1"):
         text = piece * (1_000_000 // len(piece))
         started = time.process_time()
-        group_of(text, text)
+        group_of(text, text, text)
         group_of("a", PIECES[0] + text)
         assert time.process_time() - started < 0.5, piece
