@@ -49,6 +49,9 @@ paths:
           description: Finishes, newest first.
           headers: &paged
             Link: {$ref: "#/components/headers/Link"}
+            Hoofprint-Note:
+              description: What was sampled or compared, or what an empty reply could not see.
+              schema: *text
           content:
             application/json:
               schema: &search_rows
@@ -160,9 +163,7 @@ paths:
       responses:
         "200":
           description: The most common first.
-          headers: &noted
-            Link: {$ref: "#/components/headers/Link"}
-            Hoofprint-Note: {description: What was sampled or compared., schema: *text}
+          headers: *paged
           content:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/FacetValue"}}
@@ -179,7 +180,7 @@ paths:
       responses:
         "200":
           description: The strongest first. Empty if nothing stands out.
-          headers: *noted
+          headers: *paged
           content:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Suspect"}}
