@@ -154,7 +154,7 @@ databases:
           error_group: The fingerprint that similar errors share.
           payload: Whether the payload is full, cut, skipped or missed.
           trace_id: The flow root's job id, the job's own, or a value of STORE_TRACE_KEYS.
-          otel_trace_id: The OpenTelemetry trace that added the job. Empty in rows of format 1.
+          otel_trace_id: The OpenTelemetry trace that added the job.
           execution_depth: The distance from the flow's root.
           parent_queue: The parent's queue in a flow.
           parent_id: The parent's job id in a flow.
@@ -375,15 +375,7 @@ databases:
                 order by queue = (select queue from job) desc, seq desc limit 50
               )
             ) as other_finishes,
-            iif(logs = '', '[]', logs) as logs, progress, resolved_at, errored,
-            -- A row of format 1 has the trace id only in its options, as JSON within JSON.
-            case
-              when otel_trace_id != '' then otel_trace_id
-              when not json_valid(opts) then ''
-              when json_valid(opts ->> 'tm')
-                then coalesce(substr(opts ->> 'tm' ->> 'traceparent', 4, 32), '')
-              else ''
-            end as otel_trace_id
+            iif(logs = '', '[]', logs) as logs, progress, resolved_at, errored, otel_trace_id
           from job join job_details using (seq)
 
       history_facets:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from collector.fleet import schema
 from collector.fleet.connection import ClickHouse
 from collector.fleet.schema import FORMAT, TABLES, Table
+from collector.fleet.search.searched_tables import folded
 
 # What a release had and today's tables have not: "index …", "projection …" or "column …".
 REMOVED = {
@@ -20,6 +21,10 @@ REMOVED = {
     "attempts": ["index by_word"],
     "unfinished": ["index by_word"],
 }
+# Rows from a file of format 1 have no `more_words`, and their trace only in the options.
+_TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
+_ADD_WORDS = f"""update otel_trace_id = {_TRACE},
+more_words = {folded("result")} || ' ' || lower({_TRACE}) where more_words is null"""
 
 
 def migrate(store: ClickHouse) -> None:
@@ -39,6 +44,8 @@ def statements(store: ClickHouse, existing: list[str]) -> Iterator[str]:
         yield from _alterations(store, name, TABLES[name])
     yield from schema.statements(store)
     # Last, since a table cannot drop anything while it is being rebuilt.
+    if "jobs" in existing:
+        yield f"alter table {store.stored('jobs')} {_ADD_WORDS} {_IN_THE_BACKGROUND}"
     for name in existing:
         parts = _parts(TABLES[name])
         builds = [f"materialize {kind} {part}" for kind, part, _ in parts if kind != "column"]

@@ -12,7 +12,6 @@ from collector.core.clock import DAY, now_ms
 from collector.fleet import projections
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.public_views import PUBLIC_VIEWS
-from collector.fleet.search.searched_tables import FORMAT_1_TRACE, folded
 from collector.model.record import OPEN_STATUSES
 
 FORMAT = 2  # migrations.py brings the tables of earlier ones here.
@@ -48,7 +47,7 @@ _JOB = """
 def _words(usual: str, more: str, *columns: str) -> str:
     """A row's folded words. `search_text` holds them only where they are not the usual columns.
 
-    The index is on `terms`, which adds the words that only `query` finds. shipping/folding.py
+    The index is on `terms`, which adds the words of results and logs. shipping/folding.py
     fills `released_group` and the folded form of each of the `columns`. Before 26.9,
     ClickHouse passes over an index whose expression has `x = ''` in place of `empty(x)`.
     """
@@ -62,8 +61,7 @@ def _words(usual: str, more: str, *columns: str) -> str:
 
 
 _JOB_TEXTS = ("last_error", "stacktrace", "logs")
-# A row of format 1 has no `more_words`.
-_MORE_WORDS = f"ifNull(more_words, {folded('result')} || ' ' || lower({FORMAT_1_TRACE}))"
+_MORE_WORDS = "ifNull(more_words, '')"
 USUAL_JOB_WORDS = "id || ' ¶ ' || name || ' ¶ ' || data"
 USUAL_ATTEMPT_WORDS = "id || ' ¶ ' || name || ' ¶ ' || error"
 

@@ -10,9 +10,10 @@ from typing import NotRequired, TypedDict
 
 from collector.history.finishes import JobRef, Run
 from collector.history.page import Page
+from collector.query.columns import has_element
 from collector.query.filters import Filters
 from collector.query.text import tokens
-from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, from_filters
+from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, Words, from_filters
 
 # A job that goes on retrying alternates between these.
 RETRY_STATUSES = ("retrying", "active")
@@ -72,10 +73,10 @@ def folded_query(id: str) -> Query:
     """The rows of deduplicated jobs into which this id was folded."""
     terms: list[Query] = [
         OneOf("status", ("deduplicated",)),
-        Compare("dropped_ids", "arraycontains", id),
+        has_element("dropped_ids", id),
     ]
     if words := tuple(tokens(id)):
-        terms.append(Phrase(words, is_prefix=False))
+        terms.append(Words("any", Phrase(words, is_prefix=False)))
     return AllOf(tuple(terms))
 
 

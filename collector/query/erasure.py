@@ -14,9 +14,9 @@ from collector.core.errors import UsageError
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
-from collector.query.parser import whole_value
 from collector.query.text import fold, tokens, unescape
-from collector.query.tree import AllOf, AnyOf, AtPath, Not, OneOf, Phrase, Query, WholeValue, Words
+from collector.query.tree import AllOf, AnyOf, AtPath, Not, OneOf, Query, WholeValue, Words
+from collector.query.words import whole_value
 
 K = TypeVar("K", bound=Hashable)
 Key = TypeVar("Key", bound=Hashable, covariant=True)
@@ -51,7 +51,7 @@ class Erasure:
     def __init__(self, filters: Filters, substring: bool = False) -> None:
         self.filters = filters
         self.has_words = filters.q is not None or filters.query is not None
-        self.query = _plain_words(tree.from_filters(Filters(q=filters.q, query=filters.query)))
+        self.query = tree.from_filters(Filters(q=filters.q, query=filters.query))
         if filters.q is not None and not tree.is_positive(self.query):
             raise UsageError(f"{filters.q!r} has no letter or digit to look for. Give a word.")
         if self.has_words and not tree.is_positive(self.query):
@@ -168,15 +168,6 @@ class Erasure:
 
 def words_of(term: Words | WholeValue) -> tuple[str, ...]:
     return term.phrase.tokens if isinstance(term, Words) else tuple(tokens(term.value))
-
-
-def _plain_words(query: Query) -> Query:
-    match query:
-        case AllOf(terms) | AnyOf(terms):
-            return type(query)(tuple(map(_plain_words, terms)))
-        case Phrase():
-            return Words("any", query)
-    return query
 
 
 def _parts(query: Query) -> Iterator[Query]:

@@ -12,6 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.model.record import COMPLETED, FAILED, STATES, storable
+from collector.query.columns import is_filled
 from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError
 from collector.query.payloads import shortest
 from collector.query.text import visible
@@ -23,13 +24,11 @@ from collector.query.tree import (
     Not,
     Nothing,
     OneOf,
-    Operator,
     Query,
     StartsWith,
     TextField,
 )
 from collector.query.words import CURLY_QUOTED, Word, otel_trace_id, plain_terms, text_term
-from collector.query.words import whole_value as whole_value
 
 MAX_TERMS = 200
 MAX_NESTING = 8
@@ -85,7 +84,7 @@ CLOSE: ")"
 _PARSER = Lark(_GRAMMAR, parser="lalr")
 
 _JSON_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
-_OPERATORS: dict[str, Operator] = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "": "exact"}
+_OPERATORS: dict[str, Any] = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "": "exact"}
 _AMOUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([a-z]*)")
 _UNITS = {"": 1, "ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
@@ -168,11 +167,23 @@ def _query(node: Tree[Token]) -> Query | None:
         else:
             parts += map(_query, run)
     terms = tuple(dict.fromkeys(part for part in parts if part))
+    if node.data == "either":
+        terms = _merged(terms)
     if node.data == "negation" and terms:
         return Not(terms[0])
     if len(terms) > 1:
         return AnyOf(terms) if node.data == "either" else AllOf(terms)
     return terms[0] if terms else None
+
+
+def _merged(alternatives: tuple[Query, ...]) -> tuple[Query, ...]:
+    """`id:1 OR id:2` is one list of values, which a store looks up at once."""
+    merged: dict[object, Query] = {}
+    for term in alternatives:
+        if isinstance(term, OneOf) and isinstance(earlier := merged.get(term.field), OneOf):
+            term = OneOf(term.field, earlier.values + term.values)
+        merged[term.field if isinstance(term, OneOf) else term] = term
+    return tuple(merged.values())
 
 
 def _tokens(node: Tree[Token]) -> Iterator[Token]:
@@ -227,9 +238,9 @@ def _choose(field: Token, token: Token, choices: dict[str, Any]) -> tuple[Any, .
 
 def _exact(field: str, value: str, is_prefix: bool) -> Query:
     if is_prefix:
-        return StartsWith(field, value) if value else Compare(field, "notblank")
+        return StartsWith(field, value) if value else is_filled(field)
     if field == "trace_id" and (trace := otel_trace_id(value)):
-        return AnyOf((OneOf(field, (value, trace)), OneOf("otel_trace", (trace,))))
+        return AnyOf((OneOf(field, (value, trace)), OneOf("otel_trace_id", (trace,))))
     return OneOf(field, (value,))
 
 

@@ -5,6 +5,9 @@ Folding here, not in SQLite, gives one definition of a word that both sides can 
 
 import re
 import unicodedata
+from bisect import bisect_right
+from functools import cache
+from pathlib import Path
 
 from collector.grouping.groups import NOT_AN_ERROR
 from collector.grouping.stacks import NO_MESSAGE
@@ -24,10 +27,6 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
     "\uf900-\ufaff\U00020000-\U0003ffff]"
 )
-# Currency signs and emoji that came after Unicode 3.2. Python 3.11 has Unicode 14.
-_IN_UNICODE_14 = re.compile(
-    "[\u20a0-\u20c0\u2600-\u2b73\U0001f1e6-\U0001f1ff\U0001f300-\U0001f6d7\U0001f900-\U0001f9ff]"
-)
 # Marks that copied text carries unseen. Between letters of some scripts, a joiner is spelling.
 INVISIBLE = re.compile(
     "[\u00ad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
@@ -41,11 +40,20 @@ class _Folded(dict[int, str]):
     """A translation table that fills itself."""
 
     def __missing__(self, code: int) -> str:
+        if bisect_right(_unassigned(), code) % 2:
+            return " "
         split = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
         folded = "".join(map(_fold_character, split))
         if len(self) < 30_000:
             self[code] = folded
         return folded
+
+
+@cache
+def _unassigned() -> list[int]:
+    """Every Python must fold alike, so none may know more characters than Python 3.11 does."""
+    _, edges = Path(__file__).with_name("unicode-14.txt").read_text().split("\n", 1)
+    return [int(edge, 16) for edge in edges.split()]
 
 
 def _fold_character(character: str) -> str:
@@ -83,32 +91,21 @@ def query_tokens(text: str) -> list[str]:
     return tokens(_UNICODE_ESCAPES.sub(_decode_escape, text))
 
 
-def attempt_text(attempt: Attempt) -> str | None:
-    """The text to index, or None where the table's view can read it off the columns."""
-    texts = (attempt.id, attempt.name, attempt.error)
-    more = error_name(attempt.error)
-    is_plain = not more and all(map(str.isascii, texts))
-    return None if is_plain else FIELD_BREAK.join(map(fold, texts + more))
-
-
 def error_name(error: str) -> tuple[str, ...]:
     """BullMQ keeps nothing of a thrown string, so such a job is found by its group's name."""
     return (NOT_AN_ERROR,) if error in NO_MESSAGE else ()
 
 
-def search_text(job: JobFields, *more: str) -> str | None:
-    """The value of the column that tells a table's view where the job's words come from.
-
-    None: the view joins the columns. Empty: it calls `words`. Otherwise these are the words.
-    """
-    labels = f"{job.id}{job.name}{job.trace_id}{job.last_error}{job.otel_trace_id}"
-    data = job.data
-    is_plain = len(data) < _LARGE and data.isascii() and "\\" not in data and labels.isascii()
-    if is_plain and not any(more) and not (job.last_error and error_name(job.last_error)):
-        return None
-    if _folds_alike("".join((labels, unescape(data) if "\\u" in data else data, *more))):
-        return ""
-    return words(job.id, job.name, data, job.trace_id, job.last_error, job.otel_trace_id, *more)
+def needs_folding(job: JobFields | Attempt, *more: str | None) -> int | None:
+    """1 if a row's words must come from `words`, and None if its columns will do as they are."""
+    if isinstance(job, Attempt):
+        data, error, labels = "", job.error, job.id + job.name
+    else:
+        data, error = job.data, job.last_error
+        labels = f"{job.id}{job.name}{job.trace_id}{job.otel_trace_id}"
+    is_ascii = data.isascii() and labels.isascii() and error.isascii()
+    is_plain = is_ascii and len(data) < _LARGE and "\\" not in data and error not in NO_MESSAGE
+    return None if is_plain and not any(more) else 1
 
 
 def words(id: str, name: str, data: str, trace_id: str, error: str, *more: str) -> str:
@@ -128,14 +125,6 @@ def words(id: str, name: str, data: str, trace_id: str, error: str, *more: str) 
         *(error_name(error) if error else ()),
     )
     return FIELD_BREAK.join(fold(part) for part in parts if part)
-
-
-def _folds_alike(text: str) -> bool:
-    """Whether every Python knows these characters. One that it does not know folds to a space."""
-    return text.isascii() or all(
-        unicodedata.ucd_3_2_0.category(character) != "Cn" or _IN_UNICODE_14.match(character)
-        for character in set("".join(_NON_ASCII.findall(text)))
-    )
 
 
 def searchable(json_text: str) -> list[str]:

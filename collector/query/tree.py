@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from collector.query.filters import Filters
+from collector.query.omissions import HEAD
 from collector.query.payloads import shortest
-from collector.query.text import query_tokens
+from collector.query.text import tokens
 
-_PARTS = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]*)?")
 _TOKEN_BYTE = rb"0-9a-z\x80-\xff"
 # The filters that name a field and give its value, or several values of which one must fit.
 _EXACT_FILTERS = (
@@ -25,12 +26,9 @@ CHOSEN_INSTANCE = "chosen_instance"
 
 TextField = Literal["any", "error", "stack", "log", "result"]
 Value = str | int | float | None
-# These are also the suffixes of column filters in URLs, as in `attempts__gte=3`.
-Operator = Literal[
-    "exact", "not", "gt", "gte", "lt", "lte", "in", "notin",
-    "contains", "startswith", "endswith", "like", "notlike", "glob",
-    "arraycontains", "arraynotcontains", "date", "isnull", "notnull", "isblank", "notblank",
-]  # fmt: skip
+# `like` and `glob` have SQLite's patterns. columns.py writes other operators in these.
+Operator = Literal["exact", "in", "gt", "gte", "lt", "lte", "like", "glob", "isnull"]
+PathOperator = Literal["exact", "startswith", "notnull", "gt", "gte", "lt", "lte"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Compare:
-    """The field compares so with the value. `in` and `notin` take a tuple."""
+    """The field compares so with the value. `in` takes a tuple."""
 
     field: str
     operator: Operator
@@ -98,7 +96,7 @@ class AtPath:
 
     root: str
     keys: tuple[str, ...]
-    operator: Operator  # exact, startswith, notnull, gt, gte, lt or lte
+    operator: PathOperator
     value: str
     is_text: bool = False
 
@@ -133,10 +131,8 @@ class Not:
     term: "Query"
 
 
-Query = (
-    Phrase | OneOf | Compare | StartsWith | Words | WholeValue | AtPath
-    | Nothing | AllOf | AnyOf | Not
-)  # fmt: skip
+Condition = OneOf | Compare | StartsWith
+Query = Condition | Words | WholeValue | AtPath | Nothing | AllOf | AnyOf | Not
 
 
 def positive_terms(query: Query) -> Iterator[Query]:
@@ -164,13 +160,26 @@ def is_positive(query: Query) -> bool:
     return not isinstance(query, Not | Nothing)
 
 
-def parse_query(query: str) -> list[Phrase]:
-    """The phrases of `q`, which must all match. Punctuation alone gives none."""
-    phrases = (
-        Phrase(tuple(query_tokens(quoted or word)), is_prefix=bool(word))
-        for quoted, word in _PARTS.findall(query)
-    )
-    return list(dict.fromkeys(phrase for phrase in phrases if phrase.tokens))
+def key_phrase(term: AtPath) -> Phrase | None:
+    """Words that an index holds for every row which matches, if there are any."""
+    names = [key for key in term.keys if not key.isdigit()]  # Such a key may be an array's index.
+    return _start_of(names[-1]) if names else None
+
+
+def value_phrase(term: AtPath) -> Phrase | None:
+    """The same for the value."""
+    if term.operator not in ("exact", "startswith"):
+        return None
+    # The row may write 1.5 as 1.50, and of a long list the index has only the whole parts.
+    if _FRACTION.fullmatch(term.value):
+        return _start_of(term.value.partition(".")[0])
+    return _start_of(term.value, is_prefix=term.operator == "startswith")
+
+
+def _start_of(string: str, *, is_prefix: bool = False) -> Phrase | None:
+    """Only the head of a long string is sure to be indexed, and JSON in a string is decoded."""
+    words = () if string.startswith(("{", "[")) else tuple(tokens(string[:HEAD]))
+    return Phrase(words, is_prefix or len(string) > HEAD) if words else None
 
 
 def from_filters(filters: Filters, time_field: str = "finished_at") -> AllOf:

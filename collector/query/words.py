@@ -82,7 +82,7 @@ def text_term(field: TextField, word: Word) -> Query | None:
     if word.has_star or not whole:
         return Words(field, Phrase(tokens, is_prefix=word.has_star or not word.is_quoted))
     if whole.kind == "hex" and field == "any":
-        return AnyOf((whole, OneOf("otel_trace", (whole.value,))))
+        return AnyOf((whole, OneOf("otel_trace_id", (whole.value,))))
     return whole
 
 

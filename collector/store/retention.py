@@ -25,7 +25,7 @@ _GOAL_SHARE = 0.88  # Of the byte cap. Stopping just under it would start the ne
 _ATTEMPTS_SHARE = 0.2  # Of the byte cap, so that a retry storm does not evict all other history.
 # The most that deleting a row can free. Assuming less would delete more rows than the cap needs.
 _FINISH_BYTES = """
-  400 + 2.6 * (length(data) + length(last_error)) + coalesce(length(search_text), 0)
+  400 + 2.6 * (length(data) + length(last_error))
   + length(opts) + length(result) + length(stacktrace) + length(runs) + length(logs)
   + 2 * coalesce(length(more_words), 0)
 """

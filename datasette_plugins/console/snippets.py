@@ -73,8 +73,6 @@ class Matcher:
 def _phrase(term: Query) -> Phrase | None:
     """The words to mark for a term, if it is about text that a list shows."""
     match term:
-        case Phrase():
-            return term
         case Words("any" | "error", phrase):
             return phrase
         case WholeValue("any" | "error", value):

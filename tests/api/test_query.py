@@ -38,5 +38,5 @@ def test_sql_selects_by_a_query(api, table, query, ids):
 
 
 def test_a_query_that_runs_out_of_time_gives_no_rows(api):
-    reply = api.get("/history.json", sql="select query_matches('-example', 1000)", _timelimit=1)
+    reply = api.get("/history.json", sql="select query_matches('-error:x', 1000)", _timelimit=1)
     assert (reply.status_code, "took too long" in reply.text) == (400, True)

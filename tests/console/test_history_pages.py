@@ -326,7 +326,7 @@ def test_odd_flows_are_drawn(console):
         ("/console?colour=red", 400, "is no filter"),
         ("/console?id__in=[1", 400, "malformed"),
         ("/console?id__in=[1,[2]]", 400, "malformed"),
-        ("/console.csv?id__arraycontains=x", 400, "malformed"),
+        ("/console.csv?id__in=[1", 400, "malformed"),
         (f"/console?stalls__gt={10**30}", 400, "too large"),
         ("/console?_next=x", 400, "_next takes"),
         ("/console?_facet=colour", 400, "_facet takes"),

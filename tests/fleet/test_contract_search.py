@@ -13,15 +13,14 @@ from collector.fleet.read import clickhouse_reader, keys
 from collector.fleet.read import facets as fleet_facets
 from collector.fleet.read import suspects as fleet_suspects
 from collector.history import HistoryReader
+from collector.query.columns import column_filter
 from collector.query.filters import FilterError, Filters, parse_filters
-from collector.query.tree import AllOf, AnyOf, Compare, OneOf, from_filters
-from collector.store import indexes, meta
-from collector.store.database import open_for_reading, open_for_writing
+from collector.query.tree import AllOf, AnyOf, OneOf, from_filters
+from collector.store.database import open_for_reading
 from collector.store.migrations.fingerprint import fingerprint
 from collector.store.read import sqlite_reader
 from collector.store.read import suspects as file_suspects
 from collector.store.read.connection import Connection
-from collector.store.write.more_words import FORMAT_1_TO
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
 
@@ -38,7 +37,7 @@ OLD = [
         "old",
         NOW - 3 * DAY,
         result='{"status":"archived"}',
-        opts=json.dumps({"tm": json.dumps({"traceparent": f"00-{OLD_TRACE}-{'b' * 16}-01"})}),
+        otel_trace_id=OLD_TRACE,
     )
 ]
 PAYLOADS = {
@@ -146,11 +145,6 @@ def shipped(engine, tmp_path_factory):
     """The instance `us` has some of the same queues, ids and times as `eu`, for other jobs."""
     folder, fleet = tmp_path_factory.mktemp("search"), Fleet(engine)
     seed(folder / "eu.db", OLD + RECORDS, (), START, unfinished=UNFINISHED, attempts=ATTEMPTS)
-    with closing(open_for_writing(folder / "eu.db")) as db:
-        (old,) = db.execute("select min(seq) from jobs").fetchone()
-        db.execute("update job_contents set more_words = null where seq = ?", (old,))
-        indexes.JOBS.rebuild(db)
-        meta.put(db, FORMAT_1_TO, old)
     twin = replace(RETRIED, data='{"try":"abroad"}')
     waiting = [replace(job, data='{"to":"abroad"}') for job in UNFINISHED]
     seed(folder / "us.db", [twin], unfinished=waiting, attempts=ATTEMPTS[1:2])
@@ -194,7 +188,7 @@ def ids(page):
         ("data.big:>123456789012345678900 data.e:1e+21 data.n:42 data.list:*", {"numbers"}),
         ("tail OR json OR size:>80kb", {"large", "broken", "cut"}),
         (f"{TRACE} log:ubergabe result:ca", {"traced"}),
-        (f"trace:{OLD_TRACE} result:archived result.status:archived -archived", {"old"}),
+        (f"trace:{OLD_TRACE} result:archived result.status:archived archived", {"old"}),
         ("is:stalled trace:t1", {"child"}),
         ("zeituber stack:deliver error:econnrefused -is:unresolved state:failed", {"twice"}),
         ("... OR nowhere", set()),
@@ -221,22 +215,21 @@ def test_filters_and_pages(both, filters):
 
 
 @pytest.mark.parametrize(
-    "comparisons",
+    ("filters", "expected"),
     [
-        [("name", "contains", '"A\\b'), ("id", "like", "C_t"), ("id", "glob", "[l-n]*e[^r]")],
-        [("duration_ms", "isnull"), ("stalls", "exact", "1.0"), ("resolved_at", "gt", 5)],
-        [
-            ("id", "in", ("odd", "cut", 7)),
-            ("attempts", "in", ("2", "x")),
-            ("wait_ms", "gt", "text"),
-        ],
-        [("id", "endswith", "ED"), ("parent_id", "notblank"), ("finished_at", "lte", START)],
+        ({"name__contains": '"A\\b', "id__like": "C_t", "id__glob": "[l-n]*e[^r]"}, 3),
+        ({"duration_ms__isnull": "1", "stalls": "1.0", "resolved_at__gt": "5"}, 3),
+        ({"id__in": '["odd","cut",7]', "attempts__in": "2,x", "wait_ms__gt": "text"}, 3),
+        ({"id__endswith": "ED", "parent_id__notblank": "1", "finished_at__lte": str(START)}, 6),
+        ({"resolved_at__not": "5", "id__startswith": "CU", "id__date": "2026-01-31"}, 2),
+        ({"attempts__notin": "1,2", "worker__notlike": "", "id__arraycontains": "x"}, 3),
     ],
 )
-def test_column_filters(both, comparisons):
-    terms = AnyOf(tuple(Compare(*comparison) for comparison in comparisons))
-    query = AllOf((from_filters(eu()), Compare("queue", "not", "bulk"), terms))
-    assert len(both.same(lambda r, _: r.finishes.keys(query, 50))) >= 3
+def test_column_filters(both, filters, expected):
+    fields = both.file.finishes.fields()
+    terms = AnyOf(tuple(column_filter(*pair, fields) for pair in filters.items()))
+    query = AllOf((from_filters(eu()), column_filter("queue__not", "bulk", fields), terms))
+    assert len(both.same(lambda r, _: r.finishes.keys(query, 50))) == expected
 
 
 def test_a_job_with_its_details(both):

@@ -11,8 +11,9 @@ from collector.fleet.connection import ClickHouseError
 from collector.fleet.read import clickhouse_reader
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
-from tests.support import ROOT
+from tests.support import ROOT, wait_for
 
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 FROZEN = ROOT / "tests/frozen"
 
 
@@ -82,3 +83,17 @@ def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
     path = shutil.copyfile(FROZEN / "format-2.db", tmp_path / "history.db")
     new_fleet.ship(path, "us", CLICKHOUSE_TTL_DAYS=0)
     assert found(new_fleet, "creme") == sorted(2 * ids)
+
+
+def test_rows_from_a_file_of_format_1_get_their_words_and_trace(new_fleet):
+    store = new_fleet.store
+    store.create_database()
+    for statement in (FROZEN / "clickhouse-1.sql").read_text().splitlines():
+        store.execute(statement)
+    store.execute("insert into meta values ('format', 1, 1)")
+    opts = json.dumps({"tm": json.dumps({"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"})})
+    row = json.loads((FROZEN / "clickhouse-1.json").read_text())["jobs"][0]
+    row |= {"id": "old", "more_words": None, "opts": opts, "result": '"Archived"'}
+    store.insert("jobs", list(row), json.dumps(list(row.values())).encode())
+    connect(new_fleet.settings()).close()
+    wait_for(lambda: found(new_fleet, f"archived {TRACE}") == ["old"])

@@ -15,7 +15,7 @@ from collector.query.tree import AllOf, Compare, OneOf, Operator, from_filters
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
-from collector.store.search import search
+from collector.store.search import index_search
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search
 from tests.support.history import finish, seed
@@ -70,7 +70,7 @@ def expected(db, where, order="seq desc", values=()):
 
 @pytest.mark.parametrize(("query", "where"), SEARCHES)
 def test_a_partial_window_is_the_newest_with_none_left_out(db, reader, monkeypatch, query, where):
-    monkeypatch.setattr(search, "_CHEAP_MATCHES", 5)
+    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", 5)
     whole = reader.finishes.newest_window(query, None, math.inf)
     assert (whole.keys, whole.is_partial) == (expected(db, where)[:WINDOW_SIZE], False)
     hurried = reader.finishes.newest_window(query, None, -1)

@@ -10,10 +10,10 @@ from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters, parse_statuses
 from collector.store.database import open_for_reading
-from collector.store.read import attempts as sqlite_attempts
 from collector.store.read import sqlite_reader
 from collector.store.read import unfinished as sqlite_unfinished
 from collector.store.read.connection import Connection
+from collector.store.search import search
 from tests.support.history import attempt, finish, seed, unfinished
 
 START = now_ms() - 3 * DAY
@@ -73,7 +73,7 @@ def test_unfinished_jobs_match(history, monkeypatch, most_candidates, statuses, 
 
 @pytest.mark.parametrize("most_jobs", [2, 1000])
 def test_words_find_an_attempt_by_its_error_or_by_its_job(history, monkeypatch, most_jobs):
-    monkeypatch.setattr(sqlite_attempts, "_MOST_JOBS", most_jobs)
+    monkeypatch.setattr(search, "_MOST_JOBS", most_jobs)
     filters = Filters(q="red", worker="p", since_ms=START + DAY)
     found = every_page(lambda *page: history.reader.attempts.search(filters, *page))
     wanted = [

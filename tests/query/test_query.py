@@ -1,9 +1,7 @@
 """The `query` language: what people type, and the jobs that it selects."""
 
 import json
-import shutil
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,11 +9,10 @@ from collector.model.record import Batch
 from collector.query.parser import QueryError, parse
 from collector.query.query_text import bare_id, looser, narrowed, path, term
 from collector.query.tree import AtPath, OneOf
-from collector.store import indexes
-from collector.store.database import open_for_writing, transaction
+from collector.store.database import open_for_writing
 from collector.store.search import search
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from collector.store.write import rows, store
+from collector.store.write import store
 from tests.query.query_promises import check
 from tests.support.history import attempt, finish, unfinished
 
@@ -23,7 +20,6 @@ NOW = 1_900_000_000_000
 UUID = "123e4567-e89b-42d3-a456-426614174000"
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 TRACEPARENT = f"00-{TRACE}-00f067aa0ba902b7-01"
-FORMAT_1 = Path(__file__).parents[1] / "frozen/format-1.db"
 RETRIED = json.dumps([[1, 2, 3, "retried", "", "Quota exceeded"], [3, 4, 5, "completed"]])
 JOBS_BY_ID = {
     "ann": {"data": {"to": "Ann.Lee@example.com", "customer": {"id": 42}, "org": "megacorp"}},
@@ -188,23 +184,17 @@ def test_an_attempt_is_found_by_its_own_error_and_by_its_job(db):
     assert found(db, "state:retrying data.customer:420", UNFINISHED) == {"open"}
 
 
-def test_rows_of_format_1_are_searched_and_deleted_cleanly(tmp_path):
-    with closing(open_for_writing(Path(shutil.copy(FORMAT_1, tmp_path)))) as db:
-        seq, id = db.execute("select seq, id from jobs order by seq limit 1").fetchone()
-        # Format 1 indexes none of these columns.
-        opts = json.dumps({"tm": json.dumps({"traceparent": TRACEPARENT})})
-        sql = "update job_contents set opts = ?, result = ? where seq = ?"
-        db.execute(sql, (opts, '{"status":"posted"}', seq))
-        db.execute("update jobs set worker = 'pod' where seq = ?", (seq,))
-        store.commit(db, Batch([finish("new", NOW, result='{"status":"posted"}', worker="pod")]))
-        for query in ("result.status:posted", "result:post", "worker:pod"):
-            assert found(db, query) == {id, "new"}
-        assert found(db, TRACEPARENT) == found(db, f"trace:{TRACE}") == {id}
-        assert found(db, "posted") == {"new"}
-        with transaction(db):
-            rows.delete(db, [seq for (seq,) in db.execute("select seq from jobs")])
-        list(indexes.JOBS.merge(db))
-        assert db.execute("select term from jobs_terms").fetchall() == []
+@pytest.mark.parametrize(
+    "query",
+    ["-tenant", "-(tenant OR queue:b)", "-ten*", " OR ".join(f"id:x{n}" for n in range(190))],
+    ids=range(4),
+)
+def test_no_row_is_read_where_an_index_decides(db, query):
+    store.commit(db, Batch([finish(n, NOW + n, data={"tenant": n}) for n in range(300)]))
+    statements = []
+    db.set_trace_callback(statements.append)
+    assert found(db, query) == set()
+    assert not [sql for sql in statements if "job_details" in sql or "jobs_text" in sql]
 
 
 def test_a_search_that_reads_every_row_can_only_end_early_by_an_exception(db):

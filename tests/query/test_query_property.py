@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from collector.store.database import open_for_writing
-from collector.store.search import search
+from collector.store.search import index_search, search
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from tests.support.generated_queries import check_generated_queries, seed_jobs
 
@@ -23,9 +23,14 @@ def history(tmp_path_factory):
 @pytest.mark.parametrize("is_large", [False, True], ids=["small", "as if large"])
 def test_generated_queries_select_what_plain_python_selects(history, table, is_large, monkeypatch):
     if is_large:  # Prefixes are then common, and the newest rows and the lookups soon run out.
-        limits = {"_MAX_SPELLINGS": 0, "_CHEAP_MATCHES": 3, "_LEAST_SCAN_ROWS": 7, "_MOST_JOBS": 20}
-        for name, value in (limits | {"_CANDIDATES_PER_BATCH": 5}).items():
-            monkeypatch.setattr(search, name, value)
+        for name, value in {
+            "_MAX_SPELLINGS": 0,
+            "_CHEAP_MATCHES": 3,
+            "_LEAST_SCAN_ROWS": 7,
+        }.items():
+            monkeypatch.setattr(index_search, name, value)
+        monkeypatch.setattr(search, "_MOST_JOBS", 20)
+        monkeypatch.setattr(search, "_CANDIDATES_PER_BATCH", 5)
     db, rows = history
     matches = partial(search.matches, db, table)
     check_generated_queries(rows[table.name], matches, f"{table.name} {is_large}", 150)

@@ -6,7 +6,6 @@ import itertools
 import json
 import random
 import sqlite3
-import unicodedata
 from contextlib import closing
 
 import pytest
@@ -109,15 +108,11 @@ def test_the_words_of_format_2_never_change():
     assert hashlib.sha256(words.encode()).hexdigest()[:16] == "7e7c17adc7ae93f0"
 
 
-def test_words_are_stored_only_if_a_newer_python_might_fold_them_otherwise(db):
-    # U+1FA77 came with Unicode 15, and so with Python 3.12.
-    payloads = ['"é ₹ 🎉 東京"', '"\U0001fa77"', json.dumps("\U0001fa77")]
-    store.commit(db, Batch([finish(n, NOW + n, data=data) for n, data in enumerate(payloads)]))
-    sql = "select search_text != '' from job_contents order by seq"
-    assert db.execute(sql).fetchall() == [(0,), (1,), (1,)]
-    assert_sound(db)
-    trusted = text._IN_UNICODE_14.findall("".join(map(chr, range(0x2000, 0x20000))))
-    assert "Cn" not in map(unicodedata.category, trusted)
+def test_every_python_folds_alike():
+    """Unicode 15, and so Python 3.12, brought characters such as U+1FA77."""
+    folded = text.fold("".join(map(chr, range(0xE000, 0x20000))))
+    assert hashlib.sha256(folded.encode()).hexdigest()[:16] == "9290e3ece99506c7"
+    assert text.tokens("a\U0001fa77b ₹ 🎉") == ["a", "b", "🎉"]
 
 
 @pytest.mark.parametrize("kind", large_payloads.KINDS)

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from collector.model.record import Batch
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.text import tokens
-from collector.query.tree import parse_query
+from collector.query.tree import all_terms
+from collector.query.words import parse_words
 from collector.store.database import open_for_writing
-from collector.store.search import search
+from collector.store.search import index_search, search
 from collector.store.search.compiler import match_expression
 from collector.store.write import store
 from tests.support.history import finish
@@ -105,7 +106,7 @@ def test_no_query_is_a_syntax_error_and_both_forms_agree(pasted, query):
 @given(st.text(min_size=1, max_size=40), st.booleans())
 def test_any_text_in_a_payload_finds_its_job(tmp_path_factory, text, escaped):
     query = parse_filters({"q": text}).q
-    if query and parse_query(query) and "\\" not in text:
+    if query and tokens(query) and "\\" not in text:
         db = open_for_writing(tmp_path_factory.mktemp("text") / "history.db")
         data = json.dumps({"text": text}, ensure_ascii=escaped)
         store.commit(db, Batch([finish("1", START, data=data)]))
@@ -134,7 +135,7 @@ def matches(record, filters):
         and filters.trace_id in (None, record.trace_id)
         and (filters.since_ms or 0) <= record.finished_at < (filters.until_ms or 2**53)
         and (filters.min_duration_ms is None or record.duration_ms >= filters.min_duration_ms)
-        and all(map(has, parse_query(filters.q or "")))
+        and (not filters.q or all(has(term.phrase) for term in all_terms(parse_words(filters.q))))
     )
 
 
@@ -143,10 +144,10 @@ def matches(record, filters):
 )
 def test_every_plan_equals_a_plain_scan(db, monkeypatch, spellings, cheap, scan):
     # Small thresholds send a small history down the paths of a large one.
-    monkeypatch.setattr(search, "_MAX_SPELLINGS", spellings)
-    monkeypatch.setattr(search, "_CHEAP_MATCHES", cheap)
-    monkeypatch.setattr(search, "_LEAST_SCAN_ROWS", scan)
-    monkeypatch.setattr(search, "_SCAN_ROWS_PER_PAGE", 0)
+    monkeypatch.setattr(index_search, "_MAX_SPELLINGS", spellings)
+    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", cheap)
+    monkeypatch.setattr(index_search, "_LEAST_SCAN_ROWS", scan)
+    monkeypatch.setattr(index_search, "_SCAN_ROWS_PER_PAGE", 0)
     chance = random.Random(7)
     records = [
         finish(

@@ -9,14 +9,11 @@ from dataclasses import replace
 
 from collector.model.record import Batch
 from collector.query.parser import parse
-from collector.store import indexes, meta
 from collector.store.database import open_for_writing
 from collector.store.write import store
-from collector.store.write.more_words import FORMAT_1_TO
 from tests.support.history import attempt, finish, unfinished
 
 NOW = 1_900_000_000_000
-OLD_JOBS = 40
 WORDS = ("invoice", "invite", "overdue", "Crème", "mail", "42", "420")
 EMAILS = ("ann.lee@ex.com", "mary-ann.lee@ex.com", "ann_lee@ex.com", "ann.lee@ex.com.au")
 SCALARS = (42, "42", 420, 7, -7, 1.5, 42.0, True, None, "", 'a "b"\nc', "a\\n", "{x}", *WORDS[:4])
@@ -45,21 +42,18 @@ def document(chance, depth=2):
 
 
 def make_job(chance, number):
-    """A job as a plain dict. The first ones stand for rows of format 1."""
-    is_old = number < OLD_JOBS
-    states = ("completed", "failed") if is_old else ("completed", "failed", "retrying", "waiting")
-    state = chance.choice(states)
-    throws = chance.randint(state in ("failed", "retrying"), 1 if is_old else 2)
+    """A job as a plain dict."""
+    state = chance.choice(("completed", "failed", "retrying", "waiting"))
+    throws = chance.randint(state in ("failed", "retrying"), 2)
     errors = [sentence(chance) for _ in range(throws)]
     is_finished = state in ("completed", "failed")
     return {field: chance.choice(values) for field, values in LABELS.items()} | {
         "id": str(number),
-        "is_old": is_old,
         "is_finished": is_finished,
         "state": state,
         "data": document(chance),
         "result": document(chance, 1) if state == "completed" else None,
-        "log": [] if is_old else [sentence(chance)][: chance.randint(0, 1)],
+        "log": [sentence(chance)][: chance.randint(0, 1)],
         "error": errors,
         "stack": [sentence(chance)] if errors else [],
         "attempts": throws + (state == "completed"),
@@ -94,17 +88,13 @@ def seed_jobs(path):
     for job in jobs.values():
         stored = record(job)
         (batch.records if job["is_finished"] else batch.changes).append(stored)
-        for number, error in enumerate([] if job["is_old"] else job["error"], 1):
+        for number, error in enumerate(job["error"], 1):
             thrown = attempt(stored, number, stored.created_at + number, error, worker="w1")
             batch.attempts.append(replace(thrown, stack=job["stack"][0]))
             own = {"error": [error], "attempts": number, "duration": 5, "worker": "w1"}
             tries[job["id"], number] = job | own | {"stalled": False}
     with closing(open_for_writing(path)) as db:
         store.commit(db, batch)
-        old = db.execute("select seq from jobs order by seq").fetchall()[OLD_JOBS - 1][0]
-        db.execute("update job_contents set more_words = null where seq <= ?", (old,))
-        indexes.JOBS.rebuild(db)
-        meta.put(db, FORMAT_1_TO, old)
         rows = {
             table: {seq: jobs[id] for seq, id in db.execute(f"select seq, id from {table}")}
             for table in ("jobs", "unfinished")
@@ -127,7 +117,7 @@ def texts(job, field):
     if field:
         return results if field == "result" else job[field]
     own = [job["id"], job["name"], flat(job["data"]), *job["error"], *job["log"]]
-    return own if job["is_old"] else own + results
+    return own + results
 
 
 def plain(text):

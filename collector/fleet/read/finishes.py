@@ -14,7 +14,7 @@ from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.job_details import DETAILS, decoded
 from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.read.search import Search
-from collector.fleet.search.searched_tables import FORMAT_1_TRACE, JOBS
+from collector.fleet.search.searched_tables import JOBS
 from collector.history.budget import Budget
 from collector.history.finishes import (
     EXPORT_CHARACTERS,
@@ -41,8 +41,7 @@ _FIELDS = """seq id queue name state finished_at created_at duration_ms wait_ms 
 errored error_group payload trace_id execution_depth parent_queue parent_id worker scheduler_id
 source root_queue root_id stream_id finished_on last_error resolved_at otel_trace_id instance"""
 _MOST_OTHER_FINISHES = 50
-_DETAIL = f"""{SEARCH_COLUMNS}, data, result, worker, source, errored, {DETAILS},
-if(otel_trace_id = '', {FORMAT_1_TRACE}, otel_trace_id) as otel_trace"""
+_DETAIL = f"""{SEARCH_COLUMNS}, data, result, worker, source, errored, {DETAILS}, otel_trace_id"""
 _EXPORTED = {
     "finished": "concat(toString(fromUnixTimestamp64Milli(finished_at, 'UTC')), 'Z') as finished",
     "record": f"{KEY_TEXT} as record",
@@ -77,7 +76,6 @@ class ClickHouseFinishes(Finishes):
         for key, row in self._search().rows(_DETAIL, keys).items():
             choices = {"id": None if id is None else (id,), "queue": queues, "instance": instance}
             if all(row[name] in chosen for name, chosen in choices.items() if chosen):
-                row["otel_trace_id"] = row.pop("otel_trace")
                 row["other_finishes"] = self._other_finishes(key, row)
                 row["resolved_at"] = self._resolutions([key]).get(key)
                 return cast(JobDetail, decoded(row))

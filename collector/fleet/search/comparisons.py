@@ -6,8 +6,7 @@ from collector.fleet.search.paths import SIGNS
 from collector.query.payloads import NUMBER
 from collector.query.tree import Compare, Value
 
-_SIGNS = SIGNS | {"exact": "=", "not": "!="}
-_LIKE = {"contains": "%{}%", "startswith": "{}%", "endswith": "%{}", "like": "{}", "notlike": "{}"}
+_SIGNS = SIGNS | {"exact": "="}
 _LARGEST = 2**63 - 1
 
 
@@ -18,29 +17,14 @@ def condition(bind: Bound, column: str, is_number: bool, term: Compare) -> str:
     match term.operator:
         case "isnull":
             return f"{column} is null"
-        case "notnull":
-            return f"{column} is not null"
-        case "isblank":
-            return f"ifNull({text}, '') = ''"
-        case "notblank":
-            return f"ifNull({text}, '') != ''"
         case "in":
             return _among(bind, column, is_number, given)
-        case "notin" if None in given:
-            return "false"
-        case "notin":
-            return f"not {_among(bind, column, is_number, given)}"
         case "glob":
             return f"match({text}, {bind(patterns.glob(_text(given[0])))})"
-        case "date":
-            return f"toString(toDate32OrNull(left({text}, 10))) = {bind(_text(given[0]))}"
-        case "arraycontains" | "arraynotcontains":
-            has = f"has(JSONExtract(ifNull({text}, ''), 'Array(String)'), {bind(_text(given[0]))})"
-            return has if term.operator == "arraycontains" else f"not {has}"
-        case operator if operator in _LIKE:
+        case "like":
             # SQLite's `like` has no escape character, and ignores the case of ASCII letters only.
-            pattern = _LIKE[operator].format(_text(given[0]).replace("\\", "\\\\"))
-            return f"lower({text}) {'not ' * (operator == 'notlike')}like lower({bind(pattern)})"
+            pattern = _text(given[0]).replace("\\", "\\\\")
+            return f"lower({text}) like lower({bind(pattern)})"
     if not is_number:
         return f"{column} {_SIGNS[term.operator]} {bind(_text(given[0]))}"
     number = _number(given[0])

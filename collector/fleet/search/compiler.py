@@ -32,8 +32,9 @@ from collector.query.tree import (
     WholeValue,
     Words,
     all_terms,
+    key_phrase,
+    value_phrase,
 )
-from collector.store.search.narrowing import key_phrase, value_phrase
 
 # ClickHouse reads a statement of up to 256 KiB.
 _MOST_CHARACTERS = 200_000
@@ -81,8 +82,6 @@ class _Compiler:
                 return f"(not ifNull({self.sql(term)}, false))"
             case Nothing():
                 return "false"
-            case Phrase():
-                return _all([self._indexed(query), f"match(words, {bind(patterns.phrase(query))})"])
             case Words(field, phrase):
                 test = f"match({self.table.texts[field].folded}, {bind(patterns.phrase(phrase))})"
                 return test if field == "stack" else _all([self._indexed(phrase), test])
@@ -141,7 +140,7 @@ class _Compiler:
                 return self._comparison(Compare("seq", term.operator, first_seq(time_ms)))
             case Compare("resolved_at") if self.table.name == JOBS.name:
                 rows = "select seq, file from resolutions final"
-                if term.operator in ("isnull", "isblank"):
+                if term.operator == "isnull":
                     return f"((seq, file) global not in ({rows}))"
                 test = comparisons.condition(self.bind, "resolved_at", True, term)
                 return f"((seq, file) global in ({rows} where {test}))"

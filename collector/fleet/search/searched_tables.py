@@ -11,12 +11,10 @@ from collector.query.tree import CHOSEN_INSTANCE
 
 NUMBERS = (
     *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
-    *("errored", "stalled", "has_setbacks", "execution_depth", "finished_on", "resolved_at"),
+    *("errored", "stalled", "execution_depth", "finished_on", "resolved_at"),
     *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
     "lacks_stack",
 )
-# Format 1 left the trace in the options, as JSON inside a string.
-FORMAT_1_TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
 _UNKNOWN = "cast(null, 'Nullable(Int64)')"
 
 
@@ -41,7 +39,7 @@ class SearchedTable:
     texts: Mapping[str, Text]
     documents: Mapping[str, str]
     # The fields whose words are among the `terms`.
-    indexed: tuple[str, ...] = ("id", "trace_id", "otel_trace", "otel_trace_id")
+    indexed: tuple[str, ...] = ("id", "trace_id", "otel_trace_id")
 
 
 def folded(column: str) -> str:
@@ -84,15 +82,11 @@ JOBS = SearchedTable(
         **_columns(f"{_JOB} state finished_at duration_ms wait_ms errored"),
         **_columns("source stream_id finished_on"),
         **_OF_EVERY_JOB,
-        "otel_trace": f"if(more_words is null, {FORMAT_1_TRACE}, otel_trace_id)",
     },
     texts={
         **_JOB_TEXTS,
         "result": _RESULT,
-        # As on a single file, plain words skip the results of format 1.
-        "any": _joined(
-            _WORDS, _LOGS, _ERRORS, Text(*(f"if(more_words is null, '', {sql})" for sql in _RESULT))
-        ),
+        "any": _joined(_WORDS, _LOGS, _ERRORS, _RESULT),
     },
     documents={"data": "data", "result": "result"},
 )
@@ -106,10 +100,8 @@ UNFINISHED = SearchedTable(
         **_OF_EVERY_JOB,
         **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), _UNKNOWN),
         "errored": "(attempts > 0 or status = 'retrying')",
-        "has_setbacks": "(attempts > 0 or stalls > 0)",
         "open_until": f"if(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
         "state": "status",
-        "otel_trace": "otel_trace_id",
     },
     texts={
         **_JOB_TEXTS,

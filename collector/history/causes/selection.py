@@ -19,7 +19,6 @@ from collector.query.tree import (
     Compare,
     Not,
     OneOf,
-    Phrase,
     Query,
     StartsWith,
     WholeValue,
@@ -143,13 +142,13 @@ def _shared(population: Population, terms: list[Query], jobs: list[Selected]) ->
         match term:
             case AllOf(parts):
                 return all(map(is_shared, parts))
-            case AnyOf(parts) if all(isinstance(p, Phrase | Words | WholeValue) for p in parts):
+            case AnyOf(parts) if all(isinstance(p, Words | WholeValue) for p in parts):
                 return 2 * sum(any(_has(p, text) for p in parts) for text in texts) > len(texts)
             case AnyOf(parts):
                 return all(map(is_shared, parts))
             case Not(inner):
                 return isinstance(inner, Words | WholeValue) or is_shared(inner)
-            case Phrase() | Words() | WholeValue():
+            case Words() | WholeValue():
                 return is_shared(AnyOf((term,)))
             case OneOf(name) | StartsWith(name):
                 return name in ("worker", "scheduler_id")
@@ -159,7 +158,6 @@ def _shared(population: Population, terms: list[Query], jobs: list[Selected]) ->
 
 
 def _has(term: Query, payload: Text) -> bool:
-    words = Words("any", term) if isinstance(term, Phrase) else term
-    if isinstance(words, Words | WholeValue) and words.field == "any":
-        return text_test(words)(payload)
+    if isinstance(term, Words | WholeValue) and term.field == "any":
+        return text_test(term)(payload)
     return False

@@ -1,7 +1,6 @@
-"""Compiling a query tree for SQLite: into a key range, FTS5 expressions and SQL conditions."""
+"""Compiling a query tree for SQLite: into a key range, a lookup and SQL conditions."""
 
 import sqlite3
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,46 +9,23 @@ from collector.query.filters import FilterError
 from collector.query.tree import (
     CHOSEN_INSTANCE,
     AllOf,
+    AnyOf,
     Compare,
+    Condition,
     Not,
-    Nothing,
     OneOf,
-    Operator,
-    Phrase,
     Query,
     StartsWith,
     Value,
-    parse_query,
+    all_terms,
 )
-from collector.store.search import row_tests
-from collector.store.search.narrowing import Narrowing
-from collector.store.search.row_tests import Condition, RowTest
-from collector.store.search.searched_tables import SearchedTable, Tags
+from collector.query.words import parse_words
+from collector.store.search import lookups, row_tests
+from collector.store.search.lookups import EVERY_ROW, Lookup
+from collector.store.search.row_tests import RowTest
+from collector.store.search.searched_tables import JOBS, SearchedTable
 
-_MATCH_NOTHING = '"§"'  # No row has this token.
-_CONDITIONS: dict[Operator, str] = {
-    "exact": "{column} = {value}",
-    "not": "{column} != {value}",
-    "gt": "{column} > {value}",
-    "gte": "{column} >= {value}",
-    "lt": "{column} < {value}",
-    "lte": "{column} <= {value}",
-    "in": "{column} in ({value})",
-    "notin": "{column} not in ({value})",
-    "contains": "{column} like '%' || {value} || '%'",
-    "startswith": "{column} like {value} || '%'",
-    "endswith": "{column} like '%' || {value}",
-    "like": "{column} like {value}",
-    "notlike": "{column} not like {value}",
-    "glob": "{column} glob {value}",
-    "arraycontains": "{value} in (select value from json_each({column}))",
-    "arraynotcontains": "{value} not in (select value from json_each({column}))",
-    "date": "date({column}) = {value}",
-    "isnull": "{column} is null",
-    "notnull": "{column} is not null",
-    "isblank": "({column} is null or {column} = '')",
-    "notblank": "({column} is not null and {column} != '')",
-}
+_SIGNS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 
 @dataclass
@@ -58,17 +34,13 @@ class Compiled:
 
     db: sqlite3.Connection
     table: SearchedTable
-    narrowing: Narrowing
     low: int = 0  # The first key that may match.
     high: int = first_seq(LAST_MS)  # The first key beyond those.
-    phrases: list[Phrase] = field(default_factory=list)
-    tags: list[Tags] = field(default_factory=list)
-    # SQL conditions that most rows with the tags pass.
+    lookup: Lookup = EVERY_ROW
+    # SQL conditions that most rows of the lookup pass.
     checks: list[str] = field(default_factory=list)
     # SQL conditions that no index helps with.
     conditions: list[str] = field(default_factory=list)
-    # Trees of phrases that every match has in the index. See narrowing.py.
-    narrowings: list[Query] = field(default_factory=list)
     # The terms that are tested in Python, on the rows that pass all else.
     tested: list[Query] = field(default_factory=list)
     # The bound parameters of all conditions.
@@ -77,58 +49,49 @@ class Compiled:
     def row_test(self) -> RowTest:
         return RowTest(AllOf(tuple(self.tested)), self.table, partial(_condition, self))
 
-    def match(self, word_expressions: Iterable[str]) -> str | None:
-        """The FTS5 expression for the tags and these words, or None if there are neither."""
-        wanted = [_any_tag(tags.names) for tags in self.tags if not tags.is_negated]
-        unwanted = [_any_tag(tags.names) for tags in self.tags if tags.is_negated]
-        expression = " AND ".join([*wanted, *word_expressions])
-        if not unwanted:
-            return expression or None
-        return " NOT ".join([f"({expression or _any_tag(self.table.every_row)})", *unwanted])
 
-
-def compile_query(
-    db: sqlite3.Connection, query: Query, table: SearchedTable, format_1_to: int | None = None
-) -> Compiled:
-    """With `format_1_to`, for the rows up to that key, whose index entries may hold less."""
+def compile_query(db: sqlite3.Connection, query: Query, table: SearchedTable) -> Compiled:
     row_tests.register(db)
-    compiled = Compiled(db, table, Narrowing(db, table, format_1_to))
-    _add(compiled, query)
+    compiled = Compiled(db, table)
+    for term in all_terms(query):
+        _add(compiled, term)
     return compiled
 
 
 def _add(compiled: Compiled, query: Query) -> None:
     match query:
-        case AllOf(terms):
-            for term in terms:
-                _add(compiled, term)
-        case Nothing():
-            compiled.high = 0
-        case Phrase():
-            compiled.phrases.append(query)
         case Compare(name, "gte", int(time_ms)) if name == compiled.table.time_field:
             compiled.low = max(compiled.low, first_seq(time_ms))
         case Compare(name, "lt", int(time_ms)) if name == compiled.table.time_field:
             compiled.high = min(compiled.high, first_seq(time_ms))
         case OneOf(name) if name == CHOSEN_INSTANCE:
             pass
+        case OneOf("id"):  # SQLite has an index of its own for this.
+            compiled.conditions.append(_condition(compiled, query))
         case OneOf("error_group", (str(group),)):
             _add_error_group(compiled, group)
-        case OneOf() | Compare():
-            _add_field(compiled, query)
-        case StartsWith():
-            _narrow(compiled, query)
-            compiled.conditions.append(_condition(compiled, query))
-        case Not(OneOf() | Compare() | StartsWith() as term):
-            compiled.conditions.append(f"({_condition(compiled, term)}) is not true")
         case _:
-            _narrow(compiled, query)
-            compiled.tested.append(query)
+            _add_term(compiled, query)
 
 
-def _narrow(compiled: Compiled, query: Query) -> None:
-    if compiled.table.has_indexed_texts and (narrowing := compiled.narrowing.of(query)):
-        compiled.narrowings.append(narrowing)
+def _add_term(compiled: Compiled, term: Query) -> None:
+    """The index narrows the rows. Unless it is certain of them, SQL or else Python tests each."""
+    possible, certain = lookups.bounds(term, compiled.table)
+    compiled.lookup = lookups.all_of([compiled.lookup, possible])
+    if possible == certain:
+        return
+    if not _is_about_fields(term):
+        compiled.tested.append(term)
+    elif isinstance(term, Condition) and possible != EVERY_ROW:
+        compiled.checks.append(_condition(compiled, term))
+    else:
+        compiled.conditions.append(_condition(compiled, term))
+
+
+def _is_about_fields(query: Query) -> bool:
+    if isinstance(query, AllOf | AnyOf):
+        return all(map(_is_about_fields, query.terms))
+    return _is_about_fields(query.term) if isinstance(query, Not) else isinstance(query, Condition)
 
 
 def _add_error_group(compiled: Compiled, group: str) -> None:
@@ -141,7 +104,7 @@ def _add_error_group(compiled: Compiled, group: str) -> None:
     later = linked(
         "select error_group from error_aliases where alias = ? and kind in ('released', 'parent')"
     )
-    _add_field(compiled, OneOf("error_group", own + later))
+    _add_term(compiled, OneOf("error_group", own + later))
     if later:  # A new group can hold the errors of several released ones.
         error = column_sql(compiled.table, compiled.table.error_field)
         is_own = _condition(compiled, OneOf("error_group", own))
@@ -149,34 +112,23 @@ def _add_error_group(compiled: Compiled, group: str) -> None:
         compiled.checks.append(f"({is_own} or {released})")
 
 
-def _add_field(compiled: Compiled, term: OneOf | Compare) -> None:
-    tagger = compiled.table.taggers.get(term.field)
-    tags = tagger(term) if tagger else None
-    if tags is None:
-        if term.field in compiled.table.later_tags:
-            _narrow(compiled, term)
-        compiled.conditions.append(_condition(compiled, term))
-        return
-    if tags.is_approximate:
-        compiled.checks.append(_condition(compiled, term))
-    for earlier in compiled.tags:
-        if tags.family and tags.family == earlier.family:
-            compiled.tags.remove(earlier)
-            tags = tags._replace(names=tuple(name for name in tags.names if name in earlier.names))
-            break
-    compiled.tags.append(tags)
-
-
-def _condition(compiled: Compiled, term: Condition) -> str:
-    if isinstance(term, StartsWith):  # Not `like`, which ignores case.
-        text = _bind(compiled, term.text)
-        return f"substr({column_sql(compiled.table, term.field)}, 1, length({text})) = {text}"
-    if isinstance(term, OneOf):
-        term = Compare(term.field, "in", term.values)
-    values = term.value if isinstance(term.value, tuple) else (term.value,)
-    marks = [_bind(compiled, value) for value in values]
+def _condition(compiled: Compiled, term: Query) -> str:
+    if isinstance(term, AllOf | AnyOf):
+        word = " and " if isinstance(term, AllOf) else " or "
+        return f"({word.join(_condition(compiled, part) for part in term.terms)})"
+    if isinstance(term, Not):
+        return f"(({_condition(compiled, term.term)}) is not true)"
+    assert isinstance(term, Condition)
     column = column_sql(compiled.table, term.field)
-    return _CONDITIONS[term.operator].format(column=column, value=", ".join(marks))
+    match term:
+        case StartsWith(_, text):  # Not `like`, which ignores case.
+            return f"substr({column}, 1, {len(text)}) = {_bind(compiled, text)}"
+        case OneOf(_, values) | Compare(_, "in", tuple(values)):
+            return f"{column} in ({', '.join(_bind(compiled, value) for value in values)})"
+        case Compare(_, "isnull"):
+            return f"{column} is null"
+    assert not isinstance(term.value, tuple)
+    return f"{column} {_SIGNS.get(term.operator, term.operator)} {_bind(compiled, term.value)}"
 
 
 def _bind(compiled: Compiled, value: Value) -> str:
@@ -197,22 +149,6 @@ def column_sql(table: SearchedTable, name: str) -> str:
     return '{}."{}"'.format(table.name, name.replace('"', '""'))
 
 
-def match_expression(query: str) -> str:
-    """A plain MATCH expression for `q`. search.py finds the same rows faster."""
-    return " AND ".join(map(phrase_expression, parse_query(query))) or _MATCH_NOTHING
-
-
-def phrase_expression(phrase: Phrase) -> str:
-    return quote(phrase.tokens) + "*" * phrase.is_prefix
-
-
-def quote(tokens: Iterable[str]) -> str:
-    return f'"{" ".join(tokens)}"'
-
-
-def any_of(expressions: Iterable[str]) -> str:
-    return f"({' OR '.join(expressions) or _MATCH_NOTHING})"
-
-
-def _any_tag(names: Iterable[str]) -> str:
-    return any_of(f'"§{name}"' for name in names)
+def match_expression(words: str) -> str:
+    """A plain MATCH expression for the finishes that may have these words."""
+    return lookups.expression(lookups.bounds(parse_words(words), JOBS).possible, JOBS)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 
-from collector.query.filters import FilterError
 from collector.store.database import as_json
 from collector.store.search.compiler import Compiled
 
@@ -40,7 +39,6 @@ class RowSearch:
         self._db = db
         self._compiled = compiled
         self._checkpoint = checkpoint
-        self._select("false", 0)  # Reports a malformed value even if there is no row to try.
         self._oldest, self._newest = db.execute(
             f"select coalesce((select min(seq) from {compiled.table.name}), 0),"
             f" coalesce((select max(seq) from {compiled.table.name}), 0)"
@@ -66,14 +64,8 @@ class RowSearch:
         compiled = self._compiled
         where = " and ".join([*compiled.conditions, scope])
         sql = f"select seq from {compiled.table.name} where {where} order by seq desc limit :limit"
-        try:
-            rows = self._db.execute(sql, compiled.values | values | {"limit": limit})
-            return [seq for (seq,) in rows]
-        except sqlite3.Error as error:
-            # Any other code is about the file or the time limit.
-            if getattr(error, "sqlite_errorcode", None) not in (None, sqlite3.SQLITE_ERROR):
-                raise
-            raise FilterError(f"A column filter's value is malformed: {error}.") from None
+        rows = self._db.execute(sql, compiled.values | values | {"limit": limit})
+        return [seq for (seq,) in rows]
 
 
 class CandidateSearch(RowSearch):

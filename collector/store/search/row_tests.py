@@ -5,19 +5,17 @@ from collections.abc import Callable
 from typing import Any, assert_never
 
 from collector.query import payloads
-from collector.query.matching import Text as Text
-from collector.query.matching import path_test
-from collector.query.matching import text_test as text_test
-from collector.query.text import error_name, searchable, unescape
+from collector.query.matching import Text, path_test, text_test
+from collector.query.text import error_name, searchable
 from collector.query.tree import (
     AllOf,
     AnyOf,
     AtPath,
     Compare,
+    Condition,
     Not,
     Nothing,
     OneOf,
-    Phrase,
     Query,
     StartsWith,
     WholeValue,
@@ -45,7 +43,6 @@ def _released_group(error: str) -> str:
 # A row's columns by their SQL, and what has been worked out from them so far.
 _Row = dict[object, Any]
 _Test = Callable[[_Row], bool]
-Condition = OneOf | Compare | StartsWith
 
 
 class RowTest:
@@ -76,8 +73,6 @@ class RowTest:
             case OneOf() | Compare() | StartsWith():
                 sql = self._select(self._sql_of(query))
                 return lambda row: bool(row[sql])
-            case Phrase():
-                return self._compile(Words("any", query))
             case Words() | WholeValue():
                 return self._text_test(query)
             case AtPath():
@@ -124,7 +119,5 @@ def texts_of(source: Source, value: str | None) -> tuple[str, ...]:
             return (value, *error_name(value))
         case "json":
             return tuple(searchable(value))
-        case "whole_json":
-            return (unescape(value),)
         case "runs":
             return tuple(run_errors(value))

@@ -11,17 +11,16 @@ from typing import Literal, NamedTuple
 
 from collector.model.keys import LAST_MS
 from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES
-from collector.query.tree import Compare, OneOf, Value
+from collector.query.tree import Compare, Condition, OneOf, Phrase, StartsWith, Value
 
 _MAX_DIGITS = 16
+OUTCOMES = ("clean", "recovered", "failed")  # Each finish has one of these tags.
 
 
 class Tags(NamedTuple):
     """A row matches if it has one of these tags."""
 
     names: tuple[str, ...]
-    # A row has exactly one tag of a family, so two conditions on it reduce to the tags they share.
-    family: str | None = None
     # The row must have none of the tags instead.
     is_negated: bool = False
     # Rows that do not match may have the tags too, so each one found is checked.
@@ -29,15 +28,15 @@ class Tags(NamedTuple):
 
 
 # Gives the tags for a condition on one field, or None if the index cannot answer that condition.
-Tagger = Callable[[OneOf | Compare], Tags | None]
+Tagger = Callable[[Condition], Tags | None]
 
 
 class Source(NamedTuple):
     """Some of a row's text, and how it is stored."""
 
     sql: str
-    # `json` is what a search finds in a value. `whole_json` omits nothing, as a purge must not.
-    kind: Literal["plain", "error", "json", "whole_json", "runs"] = "plain"
+    # `json` is what a search finds in a value.
+    kind: Literal["plain", "error", "json", "runs"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,11 @@ class SearchedTable:
     # The column that the key is made from (see model/keys.py), or None if it is no time.
     time_field: str | None
     taggers: Mapping[str, Tagger]
-    # Every row has one of these. FTS5 can only subtract matches from others, so it needs them.
-    every_row: tuple[str, ...] = ()
+    # Every row has one of these in the index.
+    every_row: tuple[Phrase, ...] = (Phrase(("§q",), is_prefix=True),)
     # The SQL of fields that are no column.
     computed: Mapping[str, str] = field(default_factory=dict)
     error_field: str = "last_error"
-    # The letter of each text field that has a tag only in rows since format 2.
-    later_tags: Mapping[str, str] = field(default_factory=dict)
     # The table with the rest of each row, which the SQL below may read.
     details: str | None = None
     # Where `query` looks for the words of each text field, and for `data` and `result` as JSON.
@@ -70,32 +67,34 @@ class SearchedTable:
     is_indexed_by_job: bool = False
 
 
-def text_tags(letter: str) -> Tagger:
+def _text_tags(letter: str) -> Tagger:
     """For a text field whose tag is a letter and the text in hexadecimal."""
 
-    def tags(term: OneOf | Compare) -> Tags | None:
+    def tags(term: Condition) -> Tags | None:
+        if isinstance(term, Compare):
+            return None
+        values = (term.text,) if isinstance(term, StartsWith) else term.values
+        # Not every field has a tag for the empty text.
+        return Tags(tuple(letter + str(v).encode().hex() for v in values)) if all(values) else None
+
+    return tags
+
+
+def _outcome_tags(*values: Value) -> Tagger:
+    """For a field whose value follows from which of the OUTCOMES the row has."""
+
+    def tags(term: Condition) -> Tags | None:
         if isinstance(term, OneOf):
-            return Tags(tuple(letter + str(value).encode().hex() for value in term.values))
+            return Tags(tuple(t for t, v in zip(OUTCOMES, values, strict=True) if v in term.values))
         return None
 
     return tags
 
 
-def family_tags(family: str, value_by_tag: Mapping[str, Value]) -> Tagger:
-    """For a field whose value follows from which tag of a family the row has."""
-
-    def tags(term: OneOf | Compare) -> Tags | None:
-        if isinstance(term, OneOf):
-            return Tags(tuple(tag for tag, v in value_by_tag.items() if v in term.values), family)
-        return None
-
-    return tags
-
-
-def flag_tag(tag: str) -> Tagger:
+def _flag_tag(tag: str) -> Tagger:
     """For a true-or-false field, whose tag only the rows have for which it is true."""
 
-    def tags(term: OneOf | Compare) -> Tags | None:
+    def tags(term: Condition) -> Tags | None:
         if isinstance(term, OneOf) and len(term.values) == 1:
             return Tags((tag,), is_negated=not term.values[0])
         return None
@@ -103,7 +102,7 @@ def flag_tag(tag: str) -> Tagger:
     return tags
 
 
-def _duration_tags(term: OneOf | Compare) -> Tags | None:
+def _duration_tags(term: Condition) -> Tags | None:
     """A duration's tags hold its number of digits and the first two: 1234 has d4 and d4x12."""
     if not (isinstance(term, Compare) and term.operator == "gte" and isinstance(term.value, int)):
         return None
@@ -116,23 +115,16 @@ def _duration_tags(term: OneOf | Compare) -> Tags | None:
 
 
 _TEXT_TAGGERS = {
-    "queue": text_tags("q"),
-    "name": text_tags("n"),
-    "trace_id": text_tags("t"),
-    "error_group": text_tags("g"),
+    "queue": _text_tags("q"),
+    "name": _text_tags("n"),
+    "trace_id": _text_tags("t"),
+    "error_group": _text_tags("g"),
 }
 
 _LABELS = (Source("id"), Source("name"), Source("trace_id"))
 _ERRORS = (Source("last_error", "error"), Source("runs", "runs"))
 _DATA, _LOGS, _STACKS = (Source(name, "json") for name in ("data", "logs", "stacktrace"))
 _JOB_TEXT = (*_LABELS, Source("otel_trace_id"), _DATA, _LOGS, *_ERRORS)
-# Format 1 left the trace in the options, as JSON inside a string.
-_OTEL_TRACE = """
-select iif(more_words is not null, jobs.otel_trace_id, (
-  select iif(json_valid(context), substr(context ->> 'traceparent', 4, 32), '')
-  from (select iif(json_valid(opts), opts ->> 'tm', '') as context)
-)) from job_details as details where details.seq = jobs.seq
-"""
 # The payload's bytes. One that was cut or withheld says how large it was.
 _SIZE = "iif(payload = 'cut', data ->> 'bytes', nullif(length(cast(data as blob)), 0))"
 _LACKS_STACK = "last_error != '' and stacktrace in ('', '[]')"
@@ -142,25 +134,22 @@ JOBS = SearchedTable(
     time_field="finished_at",
     taggers={
         **_TEXT_TAGGERS,
-        "state": family_tags(
-            "outcome", {"clean": COMPLETED, "recovered": COMPLETED, "failed": FAILED}
-        ),
-        "errored": family_tags("outcome", {"clean": False, "recovered": True, "failed": True}),
-        "stalled": flag_tag("stalled"),
+        "worker": _text_tags("w"),
+        "scheduler_id": _text_tags("k"),
+        "state": _outcome_tags(COMPLETED, COMPLETED, FAILED),
+        "errored": _outcome_tags(False, True, True),
+        "stalled": _flag_tag("stalled"),
         "duration_ms": _duration_tags,
     },
-    every_row=("clean", "recovered", "failed"),
+    every_row=tuple(Phrase((f"§{outcome}",), is_prefix=False) for outcome in OUTCOMES),
     computed={
         "stalled": "stalls > 0",
-        "otel_trace": _OTEL_TRACE,
         "lacks_stack": f"select {_LACKS_STACK} from job_details as d where d.seq = jobs.seq",
         "size": f"select {_SIZE} from job_details as details where details.seq = jobs.seq",
     },
-    later_tags={"worker": "w", "scheduler_id": "k"},
     details="job_details",
     texts={
-        # Plain words skip the results of format 1, or every search would read all those rows.
-        "any": (*_JOB_TEXT, Source("iif(more_words is null, '', result)", "json")),
+        "any": (*_JOB_TEXT, Source("result", "json")),
         "error": _ERRORS,
         "stack": (_STACKS,),
         "log": (_LOGS,),
@@ -176,14 +165,12 @@ UNFINISHED = SearchedTable(
     computed={
         "errored": "attempts > 0 or status = 'retrying'",
         "stalled": "stalls > 0",
-        "has_setbacks": "attempts > 0 or stalls > 0",
         "open_until": f"iif(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
         "dropped_ids": "select nullif(dropped_ids, '') from unfinished_details as details"
         " where details.seq = unfinished.seq",
         "state": "status",
         "size": f"select {_SIZE} from unfinished_details as details"
         " where details.seq = unfinished.seq",
-        "otel_trace": "otel_trace_id",
         "lacks_stack": f"select {_LACKS_STACK} from unfinished_details as details"
         " where details.seq = unfinished.seq",
         **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), "null"),
@@ -231,7 +218,7 @@ ATTEMPTS = SearchedTable(
         "state": _of_job("state", "status"),
         "resolved_at": _of_job("resolved_at", "null"),
         "scheduler_id": _of_job("scheduler_id"),
-        "otel_trace": _JOB_TRACE.sql,
+        "otel_trace_id": _JOB_TRACE.sql,
         "size": _of_job(_SIZE),
     },
     texts={

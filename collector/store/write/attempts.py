@@ -11,7 +11,7 @@ from operator import attrgetter
 from collector.core.clock import HOUR, MINUTE
 from collector.model.keys import SEQ_BITS
 from collector.model.record import Attempt, Record
-from collector.query.text import attempt_text
+from collector.query.text import needs_folding
 from collector.store import indexes, meta
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
@@ -19,7 +19,7 @@ from collector.store.write import error_groups, identity, time_keys
 from collector.store.write.error_groups import Throw
 
 _FIELDS = [field.name for field in fields(Attempt) if field.name != "whole_stack"]
-_INSERT = f"insert into attempts (seq, error_group, search_text, {', '.join(_FIELDS)})"
+_INSERT = f"insert into attempts (seq, error_group, needs_folding, {', '.join(_FIELDS)})"
 _values = attrgetter(*_FIELDS)
 
 
@@ -71,8 +71,7 @@ def _insert(db: sqlite3.Connection, grouped: list[tuple[Attempt, str]]) -> None:
     totals: Counter[tuple[int, int, str, str]] = Counter()
     for seq, (attempt, group) in zip(seqs, grouped, strict=True):
         attempt.ended_at = ended_at = seq >> SEQ_BITS
-        text = attempt_text(attempt)
-        rows.append((seq, group, text, *_values(attempt)))
+        rows.append((seq, group, needs_folding(attempt), *_values(attempt)))
         for span in (MINUTE, HOUR):
             totals[span, ended_at // span * span, attempt.queue, group] += 1
     insert_rows(db, _INSERT, rows)

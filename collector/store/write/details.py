@@ -8,14 +8,14 @@ import sqlite3
 from collections import Counter
 
 from collector.model.record import Record
-from collector.query.text import search_text
+from collector.query.text import needs_folding
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
 from collector.store.write.more_words import more_words
 
 _INSERT = """insert into job_contents (
-  seq, search_text, more_words, data, shared_opts, opts, result, stacktrace, runs, logs, progress
+  seq, needs_folding, more_words, data, shared_opts, opts, result, stacktrace, runs, logs, progress
 )"""
 _ONE_RUN = re.compile(r'\[\[([1-9][0-9]{12}),([1-9][0-9]{12}),([1-9][0-9]{12}),"completed"]]')
 
@@ -25,7 +25,7 @@ def add(db: sqlite3.Connection, seqs: list[int], records: list[Record]) -> None:
     rows = [
         (
             seq,
-            search_text(job),
+            needs_folding(job),
             more_words(job),
             job.data,
             shared.get(job.opts, 0),

@@ -1,8 +1,7 @@
-"""What format 2 adds to a job's entry in the index, for `query` alone.
+"""The rest of a job's entry in the index, beside its words and tags.
 
 The column `more_words` lists, once each, the words of the result, the logs and the earlier errors,
-and a few marks. The views put `¤` before each. Folding removes that sign from what people type,
-so `q` never matches them. In a row of format 1 the column is null, and the entry lacks these.
+and a few marks. The views put `¤` before each, so that no phrase spans two of them.
 """
 
 import re
@@ -15,8 +14,6 @@ from collector.query.text import searchable, tokens
 
 SIGN = "¤"
 HAS_STACK = "§stack"
-# The key in `meta` of the newest `seq` at the upgrade. No later key is that of a row of format 1.
-FORMAT_1_TO = "format_1_to"
 PLAIN_KEY = re.compile(r"[A-Za-z_][0-9A-Za-z_]{0,63}")
 
 
@@ -45,7 +42,7 @@ def _array_keys(data: str) -> Iterator[str]:
     """Every payload passes here, and this is several times as fast as a regular expression."""
     for before in data.split("[")[:-1]:
         if (before := before.rstrip()).endswith(":"):
-            key = before[:-1].rstrip()[:-1].rpartition('"')[2]
+            key = before[:-1].rstrip()[:-1].rstrip("\\").rpartition('"')[2]
             if PLAIN_KEY.fullmatch(key):
                 yield key
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from collector.core.settings import Settings
 from collector.model.packing import layout
 from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, Scan, Unfinished
-from collector.query.text import search_text
+from collector.query.text import needs_folding
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, tables
@@ -110,9 +110,9 @@ def write(
     insert_rows(
         db,
         "replace into unfinished_details"
-        f" (seq, search_text, more_words, {', '.join(_DETAIL_FIELDS)})",
+        f" (seq, needs_folding, more_words, {', '.join(_DETAIL_FIELDS)})",
         [
-            (seq, _search_text(job), more[seq], *values)
+            (seq, needs_folding(job, job.deduplication_id, job.dropped_ids), more[seq], *values)
             for seq, job in after.items()
             if (values := _detail_values(job))
             and (seq in reworded or values != _detail_values(before[seq]))
@@ -120,10 +120,6 @@ def write(
     )
     _count(db, list(after), 1)
     indexes.UNFINISHED.add(db, sorted(reworded))
-
-
-def _search_text(job: Unfinished) -> str | None:
-    return search_text(job, job.deduplication_id, job.dropped_ids)
 
 
 def delete(db: sqlite3.Connection, seqs: list[int]) -> None:

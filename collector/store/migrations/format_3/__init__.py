@@ -2,6 +2,9 @@
 
 from sqlite_utils import Database
 
+from collector.store.migrations.format_3 import search_text
+
 
 def migrate(db: Database) -> None:
+    search_text.migrate(db)
     db.executescript("pragma user_version = 3")

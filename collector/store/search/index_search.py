@@ -1,0 +1,146 @@
+"""The part of a search that reads the index, at a cost that follows the page, not the history.
+
+FTS5 reads a plain term lazily, newest first, but merges every match of a prefix before it
+returns one. So a prefix is handled in one of three ways:
+
+- One that stands for few terms is replaced by those terms.
+- One with many terms but few matches is left to FTS5.
+- One with many matches is first tested on the text of the newest rows, which soon fills a page.
+"""
+
+import sqlite3
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import cache, cached_property
+from typing import Any
+
+from collector.query.tree import Phrase
+from collector.store.search import lookups
+from collector.store.search.compiler import Compiled
+from collector.store.search.lookups import EVERY_ROW, Lookup
+from collector.store.search.row_search import Checkpoint
+
+_MAX_SPELLINGS = 16
+_MAX_TERM_BYTES = 200
+_CHEAP_MATCHES = 20_000  # Of all prefixes together.
+# Scanning these rows takes about half as long as FTS5 takes to merge one page of its index.
+_SCAN_ROWS_PER_PAGE = 8
+_LEAST_SCAN_ROWS = 2000
+_SCAN_BYTES = 64 * 2**20
+_ROWS_PER_CHECKPOINT = 100
+_AFTER_ALL_TERMS = "\U0010ffff"
+_TERMS = "{table}_terms where term >= :first and term <= :last"
+# The pages that a range of terms takes. Counting its matches would take as long as merging them.
+# FTS5 keeps the first term of each page of each segment, after a "0", and twice the page's number.
+_INDEX_PAGES = """
+with recursive segments (id) as (
+  select min(segid) from {table}_fts_idx
+  union all
+  select (select min(segid) from {table}_fts_idx where segid > id) from segments where id
+)
+select total(sign * (
+  select pgno / 2 from {table}_fts_idx
+  where segid = id and term <= cast('0' || bound as blob) order by term desc limit 1
+)) from segments, (select :first as bound, -1 as sign union all select :last, 1)
+"""
+
+
+class IndexSearch:
+    """The rows that have a query's words and tags."""
+
+    def __init__(self, compiled: Compiled, checkpoint: Checkpoint) -> None:
+        self._compiled = compiled
+        self._table = compiled.table.name
+        self._checkpoint = checkpoint
+        self._spell = cache(self._spellings)
+        self._cheap_matches: int = _CHEAP_MATCHES
+        self._scan_rows = _LEAST_SCAN_ROWS
+        self._cheap = lookups.without_prefixes(compiled.lookup, cache(self._is_cheap))
+
+    def below(self, high: int, limit: int) -> Iterator[int]:
+        if self._cheap != self._compiled.lookup:
+            found, high = yield from self._scan(high, limit)
+            limit -= found
+        if limit and self._compiled.low < high:
+            with closing(self._select(self._whole_match, high, limit)) as rows:
+                while len(batch := rows.fetchmany(_ROWS_PER_CHECKPOINT)) == _ROWS_PER_CHECKPOINT:
+                    yield from (seq for (seq,) in batch)
+                    self._checkpoint()
+                yield from (seq for (seq,) in batch)
+
+    @cached_property
+    def _whole_match(self) -> str | None:
+        return self._match(self._compiled.lookup)
+
+    def _match(self, lookup: Lookup) -> str | None:
+        table = self._compiled.table
+        return None if lookup == EVERY_ROW else lookups.expression(lookup, table, self._spell)
+
+    def _spellings(self, prefix: str) -> list[str] | None:
+        """The indexed terms that start with the prefix, or None if they are too many."""
+        terms: list[str] = []
+        first = prefix
+        while len(terms) <= _MAX_SPELLINGS:
+            sql = f"select cast(term as blob) from {_TERMS} limit 1"
+            if (term := self._ask(sql, first, prefix)) is None:
+                return terms
+            if len(term) > _MAX_TERM_BYTES:
+                return None
+            terms.append(term.decode())
+            first = terms[-1] + "\x01"
+        return None
+
+    def _is_cheap(self, phrase: Phrase) -> bool:
+        """The more matches a costly prefix has, the longer a scan is worth trying."""
+        prefix = phrase.tokens[-1]
+        if not phrase.is_prefix or self._spell(prefix) is not None:
+            return True
+        matches = f"select count(*) from (select 1 from {_TERMS} limit {self._cheap_matches})"
+        self._cheap_matches -= int(self._ask(matches, prefix, prefix))
+        if not self._cheap_matches:
+            self._scan_rows += int(self._ask(_INDEX_PAGES, prefix, prefix) * _SCAN_ROWS_PER_PAGE)
+        return self._cheap_matches > 0
+
+    def _ask(self, sql: str, first: str, prefix: str) -> Any:
+        """One value about the terms from `first` on that have the prefix."""
+        terms = {"first": first, "last": prefix + _AFTER_ALL_TERMS}
+        row = self._compiled.db.execute(sql.format(table=self._table), terms).fetchone()
+        return row[0] if row else None
+
+    def _scan(self, high: int, limit: int) -> Generator[int, None, tuple[int, int]]:
+        """Test the newest candidates' text. Returns how many matched, and the last key tested."""
+        holds = lookups.text_test(self._compiled.lookup)
+        found = size = 0
+        candidates = self._select(self._match(self._cheap), high, self._scan_rows, with_text=True)
+        with closing(candidates) as rows:
+            for scanned, (seq, text) in enumerate(rows, 1):
+                if holds(text.lower()):
+                    found += 1
+                    yield seq
+                size += len(text)
+                if found == limit or scanned == self._scan_rows or size > _SCAN_BYTES:
+                    return found, seq
+                if scanned % _ROWS_PER_CHECKPOINT == 0:
+                    self._checkpoint()
+        return found, self._compiled.low
+
+    def _select(
+        self, match: str | None, high: int, limit: int, *, with_text: bool = False
+    ) -> sqlite3.Cursor:
+        table, compiled = self._table, self._compiled
+        source = f"{table}_fts as hit" if match else f"{table} as hit"
+        columns = "hit.rowid"
+        conditions = ["hit.rowid >= :low", "hit.rowid < :high"]
+        if with_text:
+            columns += f", cast({table}_text.text as blob)"
+            source += f" cross join {table}_text on {table}_text.seq = hit.rowid"
+        if match:
+            conditions.append(f"{table}_fts match :match")
+        conditions += (
+            f"(select {check} from {table} where seq = hit.rowid)" for check in compiled.checks
+        )
+        return compiled.db.execute(
+            f"select {columns} from {source} where {' and '.join(conditions)}"
+            " order by hit.rowid desc limit :limit",
+            compiled.values | {"low": compiled.low, "high": high, "match": match, "limit": limit},
+        )
