@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from collector.core.clock import HOUR, MINUTE
+from collector.core.clock import HOUR, MINUTE, SECOND
 from collector.core.wording import counted, iso, some_of
 from collector.history import HistoryReader
 from collector.history.coverage import GapRow, Report
@@ -22,6 +22,7 @@ Subject = Literal["counts", "finishes", "attempts", "unfinished", "flow"]
 _ROWS_CHECKED = 20_000
 _FINISHES_CHECKED_IF_EMPTY = 500_000
 _UNFINISHED_CHECKED_IF_EMPTY = 100_000
+_WRITTEN_WITHIN_MS = 5 * SECOND  # A job that waits is stored a few seconds after it was read.
 _GAPS_NAMED = 10
 _INSTANCES_NAMED = 3
 _SILENCES = {"silent": "is silent", "behind": "is behind", "not_reading": "is not reading Redis"}
@@ -143,7 +144,7 @@ def lateness(reader: HistoryReader, filters: Filters) -> Iterator[Note]:
         yield Note("The latest history of ", Names("other instance", others), " is missing too.")
     if not silent and (since := reader.coverage.unread_since(filters)):
         yield Note(
-            *("No collector has been reading every queue since ", since),
+            *("No collector has been reading every queue to its end since ", since),
             ", so later jobs may not be here yet. `hoofprint check` tells why.",
         )
 
@@ -321,4 +322,5 @@ def _extent(
     start = (f"{holds}History is recorded since ", report.starts[0][1])
     if not (complete_to := reader.coverage.complete_to(filters.instance)):
         return Note(*start, ". No collector has noted up to when it is complete.")
+    complete_to = max(report.starts[0][1], complete_to - _WRITTEN_WITHIN_MS)
     return Note(*start, f", and is {'otherwise ' * lacks_some}complete up to ", complete_to, ".")

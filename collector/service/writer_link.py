@@ -20,7 +20,7 @@ _HUNG_UP = (EOFError, pickle.UnpicklingError, ConnectionError)
 
 
 class ReaderView(NamedTuple):
-    is_reading: bool
+    is_reading: bool  # And has caught up, so that the file is complete.
     knows_redis_time: bool
     redis_now: int
 
@@ -41,7 +41,11 @@ class Link:
 
     def reader(self) -> ReaderView:
         reader = self._reader
-        return ReaderView(reader.is_reading, reader.redis_clock.is_set, reader.redis_now())
+        is_behind = self._buffer.is_crowded or any(
+            stream.is_behind or not stream.is_checked for stream in reader.streams.copy().values()
+        )
+        is_current = reader.is_reading and not is_behind
+        return ReaderView(is_current, reader.redis_clock.is_set, reader.redis_now())
 
     def note_progress(self) -> None:
         self._buffer.note_progress()

@@ -13,7 +13,7 @@ from collector.service.metrics.collector import Metrics
 from collector.service.writer_link import Link
 from collector.store.database import bytes_in_use, open_for_writing
 from collector.store.write import store
-from collector.tracking.status import ReaderStatus
+from collector.tracking.status import ReaderStatus, StreamStatus
 from tests.support.history import finish
 
 EXPIRED = 100
@@ -80,3 +80,14 @@ def test_the_sweep_still_takes_single_steps(db, monkeypatch):
 def test_the_byte_cap_does_not_wait(db, long_pause):
     store.commit(db, Batch([finish(f"large-{n}", data={"pad": "-" * 50_000}) for n in range(20)]))
     assert deleted_during_a_backlog(db, STORE_MAX_BYTES=str(bytes_in_use(db))) > 0
+
+
+@pytest.mark.parametrize(("is_behind", "waiting"), [(False, 0), (True, 0), (False, 9)])
+def test_the_file_is_called_complete_only_when_nothing_waits(is_behind, waiting):
+    buffer = Buffer(capacity=10, batch_size=10, flush_seconds=0)
+    buffer.put(Batch([finish(n) for n in range(waiting)]))
+    reader = ReaderStatus(True, streams={"emails": StreamStatus(b"1-0", is_behind, True, None)})
+
+    view = Link(buffer, reader, Metrics(load({}))).reader()
+
+    assert view.is_reading == (not is_behind and not waiting)
