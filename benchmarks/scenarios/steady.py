@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import rig, workload
 from benchmarks.load import Load
 from benchmarks.report import Row, at_most, check, number
-from collector.store.database import bytes_on_disk
+from collector.store.disk import bytes_on_disk
 from tests.support import Hoofprint
 
 _RATE = 2000

@@ -1,7 +1,6 @@
 """`hoofprint backup`: a consistent copy of the history, taken while the collector runs."""
 
 import os
-import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -15,12 +14,14 @@ from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted, show_size, some_of
 from collector.store.database import (
+    bytes_in_use,
     damage_message,
     is_damage,
     open_for_reading,
     open_for_writing,
     peek,
 )
+from collector.store.disk import free_bytes
 from collector.store.salvage import salvage
 
 
@@ -37,7 +38,13 @@ def backup(settings: Settings, file: Path, is_salvage: bool) -> None:
     # The format stays as it is, so that a backup before an upgrade allows a way back.
     with closing(open_for_reading(settings.store_db_path, any_format=not is_salvage)) as db:
         try:
-            _copy(db, settings.store_db_path, file, is_salvage)
+            # Filling the disk for a moment would stop a collector that shares it.
+            if (needed := int(1.1 * bytes_in_use(db))) > (free := free_bytes(file)):
+                raise HoofprintError(
+                    f"{file} needs about {show_size(needed)}, and its disk has {show_size(free)} "
+                    "free. Choose another disk."
+                )
+            _copy(db, file, is_salvage)
         except (OSError, sqlite3.DatabaseError) as error:
             if is_damage(error):
                 raise HoofprintError(damage_message(settings.store_db_path, error)) from error
@@ -50,7 +57,7 @@ def backup(settings: Settings, file: Path, is_salvage: bool) -> None:
     say(f"Copied {counted(jobs, 'job')} to {file} ({show_size(file.stat().st_size)}).")
 
 
-def _copy(db: sqlite3.Connection, source: Path, target: Path, is_salvage: bool) -> None:
+def _copy(db: sqlite3.Connection, target: Path, is_salvage: bool) -> None:
     """The target appears only once it is whole and on disk."""
     with tempfile.TemporaryDirectory(prefix=".hoofprint-backup-", dir=target.parent) as folder:
         partial = Path(folder).resolve() / "partial.db"
@@ -61,7 +68,7 @@ def _copy(db: sqlite3.Connection, source: Path, target: Path, is_salvage: bool) 
             db.execute("vacuum into ?", (str(partial),))
         with partial.open("rb") as written:
             os.fsync(written.fileno())
-        shutil.copymode(source, partial)
+        partial.chmod(0o600)
         partial.rename(target)
 
 

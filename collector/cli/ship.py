@@ -19,8 +19,8 @@ from collector.fleet import schema
 from collector.fleet.connection import check_installed
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect, instance_name, ship_for_ever
-from collector.store import outbox
-from collector.store.database import format_of, open_for_reading, open_for_writing
+from collector.store import disk, outbox
+from collector.store.database import format_of, open_for_reading, open_for_writing, set_checkpoints
 from collector.store.file_watch import FileWatch
 from collector.store.lock import Locked, shipper_lock
 from collector.store.schema import FORMAT
@@ -118,11 +118,12 @@ def _ship_until_stopped(settings: Settings) -> None:
     stop_with_parent()
     if format_of(path) < FORMAT and not has_parent():
         log.info("Waiting for a collector to create or upgrade %s.", path)
-    while format_of(path) < FORMAT:
+    while disk.is_full(path) or format_of(path) < FORMAT:
         if stop.wait(_SIGNAL_SECONDS):
             return
     with shipper_lock(path):
         db = open_for_writing(path)
+        set_checkpoints(db, False)  # A collector may start after this.
         db.execute("select 1 from meta").fetchall()  # The first read opens the log.
         files = FileWatch(path)
         threading.Thread(target=ship_for_ever, args=(settings, db), daemon=True).start()

@@ -31,7 +31,7 @@ from collector.sources.redis.follow.follower import Follower
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
 from collector.sources.registry import Registry
-from collector.store import meta
+from collector.store import disk, meta
 from collector.store.database import (
     damage_message,
     format_of,
@@ -41,6 +41,7 @@ from collector.store.database import (
 )
 from collector.store.file_watch import FileWatch
 from collector.store.lock import collector_lock
+from collector.store.shortage import FULL, Shortage
 from collector.store.write import store, unfinished
 from collector.tracking.messages import Inbox
 from collector.tracking.status import ReaderStatus
@@ -66,6 +67,7 @@ class Service:
         self._stop = stop
         self._failure: BaseException | None = None
         self._has_writer = False
+        self._awaited_bytes = 0  # Set if the disk was too full to start the writer.
         self._abandoned: sqlite3.Connection | None = None
         self._receivers = receivers.from_settings(settings)
         _tune_interpreter()
@@ -75,37 +77,45 @@ class Service:
             settings.store_write_buffer,
             settings.store_batch_size,
             settings.store_flush_millis / 1000,
-            # One write must not take the file far past a small cap.
-            min(MAX_BYTES, settings.store_max_bytes // 25 or MAX_BYTES),
+            _buffer_bytes(settings),
         )
         self._metrics.buffer_depth.set_function(self._buffer.__len__)
 
     def run(self) -> bool:
         """Collect until `stop` is set or a thread dies, then write what is in the buffer.
 
-        Returns True if the history file was taken away, so that the process has to start anew.
+        Returns True if the process has to start anew: the history file was taken away, or a disk
+        that was full at the start has room.
         """
         settings, path = self._settings, self._settings.store_db_path
         address = Endpoint(settings.metrics_host or settings.server_host, settings.metrics_port)
         with ExitStack() as stack:
-            db = lock = None
+            db = lock = saved = None
             if self._writer:
                 stack.callback(self._writer.close)
-                format_of(path)  # Leaves no lock beside a file that is not ours.
-                lock = stack.enter_context(collector_lock(path))
-                db = _open_beside_writer(settings)
+                try:
+                    format_of(path)  # Leaves no lock beside a file that is not ours.
+                    lock = stack.enter_context(collector_lock(path))
+                    db = _open_beside_writer(settings)
+                    saved = self._load(db)
+                except disk.DiskFull as error:
+                    log.error("%s Until then only metrics are kept.", error)
+                    self._metrics.shortage = Shortage(FULL, str(error))
+                    self._awaited_bytes = disk.free_bytes(path) + disk.LEAST_FREE_BYTES
             server = stack.enter_context(MetricsServer(address, self._metrics))
-            saved = self._load(db) if db else None
             files = FileWatch(path) if db else None
             reader, *writers = self._start_threads(saved, lock)
             self._spawn("metrics", server.serve_forever)
             log.info("Collecting. Metrics are at http://%s/metrics", address)
 
-            change = None
+            change, has_room = None, False
             # Another thread may receive a signal, whose handler then waits for this one to wake.
             while not self._stop.wait(_SIGNAL_SECONDS):
                 if files and (change := files.change()):
                     log.error("%s. Starting anew, to record what Redis still has.", change)
+                    self._stop.set()
+                elif has_room := 0 < self._awaited_bytes <= disk.free_bytes(path):
+                    log.info("The disk has room. Starting anew, to record what Redis still has.")
                     self._stop.set()
             reader.join(_READER_STOP_SECONDS)
             self._buffer.close()
@@ -122,17 +132,20 @@ class Service:
                 self._abandoned = db
                 return True
             if db:
-                _close(db)
+                _empty_log(db)  # Then the file alone is whole, even if the console has it open.
+                db.close()
         if isinstance(self._failure, HoofprintError):
             raise self._failure
         if self._failure:
             raise HoofprintError(f"The collector stopped on an internal error: {self._failure!r}")
-        return False
+        return has_room
 
     def _load(self, db: sqlite3.Connection) -> _Saved | None:
         """What the last run left, or None if the file is too damaged to say."""
         settings = self._settings
         try:
+            if disk.is_full(settings.store_db_path):
+                _empty_log(db)  # It may be what has filled the disk.
             meta.put(db, meta.KEEPS_UNFINISHED, settings.store_unfinished)
             return _Saved(
                 meta.settle_first_prefix(db, settings.queue_prefix[0]),
@@ -142,6 +155,8 @@ class Service:
             )
         except sqlite3.DatabaseError as error:
             if not is_damage(error):
+                if disk.is_full(settings.store_db_path, error):
+                    raise disk.DiskFull(settings.store_db_path) from error
                 raise
             log.error(
                 "%s Until then only metrics are kept.",
@@ -189,7 +204,8 @@ class Service:
     def _deliver(self, batch: Batch) -> None:
         gaps = list(batch.gaps)
         is_stored = self._has_writer and self._buffer.put(batch)
-        if self._settings.store_enabled and not is_stored:
+        # Without a writer no cursor moves, so after a full disk these are read again.
+        if self._settings.store_enabled and not is_stored and not self._awaited_bytes:
             self._metrics.writes_dropped.inc(len(batch.records))
             gaps += batch.gaps_if_lost("dropped")
         self._metrics.note_gaps(gaps)
@@ -220,11 +236,16 @@ def _open_beside_writer(settings: Settings) -> sqlite3.Connection:
     return db
 
 
-def _close(db: sqlite3.Connection) -> None:
-    """Empty the log first, so that the file alone is whole even if the console has it open."""
+def _buffer_bytes(settings: Settings) -> int:
+    """One write must not take the file far past a small cap, or fill a small disk."""
+    path = settings.store_db_path
+    room = max(disk.bytes_on_disk(path) + disk.free_bytes(path), 2**24) // 2
+    return min(MAX_BYTES, min(room, settings.store_max_bytes or room) // 25)
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
     with suppress(sqlite3.Error):
         db.execute("pragma wal_checkpoint(truncate)")
-    db.close()
 
 
 def _tune_interpreter() -> None:

@@ -6,20 +6,21 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from collector.core.clock import SteadyClock, now_ms
+from collector.core.clock import MINUTE, SteadyClock, now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.model.record import Batch, Record
 from collector.service.writer_link import Link
-from collector.store import meta
-from collector.store.database import bytes_in_use, bytes_on_disk, damage_message, is_damage
+from collector.store import disk, meta, shortage
+from collector.store.database import bytes_in_use, damage_message, is_damage
 from collector.store.retention import Retention
+from collector.store.shortage import FAULT, FULL, READER, Shortage
+from collector.store.wal import HeldByReader, WriteAheadLog
 from collector.store.write import store, unfinished
 
 log = logging.getLogger(__name__)
 
 BUSY_SECONDS = 2
-MAX_WAL_BYTES = 48 * 2**20
 _RETRY_SECONDS = 0.5
 _LAST_TRIES = 3
 _CHORE_SECONDS = 1
@@ -28,7 +29,6 @@ _SWEEP_RETRY_SECONDS = 5
 _SWEEP_PAUSE_WHEN_BEHIND_SECONDS = 2
 _REDIS_CLOCK_WAIT_SECONDS = 5
 _CAP_TOLERANCE = 1.05
-_MAX_CHECKPOINT_SECONDS = 30
 # Trouble with the file, which may pass. Any other error is blamed on a record.
 _FILE_FAULTS = (
     sqlite3.SQLITE_BUSY,
@@ -54,8 +54,8 @@ class Writer:
         self._retention = Retention(db, settings)
         self._sweep: Iterator[int] | None = None
         self._sweep_at = self._step_at = self._chores_at = self._heartbeat_at = 0.0
-        self._wal_limit = MAX_WAL_BYTES
-        self._was_failing = False
+        self._wal = WriteAheadLog(db)
+        self._failure: Shortage | None = None
 
     def run(self) -> None:
         """Write until the buffer is closed and empty."""
@@ -77,11 +77,11 @@ class Writer:
         last_tries = _LAST_TRIES
         while True:
             try:
+                self._bound_wal()
                 self._write(batch)
                 break
             except sqlite3.Error as error:
                 self._note_failure(error)
-                self._was_failing = True
             last_tries -= self._link.is_closed()
             if not last_tries:
                 raise HoofprintError(
@@ -90,9 +90,7 @@ class Writer:
                 )
             time.sleep(_RETRY_SECONDS)
             self._maintain(0)  # Retention may make the room that is lacking.
-        if self._was_failing:
-            self._was_failing = False
-            log.info("The history file takes writes again.")
+        self._note_recovery()
 
     def _write(self, batch: Batch) -> None:
         started = time.perf_counter()
@@ -106,7 +104,7 @@ class Writer:
 
     def _note_progress(self) -> None:
         """Work that ends in a failed commit is no reason for the reader to wait."""
-        if not self._was_failing:
+        if not self._failure:
             self._link.note_progress()
 
     def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:
@@ -120,18 +118,34 @@ class Writer:
 
     def _note_failure(self, error: sqlite3.Error) -> None:
         path = self._settings.store_db_path
+        cause, text = FAULT, f"Cannot write {path}: {error}. Check its disk and other writers."
         if is_damage(error):  # The process goes on, since metrics matter most at such a time.
-            self._link.note_write_error([])
-            log.warning("%s", damage_message(path, error))
-            return
-        if _code(error) not in _FILE_FAULTS:
+            text = damage_message(path, error)
+        elif _code(error) not in _FILE_FAULTS:
             raise HoofprintError(
                 f"{path} is damaged: {error}. Restore a backup, or move the file away and "
                 "run `hoofprint backfill`."
             ) from error
-        self._was_failing = True
+        elif isinstance(error, HeldByReader):
+            cause, text = READER, f"Nothing is being recorded: {error}. End that read."
+        elif disk.is_full(path, error):
+            cause, text = FULL, str(disk.DiskFull(path))
+        log.warning("%s", text)
         self._link.note_write_error([])
-        log.warning("Cannot write %s: %s. Retrying; check its disk and other writers.", path, error)
+        last = self._failure
+        if not last or last.cause != cause or last.until < now_ms() + MINUTE // 2:
+            self._failure = Shortage(cause, text, now_ms() + MINUTE)
+            self._link.note_shortage(self._failure)
+            if cause != FAULT:
+                with suppress(sqlite3.Error):  # One page may fit where a batch does not.
+                    shortage.note(self._db, self._failure)
+
+    def _note_recovery(self) -> None:
+        if self._failure:
+            self._failure = None
+            log.info("The history file takes writes again.")
+            with suppress(sqlite3.Error):  # The note also ends by itself.
+                shortage.clear(self._db, meta.WRITES_FAIL)
 
     def _maintain(self, last_write_seconds: float, is_behind: bool = False) -> None:
         try:
@@ -155,6 +169,7 @@ class Writer:
             self._sweep_at = now + self._settings.store_sweep_seconds
             self._link.note_sweep(0, False)
         while self._sweep and now >= self._step_at:
+            self._bound_wal()
             deleted = next(self._sweep, None)
             self._note_progress()
             if deleted is None:
@@ -186,6 +201,9 @@ class Writer:
             self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
         self._bound_wal()
         self._note_reading()
+        if self._failure and self._failure.until < now_ms():  # No write has been tried since.
+            self._failure = None
+        self._link.note_shortage(self._failure or shortage.current(self._db))
 
     def _note_reading(self) -> None:
         """Let readers of the file tell quiet queues from a collector that is away."""
@@ -195,22 +213,7 @@ class Writer:
                 meta.put(self._db, meta.READING_AT, min(now_ms(), reader.redis_now))
 
     def _bound_wal(self) -> None:
-        """Readers that overlap never let the log restart, so hold writes back until they move on.
-
-        One long reader, such as a backup, cannot be waited out. So after a failure the next try
-        comes only when the log has grown as much again, and waits longer.
-        """
-        size = bytes_on_disk(self._settings.store_db_path, ["-wal"])
-        if size <= MAX_WAL_BYTES:
-            self._wal_limit = MAX_WAL_BYTES
-        elif size > self._wal_limit:
-            seconds = min(BUSY_SECONDS * size // MAX_WAL_BYTES, _MAX_CHECKPOINT_SECONDS)
-            self._db.execute(f"pragma busy_timeout = {seconds * 1000}")
-            try:
-                busy = self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
-            finally:
-                self._db.execute(f"pragma busy_timeout = {BUSY_SECONDS * 1000}")
-            self._wal_limit = MAX_WAL_BYTES + busy * size
+        if self._wal.bound():
             self._note_progress()
 
 

@@ -13,6 +13,7 @@ from collector.core.errors import HoofprintError
 from collector.model.record import Gap
 from collector.service.buffer import Buffer, PackedBatch
 from collector.service.metrics.collector import Metrics
+from collector.store.shortage import Shortage
 from collector.store.write.store import Committed
 from collector.tracking.status import ReaderStatus
 
@@ -64,6 +65,9 @@ class Link:
 
     def note_used_bytes(self, used: int) -> None:
         self._metrics.used_bytes = used
+
+    def note_shortage(self, shortage: Shortage | None) -> None:
+        self._metrics.shortage = shortage
 
     def note_end(self, message: str) -> None:
         """The writer cannot go on."""

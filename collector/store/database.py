@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import orjson
@@ -12,9 +12,10 @@ from sqlite_utils import Database
 
 from collector.core.errors import HoofprintError
 from collector.query import text
-from collector.store import lock, schema
+from collector.store import disk, lock, schema
 
 PAGE_SIZE = 8192
+_FORMER_MODE = 0o644  # What SQLite gave the files of formats 1 and 2.
 _MIGRATION_WAIT_SECONDS = 600  # For another process that is upgrading the file.
 
 
@@ -54,6 +55,8 @@ def format_of(path: Path) -> int:
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:
             return 0  # Its creation was cut short; the next writer rolls that back.
+        if disk.is_full(path, error):
+            raise disk.DiskFull(path) from error
         raise HoofprintError(
             f"{path} cannot be read as a history: {error}. Check STORE_DB_PATH and its permissions."
         ) from error
@@ -80,7 +83,31 @@ def peek(path: Path) -> sqlite3.Connection:
     """Connect to any SQLite file without leaving `-wal` and `-shm` files beside it."""
     path = path.resolve()
     in_use = any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
-    return sqlite3.connect(f"{path.as_uri()}?{'mode=ro' if in_use else 'immutable=1'}", uri=True)
+    if in_use:
+        return connect_to_read(path)
+    return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """Its first read makes the log and the log's index, if no writer has."""
+
+    def connect(options: str) -> sqlite3.Connection:
+        uri = f"{path.resolve().as_uri()}?{options}"
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        try:
+            db.execute("pragma user_version")
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+    try:
+        return connect("mode=ro")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_IOERR_SHMSIZE:
+            raise
+    # The disk has no room for the index. SQLite then keeps it in memory until a writer comes.
+    return connect("mode=ro&readonly_shm=1")
 
 
 def open_for_reading(path: Path, *, any_format: bool = False) -> sqlite3.Connection:
@@ -88,16 +115,17 @@ def open_for_reading(path: Path, *, any_format: bool = False) -> sqlite3.Connect
         raise HoofprintError(
             f"There is no history at {path}. Name the file with --db, or start `hoofprint run`."
         )
-    db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    db = connect_to_read(path)
     add_functions(db)
     return db
 
 
 def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection:
     """Create or migrate the file. Writers keep no state outside it, so several may be open."""
-    found = format_of(path)
+    found, db = format_of(path), None
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if found < schema.FORMAT and path.name != ":memory:":
+            _make_private(path.resolve())
         db = sqlite3.connect(
             path, timeout=_MIGRATION_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -114,13 +142,34 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection
         _use_write_ahead_log(db, busy_seconds)
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
-            pragma synchronous = normal;
-            pragma wal_autocheckpoint = 3000; pragma journal_size_limit = 33554432;
+            pragma synchronous = normal; pragma journal_size_limit = 33554432;
             pragma cache_size = -12000; pragma secure_delete = off; pragma temp_store = memory;
         """)
+        set_checkpoints(db, not lock.is_held(path))
     except (OSError, sqlite3.Error) as error:
+        if db:
+            db.close()
         raise lock.unwritable(path, error) from error
     return db
+
+
+def set_checkpoints(db: sqlite3.Connection, is_on: bool) -> None:
+    """While a collector runs, only its writer may have them on.
+
+    Up to 3.51.2, SQLite can lose a commit if a checkpoint starts just as another has ended.
+    """
+    db.execute(f"pragma wal_autocheckpoint = {3000 * is_on}")
+
+
+def _make_private(path: Path) -> None:
+    """SQLite gives the files beside it the same mode. One that its owner chose stays."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if not path.exists():  # Closing a file that SQLite has open would drop SQLite's locks.
+        path.touch(0o600)
+    for file in (Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")):
+        with suppress(OSError):
+            if file.stat().st_mode & 0o777 == _FORMER_MODE:
+                file.chmod(0o600)
 
 
 def add_functions(db: sqlite3.Connection) -> None:
@@ -167,19 +216,7 @@ def damage_message(path: Path, cause: object) -> str:
 
 def tables(db: sqlite3.Connection) -> Database:
     """The connection as sqlite-utils sees it. Its writes join a transaction that is open."""
-    return _Database(db, execute_plugins=False, recursive_triggers=False)
-
-
-class _Database(Database):
-    def executescript(self, sql: str) -> sqlite3.Cursor:
-        """sqlite-utils looks for a statement's end after every character, which takes long."""
-        statement = ""
-        for piece in sql.split(";"):
-            statement += f"{piece};"
-            if sqlite3.complete_statement(statement):
-                self.execute(statement)
-                statement = ""
-        return self.execute(statement)
+    return Database(db, execute_plugins=False, recursive_triggers=False)
 
 
 def as_json(value: object) -> str:
@@ -193,13 +230,3 @@ def bytes_in_use(db: sqlite3.Connection) -> int:
         " from pragma_page_count, pragma_freelist_count, pragma_page_size"
     )
     return int(db.execute(sql).fetchone()[0])
-
-
-def bytes_on_disk(path: Path, suffixes: Sequence[str] = ("", "-wal")) -> int:
-    total = 0
-    for suffix in suffixes:
-        try:
-            total += Path(f"{path.resolve()}{suffix}").stat().st_size
-        except FileNotFoundError:
-            continue
-    return total

@@ -1,6 +1,7 @@
 """The locks that let only one collector write a history file, and only one shipper ship it."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from collector.core.errors import HoofprintError
+from collector.store import disk
 
 _TRIES = 10
 
@@ -24,15 +26,16 @@ def collector_lock(path: Path) -> AbstractContextManager[int]:
 
 def shipper_lock(path: Path) -> AbstractContextManager[int]:
     refusal = f"Another `hoofprint ship` is shipping {path}. Stop it first."
-    return _held(path, Path(f"{path.resolve()}.ship.lock"), refusal)
+    return _held(path, _lock_path(path, ".ship"), refusal)
 
 
 @contextmanager
 def _held(path: Path, lock: Path, refusal: str) -> Iterator[int]:
     """Yields the lock's descriptor. The system frees it when all who have a copy of that die."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = lock.open("a")
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+        file = os.fdopen(os.open(lock, os.O_WRONLY | os.O_CREAT, mode), "a")
     except OSError as error:
         raise unwritable(path, error) from error
     with file:
@@ -46,11 +49,21 @@ def _held(path: Path, lock: Path, refusal: str) -> Iterator[int]:
 
 
 def is_held(path: Path) -> bool:
+    return _is_taken(_lock_path(path))
+
+
+def has_shipper(path: Path) -> bool:
+    return _is_taken(_lock_path(path, ".ship"))
+
+
+def _is_taken(lock: Path) -> bool:
     try:
-        with _lock_path(path).open() as file:
+        with lock.open() as file:
             return not _take(file)
     except FileNotFoundError:
         return False
+    except PermissionError:  # Another user's, who may be running.
+        return True
 
 
 def _take(file: IO[str]) -> bool:
@@ -61,11 +74,13 @@ def _take(file: IO[str]) -> bool:
     return True
 
 
-def _lock_path(path: Path) -> Path:
-    return Path(f"{path.resolve()}.lock")
+def _lock_path(path: Path, kind: str = "") -> Path:
+    return Path(f"{path.resolve()}{kind}.lock")
 
 
 def unwritable(path: Path, error: Exception) -> HoofprintError:
+    if disk.is_full(path, error):
+        return disk.DiskFull(path)
     return HoofprintError(
         f"Cannot write {path}: {error}. Point STORE_DB_PATH at a writable folder with free space."
     )

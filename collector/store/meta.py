@@ -12,6 +12,9 @@ WATCHED_AT = "watched_at"  # When it last noted that it was looking for incident
 ATTEMPTS_SWEPT_TO = "attempts_swept_to"  # The newest attempt that retention has deleted.
 KEEPS_UNFINISHED = "keeps_unfinished"  # STORE_UNFINISHED, as the last collector had it.
 COPIED_TO = "copied_to"  # The newest finish that came from anywhere but a stream.
+DISK_CAP = "disk_cap"  # The bytes that the disk had room for at the last sweep.
+ENDING_EARLY = "ending_early"  # This and the next are a Shortage as JSON.
+WRITES_FAIL = "writes_fail"
 
 
 def swept_to(state: str) -> str:

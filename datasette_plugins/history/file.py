@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeVar
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.history import HistoryReader
-from collector.store.database import add_functions, is_ready
+from collector.store import disk
+from collector.store.database import add_functions, connect_to_read, is_ready
 from collector.store.file_watch import file_identities
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
@@ -90,6 +91,8 @@ class HistoryFile(History):
             if self._idle[is_ad_hoc]:
                 return self._idle[is_ad_hoc].pop()
             if not is_ready(path):
+                if disk.is_full(path):
+                    raise disk.DiskFull(path)
                 raise Refusal(
                     503,
                     f"There is no history at {path} yet. It appears when `hoofprint collect` "
@@ -112,10 +115,7 @@ class HistoryFile(History):
                 sessions.pop().connection.db.close()
 
     def _open(self, path: Path, is_ad_hoc: bool) -> Session:
-        db = sqlite3.connect(
-            f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False
-        )
-        db.execute("pragma user_version")  # The first read makes the log, if no writer has.
+        db = connect_to_read(path)
         self._prepare(db)
         add_functions(db)
         # The time limit bounds neither memory nor the work inside one SQL function.

@@ -120,7 +120,7 @@ def test_a_closed_pipe_is_quiet(make_hoofprint):
 
 def test_a_backup_taken_during_writes_is_a_whole_history(cli, tmp_path):
     seed(cli.db_path, random_finishes(1000, now_ms() - 6 * HOUR))
-    cli.db_path.chmod(0o600)
+    cli.db_path.chmod(0o644)
     stop = threading.Event()
 
     def write():

@@ -34,7 +34,8 @@ def copy_context(folder):
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )
         else:
-            shutil.copy(ROOT / name, folder)
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
 
 
 @pytest.mark.timeout(600)  # It downloads and installs every dependency.
@@ -58,6 +59,8 @@ def test_what_the_image_installs_records_and_finds_a_job(tmp_path, redis_server,
     )
     executable = shutil.which(entrypoint, path=env["PATH"])
     assert executable.startswith(in_image(*steps(FINAL, "COPY")).split()[-1])
+    version = "import sqlite3; assert sqlite3.sqlite_version_info >= (3, 51, 3)"
+    output(subprocess.run(["python", "-c", version], env=env, capture_output=True, text=True))
     env |= {"SERVER_HOST": "127.0.0.1", "REDIS_URL": redis_server.url}
     # The collector would refuse this without the extra. No incident opens, so nothing is sent.
     env["NOTIFY_URLS"] = f"json://127.0.0.1:{free_port()}"

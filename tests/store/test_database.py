@@ -1,15 +1,20 @@
 """Opening the history file."""
 
 import multiprocessing
+import shutil
 import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from collector.model.record import Batch
 from collector.store import meta
-from collector.store.database import is_ready, open_for_writing, tables
+from collector.store.database import is_ready, open_for_writing
+from collector.store.lock import collector_lock, shipper_lock
 from collector.store.prefix import recorded_prefix
 from collector.store.write import store
+from tests.support import ROOT
 from tests.support.history import finish
 
 WRITERS = 3
@@ -25,17 +30,36 @@ def open_each(paths, together):
             raise
 
 
-def test_a_script_is_split_only_where_a_statement_ends_and_stays_in_the_transaction():
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.execute("begin")
-        tables(db).executescript("""
-            create table a (x);  -- one; two
-            create trigger t after insert on a begin delete from a where x = 1; select 2; end;
-            insert into a values (1), ('b;c')
-            -- the last has no semicolon""")
-        assert db.execute("select x from a").fetchall() == [("b;c",)]
-        db.rollback()
-        assert db.execute("select name from sqlite_master").fetchall() == []
+def modes(folder):
+    return {file.name: file.stat().st_mode & 0o777 for file in (folder, *folder.iterdir())}
+
+
+def test_a_new_history_and_the_files_beside_it_are_private(tmp_path):
+    path = tmp_path / "data" / "history.db"
+    with collector_lock(path), shipper_lock(path), closing(open_for_writing(path)) as db:
+        store.commit(db, Batch([finish("1")]))
+        files = (f"history.db{end}" for end in ("", "-wal", "-shm", ".lock", ".ship.lock"))
+        assert modes(path.parent) == {"data": 0o700} | dict.fromkeys(files, 0o600)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o600), (0o660, 0o660)])
+def test_an_upgrade_makes_a_file_private_unless_its_mode_was_chosen(tmp_path, before, after):
+    path = shutil.copyfile(ROOT / "tests/frozen/format-2.db", tmp_path / "history.db")
+    path.chmod(before)
+    with closing(open_for_writing(path)):
+        assert {mode for name, mode in modes(tmp_path).items() if "history" in name} == {after}
+
+
+def test_other_writers_leave_checkpoints_to_a_collector(tmp_path):
+    def is_checkpointed(path):
+        with closing(open_for_writing(path)) as db:
+            db.execute("create table pad (bytes)")
+            db.execute("insert into pad values (zeroblob(26000000))")
+            return path.stat().st_size > 26_000_000
+
+    assert is_checkpointed(tmp_path / "alone.db")
+    with collector_lock(tmp_path / "followed.db"):
+        assert not is_checkpointed(tmp_path / "followed.db")
 
 
 def test_several_writers_may_create_one_file_at_once(tmp_path):

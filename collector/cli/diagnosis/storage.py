@@ -17,12 +17,12 @@ from collector.core.wording import counted, show_size, some_of
 from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.store.database import (
     bytes_in_use,
-    bytes_on_disk,
     damage_message,
     format_of,
     is_damage,
     open_for_reading,
 )
+from collector.store.disk import bytes_on_disk
 from collector.store.schema import FORMAT
 
 _LEAST_FREE_BYTES = 2**20

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,7 +16,8 @@ from collector.core.settings import Settings
 from collector.incidents.series import WatchMetrics
 from collector.model.record import Gap
 from collector.service.metrics.process import ProcessMetrics
-from collector.store.database import bytes_on_disk
+from collector.store.disk import bytes_on_disk, free_bytes
+from collector.store.shortage import ENDING_EARLY, FAILING, Shortage
 from collector.store.write.store import Committed
 from collector.tracking.series import QueueMetrics
 
@@ -87,12 +89,28 @@ class Metrics:
         gauge("hoofprint_store_used_bytes", "Pages in use, which the cap counts.").set_function(
             lambda: self.used_bytes
         )
+        gauge("hoofprint_store_disk_free_bytes", "What is free on the file's disk.").set_function(
+            lambda: free_bytes(settings.store_db_path)
+        )
+        self.shortage: Shortage | None = None
+        shortages = Gauge(
+            "hoofprint_store_shortage",
+            "1 while this cause ends rows before their time, or makes writes fail.",
+            ["cause"],
+            registry=registry,
+        )
+        for cause in (*ENDING_EARLY, *FAILING):
+            shortages.labels(cause).set_function(partial(self._has_shortage, cause))
         gauge("hoofprint_store_max_bytes", "STORE_MAX_BYTES; 0 is no cap.").set(
             settings.store_max_bytes
         )
         gauge(
             "hoofprint_store_retention_lag_seconds", "How long the due sweep has been unfinished."
         ).set_function(lambda: time.monotonic() - (self.sweep_due_since or time.monotonic()))
+
+    def _has_shortage(self, cause: str) -> bool:
+        shortage = self.shortage
+        return shortage is not None and shortage.cause == cause
 
     def observe_redis(self, operation: str, seconds: float, failed: bool) -> None:
         self._redis_seconds.labels(operation).observe(seconds)

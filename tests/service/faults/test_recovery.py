@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from collector.service.writer import MAX_WAL_BYTES
 from collector.store.database import add_functions
 from collector.store.lock import is_held
+from collector.store.wal import MAX_WAL_BYTES
 from tests.support import wait_for
 from tests.support.acl import PASSWORD, least_privilege
 from tests.support.bulk import Mould
@@ -115,7 +115,7 @@ def start_on_bad_disk(redis_server, bullmq, start_hoofprint, tmp_path):
     return start
 
 
-def test_a_full_disk(bullmq, start_on_bad_disk):
+def test_a_disk_that_refuses_writes(bullmq, start_on_bad_disk):
     """It meets a backlog, for which the reader would wait as long as the writer made progress."""
     hoofprint = start_on_bad_disk(
         "full", STORE_WRITE_BUFFER=20, STORE_FLUSH_MILLIS=None, WORKLOAD_METRICS_BATCH_SIZE=10
