@@ -47,7 +47,7 @@ class CutPayloads(NamedTuple):
 
 
 class StoredUnfinished(NamedTuple):
-    rows: int  # Without those of deduplicated jobs.
+    rows: int  # Without those of the `dropped`.
     without_payload: int
     cut: int
     dropped: int  # The jobs that deduplication dropped. Their payloads never reached Redis.

@@ -7,6 +7,7 @@ from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple, NotRequired, TypedDict
 
+from collector.core.clock import now_ms
 from collector.history.finishes import JobRef, Run, SearchRow
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -72,6 +73,12 @@ class UnfinishedNode(NamedTuple):
     parent: Job  # ("", "") for none.
     status: str
     status_since: int
+    due_at: int | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it lacks only a worker."""
+        return self.status in ("waiting", "retrying", "delayed") and (self.due_at or 0) <= now_ms()
 
 
 @dataclass

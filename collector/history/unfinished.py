@@ -4,9 +4,10 @@ A row's key rises in the order in which the jobs were stored. Rows give it as th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from collector.history.finishes import JobRef, Run
 from collector.history.page import Page
@@ -53,6 +54,7 @@ class UnfinishedDetail(UnfinishedRow):
     scheduler_id: str
     stalls: int
     error_group: str
+    otel_trace_id: str
 
 
 def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
@@ -112,8 +114,23 @@ class UnfinishedJobs(ABC):
         """One job, or None if it has finished or expired meanwhile."""
 
     @abstractmethod
-    def refusals(self, queue: str, id: str, since_ms: int, instance: str | None = None) -> int:
-        """How many jobs were dropped in favour of this one."""
+    def with_kept_ids(self, jobs: Sequence[tuple[str, str]]) -> list[int]:
+        """The keys of the rows of jobs that were dropped in favour of these queues and ids."""
+
+    def dropped_for(self, jobs: Sequence[Mapping[str, Any]]) -> list[list[UnfinishedRow]]:
+        """For each finish or unfinished job, the rows of those that were dropped in its favour."""
+        keys = self.with_kept_ids(list({(job["queue"], job["id"]) for job in jobs})) if jobs else []
+        rows = defaultdict(list)
+        for row in self.previews(keys, 0) if keys else ():
+            rows[row.get("instance"), row["queue"], row["kept_id"]].append(row)
+        return [
+            [
+                row
+                for row in rows[job.get("instance"), job["queue"], job["id"]]
+                if row["status_since"] >= job["created_at"] and job.get("kept_id") != job["id"]
+            ]
+            for job in jobs
+        ]
 
     @abstractmethod
     def retrying(self, filters: Filters) -> dict[str, int]:

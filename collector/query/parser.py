@@ -54,7 +54,9 @@ FLEET_FIELDS = (*FIELDS, "instance")
 PROPERTIES: dict[str, Query] = {
     "recovered": AllOf((OneOf("state", (COMPLETED,)), OneOf("errored", (True,)))),
     "stalled": OneOf("stalled", (True,)),
-    "unresolved": AllOf((OneOf("state", (FAILED,)), Compare("resolved_at", "isnull"))),
+    "unresolved": AllOf(
+        (OneOf("state", (FAILED,)), Compare("resolved_at", "isnull"), OneOf("ran_again", (False,)))
+    ),
 }
 
 _STRING = r'"(?:[^"\\]|\\[\s\S])*"'

@@ -26,7 +26,7 @@ from datasette_plugins.console import (
     search_box,
     suspects,
 )
-from datasette_plugins.console.job_rows import OUTCOME_FILTERS, newest_rows
+from datasette_plugins.console.job_rows import OUTCOME_FILTERS, job_link, newest_rows
 from datasette_plugins.console.json_tree import json_tree
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.page_url import PageUrl
@@ -87,6 +87,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.tests["is_stack"] = display.is_stack
     env.globals |= {
         "link": partial(link, datasette),
+        "job_link": partial(job_link, datasette),
         "trace_url": partial(trace_url, datasette),
         "suspects_url": partial(suspects.suspects_url, datasette),
         "asset": partial(_asset, datasette),

@@ -27,7 +27,8 @@ def render_cell(row: Any, value: object, column: str, datasette: Site) -> str | 
         if names & _ATTEMPT_COLUMNS:  # As a finish's key, it would lead to another job.
             if not names >= {"queue", "id"}:
                 return None
-            url = link(datasette, "/job", queue=row["queue"], id=row["id"])
+            created_at = row["created_at"] if "created_at" in names else None
+            url = link(datasette, "/job", queue=row["queue"], id=row["id"], created_at=created_at)
         return Markup('<a data-row href="%s">%s</a>') % (url, value)
     if column.endswith(("_at", "_ms", "_seen", "_since")) and value in _PLAUSIBLE_MS:
         return when(value, "ms")

@@ -39,7 +39,9 @@ async def flow(site: Site, request: Request) -> Response:
     filters = here.at("", "trace_id", "instance", "queue").filters()
     if not (trace_id := filters.trace_id):
         raise Refusal(400, "Name a flow by ?trace_id=.")
-    trace = await site.history.read(lambda reader: _narrowed(reader, trace_id, filters, here))
+    trace, is_shared = await site.history.read(
+        lambda reader: _narrowed(reader, trace_id, filters, here)
+    )
     if not trace.flows:
         raise Refusal(404, _NOT_STORED)
     if trace.flow_count > 1:
@@ -94,11 +96,14 @@ async def flow(site: Site, request: Request) -> Response:
         unknown=len(tree.last_below) - len(tree.latest) - len(tree.unfinished),
         failed=len(tree.failed),
         queues=len(queues),
+        own_only={"flow_queue": root[0], "flow_id": root[1]} if is_shared else {},
     )
 
 
-def _narrowed(reader: HistoryReader, trace_id: str, filters: Filters, here: PageUrl) -> Trace:
-    """The trace's flows. Where there are several, those that `record` or else the root picks."""
+def _narrowed(
+    reader: HistoryReader, trace_id: str, filters: Filters, here: PageUrl
+) -> tuple[Trace, bool]:
+    """The trace's flows, and whether it has several. Of those, `record` or else the root picks."""
     trace = partial(
         reader.flows.trace,
         trace_id,
@@ -111,12 +116,12 @@ def _narrowed(reader: HistoryReader, trace_id: str, filters: Filters, here: Page
     if whole.flow_count > 1 and is_key(record):
         picked = trace(record=int(record))
         if picked.flows:
-            return picked
+            return picked, True
     if whole.flow_count > 1 and (filters.queue or root_id):
         picked = trace(queues=filters.queue, root_id=root_id)
         if picked.flows:  # A link may name one job's queue and not the root's.
-            return picked
-    return whole
+            return picked, True
+    return whole, whole.flow_count > 1
 
 
 def _add_lines(lines: list[Line], tree: Tree, line: Line, chain: list[Job]) -> None:
@@ -145,7 +150,7 @@ def _drawn(reader: HistoryReader, tree: Tree, jobs: set[Job]) -> dict[Job, Row]:
         job = wanted[row["seq"]]
         has_children = bool(tree.below(job))
         spans = timeline.spans(row, has_children=has_children, has_attempts=row["has_attempts"])
-        drawn[job] = {**row, "spans": spans}
+        drawn[job] = {**row, "record": row["seq"], "spans": spans}
     for job in jobs.intersection(tree.unfinished):
         if found := reader.unfinished.get(tree.unfinished[job].key):
             spans = timeline.unfinished_spans(found, has_children=bool(tree.below(job)))

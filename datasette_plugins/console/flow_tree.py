@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from collector.history.flows import Job, Outline
+from collector.history.flows import Job, Outline, UnfinishedNode
 from collector.model.record import OPEN_STATUSES
 
 # How likely a job is the reason why its parent still waits. A removed job is no longer waited for.
@@ -10,11 +10,21 @@ _BLAME = {
     "failed": 7,
     "retrying": 6,
     "waiting": 5,
+    "active": 5,
     "delayed": 4,
-    "active": 3,
+    "behind another": 3,
     "waiting-children": 2,
     "vanished": 1,
 }
+
+
+def _blame(unfinished: dict[Job, UnfinishedNode]) -> dict[Job, int]:
+    """A job that waits for a worker is not to blame while another of the flow occupies one."""
+    busy = {queue for (queue, _), node in unfinished.items() if node.status == "active"}
+    return {
+        job: _BLAME.get("behind another" if node.is_ready and job[0] in busy else node.status, 0)
+        for job, node in unfinished.items()
+    }
 
 
 class Tree:
@@ -41,7 +51,7 @@ class Tree:
             self.latest.pop(job, None)
             self.last_below[job] = node.status_since << self._time_shift
         self.failed = flow.failed.intersection(self.latest.values())
-        self._blame = {job: _BLAME.get(node.status, 0) for job, node in self.unfinished.items()}
+        self._blame = _blame(self.unfinished)
         blamed = self.failed - flow.ignored
         self._blame |= {job: _BLAME["failed"] for job, seq in self.latest.items() if seq in blamed}
         families: defaultdict[Job, list[Job]] = defaultdict(list)

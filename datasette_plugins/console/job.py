@@ -1,19 +1,22 @@
 """/job: one job, finished or not, opening on its error."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import parse_qsl
 
 from datasette import Request, Response
 
+from collector.core import values
 from collector.core.clock import now_ms
 from collector.history import HistoryReader
 from collector.history.finishes import JobDetail, Preview, SearchRow
-from collector.history.instances import Instances
 from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
-from collector.query.filters import Filters
+from collector.query.filters import PARAMETERS, Filters, parse_parameter
+from collector.query.query_text import bare_id
 from datasette_plugins.console import timeline
+from datasette_plugins.console.job_address import Address, find
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, retry_url
 from datasette_plugins.history import parameters
@@ -21,34 +24,19 @@ from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
 _MOST_ATTEMPTS = 100
-_MOST_UNFINISHED = 50
 _MOST_ROWS = 1000
-
-
-class _Address(NamedTuple):
-    id: str | None
-    queue: str
-    record: int | None  # Picks one finish.
-    key: int | None  # Picks one of the id's jobs that will never finish.
-    instances: Instances
-
-    @property
-    def queues(self) -> tuple[str, ...] | None:
-        return (self.queue,) if self.queue else None
 
 
 async def job(site: Site, request: Request) -> Response:
     here = PageUrl.of(site.urls.path("/job"), request)
-    given = {name: here.get(name) for name in ("id", "record", "key")}
-    id, record, key = (parameters.parse(name, given) for name in given)
+    id, record, key = (parameters.parse(name, here.arguments()) for name in ("id", "record", "key"))
     if record is None and id is None:
         raise Refusal(400, "Name a job by ?record=, or by ?queue= and ?id=.")
-    # One exact name, and not a filter in which `All` would mean every queue.
-    address = _Address(
-        id, storable(here.get("queue")), record, key, here.at("", "instance").filters().instance
-    )
+    created_at, at = (_time(here, name) for name in ("created_at", "at"))
+    instances = here.at("", "instance").filters().instance
+    address = Address(id, storable(here.get("queue")), instances, record, key, created_at, at)
     found = await site.history.read(lambda reader: _read(reader, address))
-    filters = Filters(id=id, queue=address.queues, instance=address.instances)
+    filters = address.filters
     if not found:
         coverage = await site.history.read(
             lambda reader: read_coverage(
@@ -64,6 +52,7 @@ async def job(site: Site, request: Request) -> Response:
             id=id or "",
             instances=address.instances,
             coverage=coverage,
+            is_by_time=bool(created_at or at),
         )
     shown = found["job"]
     if site.is_fleet and record is None and key is None:
@@ -80,6 +69,7 @@ async def job(site: Site, request: Request) -> Response:
             site, site.queue_names.from_label(shown["queue"]), shown["id"], shown.get("instance")
         ),
         is_guess=record is None and not address.queue,
+        search=_list_before(site, request, shown["id"]),
         **found,
     )
 
@@ -93,40 +83,22 @@ def instances_with(reader: HistoryReader, filters: Filters) -> dict[str, Row]:
     return dict(sorted({row["instance"]: row for row in reversed(rows)}.items()))
 
 
-def _read(reader: HistoryReader, address: _Address) -> dict[str, Any] | None:
-    finish = reader.finishes.get(address.id, address.queues, address.record, address.instances)
-    if address.record is not None:
-        return finish and _finished(reader, finish)
-    unfinished = _find_unfinished(reader, address)
-    if unfinished and (not finish or _is_shown_instead(unfinished, finish, address.key)):
-        unfinished["id"] = address.id or ""  # It may be one of those that the row stands for.
-        return _unfinished(reader, unfinished)
-    return finish and _finished(reader, finish)
+def _time(here: PageUrl, name: str) -> int | None:
+    return int(parse_parameter(name, here.get(name, "0"), values.integer(0))) or None
 
 
-def _find_unfinished(reader: HistoryReader, address: _Address) -> UnfinishedDetail | None:
-    """The row with that key, or the open one, or else the last to have ended."""
-    id, key = address.id, address.key
-    filters = Filters(id=id, queue=address.queues, instance=address.instances)
-    keys = reader.unfinished.keys(filters, OPEN_STATUSES, 1)
-    keys += reader.unfinished.keys(filters, None, _MOST_UNFINISHED)
-    chosen = max(
-        reader.unfinished.previews(keys, 0),
-        key=lambda row: (
-            int(row["key"]) == key,
-            row["status"] in OPEN_STATUSES,
-            row["kept_id"] != id,  # A refused repeat of the id must not hide the job that has it.
-            row["status_since"],
-        ),
-        default=None,
-    )
-    return chosen and reader.unfinished.get(int(chosen["key"]))
+def _list_before(site: Site, request: Request, id: str) -> PageUrl:
+    """The list that led here, which the job's values narrow. A search for this id is dropped."""
+    before, _, query = request.headers.get("referer", "").partition("?")
+    is_list = before.endswith(("/console", "/attempts", "/error"))
+    pairs = tuple(parse_qsl(query)) if is_list else ()
+    search = PageUrl("", pairs).at(site.urls.path("/console"), *PARAMETERS).replace(id=None)
+    return search.replace(query=None) if bare_id(search.get("query")) == id else search
 
 
-def _is_shown_instead(job: UnfinishedDetail, finish: JobDetail, key: int | None) -> bool:
-    if int(job["key"]) == key or job["status"] in OPEN_STATUSES:
-        return True
-    return job["kept_id"] != finish["id"] and job["status_since"] > finish["finished_at"]
+def _read(reader: HistoryReader, address: Address) -> dict[str, Any] | None:
+    job: Any = find(reader, address)
+    return job and (_unfinished if "status" in job else _finished)(reader, job)
 
 
 def _finished(reader: HistoryReader, job: JobDetail) -> dict[str, Any]:
@@ -173,7 +145,7 @@ def _shared(
         "attempts": attempts.rows,
         "has_more_attempts": attempts.has_more,
         "has_children": reader.flows.has_children(job["trace_id"], (queue, id), until_ms, instance),
-        "refusals": reader.unfinished.refusals(queue, id, created_at, instance),
+        "dropped": reader.unfinished.dropped_for([job])[0],
     }
 
 

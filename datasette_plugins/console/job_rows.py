@@ -1,6 +1,6 @@
 """The rows of a list of jobs, each with the search's match in its context."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -10,7 +10,9 @@ from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import MAX_QUERY_LENGTH, Filters, parse_filters
 from collector.query.tree import from_filters
 from datasette_plugins.console.display import outcome, uncoloured
-from datasette_plugins.console.pages import Row
+from datasette_plugins.console.job_address import job_address
+from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.pages import Row, link
 from datasette_plugins.console.snippets import Matcher, readable
 from datasette_plugins.site import Site
 
@@ -27,7 +29,17 @@ _SEARCHED_PER_PAGE = 4_000_000
 def job_rows(reader: HistoryReader, keys: list[int], search: Filters) -> list[Row]:
     matcher = Matcher(search.q, search.query)
     jobs = reader.finishes.previews(keys, preview_length(keys, matcher))
-    return [marked(job, matcher) | {"outcome": outcome(job)} for job in jobs]
+    return [row | {"outcome": outcome(row)} for row in listed(reader, jobs, matcher)]
+
+
+def listed(reader: HistoryReader, jobs: Sequence[Mapping[str, Any]], matcher: Matcher) -> list[Row]:
+    """A dropped duplicate has no payload to be found by, so it shows beside the job that stayed."""
+    pairs = zip(jobs, reader.unfinished.dropped_for(jobs), strict=True)
+    return [_marked(job, matcher) | {"dropped": dropped} for job, dropped in pairs]
+
+
+def job_link(site: Site, row: Mapping[str, Any]) -> PageUrl:
+    return link(site, "/job", **job_address(row))
 
 
 def preview_length(keys: list[int], matcher: Matcher) -> int:
@@ -43,7 +55,7 @@ async def newest_rows(site: Site, words: str, limit: int) -> list[Row]:
     return await site.history.read(read)
 
 
-def marked(job: Mapping[str, Any], matcher: Matcher) -> Row:
+def _marked(job: Mapping[str, Any], matcher: Matcher) -> Row:
     data, error = readable(job["data"]), uncoloured(job["last_error"])
     in_data, in_error = matcher.excerpt(data), matcher.excerpt(error)
     if not (in_data or in_error) and job["trace_id"] != job["id"]:

@@ -13,7 +13,8 @@ from datasette_plugins.console.page_url import PageUrl
 def parse_search(reader: HistoryReader, here: PageUrl, filters: Filters | None = None) -> Query:
     """The page's search, or its column filters together with other `filters`."""
     pairs = here.column_filters()
-    fields = reader.finishes.fields() if pairs else []
+    # The last two name a finish's root, which tells apart the flows that share a trace id.
+    fields = [*reader.finishes.fields(), "flow_queue", "flow_id"] if pairs else []
     columns = (column_filter(name, text, fields) for name, text in pairs)
     return AllOf((from_filters(filters or here.filters()), *columns))
 

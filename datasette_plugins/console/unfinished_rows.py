@@ -5,7 +5,7 @@ from typing import NamedTuple
 from collector.history import HistoryReader
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import STATUSES, Filters
-from datasette_plugins.console.job_rows import marked, preview_length
+from datasette_plugins.console.job_rows import listed, preview_length
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row
 from datasette_plugins.console.search import id_search
@@ -54,5 +54,5 @@ def by_status(
 def _listed(reader: HistoryReader, filters: Filters, keys: list[int], size: int) -> UnfinishedList:
     matcher = Matcher(filters.q, filters.query)
     jobs = reader.unfinished.previews(keys[:size], preview_length(keys, matcher))
-    rows = [marked(job, matcher) for job in jobs]
+    rows = listed(reader, jobs, matcher)
     return UnfinishedList(rows, len(keys) > size, reader.unfinished.problems(filters))

@@ -1,6 +1,6 @@
 """The tools that find jobs and tell their story: `search` and `job`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -11,8 +11,9 @@ from collector.history.finishes import JobDetail
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters
-from datasette_plugins.console.display import is_stack, own_instance
+from datasette_plugins.console.display import is_stack
 from datasette_plugins.console.job import instances_with, same_job
+from datasette_plugins.console.job_address import job_address
 from datasette_plugins.history import parameters
 from datasette_plugins.mcp_server.coverage import coverage_notes
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
@@ -97,25 +98,29 @@ def _page(
     """The newest matches, and whether there are more."""
     if among == "finished":
         finishes = reader.finishes.search(filters, limit, before)
-        return [finish_row(row) for row in finishes.rows], finishes.has_more
+        return _listed(reader, finish_row, finishes.rows), finishes.has_more
     if among == "unfinished":
         keys = reader.unfinished.keys(filters, None, limit + 1, before)
         jobs = reader.unfinished.previews(keys[:limit], 0)
-        return [unfinished_row(row) for row in jobs], len(keys) > limit
+        return _listed(reader, unfinished_row, jobs), len(keys) > limit
     attempts = reader.attempts.search(filters, limit, before)
     columns = (
         *("instance", "queue", "id", "name", "attempt", "outcome", "ended_at"),
         *("worker", "error", "key"),
     )
-    rows = [
-        pick(
-            row,
-            *columns,
-            url=link("/job", instance=own_instance(row), queue=row["queue"], id=row["id"]),
-        )
-        for row in attempts.rows
-    ]
+    rows = [pick(row, *columns, url=link("/job", **job_address(row))) for row in attempts.rows]
     return rows, attempts.has_more
+
+
+def _listed(
+    reader: HistoryReader,
+    as_row: Callable[[Mapping[str, Any]], Row],
+    jobs: Sequence[Mapping[str, Any]],
+) -> list[Row]:
+    return [
+        as_row(job) | pick({}, duplicates_dropped=sum(row["count"] for row in dropped) or None)
+        for job, dropped in zip(jobs, reader.unfinished.dropped_for(jobs), strict=True)
+    ]
 
 
 def finish_row(job: Mapping[str, Any]) -> Row:
@@ -129,9 +134,7 @@ def unfinished_row(job: Mapping[str, Any]) -> Row:
         *("instance", "queue", "id", "name", "status", "status_since", "due_at", "max_attempts"),
         *("worker", "last_error", "kept_id", "deduplication_id", "key"),
         failed_attempts=job["attempts"],
-        url=link(
-            "/job", instance=own_instance(job), queue=job["queue"], id=job["id"], key=job["key"]
-        ),
+        url=link("/job", **job_address(job)),
     )
 
 
@@ -165,9 +168,13 @@ class Job(Tool):
         data: Row = {}
         notes = []
         if unfinished:
-            data["unfinished"] = unfinished_row(unfinished) | _story(reader, unfinished, notes)
+            data["unfinished"] = _listed(reader, unfinished_row, [unfinished])[0] | _story(
+                reader, unfinished, notes
+            )
         if finish:
-            data["finished"] = finish_row(finish) | _story(reader, finish, notes)
+            data["finished"] = _listed(reader, finish_row, [finish])[0] | _story(
+                reader, finish, notes
+            )
         if finish and unfinished and finish["queue"] != unfinished["queue"]:
             notes.append("These are two jobs of different queues. Give `queue` to choose one.")
         url = next(iter(data.values()))["url"]

@@ -50,7 +50,12 @@ def test_the_last_chain_leads_through_what_ended_last_at_each_level():
 @pytest.mark.parametrize(
     ("children", "blocker"),
     [
-        ({"running": ("active", 1), "new": ("waiting", 9), "old": ("waiting", 2)}, "old"),
+        ({"new": ("waiting", 9), "old": ("waiting", 2)}, "old"),
+        ({"hangs": ("active", 3), "second": ("waiting", 2), "third": ("waiting", 2)}, "hangs"),
+        ({"hangs": ("active", 3), "due": ("retrying", 2, 4)}, "hangs"),
+        ({"runs": ("active", 3), "backs off": ("retrying", 2, 2**50)}, "backs off"),
+        ({"runs": ("active", 3), "unworked": ("waiting", 2)}, "unworked"),
+        ({"hangs": ("active", 3), "unworked": ("waiting", 9)}, "hangs"),
         ({"queued": ("waiting", 1), "again": ("retrying", 9)}, "again"),
         ({"dropped": ("removed", 1)}, "0"),
     ],
@@ -58,6 +63,6 @@ def test_the_last_chain_leads_through_what_ended_last_at_each_level():
 def test_an_open_flow_is_held_up_by_its_worst_child_and_never_by_a_completed_one(children, blocker):
     flow = Outline(0, {ROOT: Family([(("q", "done"), 1 << 20)], [], [])})
     flow.unfinished[ROOT] = UnfinishedNode(0, ("", ""), "waiting-children", 1)
-    for id, (status, since) in children.items():
-        flow.unfinished["q", id] = UnfinishedNode(0, ROOT, status, since)
-    assert Tree(ROOT, flow).blocking_chain()[-1] == ("q", blocker)
+    for id, state in children.items():
+        flow.unfinished["other" if id == "unworked" else "q", id] = UnfinishedNode(0, ROOT, *state)
+    assert Tree(ROOT, flow).blocking_chain()[-1][1] == blocker

@@ -306,7 +306,12 @@ def test_unfinished_jobs(both):
     for seq in listed:
         assert both.same(lambda r, key, seq=seq: r.unfinished.get(key(seq)))
     assert both.same(lambda r, key: r.unfinished.previews(list(map(key, listed)), 9))
-    assert both.same(lambda r, _: r.unfinished.refusals("emails", "open", START, "eu")) == 2
+
+    def dropped(reader):
+        kept = reader.unfinished.search(eu(id="open"), None, 5).rows
+        return [row["count"] for rows in reader.unfinished.dropped_for(kept) for row in rows]
+
+    assert both.same(lambda r, _: dropped(r)) == [2]
     assert both.same(lambda r, _: r.unfinished.retrying(eu())) == {"emails": 1}
     both.same(lambda r, _: r.unfinished.problems(eu()))
 

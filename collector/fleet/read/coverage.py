@@ -123,7 +123,7 @@ class ClickHouseCoverage(Coverage):
         """Counting a column is quick here, so every row is checked."""
         chosen = scope(filters, "queue", "name")
         sql = f"""
-        with status = 'deduplicated' as is_dropped
+        with (status = 'deduplicated' and payload not in {PAYLOAD_KEPT}) as is_dropped
         select countIf(not is_dropped), countIf(not is_dropped and payload not in {PAYLOAD_KEPT}),
           countIf(payload = 'cut'), sumIf(count, is_dropped)
         from present_unfinished where {chosen.sql} and created_at < {{until:Int64}}

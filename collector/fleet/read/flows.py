@@ -122,7 +122,7 @@ select parent_queue, parent_id, min(added_at), groupArray(toString(queue)), grou
 from ({_newest("jobs", _FAMILY_COLUMNS)})
 where {_IN_FLOW} group by parent_queue, parent_id
 """
-_UNFINISHED_COLUMNS = "parent_queue, parent_id, status, status_since, created_at"
+_UNFINISHED_COLUMNS = "parent_queue, parent_id, status, status_since, due_at, created_at"
 _UNFINISHED = f"""{_SOLE}
 select queue, id, seq, file, {_UNFINISHED_COLUMNS}
 from ({_newest("present_unfinished", _UNFINISHED_COLUMNS)})
@@ -219,9 +219,9 @@ class ClickHouseFlows(Flows):
             outline.ignored.update(fleet_keys.join(*key) for key in ignored)
             times.append(added_at)
         for row in self._store.tuples(_UNFINISHED, **flow):
-            queue, id, seq, file, parent_queue, parent_id, status, since, created_at = row
+            queue, id, seq, file, parent_queue, parent_id, status, since, due_at, created_at = row
             key, parent = fleet_keys.join(seq, file), (parent_queue, parent_id)
-            outline.unfinished[queue, id] = UnfinishedNode(key, parent, status, since)
+            outline.unfinished[queue, id] = UnfinishedNode(key, parent, status, since, due_at)
             times.append(created_at or since)
         outline.added_at = min(times, default=0)
         return outline if times else None

@@ -64,18 +64,17 @@ class ClickHouseUnfinishedJobs(UnfinishedJobs):
         return list(self._search().rows(columns, keys, length=data_length).values())
 
     def get(self, key: int) -> UnfinishedDetail | None:
-        if not (row := self._search().rows(f"{_row()}, {DETAILS}, dropped_ids", [key]).get(key)):
+        columns = f"{_row()}, {DETAILS}, dropped_ids, otel_trace_id"
+        if not (row := self._search().rows(columns, [key]).get(key)):
             return None
         row["dropped_ids"] = orjson.loads(row["dropped_ids"] or "[]")
         return cast(UnfinishedDetail, decoded(row))
 
-    def refusals(self, queue: str, id: str, since_ms: int, instance: str | None = None) -> int:
-        chosen = (instance,) if instance else None
-        filters = Filters(queue=(queue,), since_ms=since_ms, instance=chosen)
-        where = scope(filters, "queue", time="status_since")
-        sql = f"""select sum(count) from present_unfinished
-        where {where.sql} and kept_id = {{id:String}} and kept_id != ''"""
-        return int(self._store.tuples(sql, id=id, **where.values)[0][0])
+    def with_kept_ids(self, jobs: Sequence[tuple[str, str]]) -> list[int]:
+        queues, ids = (list(set(column)) for column in zip(*jobs, strict=True))
+        sql = f"""select {KEY_TEXT} from present_unfinished where kept_id != ''
+          and queue in {{queues:Array(String)}} and kept_id in {{ids:Array(String)}} order by seq"""
+        return [int(key) for (key,) in self._store.tuples(sql, queues=queues, ids=ids)]
 
     def retrying(self, filters: Filters) -> dict[str, int]:
         where = scope(filters, "queue")

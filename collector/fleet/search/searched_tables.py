@@ -13,7 +13,7 @@ NUMBERS = (
     *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
     *("errored", "stalled", "execution_depth", "finished_on", "resolved_at"),
     *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
-    "lacks_stack",
+    *("lacks_stack", "ran_again"),
 )
 _UNKNOWN = "cast(null, 'Nullable(Int64)')"
 
@@ -73,6 +73,12 @@ _WORDS = Text("words", "concat(id, ' ', name, ' ', trace_id, ' ', data)")
 _ERRORS = Text(folded("last_error"), "last_error || ' ' || runs")
 _LOGS, _RESULT, _NOTHING = _text("logs"), _text("result"), Text("''", "''")
 _JOB_TEXTS = {"error": _ERRORS, "stack": _text("stacktrace"), "log": _LOGS}
+# Whether a failed job failed again after a retry by hand.
+_RAN_AGAIN = """((instance, queue, id, seq) global in (
+  select instance, queue, id, arrayJoin(arrayPopBack(arraySort(groupArray(seq)))) from jobs
+  where state = 'Failed' and created_at != 0 group by instance, queue, id, created_at
+  having count() > 1
+))"""
 
 JOBS = SearchedTable(
     name="jobs",
@@ -81,6 +87,9 @@ JOBS = SearchedTable(
     fields={
         **_columns(f"{_JOB} state finished_at duration_ms wait_ms errored"),
         **_columns("source stream_id finished_on"),
+        "ran_again": _RAN_AGAIN,
+        "flow_queue": "if(root_id = '', queue, root_queue)",
+        "flow_id": "if(root_id = '', id, root_id)",
         **_OF_EVERY_JOB,
     },
     texts={
@@ -102,6 +111,7 @@ UNFINISHED = SearchedTable(
         "errored": "(attempts > 0 or status = 'retrying')",
         "open_until": f"if(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
         "state": "status",
+        "ran_again": "0",
     },
     texts={
         **_JOB_TEXTS,

@@ -50,7 +50,7 @@ where seq in (select rowid from jobs_fts(:mark) where rowid >= :low and rowid < 
 _UNFINISHED = f"""
 with newest as (
   select
-    payload, count, status = 'deduplicated' as is_dropped,
+    payload, count, status = 'deduplicated' and payload not in {PAYLOAD_KEPT} as is_dropped,
     {{{{in_queue}}}}
     and (:name is null or name in (select value from json_each(:name)))
     and (status in {OPEN_STATUSES} or status_since >= coalesce(:since_ms, 0))

@@ -58,7 +58,7 @@ where {{{{in_flow}}}}
 group by 1, 2
 """
 _UNFINISHED = f"""
-select queue, id, seq, parent_queue, parent_id, status, status_since, created_at
+select queue, id, seq, parent_queue, parent_id, status, status_since, due_at, created_at
 from (select *, {{{{flow_root}}}} from unfinished where {AMONG_KEYS})
 where {{{{in_flow}}}}
 order by status_since, seq
@@ -133,7 +133,7 @@ class SqliteFlows(Flows):
             added_at = row["created_at"] or row["status_since"]
             outline = outline or Outline(added_at)
             outline.added_at = min(outline.added_at, added_at)
-            outline.unfinished[row[:2]] = UnfinishedNode(row["seq"], row[3:5], *row[5:7])
+            outline.unfinished[row[:2]] = UnfinishedNode(row["seq"], row[3:5], *row[5:8])
         return outline
 
     def timelines(self, keys: Sequence[int]) -> list[TimelineRow]:

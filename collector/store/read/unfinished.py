@@ -39,6 +39,7 @@ select {{unfinished_row}} data,
   {{unfinished_row_end}},
   opts, stacktrace, iif(logs = '', '[]', logs) as logs, progress,
   iif(dropped_ids = '', '[]', dropped_ids) as dropped_ids, scheduler_id, stalls, error_group,
+  otel_trace_id,
   {{runs}},
   {{parent}},
   {{root}}
@@ -91,14 +92,13 @@ class SqliteUnfinishedJobs(UnfinishedJobs):
         decoded = {name: row[name] and orjson.loads(row[name]) for name in _JSON_COLUMNS}
         return cast(UnfinishedDetail, dict(row) | decoded)
 
-    def refusals(self, queue: str, id: str, since_ms: int, instance: str | None = None) -> int:
+    def with_kept_ids(self, jobs: Sequence[tuple[str, str]]) -> list[int]:
         sql = """
-        select total(count) from unfinished indexed by unfinished_by_kept_id
-        where queue = :queue and kept_id = :id and kept_id != '' and status_since >= :since_ms
+        select seq from json_each(:jobs) cross join unfinished indexed by unfinished_by_kept_id
+          on queue = value ->> 0 and kept_id = value ->> 1
+        where kept_id != '' order by seq
         """
-        return int(
-            self._connection.select(sql, queue=queue, id=id, since_ms=since_ms).fetchone()[0]
-        )
+        return [seq for (seq,) in self._connection.select(sql, jobs=as_json(jobs))]
 
     def retrying(self, filters: Filters) -> dict[str, int]:
         rows = self._connection.select(_RETRYING, queue=filters.queue)

@@ -128,6 +128,15 @@ _JOB_TEXT = (*_LABELS, Source("otel_trace_id"), _DATA, _LOGS, *_ERRORS)
 # The payload's bytes. One that was cut or withheld says how large it was.
 _SIZE = "iif(payload = 'cut', data ->> 'bytes', nullif(length(cast(data as blob)), 0))"
 _LACKS_STACK = "last_error != '' and stacktrace in ('', '[]')"
+# Whether a job finished again after a retry by hand. Only its id's next finish can be the same
+# job, and the index of ids finds that at once, among those with `finished_on` and those without.
+_NEXT_FINISH = """
+select created_at from jobs as later indexed by jobs_by_id
+where id = jobs.id and queue = jobs.queue and seq > jobs.seq and finished_on {}
+order by finished_on, seq limit 1
+"""
+_RAN_AGAIN = f"""created_at != 0 and (created_at is ({_NEXT_FINISH.format("is null")})
+  or created_at is ({_NEXT_FINISH.format(">= coalesce(jobs.finished_on, jobs.created_at)")}))"""
 
 JOBS = SearchedTable(
     name="jobs",
@@ -145,6 +154,9 @@ JOBS = SearchedTable(
     computed={
         "stalled": "stalls > 0",
         "lacks_stack": f"select {_LACKS_STACK} from job_details as d where d.seq = jobs.seq",
+        "ran_again": _RAN_AGAIN,
+        "flow_queue": "iif(root_id = '', queue, root_queue)",
+        "flow_id": "iif(root_id = '', id, root_id)",
         "size": f"select {_SIZE} from job_details as details where details.seq = jobs.seq",
     },
     details="job_details",
@@ -169,6 +181,7 @@ UNFINISHED = SearchedTable(
         "dropped_ids": "select nullif(dropped_ids, '') from unfinished_details as details"
         " where details.seq = unfinished.seq",
         "state": "status",
+        "ran_again": "false",
         "size": f"select {_SIZE} from unfinished_details as details"
         " where details.seq = unfinished.seq",
         "lacks_stack": f"select {_LACKS_STACK} from unfinished_details as details"
@@ -217,6 +230,7 @@ ATTEMPTS = SearchedTable(
         "stalled": "outcome = 'stalled'",
         "state": _of_job("state", "status"),
         "resolved_at": _of_job("resolved_at", "null"),
+        "ran_again": "false",  # An attempt is tested by its job's latest finish.
         "scheduler_id": _of_job("scheduler_id"),
         "otel_trace_id": _JOB_TRACE.sql,
         "size": _of_job(_SIZE),

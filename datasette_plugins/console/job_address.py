@@ -1,0 +1,111 @@
+"""Naming one job in a link, and finding it again. An id alone may since have passed to another."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from collector.core.clock import SECOND
+from collector.history import HistoryReader
+from collector.history.finishes import JobDetail
+from collector.history.instances import Instances
+from collector.history.unfinished import UnfinishedDetail, UnfinishedRow
+from collector.model.record import ENDED_STATUSES, OPEN_STATUSES
+from collector.query.filters import Filters
+from collector.query.tree import AllOf, Compare, from_filters
+from datasette_plugins.console.display import own_instance
+
+_MOST_UNFINISHED = 50
+_MOST_FINISHES = 1000
+# A job's time of adding is by its producer's clock, and other times are by Redis's.
+_CLOCKS_DIFFER_MS = 5 * SECOND
+
+
+class Address(NamedTuple):
+    id: str | None
+    queue: str
+    instances: Instances
+    record: int | None  # Picks one finish.
+    key: int | None  # Picks one of the id's jobs that will never finish.
+    created_at: int | None  # Picks the job that was added then.
+    at: int | None  # Picks the job that had the id then.
+
+    @property
+    def filters(self) -> Filters:
+        # One exact name, and not a filter in which `All` would mean every queue.
+        queues = (self.queue,) if self.queue else None
+        return Filters(id=self.id, queue=queues, instance=self.instances)
+
+
+def job_address(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters of /job for a finish, an unfinished job, or the job of an attempt."""
+    if "record" in row:
+        return {"record": row["record"]}
+    address = {"instance": own_instance(row), "queue": row["queue"], "id": row["id"]}
+    if row.get("status") in ENDED_STATUSES:
+        return address | {"key": row["key"]}
+    if row["created_at"]:
+        return address | {"created_at": row["created_at"]}
+    return address | {"at": row.get("ended_at") or row["status_since"]}
+
+
+def find(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetail | None:
+    filters = address.filters
+    if address.record is None and (address.created_at or address.at):
+        return _find_by_time(reader, address)
+    finish = reader.finishes.get(filters.id, filters.queue, address.record, filters.instance)
+    if address.record is not None:
+        return finish
+    id, key = address.id, address.key
+    # The row with that key, or the open one, or else the last to have ended.
+    row = max(
+        _unfinished_rows(reader, filters),
+        key=lambda row: (
+            int(row["key"]) == key,
+            row["status"] in OPEN_STATUSES,
+            row["kept_id"] != id,  # A refused repeat of the id must not hide the job that has it.
+            row["status_since"],
+        ),
+        default=None,
+    )
+    if not row or (finish and not _is_shown_instead(row, finish, key)):
+        return finish
+    if job := reader.unfinished.get(int(row["key"])):
+        job["id"] = id or ""  # It may be one of those that the row stands for.
+    return job or finish
+
+
+def _is_shown_instead(job: UnfinishedRow, finish: JobDetail, key: int | None) -> bool:
+    if int(job["key"]) == key or job["status"] in OPEN_STATUSES:
+        return True
+    return job["kept_id"] != finish["id"] and job["status_since"] > finish["finished_at"]
+
+
+def _find_by_time(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetail | None:
+    """The job that was added at that time, or else the first to have ended after it."""
+    time_ms = address.created_at or address.at or 0
+    added_by = time_ms if address.created_at else time_ms + _CLOCKS_DIFFER_MS
+    filters = replace(address.filters, since_ms=max(0, time_ms - _CLOCKS_DIFFER_MS))
+    query = AllOf((from_filters(filters), Compare("created_at", "lte", added_by)))
+    finishes = reader.finishes.previews(reader.finishes.keys(query, _MOST_FINISHES), 0)
+    unfinished = _unfinished_rows(reader, replace(filters, until_ms=added_by + 1))
+    ends: list[tuple[float, Mapping[str, Any]]] = [(row["finished_at"], row) for row in finishes]
+    ends += [
+        (float("inf") if row["status"] in OPEN_STATUSES else row["status_since"], row)
+        for row in unfinished
+        if row["id"] == address.id != row["kept_id"]
+    ]
+    ends.sort(key=lambda pair: pair[0])
+    # A job that was retried by hand has several rows, of which the last tells the most.
+    rows = [row for _, row in reversed(ends) if row["created_at"] == address.created_at]
+    rows += [row for end, row in ends if end >= time_ms]
+    if not rows:
+        return None
+    if "record" in rows[0]:
+        return reader.finishes.get(None, record=int(rows[0]["record"]))
+    return reader.unfinished.get(int(rows[0]["key"]))
+
+
+def _unfinished_rows(reader: HistoryReader, filters: Filters) -> list[UnfinishedRow]:
+    keys = reader.unfinished.keys(filters, OPEN_STATUSES, 1)
+    keys += reader.unfinished.keys(filters, None, _MOST_UNFINISHED)
+    return reader.unfinished.previews(keys, 0)
