@@ -63,6 +63,7 @@ class JobFields:
     added_event: str | None = None
     # Whether the payload or the options hold secrets. None if the job's hash was not read.
     has_secrets: bool | None = None
+    starts: int | None = None  # In the job's whole life. None if the earlier ones are unknown.
 
     @property
     def size(self) -> int:
@@ -89,6 +90,9 @@ class Record(JobFields):
     duration_ms: int | None = None
     wait_ms: int | None = None
     attempts: int = 1
+    unknown_runs: int = 0  # Those that may or may not have thrown. `attempts` may lack them.
+    # A job that was added as this one finished. If it was dropped for this one, that is undone.
+    successor_id: str = ""
     stream_id: str | None = None
     finished_on: int | None = None
     # Whether a run threw. None leaves that to be told from the error and the attempts.
@@ -110,7 +114,6 @@ class Unfinished(JobFields):
     due_at: int | None = None
     attempts: int = 0  # Those that have failed.
     max_attempts: int | None = None
-    starts: int | None = None  # In its whole life. None if the earlier ones are unknown.
     has_custom_id: bool = False
     error_group: str = ""
     # For a deduplicated job. Further ones with the same kept job and key join its row.
@@ -149,7 +152,7 @@ class Attempt:
     worker: str
     error: str
     stack: str
-    event_id: str | None = None  # Of the event that ended the run. None for a final failure.
+    event_id: str | None = None  # Of the event that ended the run, if that is known and no finish.
     whole_stack: str = ""  # Not stored. The group is read from it, since `stack` may be cut.
 
 

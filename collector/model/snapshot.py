@@ -1,5 +1,6 @@
 """What BullMQ's record of a job says, and where the job stands in its flow."""
 
+import functools
 import json
 import re
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ class JobSnapshot(NamedTuple):
     parent: bytes | None = None
     result: Raw = None
     progress: Raw = None
+    is_running: bool = False  # A worker was still on its latest start. False if that is not known.
 
     @property
     def size(self) -> int:
@@ -91,13 +93,9 @@ class JobSnapshot(NamedTuple):
         return bool(self.attempts) and not self.failed_reason and self.stacktrace in (None, b"[]")
 
     @property
-    def stack_count(self) -> int:
-        if not isinstance(self.stacktrace, bytes):
-            return 0
-        try:  # Not orjson, which refuses the halves of surrogate pairs that stacks may hold.
-            return len(json.loads(self.stacktrace.decode(errors="replace"), strict=False))
-        except (ValueError, TypeError, RecursionError):
-            return 0
+    def stacks(self) -> list[Any]:
+        """Not redacted, and oldest first."""
+        return _parse_stacks(self.stacktrace) if isinstance(self.stacktrace, bytes) else []
 
     def _whole_option(self, name: str) -> int:
         return whole_number(str(self.option(name)).encode()) or 0
@@ -146,6 +144,15 @@ def whole_number(raw: bytes | None) -> int | None:
     except (ValueError, OverflowError):
         return None
     return number if 0 <= number < 2**53 else None
+
+
+@functools.lru_cache(maxsize=1)  # One job's are asked for several times in a row, and may be many.
+def _parse_stacks(text: bytes) -> list[Any]:
+    try:  # Not orjson, which refuses the halves of surrogate pairs that stacks may hold.
+        stacks = json.loads(text.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return []
+    return stacks if isinstance(stacks, list) else []
 
 
 def _parse(text: bytes | None) -> Any:

@@ -18,6 +18,8 @@ from collector.tracking.recorder import Recorder
 from collector.tracking.saver import Deliver, Saver
 from collector.tracking.tracker import Ending, Fate, Finish
 
+_STACK_BYTES_PER_RUN = 64 * 2**10
+
 
 class Assembler:
     def __init__(
@@ -104,13 +106,26 @@ class Assembler:
             self._deliver(batch)
 
     def _early_fetches(self, stream: Stream) -> list[Fetch]:
-        jobs = {job.id: job for job in stream.changed if stream.tracker.holds(job)}
+        changed = (job for job in stream.changed if stream.tracker.holds(job))
+        jobs = {job.id: job for job in changed if not self._postpone_read(job)}
         for job in stream.to_save.values():
             # A running job is read again for its worker and its logs.
             is_outdated = job.early_starts < job.starts or job.state == "active"
             if is_outdated and stream.tracker.holds(job):
                 jobs[job.id] = job
         return [Fetch(stream, job, None, True) for job in jobs.values() if self._needs_hash(job)]
+
+    def _postpone_read(self, job: Job) -> bool:
+        """Each read brings all of a job's stacks, so one that has many is read every few runs.
+
+        Otherwise its cost would grow with the square of its attempts. Saving it reads it too.
+        """
+        stacks = job.early.stacktrace if job.early and self._keeps_unfinished else None
+        runs = max(1, job.starts - job.early_starts)
+        if not isinstance(stacks, bytes) or len(stacks) <= runs * _STACK_BYTES_PER_RUN:
+            return False
+        job.early_starts = min(job.early_starts, job.starts - 1)
+        return True
 
     def _final_fetch(self, stream: Stream, fate: Fate) -> Fetch:
         needs_hash = type(fate) is Finish and not fate.reused and self._needs_hash(fate.job)
@@ -148,7 +163,11 @@ class Assembler:
             return
         if found:
             stream.tracker.remember(job, found, fetch.lineage)
-        self._add_attempts(stream, self._recorder.review(stream.queue.label, job, found), batch)
+        attempts = self._recorder.review(stream.queue.label, job, found)
+        self._add_attempts(stream, attempts, batch)
+        # After a crash, a stored attempt needs its job's row, whose options tell later throws.
+        if attempts and job.state == "delayed" and not job.has_row:
+            stream.to_save[job.id] = job
 
     def _finish(self, fetch: Fetch, finish: Finish, batch: Batch) -> None:
         stream, job = fetch.stream, fetch.job
@@ -158,10 +177,12 @@ class Assembler:
         batch.records.append(record)
         # A custom id may have a row from an earlier job, which this finish proves to be gone.
         has_custom_id = not job.id.isdigit() or '"jobId"' in record.opts
-        if self._keeps_unfinished and (job.has_row or job.added_ms is None or has_custom_id):
+        may_have_row = job.has_row or job.added_ms is None or has_custom_id
+        if self._keeps_unfinished and (may_have_row or record.successor_id):
             batch.changes.append(record)
         if attempts:
-            self._add_attempts(stream, attempts, batch)
+            # Without the job's earlier life they have no numbers, so the merge stores them.
+            self._add_attempts(stream, attempts, Batch() if record.starts is None else batch)
         if finish.event.time_ms >= self.count_from_ms:
             stream.series.note_finish(record, job.name is not None, job.runs)
 

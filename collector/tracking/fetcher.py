@@ -126,9 +126,11 @@ def _lookup(fetch: Fetch) -> Lookup:
     key = fetch.stream.queue.base + job.id
     is_clean = job.added_ms is not None and not job.has_setbacks and not job.throws
     stack = () if is_clean and not (finish and finish.state == FAILED) else ("stacktrace",)
+    # Whether a count of throws includes the latest run matters only if there was an earlier one.
+    asks_if_running = job.has_setbacks or (not finish and not is_clean and bool(job.runs))
     if job.early and isinstance(job.early.data, bytes):
-        return Lookup(key, stack, job.early.size)
-    return Lookup(key, ("data", *stack))
+        return Lookup(key, stack, job.early.size, asks_if_running)
+    return Lookup(key, ("data", *stack), 0, asks_if_running)
 
 
 def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:

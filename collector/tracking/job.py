@@ -13,7 +13,7 @@ Outcome = Literal[
 State = Literal["waiting", "delayed", "waiting-children", "active"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Run:
     """One start of a job. It has no end and no outcome while a worker is on it."""
 
@@ -24,10 +24,18 @@ class Run:
     worker: str = ""
     error: str = ""
     end_position: bytes = b""
-    pause_ms: int | None = None  # For how long the job was delayed after this run, if it was.
-    attempt: int = 0  # Which of the job's throws this was, once that has been counted.
+    # For how long the job was delayed after this run. None if it was not, and 0 if that is unclear.
+    pause_ms: int | None = None
+    attempt: int = 0  # The number of a run that threw or stalled, once it has been given one.
+    has_sure_number: bool = False  # Otherwise an earlier run may have thrown too.
     is_listed: bool = False  # Its start was not seen: Redis listed the job as active.
     is_settled: bool = False  # Nothing more will be learned or reported of this run.
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it may be an attempt, and the job's count of throws does not take it in yet."""
+        is_open = not (self.is_settled or self.attempt)
+        return is_open and self.outcome in ("unknown", "retried", "stalled")
 
 
 @dataclass(slots=True, eq=False)
@@ -48,10 +56,12 @@ class Job:
     runs: list[Run] = field(default_factory=list)
     starts: int = 0
     throws: int = 0  # Not counting one that was final.
+    uncounted: int = 0  # Earlier runs that may have thrown too. The next sure count takes them in.
     # Whether `starts` and `throws` cover the job's whole life, and not only the events we saw.
     has_full_counts: bool = False
     stalls: int = 0
-    had_failed: bool = False  # This is a manual retry of a failure.
+    retried_from: bytes | None = None  # For a manual retry: `failed` or `completed`.
+    may_have_duplicates: bool = False  # BullMQ may have dropped other jobs in its favour.
 
     # The hash as read before the finish, in case BullMQ deletes it then.
     early: JobSnapshot | None = None
@@ -69,6 +79,10 @@ class Job:
     def is_only_listed(self) -> bool:
         """Whether it is known only from one of Redis's lists, and so may have finished long ago."""
         return not (self.since_ms or self.added_ms or self.has_row)
+
+    @property
+    def had_failed(self) -> bool:
+        return self.retried_from == b"failed"
 
     @property
     def has_setbacks(self) -> bool:

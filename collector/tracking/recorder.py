@@ -1,5 +1,7 @@
 """What the history keeps of a tracked job, from its events and whatever hash can be trusted."""
 
+from dataclasses import replace
+
 import orjson
 
 from collector.core.clock import MINUTE
@@ -28,12 +30,20 @@ class Recorder:
         """Take in a new read of an unfinished job's hash. Returns the failures that it shows."""
         if found and not job.since_ms:
             self._date_by_hash(job, found)
-        self._judge(job, found, has_failed=False)
         job.early_starts = job.starts
-        # Without the hash the job has just finished, and that finish will report what is left.
-        if not found or not job.has_setbacks or not runs.has_new_failures(job):
+        # Without a snapshot, or with that of a finish, the finish will report what is left.
+        is_retry = job.retried_from is not None and not job.runs
+        if not found or found.finished_on or (found.has_finished and not is_retry):
             return []
-        return runs.new_attempts(job, self.unfinished(queue, job), found, False, self._privacy)
+        counts = None
+        if job.added_ms is None or not (found.stacktrace and throws.was_reset(found)):
+            counts = throws.counts_of(found, has_finished=False)
+        self._judge(job, found, counts, is_current=throws.is_current(job, found))
+        if not job.has_setbacks or not runs.has_new_attempts(job):
+            return []
+        described = JobFields(queue, label(job.id))
+        self._describe(described, job, found._replace(stacktrace=None), job.lineage, outcome=None)
+        return runs.new_attempts(job, described, self._errors(job, found, counts))
 
     def unfinished(self, queue: str, job: Job) -> Unfinished:
         known = job.early or _NO_HASH
@@ -53,9 +63,16 @@ class Recorder:
         self._describe(row, job, known, job.lineage, outcome=known.failed_reason)
         if job.runs:  # The hash may already name the worker of a later run.
             row.worker = job.runs[-1].worker
-        self._add_runs_and_logs(
-            row, job, is_errored=bool(job.throws or job.stalls or row.last_error)
+        # A throw that still waits for its number is not in the row's count, so it stays in doubt.
+        row.runs = runs.as_text(
+            [
+                replace(run, outcome="unknown")
+                if run.is_pending and run.outcome == "retried"
+                else run
+                for run in job.runs
+            ]
         )
+        self._add_logs(row, job, is_errored=bool(job.throws or job.stalls or row.last_error))
         return row
 
     def ending(
@@ -64,9 +81,10 @@ class Recorder:
         event, job = ending.event, ending.job
         attempts = []
         if job:
-            self._judge(job, None, has_failed=False)
+            counts = _early_counts(job)
+            throws.judge(job, counts, job.early, is_last=True)
             row = self.unfinished(queue, job)
-            attempts = runs.new_attempts(job, row, job.early, False, self._privacy)
+            attempts = runs.new_attempts(job, row, self._errors(job, job.early, counts))
         else:
             dropped_id = label(event.dropped_id or event.job_id)
             row = Unfinished(queue, dropped_id, status="deduplicated", status_since=0, seen_at=0)
@@ -91,10 +109,18 @@ class Recorder:
             if last.ready_ms is not None:
                 record.wait_ms = max(0, last.started_ms - last.ready_ms)
         is_exact = final is not None and _describes(final, finish)
-        if job.has_setbacks:
+        counts = None
+        if job.has_setbacks or job.uncounted:
             job.seen_ms = event.time_ms
-            counted = finish.attempts if _counts_only_throws(finish) else None
-            self._judge(job, final, has_failed, is_exact=is_exact, attempts=counted)
+            counts = self._judge_finish(finish, final, is_exact)
+            record.unknown_runs = max(runs.count_unknown(job.runs), job.uncounted)
+        if is_exact or job.has_full_counts or finish.attempts is not None:
+            counted = final.start_count if final and is_exact else finish.attempts
+            record.starts = max(job.starts, counted or 0)
+        else:
+            record.unknown_runs += 1  # There may have been runs before those that we saw.
+        if finish.successor_id:
+            record.successor_id = label(finish.successor_id)
 
         known, max_stacks = final or job.early or _NO_HASH, None
         if not is_exact:
@@ -102,6 +128,8 @@ class Recorder:
             known = known._replace(worker=None)  # It may be that of another run.
         if final and not is_exact:  # It has run again since, and later stacks are not this one's.
             max_stacks = max(0, record.attempts - (not has_failed) - _lost_stacks(final))
+            if job.added_ms is None and throws.was_reset(final):
+                max_stacks = 0
             known = known._replace(failed_reason=None)
         self._describe(record, job, known, lineage, outcome=event.outcome, max_stacks=max_stacks)
         record.worker = record.worker or (job.runs[-1].worker if job.runs else "")
@@ -115,9 +143,11 @@ class Recorder:
 
         attempts = []
         if job.has_setbacks:
-            found, is_failure = final or job.early, has_failed and is_exact
-            attempts = runs.new_attempts(job, record, found, is_failure, self._privacy)
-        if job.throws or job.had_failed:
+            errors = self._errors(job, final or job.early, counts, finish)
+            attempts = runs.new_attempts(job, record, errors)
+        if job.retried_from == b"completed":  # BullMQ counts that completion as an attempt.
+            record.has_thrown = any(run.outcome == "retried" for run in job.runs)
+        elif job.throws or job.had_failed:
             record.has_thrown = True
         if not has_failed and record.last_error:
             thrown = (run.ended_ms for run in reversed(job.runs) if run.outcome == "retried")
@@ -125,34 +155,73 @@ class Recorder:
         if has_failed and self._keeps_attempts and (record.attempts or job.runs):
             record.final_stack = final_stack(record, self._privacy) if final else ""
         is_errored = has_failed or bool(record.has_thrown or record.last_error or record.stalls)
-        self._add_runs_and_logs(record, job, is_errored)
+        record.runs = runs.as_text(job.runs)
+        self._add_logs(record, job, is_errored)
         return record, attempts
+
+    def _judge_finish(
+        self, finish: Finish, final: JobSnapshot | None, is_exact: bool
+    ) -> throws.Counts | None:
+        """Returns the counts of the job's latest snapshot, unless they are not of these runs."""
+        job, has_failed = finish.job, finish.state == FAILED
+        if not final:
+            counts = _early_counts(job, has_failed)
+        elif finish.retried and throws.was_reset(final, completions=not has_failed):
+            counts = None
+        else:
+            counts = throws.counts_of(final, has_finished=final.has_finished, has_failed=has_failed)
+        if not is_exact and finish.attempts and _counts_only_throws(finish):
+            if not job.has_full_counts:
+                job.uncounted, job.has_full_counts = job.uncounted + finish.attempts, True
+            exhausted = throws.Counts(job.starts, finish.attempts - 1, excludes_last=True)
+            throws.judge(job, exhausted, final or job.early, is_last=True)
+        elif final:
+            is_current = is_exact or throws.is_current(job, final)
+            own = counts
+            if counts and counts.throws and counts.starts > job.starts and not is_current:
+                # It has been retried by hand and run again, so the count has this finish too.
+                is_counted = has_failed or final.v4_attempts is None
+                own = counts._replace(throws=counts.throws - is_counted)
+            self._judge(job, final, own, is_current=is_current, is_last=True)
+        else:
+            throws.judge(job, counts, job.early, is_last=True)
+        return counts
 
     def _judge(
         self,
         job: Job,
-        found: JobSnapshot | None,
-        has_failed: bool,
+        found: JobSnapshot,
+        counts: throws.Counts | None,
         *,
-        is_exact: bool = False,
-        attempts: int | None = None,
+        is_current: bool,
+        is_last: bool = False,
     ) -> None:
-        """`found` was read after the job's last event. `attempts` is from `retries-exhausted`."""
-        counts = None
-        if found:
-            is_current = is_exact or throws.is_current(job, found)
-            if is_current and job.runs:
-                job.runs[-1].worker = label(found.worker)
-            if job.has_full_counts and not job.has_setbacks:
-                return
-            counts = throws.counts_of(found, has_failed)
-            if is_current and not job.has_full_counts:
-                throws.complete_counts(job, counts, found)
-        elif attempts:
-            counts = throws.Counts(job.starts, attempts - 1)
-        elif job.early:
-            counts = throws.counts_of(job.early, has_failed=False, is_early=True)
-        throws.judge(job, counts, found or job.early)
+        """`found` was read after the job's last event."""
+        if is_current and counts and job.runs:
+            job.runs[-1].worker = label(found.worker)
+        if is_current and counts and not job.has_full_counts:
+            throws.complete_counts(job, counts)
+        if job.has_setbacks or job.uncounted:
+            throws.judge(job, counts, found, is_last=is_last)
+
+    def _errors(
+        self,
+        job: Job,
+        found: JobSnapshot | None,
+        counts: throws.Counts | None,
+        finish: Finish | None = None,
+    ) -> runs.Errors | None:
+        if not found:
+            return None
+        if not counts:  # A manual retry has reset them. Only the job's first stacks are in place.
+            if job.added_ms is None or found.option("stackTraceLimit") == len(found.stacks):
+                return None
+            found = found._replace(failed_reason=None)
+        latest = counts.throws if counts else None
+        if latest is not None and finish and found.has_finished:
+            # Of a later finish, only a stack more than the throws shows that it was a failure.
+            latest += len(found.stacks) > latest if finish.retried else finish.state == FAILED
+        return runs.Errors(found, latest, job.secrets or (), self._privacy)
 
     def _date_by_hash(self, job: Job, found: JobSnapshot) -> None:
         """For a job that was found in one of Redis's lists, and not through an event."""
@@ -193,8 +262,7 @@ class Recorder:
             job.name, job.secrets = known.name, secrets
         row.has_secrets = None if job.secrets is None else bool(job.secrets)
 
-    def _add_runs_and_logs(self, row: JobFields, job: Job, is_errored: bool) -> None:
-        row.runs = runs.as_text(job.runs)
+    def _add_logs(self, row: JobFields, job: Job, is_errored: bool) -> None:
         if (job.logs or job.progress) and self._logs.keeps(row.queue, is_errored):
             row.logs = job.logs
             if job.secrets is not None:  # Otherwise it could not be masked.
@@ -219,6 +287,7 @@ def restored(row: Unfinished) -> Job:
     job.seen_ms, job.seen_position = row.seen_at, row.seen_event.encode()
     job.starts, job.has_full_counts = row.starts or len(job.runs), row.starts is not None
     job.throws, job.stalls, job.has_row = row.attempts, row.stalls, True
+    job.uncounted, job.may_have_duplicates = runs.count_unknown(job.runs), is_running
     job.secrets = () if row.has_secrets == 0 else None
     return job
 
@@ -235,6 +304,20 @@ def _describes(final: JobSnapshot, finish: Finish) -> bool:
         return False
     too_large = isinstance(final.stacktrace, int)
     return finish.state != FAILED or too_large or final.failed_reason == finish.event.outcome
+
+
+def _early_counts(job: Job, has_failed: bool = False) -> throws.Counts | None:
+    """From the snapshot that was read before the job's last events."""
+    early = job.early
+    if not early or (job.added_ms is not None and throws.was_reset(early)):
+        return None
+    counts = throws.counts_of(early, has_finished=_is_of_finish(early, job), has_failed=has_failed)
+    return counts._replace(is_early=True)
+
+
+def _is_of_finish(early: JobSnapshot, job: Job) -> bool:
+    """Whether a snapshot is of the job's finish, and not of one that came before a manual retry."""
+    return early.has_finished and early.start_count >= job.starts
 
 
 def _lost_stacks(job: JobSnapshot) -> int:
@@ -260,7 +343,9 @@ def _attempts(finish: Finish, is_v4: bool) -> int:
         return 0  # A parent that was failed by its child.
     if job.has_full_counts and early.start_count > job.starts:
         early = _NO_HASH  # Even the early read came after a manual retry had started.
+    if early.has_finished and throws.was_reset(early, completions=finish.state != FAILED):
+        early = _NO_HASH
     if is_v4:
         return max(early.start_count, job.starts)  # BullMQ 4 counts every start.
     ended = whole_number(early.attempts) or 0
-    return ended if early.has_finished else max(ended, job.throws) + 1
+    return ended if _is_of_finish(early, job) else max(ended, job.throws) + 1

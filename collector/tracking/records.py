@@ -80,7 +80,7 @@ def add_outcome(record: Record, job: JobSnapshot) -> None:
         record.duration_ms = finished - started
     record.attempts = whole_number(job.attempts or job.v4_attempts) or 0
     if job.v4_attempts is not None:  # That count includes steps and rate limits.
-        record.has_thrown = bool(job.failed_reason or job.stack_count)
+        record.has_thrown = bool(job.failed_reason or job.stacks)
     record.stalls = max(record.stalls, whole_number(job.stalls or job.old_stalls) or 0)
 
 

@@ -1,91 +1,85 @@
 """A job's runs as the history keeps them: a failed attempt for each that threw or stalled."""
 
+import json
 from collections.abc import Sequence
+from itertools import pairwise
 
 import orjson
 
 from collector.grouping.stacks import BARE_THROW
-from collector.model.record import Attempt, JobFields
-from collector.model.snapshot import JobSnapshot, raw
+from collector.model.record import MAX_RUNS, Attempt, JobFields
+from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import Privacy
 from collector.tracking.job import Job, Run
 from collector.tracking.records import message_of
-from collector.tracking.throws import counts_of
 
 _ERROR_IN_A_RUN = 500  # Characters. The attempt has the whole text.
 
 
-def has_new_failures(job: Job) -> bool:
-    return any(map(_is_new_failure, job.runs))
+class Errors:
+    """The errors in a snapshot: the latest throw's message, and a stack for most throws."""
+
+    def __init__(
+        self, found: JobSnapshot, latest: int | None, secrets: Sequence[str], privacy: Privacy
+    ) -> None:
+        """`latest` is the number of the snapshot's latest throw, if that is known."""
+        self._found, self._latest, self._secrets, self._privacy = found, latest, secrets, privacy
+        self._reason = privacy.error(found.failed_reason, secrets)
+        # The limit drops the oldest stacks, and a retry that resets the attempts leaves extra ones.
+        self._lost = 0 if latest is None else latest - len(found.stacks)
+        # A throw of a value that is not an Error, or a completion before a manual retry, also
+        # lacks a stack, and nothing tells which run it was.
+        self._is_in_order = self._lost <= 0 or found.option("stackTraceLimit") == len(found.stacks)
+
+    def of(self, attempt: int) -> tuple[str, str, str]:
+        """A throw's message, its stack as it is stored, and its whole stack. Each may be empty."""
+        if self._found.has_only_bare_throws and attempt <= (self._latest or 0):
+            return BARE_THROW, "", ""
+        place, privacy = attempt - 1 - self._lost, self._privacy
+        own = self._found.stacks[place : place + 1] if place >= 0 else []
+        stack = "".join(privacy.stacks(json.dumps(own).encode(), self._secrets))
+        is_latest = attempt == self._latest or (self._latest is None and not stack)
+        if not self._is_in_order and not (is_latest and self._reason in stack):
+            stack = ""
+        message = self._reason if is_latest and self._reason else message_of(stack)
+        return privacy.error(message.encode()), privacy.error(stack.encode()), stack
 
 
-def _is_new_failure(run: Run) -> bool:
-    return run.outcome in ("retried", "stalled") and not run.is_settled
+def has_new_attempts(job: Job) -> bool:
+    return any(run.attempt and not run.is_settled for run in job.runs)
 
 
-def new_attempts(
-    job: Job, described: JobFields, found: JobSnapshot | None, has_failed: bool, privacy: Privacy
-) -> list[Attempt]:
+def new_attempts(job: Job, described: JobFields, errors: Errors | None = None) -> list[Attempt]:
     """The attempts that have not been reported yet. Their runs are given their errors."""
     attempts = []
-    errors = _Errors(found, has_failed, job.secrets or (), privacy) if found else None
-    throws = job.throws - sum(bool(run.attempt) for run in job.runs)
     for run in job.runs:
-        throws = run.attempt or throws
-        if not _is_new_failure(run):
+        if run.is_settled or not run.attempt:
             continue
         assert run.ended_ms is not None
-        error, stack = errors.of(run.attempt) if errors and run.attempt else ("", "")
+        has_thrown = run.outcome == "retried"
+        is_readable = has_thrown and run.has_sure_number
+        error, stack, whole = errors.of(run.attempt) if errors and is_readable else ("", "", "")
         run.error, run.is_settled = error[:_ERROR_IN_A_RUN], True
         attempts.append(
             Attempt(
                 *(described.queue, described.id, described.name, described.created_at),
                 trace_id=described.trace_id,
-                attempt=run.attempt or throws + 1,  # A stall does not use its attempt up.
-                outcome="retried" if run.attempt else "stalled",
+                attempt=run.attempt,
+                outcome="retried" if has_thrown else "stalled",
                 started_at=run.started_ms,
                 ended_at=run.ended_ms,
                 worker=run.worker,
                 error=error,
-                stack=privacy.error(stack.encode()),
-                whole_stack=stack,
-                event_id=run.end_position.decode(),
+                stack=stack,
+                whole_stack=whole,
+                event_id=run.end_position.decode() or None,
             )
         )
     return attempts
 
 
-class _Errors:
-    """A hash holds the latest throw's message, and a stack for most throws."""
-
-    def __init__(
-        self, found: JobSnapshot, has_failed: bool, secrets: Sequence[str], privacy: Privacy
-    ) -> None:
-        self._reason = privacy.error(found.failed_reason, secrets)
-        self._stacks = privacy.stacks(raw(found.stacktrace), secrets)
-        self._privacy = privacy
-        self._is_bare = found.has_only_bare_throws
-        throws = counts_of(found, has_failed).throws
-        # When the job has finished since, a stack more than the throws shows that it failed.
-        has_final = found.has_finished and (has_failed or len(self._stacks) > (throws or 0))
-        self._latest = None if throws is None else throws + has_final
-        self._lost = max(0, (self._latest or 0) - len(self._stacks))
-        # The limit drops the oldest stacks. A throw of a value that is not an Error, or a
-        # completion before a manual retry, also lacks a stack, and nothing tells which run it was.
-        self._is_in_order = not self._lost or found.option("stackTraceLimit") == found.stack_count
-        self._is_in_order |= found.stack_count > len(self._stacks)
-
-    def of(self, attempt: int) -> tuple[str, str]:
-        """The message and the stack of a throw, each empty if it is not known."""
-        if self._is_bare and attempt <= (self._latest or 0):
-            return BARE_THROW, ""
-        place = attempt - 1 - self._lost
-        stack = self._stacks[place] if 0 <= place < len(self._stacks) else ""
-        is_latest = attempt == self._latest or (self._latest is None and not stack)
-        if not self._is_in_order and not (is_latest and self._reason in stack):
-            stack = ""
-        message = self._reason if is_latest and self._reason else message_of(stack)
-        return self._privacy.error(message.encode()), stack
+def count_unknown(runs: list[Run]) -> int:
+    return sum(run.outcome == "unknown" for run in runs)
 
 
 def as_text(runs: list[Run]) -> str:
@@ -95,7 +89,7 @@ def as_text(runs: list[Run]) -> str:
             (run.ready_ms, run.started_ms, run.ended_ms, run.outcome)
             if run.outcome in ("completed", "failed") or not (run.worker or run.error)
             else (run.ready_ms, run.started_ms, run.ended_ms, run.outcome, run.worker, run.error)
-            for run in runs
+            for run in runs[-MAX_RUNS:]
         ]
     ).decode()
 
@@ -104,6 +98,9 @@ def from_text(text: str) -> list[Run]:
     """Stored runs. Those that have ended were reported when they were stored."""
     runs = [Run(*values) for values in orjson.loads(text)]
     for run in runs:
-        run.is_settled = run.ended_ms is not None
-        run.attempt = -1 if run.outcome == "retried" else 0
+        if run.ended_ms is not None:
+            run.is_settled, run.pause_ms = True, 0
+    for run, following in pairwise(runs):
+        if run.ended_ms and following.ready_ms:
+            run.pause_ms = max(0, following.ready_ms - run.ended_ms)
     return runs

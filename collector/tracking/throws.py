@@ -1,8 +1,8 @@
-"""Telling which of a job's runs threw.
+"""Telling which of a job's runs threw, and numbering its attempts.
 
 A retry sends the same events as a rate limit or `moveToWait`, and a backoff the same as
-`moveToDelayed`. The job's options rule some runs out, and its hash counts the throws. A run
-that neither can decide stays `unknown`, and is never called a failure.
+`moveToDelayed`. The job's options rule some runs out, its snapshot counts the throws, and a pause
+of just the backoff's length shows one. A run that none of these decides stays `unknown`.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from collector.tracking.job import Job, Run
 
 CLOCK_SLACK_MS = 2
 _BACKOFF_SLACK_MS = 50
+_MOST_DOUBLINGS = 40
 
 
 class Counts(NamedTuple):
@@ -20,111 +21,100 @@ class Counts(NamedTuple):
     starts: int
     throws: int | None  # None where BullMQ 4 has dropped stacks, which are its only count.
     stalls: int = 0
-    # Taken during the last of those runs, so that its throw may have come later.
+    # The last of those starts is surely not among the throws: it was under way, or a finish.
+    excludes_last: bool = False
+    # Taken before the job's latest events, so that the last run may have ended only afterwards.
     is_early: bool = False
 
 
-def counts_of(found: JobSnapshot, has_failed: bool, is_early: bool = False) -> Counts:
+def counts_of(found: JobSnapshot, *, has_finished: bool, has_failed: bool = False) -> Counts:
     stalls = whole_number(found.stalls or found.old_stalls) or 0
-    is_finished = found.has_finished
+    throws: int | None
     if found.v4_attempts is None:
-        throws = max(0, (whole_number(found.attempts) or 0) - is_finished)
-        return Counts(found.start_count, throws, stalls, is_early)
-    starts, stacks = found.start_count, found.stack_count
-    if stacks == found.option("stackTraceLimit") or (found.failed_reason and not stacks):
-        return Counts(starts, None, stalls, is_early)
-    return Counts(starts, max(0, stacks - (is_finished and has_failed)), stalls, is_early)
+        throws = max(0, (whole_number(found.attempts) or 0) - has_finished)
+    elif (stacks := len(found.stacks)) == found.option("stackTraceLimit"):
+        throws = None
+    else:
+        is_bare = found.failed_reason and not stacks
+        throws = None if is_bare else max(0, stacks - (has_finished and has_failed))
+    return Counts(found.start_count, throws, stalls, has_finished or found.is_running)
+
+
+def was_reset(found: JobSnapshot, completions: int = 0) -> bool:
+    """Whether a manual retry has reset the count of attempts. It leaves the stacks."""
+    ended = whole_number(found.attempts) or 0
+    return found.v4_attempts is None and len(found.stacks) + completions > ended
 
 
 def is_current(job: Job, found: JobSnapshot) -> bool:
-    """Whether the hash knows of no start that the job's events have not shown yet."""
+    """Whether the snapshot knows of no start that the job's events have not shown yet."""
     if job.has_full_counts:
         return found.start_count == job.starts
-    return (whole_number(found.processed_on) or 0) <= job.seen_ms + CLOCK_SLACK_MS
+    if job.retried_from and not job.runs:
+        return not found.processed_on  # A manual retry deletes it.
+    # The worker's clock may be ahead, but a delayed job does not start long before it is due.
+    latest = (job.seen_ms + max(job.seen_ms, job.due_ms or 0)) // 2
+    return (whole_number(found.processed_on) or 0) <= latest + CLOCK_SLACK_MS
 
 
-def complete_counts(job: Job, counts: Counts, options: JobSnapshot) -> None:
-    """For a job whose first events were not seen, take its earlier life from a current hash."""
-    candidates = _candidates(job, options)
-    certain = sum(run.outcome == "retried" and not run.attempt for run in job.runs)
-    harmless = sum(run.outcome in ("delayed", "waiting-children") for run in job.runs)
-    is_on_last_run = bool(job.runs) and job.runs[-1].outcome in (None, "completed", "failed")
-    could_throw = counts.starts - counts.stalls - harmless - is_on_last_run
-    throws = could_throw if counts.throws is None else min(counts.throws, could_throw)
-    if counts.throws is None or 0 < throws < could_throw:
-        # Only some of its runs threw, and the count does not say whether ours are among them.
-        _judge_by_backoff(candidates, options)
-        for run in candidates:
-            run.is_settled = run.outcome == "unknown"
-        candidates = [run for run in candidates if run.outcome == "retried"]
-    job.starts = max(job.starts, counts.starts)
-    job.throws = max(job.throws, throws - certain - len(candidates))
-    job.has_full_counts = True
+def complete_counts(job: Job, counts: Counts) -> None:
+    """For a job whose first events were not seen, learn how many runs came before them."""
+    unseen = max(0, counts.starts - job.starts - max(0, counts.stalls - job.stalls))
+    if counts.throws is None:
+        job.throws += unseen  # BullMQ 4 calls each of them an attempt.
+    else:
+        job.uncounted += unseen
+    job.starts, job.has_full_counts = max(job.starts, counts.starts), True
 
 
-def judge(job: Job, counts: Counts | None, options: JobSnapshot | None) -> None:
-    """Decide the runs that can be decided, and number the throws."""
-    candidates = _candidates(job, options)
-    if candidates and counts and counts.throws is not None and job.has_full_counts:
-        has_backoff = bool(options and options.option("backoff"))
-        _judge_by_count(job, candidates, counts, has_backoff)
-    elif candidates and counts and counts.throws == 0 and not counts.is_early:
-        _mark(candidates, threw=False)
-    if options:
-        _judge_by_backoff([run for run in candidates if run.outcome == "unknown"], options)
-    for run in job.runs:
-        if run.outcome == "retried" and not run.attempt:
-            run.attempt = job.throws = job.throws + 1
+def judge(
+    job: Job, counts: Counts | None, options: JobSnapshot | None, *, is_last: bool = False
+) -> None:
+    """Decide the runs that can be decided. With `is_last`, no better evidence will follow."""
+    like_backoff = _judge_by_options(job, options) if options and options.opts else []
+    if counts and counts.throws is not None and job.has_full_counts:
+        _judge_by_count(job, counts, like_backoff)
+    else:
+        _mark(like_backoff, threw=True)
+    if is_last or (counts and counts.throws is None and job.has_full_counts):
+        _number(job, _pending(job.runs))
+    elif job.has_full_counts and not job.uncounted:
+        # An attempt waits for its number until the runs before it are decided.
+        for run in _pending(job.runs):
+            if run.outcome == "unknown":
+                break
+            _number(job, [run])
 
 
-def _candidates(job: Job, options: JobSnapshot | None) -> list[Run]:
-    """The undecided runs. Those that the options rule out are decided on the way."""
-    runs = [run for run in job.runs if run.outcome == "unknown" and not run.is_settled]
-    if runs and options and options.opts:
-        _mark([run for run in runs if not _could_be_retry(run, options)], threw=False)
-    return [run for run in runs if run.outcome == "unknown"]
+def _pending(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.is_pending]
 
 
-def _could_be_retry(run: Run, options: JobSnapshot) -> bool:
-    if not options.may_retry:
-        return False
-    if run.pause_ms is not None:
-        return bool(options.option("backoff"))
-    # BullMQ 4 marks an immediate retry in its event. With a plain backoff no retry is immediate.
-    return options.v4_attempts is None and not _plain_backoff(options)
+def _judge_by_options(job: Job, options: JobSnapshot) -> list[Run]:
+    """Rule out the runs that cannot have been retried. Returns those that paused like a backoff."""
+    like_backoff = []
+    throws = job.throws  # The least that came before each run.
+    most_retries = (options.max_attempts or 1) - 1
+    backoff, plain = options.option("backoff"), _plain_backoff(options)
+    for earlier, run in enumerate(job.runs, job.starts - len(job.runs)):
+        if not run.is_pending or run.outcome != "unknown":
+            throws += run.is_pending and run.outcome == "retried"
+            continue
+        if run.pause_ms is None:  # BullMQ 4 marks an immediate retry in its event.
+            could_retry = options.v4_attempts is None and not plain
+        else:
+            could_retry = bool(backoff) or not run.pause_ms
+        most = min(earlier, _MOST_DOUBLINGS) if job.has_full_counts else _MOST_DOUBLINGS
+        if throws >= most_retries or not could_retry:
+            run.outcome = "delayed"
+        elif plain and run.pause_ms and _is_backoff(run.pause_ms, *plain, range(throws, most + 1)):
+            like_backoff.append(run)
+    return like_backoff
 
 
-def _judge_by_count(job: Job, candidates: list[Run], counts: Counts, has_backoff: bool) -> None:
-    assert counts.throws is not None
-    known = job.throws + sum(run.outcome == "retried" and not run.attempt for run in job.runs)
-    unexplained = counts.throws - known
-    # The runs that the counts cover. Ids, because two runs may be equal.
-    counted = job.runs[: max(0, len(job.runs) - max(0, job.starts - counts.starts))]
-    counted_ids = set(map(id, counted))
-    covered = [run for run in candidates if id(run) in counted_ids]
-    if not covered:
-        return
-    is_last_open = counted[-1].outcome is None
-    if counts.is_early and covered[-1] is counted[-1] and unexplained < len(covered):
-        is_last_open = True
-        covered.pop()
-    # The count may include throws of runs whose end we have not seen. Without a backoff the next
-    # run is nearly always under way, so waiting for its end would leave most retries undecided.
-    other_runs = max(0, counts.starts - job.starts) + (is_last_open and has_backoff)
-    if unexplained <= 0:
-        _mark(covered, threw=False)
-    elif unexplained - other_runs >= len(covered):
-        _mark(covered, threw=True)
-
-
-def _judge_by_backoff(runs: list[Run], options: JobSnapshot) -> None:
-    """A pause that is just as long as the job's backoff shows a throw."""
-    if runs and (backoff := _plain_backoff(options)):
-        kind, delay = backoff
-        lengths = [delay] if kind == "fixed" else [delay * 2**step for step in range(40)]
-        for run in runs:
-            if any(abs((run.pause_ms or 0) - length) <= _BACKOFF_SLACK_MS for length in lengths):
-                run.outcome = "retried"
+def _is_backoff(pause_ms: int, kind: str, delay: float, throws_before: range) -> bool:
+    lengths = [delay] if kind == "fixed" else [delay * 2**throws for throws in throws_before]
+    return any(abs(pause_ms - length) <= min(_BACKOFF_SLACK_MS, length / 4) for length in lengths)
 
 
 def _plain_backoff(options: JobSnapshot) -> tuple[str, float] | None:
@@ -133,6 +123,55 @@ def _plain_backoff(options: JobSnapshot) -> tuple[str, float] | None:
         case {"type": "fixed" | "exponential" as kind, "delay": int(delay) | float(delay)}:
             return (kind, delay) if delay >= 1 else None
     return None
+
+
+def _judge_by_count(job: Job, counts: Counts, like_backoff: list[Run]) -> None:
+    """Share out the throws that the count has beyond ours among the runs that it covers."""
+    assert counts.throws is not None
+    covered, others = _covered(job, counts)
+    pending = _pending(covered)
+    unknown = [run for run in pending if run.outcome == "unknown"]
+    likely = [run for run in like_backoff if run in unknown]
+    _mark(like_backoff[len(likely) :], threw=True)  # These came after the count.
+    if counts.starts < job.starts and not pending:
+        return
+    left = max(0, counts.throws - job.throws - sum(run.outcome == "retried" for run in pending))
+    if left >= len(unknown) + job.uncounted + others:
+        likely, left, others = unknown, left - others, 0
+    if len(likely) <= left:
+        _mark(likely, threw=True)
+        unknown, left = [run for run in unknown if run.outcome == "unknown"], left - len(likely)
+    if not left:
+        _mark(unknown, threw=False)
+        unknown = []
+    elif others:
+        return
+    # The total is now sure, though maybe not which runs make it up. Later numbers follow from it.
+    split = pending.index(unknown[-1]) + 1 if unknown else 0
+    _number(job, pending[:split])
+    job.throws, job.uncounted = job.throws + left, 0
+    _number(job, pending[split:])
+
+
+def _covered(job: Job, counts: Counts) -> tuple[list[Run], int]:
+    """The runs that a count surely takes in, and how many more it may take in."""
+    ahead = counts.starts - job.starts
+    covered, others = job.runs[: max(0, len(job.runs) + ahead)], max(0, ahead)
+    may_end_later = ahead <= 0 and counts.is_early
+    if covered and (covered[-1].outcome is None or (may_end_later and covered[-1].is_pending)):
+        covered, others = covered[:-1], others + 1
+    return covered, max(0, others - counts.excludes_last)
+
+
+def _number(job: Job, pending: list[Run]) -> None:
+    for run in pending:
+        if run.outcome == "unknown":
+            run.is_settled = True
+            job.uncounted += 1
+        elif run.outcome != "delayed":
+            run.attempt = job.throws + 1
+            run.has_sure_number = job.has_full_counts and not job.uncounted
+            job.throws += run.outcome == "retried"  # A stall does not use its attempt up.
 
 
 def _mark(runs: list[Run], *, threw: bool) -> None:

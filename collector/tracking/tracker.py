@@ -14,6 +14,8 @@ _HASH_BYTES = 500
 _RUN_BYTES = 350
 _MAX_PROGRESS_BYTES = 4096
 _RETAINED_FOR_TRUST = 100
+_MAX_PENDING_RUNS = 5000  # More than one read of events brings.
+_ONE_SCRIPT_MS = 10
 # For this long after a throw, the hash is read at every start to learn which worker has the job.
 _WATCH_WORKERS_MS = 600_000
 
@@ -41,6 +43,7 @@ class Finish:
     # Later events show that the hash now describes a manual retry, or another job with this id.
     retried: bool = False
     reused: bool = False
+    successor_id: bytes | None = None  # Added with the finish, and maybe counted as dropped before.
 
 
 @dataclass(slots=True)
@@ -86,6 +89,7 @@ class Tracker:
         self._now = 0.0
         self._retained_in_a_row = 0
         self._has_seen_deduplicated = False
+        self._last_added: Event | None = None
 
     def feed(self, events: Iterable[Event], now: float = 0) -> Update:
         self._now = now
@@ -181,7 +185,7 @@ class Tracker:
         # An earlier job with this id was drained or cleaned, which has no event.
         if (earlier := self.drop(job_id)) and not earlier.is_only_listed:
             update.fates.append(Ending(earlier, "vanished", event, index))
-        now = event.time_ms
+        now, self._last_added = event.time_ms, event
         job = update.changed[job_id] = self.put(Job(job_id, now, event.name, event.position, now))
         job.since_ms = job.ready_ms = now
         job.has_full_counts = True
@@ -204,7 +208,7 @@ class Tracker:
             self.waiting[job_id] = update.changed[job_id] = job
         elif not (job := self.waiting.get(job_id)):
             job = update.changed[job_id] = self.put(Job(job_id, now))
-            job.had_failed = event.previous == b"failed"
+            job.retried_from = event.previous if event.reopens_id else None
         job.state, job.since_ms = cast(State, kind), now
         self._touch(job, event)
 
@@ -228,8 +232,8 @@ class Tracker:
         job.runs.append(run)
         job.ready_ms = job.due_ms = None
         job.starts += 1
-        if len(job.runs) > MAX_RUNS:
-            del job.runs[0]
+        while len(job.runs) > (_MAX_PENDING_RUNS if job.runs[0].is_pending else MAX_RUNS):
+            job.uncounted += job.runs.pop(0).is_pending
 
     def _enter_unseen(self, job: Job, state: State, seen: Event) -> None:
         """The job changed its state without an event that we read."""
@@ -238,6 +242,7 @@ class Tracker:
             run.ended_ms, run.is_settled = seen.time_ms, True
             # Old versions send no event when a job begins to wait for its children.
             run.outcome = "waiting-children" if state == "waiting-children" else "unknown"
+            job.uncounted += run.outcome == "unknown"
             self.waiting[job.id] = job
         job.state, job.since_ms, job.ready_ms = state, 0, None
         if state == "active":
@@ -254,6 +259,10 @@ class Tracker:
         if job.runs and job.runs[-1].ended_ms is None:
             job.runs[-1].ended_ms, job.runs[-1].outcome = event.time_ms, outcome
         finish = Finish(job, COMPLETED if event.kind == "completed" else FAILED, event, index)
+        # With `keepLastIfActive`, BullMQ adds the last job that it dropped as the kept one ends.
+        added = self._last_added if job.may_have_duplicates or job.added_ms is None else None
+        if added and event.time_ms - added.time_ms <= _ONE_SCRIPT_MS:
+            finish.successor_id = added.job_id
         update.fates.append(finish)
         update.changed.pop(job_id, None)
         return finish
@@ -276,6 +285,8 @@ class Tracker:
 
     def _refuse(self, event: Event, index: int, fates: list[Fate]) -> None:
         """BullMQ kept the job that the event names, and dropped another in its favour."""
+        if kept := self.get(event.job_id or b""):
+            kept.may_have_duplicates = True
         if event.kind == "debounced" and self._has_seen_deduplicated:
             return
         if event.kind == "deduplicated":

@@ -29,6 +29,7 @@ class BullMQ:
         if not isinstance(connection, dict):
             password = connection.client.get_connection_kwargs().get("password")
             connection = {"host": "127.0.0.1", "port": connection.port, "password": password}
+        self.version = version
         setup = json.dumps({"connection": connection, "version": version, "prefix": prefix})
         self._node = subprocess.Popen(
             [program("node"), ROOT / "tests/node/driver.js", setup],

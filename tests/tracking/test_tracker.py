@@ -146,9 +146,10 @@ def test_a_job_is_followed_across_reads():
     assert (run.ready_ms, run.started_ms, run.ended_ms) == (20, 30, 40)
 
 
-def test_only_the_newest_runs_are_kept():
-    (finish,) = finishes(f"added {'waiting active ' * (MAX_RUNS + 5)} completed")
-    assert (len(finish.job.runs), finish.job.starts) == (MAX_RUNS, MAX_RUNS + 5)
+@pytest.mark.parametrize(("end", "kept"), [("waiting-children", 0), ("waiting<active", 5)])
+def test_only_the_newest_runs_are_kept_and_those_that_may_be_attempts(end, kept):
+    (finish,) = finishes(f"added {f'{end} active ' * (MAX_RUNS + 5)} completed")
+    assert (len(finish.job.runs), finish.job.starts) == (MAX_RUNS + kept, MAX_RUNS + 5)
     assert finish.job.runs[-1].outcome == "completed"
 
 

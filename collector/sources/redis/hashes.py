@@ -21,17 +21,19 @@ class Lookup:
     # The fields that may be large, whose sizes are asked for first.
     measure: tuple[str, ...] = ("data", "stacktrace", "result", "progress")
     known_bytes: int = 0
+    asks_if_running: bool = False
 
 
 # A hash, None if the job is gone, or Redis's reason for refusing.
 Found = JobSnapshot | ReplyError | None
 
+_ALL_FIELDS = JobSnapshot._fields[:-1]
 # Without the result and the progress, for callers that have those from events or need neither.
-WITHOUT_RESULT = JobSnapshot._fields[:-2]
+WITHOUT_RESULT = _ALL_FIELDS[:-2]
 
 
 def read_hashes(
-    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = JobSnapshot._fields
+    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = _ALL_FIELDS
 ) -> Iterator[list[Found]]:
     """The hashes in order, one pipeline's worth at a time.
 
@@ -58,7 +60,7 @@ def read_hashes(
 
 @dataclass(slots=True)
 class _Plan:
-    command: Command | None
+    commands: list[Command]
     size: int
     too_large: dict[str, Any] | None
 
@@ -79,16 +81,22 @@ def _plan(lookup: Lookup, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Pl
         else:
             total += size
             gone |= size == 0 and field == "data"
-    return _Plan(None if gone else ("HMGET", lookup.key, *names), total, too_large)
+    commands: list[Command] = [] if gone else [("HMGET", lookup.key, *names)]
+    if commands and lookup.asks_if_running:  # A worker holds this lock for the whole of a run.
+        commands.append(("TYPE", lookup.key + b":lock"))
+    return _Plan(commands, total, too_large)
 
 
 def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
-    replies = iter(redis.pipeline("hmget", [plan.command for plan in plans if plan.command]))
+    replies = iter(redis.pipeline("hmget", [each for plan in plans for each in plan.commands]))
     found: list[Found] = []
     for plan in plans:
-        reply = next(replies) if plan.command else None
+        reply = next(replies) if plan.commands else None
+        is_running = len(plan.commands) > 1 and next(replies) == b"string"
         if type(reply) is list:
             reply = JobSnapshot(*reply) if any(reply) else None
+            if reply and is_running:
+                reply = reply._replace(is_running=True)
             if reply and plan.too_large:
                 reply = reply._replace(**plan.too_large)
         found.append(reply)

@@ -21,6 +21,7 @@ from collector.store.write.error_groups import Throw
 _FIELDS = [field.name for field in fields(Attempt) if field.name != "whole_stack"]
 _INSERT = f"insert into attempts (seq, error_group, needs_folding, {', '.join(_FIELDS)})"
 _values = attrgetter(*_FIELDS)
+_identity = attrgetter("id", "queue", "event_id", "started_at", "attempt", "ended_at")
 
 
 def add(db: sqlite3.Connection, attempts: list[Attempt]) -> None:
@@ -29,15 +30,19 @@ def add(db: sqlite3.Connection, attempts: list[Attempt]) -> None:
         return
     known = select_rows(
         db,
-        "queue, event_id",
-        """json_each(?) cross join attempts
-          on attempts.id = value ->> 0 and queue = value ->> 1 and event_id = value ->> 2""",
-        as_json([(attempt.id, attempt.queue, attempt.event_id) for attempt in attempts]),
+        "key",
+        """json_each(?) where exists (
+          select 1 from attempts where id = value ->> 0 and queue = value ->> 1
+            and event_id = value ->> 2
+        ) or value ->> 2 is null and exists (
+          select 1 from attempts where id = value ->> 0 and queue = value ->> 1
+            and started_at = value ->> 3 and (attempt = value ->> 4 or ended_at = value ->> 5)
+        )""",
+        as_json(list(map(_identity, attempts))),
     )
-    by_event = {(attempt.queue, attempt.event_id): attempt for attempt in attempts}
-    for queue, event_id in known:
-        by_event.pop((queue, event_id), None)
-    new = identity.without_purged_jobs(db, list(by_event.values()))
+    places = {place for (place,) in known}
+    unknown = {_identity(each): each for at, each in enumerate(attempts) if at not in places}
+    new = identity.without_purged_jobs(db, list(unknown.values()))
     groups = error_groups.assign(db, list(map(_throw, new)))
     _insert(db, list(zip(new, groups, strict=True)))
 

@@ -1,46 +1,26 @@
 """Applying what happened to unfinished jobs, in order, to their stored rows.
 
-The reader forgets jobs when its memory is full, so a change may hold only the latest part of a
-job's life. The rest comes from the job's row, once it is sure to be the same job.
+tracking/merge.py says what a row becomes. This module finds the rows and writes them.
 """
 
 import functools
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
-
-import orjson
+from typing import Any
 
 from collector.model import packing
-from collector.model.record import (
-    FAILED,
-    MAX_RUNS,
-    OPEN_STATUSES,
-    Change,
-    Gone,
-    JobFields,
-    Record,
-    Unfinished,
-)
+from collector.model.record import OPEN_STATUSES, Attempt, Change, Gone, Record, Unfinished
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.write import identity, job_errors, unfinished
+from collector.store.write import attempts, identity, job_errors, unfinished
 from collector.store.write.unfinished import IS_OPEN, Usage
+from collector.tracking import merge
 
-MAX_DROPPED_IDS = 100
-WITHHELD_ERROR = "[withheld: it may quote a secret of the payload, which Redis no longer has]"
 # Jobs that only wait may fill this share of the limit. The rest is kept for those that run.
 WAITING_SHARE = 0.9
 _SLICE_BYTES = 2 * 2**20
 
-_FROM_THE_HASH = (
-    *("name", "created_at", "payload", "data", "opts", "stacktrace", "trace_id", "scheduler_id"),
-    *("execution_depth", "parent_queue", "parent_id", "root_queue", "root_id", "has_secrets"),
-    "otel_trace_id",
-)
-
-J = TypeVar("J", bound=JobFields)
 Key = tuple[str, ...]  # A queue and an id; or for deduplicated jobs a queue, kept id and key.
 
 
@@ -108,7 +88,9 @@ class _Slice:
         self._last_seq = unfinished.last_seq(db)
         self._usage = unfinished.usage(db)
         self._left_out: dict[str, int] = {}
-        self._doubt = functools.cache(functools.partial(unfinished.doubt, db))
+        self._attempts: list[Attempt] = []
+        self._new_by_kept_id: dict[Key, set[int]] = {}
+        self._reuse = functools.cache(functools.partial(unfinished.doubt, db))
 
     def apply(self) -> list[Record]:
         finishes = []
@@ -125,44 +107,24 @@ class _Slice:
         return finishes
 
     def _finish(self, finish: Record) -> Record:
-        if not (row := self._row_of(finish)):
-            return finish
-        del self._rows[self._seqs.pop(_key(finish))]
-        joined, new_throws = _joined(row, finish)
-        if finish.finished_on is None and finish.attempts:
-            joined.attempts = max(finish.attempts, row.attempts + new_throws + 1)
-        if row.attempts:
-            joined.has_thrown = True
-        if finish.state != FAILED and not finish.last_error:
-            joined.last_error, joined.thrown_at = row.last_error, 0
-        elif finish.has_secrets is None and row.has_secrets:
-            joined.last_error = WITHHELD_ERROR
-        return joined
+        if row := self._row_of(finish):
+            del self._rows[self._seqs.pop(_key(finish))]
+        whole, late = merge.finished(row, finish, bool(row and self._is_before_gap(row)))
+        self._attempts += late
+        if finish.successor_id:
+            self._undo_drop(finish)
+        return whole
 
     def _save(self, job: Unfinished) -> None:
         if not (row := self._row_of(job)):
             self._insert(packing.copy(job))
             return
-        joined, new_throws = _joined(row, job)
-        joined.last_error = job.last_error or row.last_error
-        joined.has_custom_id = job.has_custom_id if job.opts else row.has_custom_id
-        joined.max_attempts = job.max_attempts or row.max_attempts
-        if job.starts is None:
-            joined.attempts = max(job.attempts, row.attempts + new_throws)
-        # A later throw may have the same message and come from another place.
-        is_same_throw = (joined.last_error, joined.attempts) == (row.last_error, row.attempts)
-        joined.error_group = row.error_group if is_same_throw else ""
-        has_run = job.runs != "[]"
-        if row.status == "retrying" and job.status in ("waiting", "delayed") and not has_run:
-            joined.status = "retrying"
-        if job.seen_at < row.seen_at and job.status in OPEN_STATUSES:
-            joined.status, joined.due_at = row.status, row.due_at
-            joined.seen_at, joined.seen_event = row.seen_at, row.seen_event
-        if joined.status == row.status and joined.runs == row.runs:
-            joined.status_since = row.status_since
-        self._rows[self._seqs[_key(job)]] = joined
+        self._rows[self._seqs[_key(job)]] = merge.continued(row, job, self._is_before_gap(row))
         if job.status not in OPEN_STATUSES:
             del self._seqs[_key(job)]
+
+    def _is_before_gap(self, row: Unfinished) -> bool:
+        return row.seen_at < self._reuse(row.queue).custom_ids
 
     def _gone(self, gone: Gone) -> None:
         seq = self._seqs.get(_key(gone))
@@ -173,32 +135,32 @@ class _Slice:
                 del self._rows[self._seqs.pop(_key(gone))]
 
     def _deduplicate(self, job: Unfinished) -> None:
-        if not (seq := self._seqs.get(_key(job))):
+        if seq := self._seqs.get(_key(job)):
+            self._rows[seq] = merge.with_duplicate(self._rows[seq], job)
+        else:
             self._insert(packing.copy(job))
-            return
-        row = self._rows[seq]
-        ids = dict.fromkeys(orjson.loads(row.dropped_ids or "[]") + orjson.loads(job.dropped_ids))
-        self._rows[seq] = replace(
-            row,
-            count=row.count + job.count,
-            dropped_ids=as_json(list(ids)[-MAX_DROPPED_IDS:]),
-            status_since=job.status_since,
-            seen_at=job.seen_at,
-        )
+
+    def _undo_drop(self, kept: Record) -> None:
+        sql = "select seq from unfinished where queue = ? and kept_id = ? and kept_id != ''"
+        seqs = {seq for (seq,) in self._db.execute(sql, (kept.queue, kept.id))}
+        if others := list(seqs - self._before.keys()):
+            loaded = unfinished.load(self._db, as_json(others))
+            self._before |= loaded
+            self._rows |= loaded
+        seqs |= self._new_by_kept_id.get((kept.queue, kept.id), set())
+        for seq in seqs & self._rows.keys():
+            if fewer := merge.without_duplicate(self._rows[seq], kept.successor_id):
+                self._rows[seq] = fewer
+            else:
+                self._seqs.pop(_key(self._rows.pop(seq)), None)
 
     def _row_of(self, job: Record | Unfinished) -> Unfinished | None:
         """The job's open row. The row of an earlier job with this id is marked as vanished."""
         if not (seq := self._seqs.get(_key(job))):
             return None
         row = self._rows[seq]
-        if job.added_event and row.added_event:
-            is_same = job.added_event == row.added_event
-        elif job.opts and row.opts:  # Both were read from a hash, which holds the time of adding.
-            is_same = job.created_at == row.created_at
-        else:
-            is_doubtful = self._doubt(job.queue).covers(row.has_custom_id, row.seen_at)
-            is_same = not is_doubtful and not job.added_event
-        if is_same:
+        may_be_reused = self._reuse(job.queue).covers(row.has_custom_id, row.seen_at)
+        if merge.is_same_job(row, job, may_be_reused):
             return row
         if row.opts or row.added_event:
             self._vanish(_key(job), max(job.created_at, row.seen_at))
@@ -223,9 +185,12 @@ class _Slice:
         self._rows[self._last_seq] = job
         if is_open or job.dropped_ids:
             self._seqs[_key(job)] = self._last_seq
+        if job.kept_id:
+            self._new_by_kept_id.setdefault((job.queue, job.kept_id), set()).add(self._last_seq)
 
     def _write(self) -> None:
         db = self._db
+        attempts.add(db, self._attempts)
         new = {seq: job for seq, job in self._rows.items() if seq not in self._before}
         unknown = _without_ended(db, list(new.values()))
         allowed = set(map(id, identity.without_purged_jobs(db, unknown)))
@@ -251,24 +216,3 @@ def _without_ended(db: sqlite3.Connection, new: list[Unfinished]) -> list[Unfini
     )
     places = {place for (place,) in stale}
     return [job for place, job in enumerate(new) if place not in places]
-
-
-def _joined(row: Unfinished, later: J) -> tuple[J, int]:
-    """`later` with what only the row knows, and how many of its throws the row has not counted."""
-    joined = packing.copy(later)
-    for name in () if later.opts or not row.opts else _FROM_THE_HASH:
-        setattr(joined, name, getattr(row, name))
-    for name in ("name", "created_at", "worker", "logs", "progress", "added_event"):
-        setattr(joined, name, getattr(joined, name) or getattr(row, name))
-    joined.stalls = max(later.stalls, row.stalls)
-    if row.execution_depth > joined.execution_depth:  # The ancestors have been removed since.
-        joined.execution_depth, joined.trace_id = row.execution_depth, row.trace_id
-        joined.root_queue, joined.root_id = row.root_queue, row.root_id
-    runs = orjson.loads(later.runs)
-    new_throws = sum(run[3] == "retried" and run[2] > row.seen_at for run in runs)
-    if row.runs != "[]":
-        # A run that the row has without an end was cut off by a gap, or is in `runs` too.
-        first_start = runs[0][1] if runs else float("inf")
-        earlier = [run for run in orjson.loads(row.runs) if run[2] and run[1] < first_start]
-        joined.runs = as_json((earlier + runs)[-MAX_RUNS:])
-    return joined, new_throws

@@ -20,7 +20,7 @@ _JOB_FIELDS = (
     *("id", "queue", "name", "state", "finished_at", "created_at", "duration_ms", "wait_ms"),
     *("attempts", "stalls", "payload", "trace_id", "execution_depth", "parent_queue", "parent_id"),
     *("worker", "scheduler_id", "source", "root_queue", "root_id", "stream_id", "finished_on"),
-    *("last_error", "otel_trace_id"),
+    *("last_error", "otel_trace_id", "unknown_runs"),
 )
 _INSERT_JOBS = f"insert into jobs (seq, errored, error_group, {', '.join(_JOB_FIELDS)})"
 _job_values = attrgetter(*_JOB_FIELDS)

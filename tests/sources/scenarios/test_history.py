@@ -271,7 +271,11 @@ def test_no_finished_job_is_left_among_the_unfinished(recording, collector):
         ("parent_keeps_waiting", "waiting-children"),
         ("other_events", "removed"),
         ("drained", "vanished"),
-        *((name, "deduplicated") for name in SCENARIOS if "duplicat" in name),
+        *(
+            (name, "deduplicated")
+            for name in SCENARIOS
+            if "duplicat" in name and "last" not in name
+        ),
     }
 
 

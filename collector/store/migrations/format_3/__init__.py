@@ -2,9 +2,10 @@
 
 from sqlite_utils import Database
 
-from collector.store.migrations.format_3 import search_text
+from collector.store.migrations.format_3 import search_text, unknown_runs
 
 
 def migrate(db: Database) -> None:
+    unknown_runs.migrate(db)
     search_text.migrate(db)
     db.executescript("pragma user_version = 3")

@@ -17,8 +17,11 @@ from collector.sources.redis.follow.lookahead import pages
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import QueueNames
 from collector.sources.registry import Registry
+from collector.store.database import open_for_writing, tables
+from collector.store.write import store
 from collector.tracking.assembler import Assembler
 from collector.tracking.messages import QueueFound
+from collector.tracking.recorder import restored
 from collector.tracking.series import QueueMetrics
 from tests.support import BullMQ, RedisServer
 from tests.support.bullmq import VERSIONS
@@ -50,6 +53,12 @@ PUT_BACK = {
     "delayed, then failed": ({"attempts": 3} | BACKOFF, "put_back give_up"),
     "delayed, then failed and removed": ({"attempts": 1} | REMOVED, "put_back throw"),
 }
+RESET = {
+    "failed twice": "throw throw reset throw throw",
+    "failed, then recovered": "throw throw reset throw complete",
+    "recovered twice": "throw complete reset throw complete",
+    "recovered, then completed": "throw complete reset complete",
+}
 HASH, EVENTS, DELAYED = "bull:jobs:1", "bull:jobs:events", "bull:jobs:delayed"
 
 
@@ -78,8 +87,9 @@ class Life:
         for number, step in enumerate(steps.split()):
             if step == "start":
                 bullmq.call("startRun", queue="jobs", name=f"worker {number}")
-            elif step == "retry":
-                bullmq.job("jobs", "1", "retry", self.finishes[-1].state.lower())
+            elif step in ("retry", "reset"):
+                options = {"resetAttemptsMade": step == "reset"}
+                bullmq.job("jobs", "1", "retry", self.finishes[-1].state.lower(), options)
             elif step == "limit":
                 bullmq.call("limitRun")
             else:
@@ -91,7 +101,7 @@ class Life:
             self._copy()
 
     def _copy(self):
-        self.copies.append({key: self._client.dump(key) for key in (HASH, EVENTS)})
+        self.copies.append({key: self._client.dump(key) for key in (HASH, f"{HASH}:lock", EVENTS)})
 
     def _note_end(self, error):
         found = self._client.hgetall(HASH)
@@ -113,7 +123,15 @@ class Life:
                 self._client.restore(key, 0, value)
 
     def read(self, rounds):
-        """Each round has the step at which events are read, and that at which hashes are."""
+        batches = self.batches(rounds)
+        records = [record for batch in batches for record in batch.records]
+        return records, [attempt for batch in batches for attempt in batch.attempts]
+
+    def batches(self, rounds, forgetting=None):
+        """Each round has the step at which events are read, and that at which hashes are.
+
+        After a round, the job is stored and then `evicted`, or `restored` as at a restart.
+        """
         settings, names, batches = self._settings, QueueNames(self._settings), []
         registry = Registry(settings, names, QueueMetrics(settings), [], [])
         stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), 1, 1)
@@ -125,14 +143,21 @@ class Life:
                     assembler.take(stream, entries, now_ms())
                 self._restore(hashes_at)
                 assembler.settle([stream])
-        records = [record for batch in batches for record in batch.records]
-        return records, [attempt for batch in batches for attempt in batch.attempts]
+                if forgetting and stream.tracker.unsaved:
+                    assembler.saver.save_all(stream)
+                    stream.tracker.clear()
+                    if forgetting == "restored":
+                        stream.tracker.put(restored(batches[-1].changes[-1]))
+        return batches
 
-    def read_at_every_timing(self):
+    def timings(self):
         """One round at each pair of steps, and then one at the end of the life."""
         last = len(self.copies) - 1
         for timing in itertools.combinations_with_replacement(range(last + 1), 2):
-            yield timing, self.read([timing, (last, last)])
+            yield [timing, (last, last)]
+
+    def read_at_every_timing(self):
+        return ((rounds[0], self.read(rounds)) for rounds in self.timings())
 
 
 @pytest.mark.parametrize("name", LIVES)
@@ -154,7 +179,7 @@ def test_a_manual_retry_never_changes_what_came_before_it(server, bullmq, name):
 @pytest.mark.parametrize("name", PUT_BACK)
 def test_a_run_that_was_put_back_never_adds_a_failed_attempt(server, bullmq, name):
     options, ends = PUT_BACK[name]
-    life = Life(server, bullmq, options, " ".join(f"start {end}" for end in ends.split()))
+    life = Life(server, bullmq, options, steps_of(ends))
     for timing, (_, attempts) in life.read_at_every_timing():
         assert len(attempts) <= len(life.throws), timing
         assert {attempt.error for attempt in attempts} <= {*life.throws, ""}, timing
@@ -164,3 +189,79 @@ def test_a_run_that_was_put_back_never_adds_a_failed_attempt(server, bullmq, nam
     assert [attempt.error for attempt in attempts] == life.throws
     expected = ["retried" if end == "throw" else "delayed" for end in ends.split()[:-1]]
     assert [run[3] for run in json.loads(record.runs)[:-1]] == expected
+
+
+def steps_of(ends):
+    return " ".join(end if end == "reset" else f"start {end}" for end in ends.split())
+
+
+@pytest.mark.parametrize("name", RESET)
+def test_after_a_reset_of_the_attempts_each_has_its_own_error(server, name):
+    with BullMQ(server, "6") as bullmq:
+        life = Life(server, bullmq, {"attempts": 2}, steps_of(RESET[name]))
+    expected = [(1, error) for error in life.throws]
+    for timing, (records, attempts) in life.read_at_every_timing():
+        for finish, record in zip(life.finishes, records, strict=True):
+            assert record.attempts <= finish.attempts <= record.attempts + record.unknown_runs
+        found = [(attempt.attempt, attempt.error) for attempt in attempts]
+        if any(record.unknown_runs for record in records):
+            assert set(found) <= set(expected), timing
+        else:
+            assert found == expected, timing
+    _, attempts = life.read([(step, step) for step in range(len(life.copies))])
+    assert [(attempt.attempt, attempt.error) for attempt in attempts] == expected
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """Commits a life's batches under a queue of their own, and returns its finish and attempts."""
+    numbers = itertools.count()
+
+    def commit(batches):
+        queue = f"q{next(numbers)}"
+        for batch in batches:
+            for row in (*batch.records, *batch.changes, *batch.attempts):
+                row.queue = queue
+            store.commit(db, batch)
+        sql = "select * from {} where queue = ? and {} order by seq"
+        [row] = tables(db).query(sql.format("jobs join job_details using (seq)", "true"), [queue])
+        return row, list(tables(db).query(sql.format("attempts", "outcome = 'retried'"), [queue]))
+
+    with closing(open_for_writing(tmp_path_factory.mktemp("file") / "history.db")) as db:
+        yield commit
+
+
+@pytest.mark.parametrize(
+    ("options", "ends"),
+    [
+        (REMOVED, "throw throw complete"),
+        (REMOVED, "limit throw complete"),
+        (REMOVED, "throw limit give_up"),
+        (REMOVED | {"attempts": 2}, "throw throw"),
+        (REMOVED | BACKOFF, "put_back throw complete"),
+        (REMOVED | BACKOFF, "throw put_back throw complete"),
+        ({}, "limit throw throw complete"),
+        (BACKOFF, "throw put_back throw complete"),
+    ],
+)
+def test_no_row_states_a_wrong_number_whatever_is_missed_or_forgotten(
+    server, bullmq, stored, options, ends
+):
+    life = Life(server, bullmq, {"attempts": 5} | options, steps_of(ends))
+    *setbacks, _ = ends.split()
+    throws = setbacks.count("throw")
+    # BullMQ 4 counts every start as an attempt.
+    true_attempts = {throws + 1, len(setbacks) + 1 if bullmq.version == "4" else throws + 1}
+    for rounds, forgetting in itertools.product(life.timings(), (None, "evicted", "restored")):
+        row, attempts = stored(life.batches(rounds, forgetting))
+        where, least, unknown = (rounds[0], forgetting), row["attempts"], row["unknown_runs"]
+        assert any(least <= each <= least + unknown for each in true_attempts), where
+        assert len(attempts) <= throws <= len(attempts) + unknown, where
+        assert row["errored"] or unknown, where
+        runs = json.loads(row["runs"])[:-1]
+        for run, end in zip(runs, setbacks, strict=True):
+            assert run[3] in ("unknown", "retried" if end == "throw" else "delayed"), where
+        for attempt in attempts:
+            assert attempt["error"] in (life.throws[attempt["attempt"] - 1], ""), where
+        if not unknown:
+            assert [attempt["attempt"] for attempt in attempts] == [*range(1, throws + 1)], where
