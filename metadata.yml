@@ -6,6 +6,9 @@
 # `json_columns`. Under /history/ each parameter is wrapped in a call that parses it, so that the
 # same SQL takes the text of a URL. The queries without an `operation` are examples.
 #
+# A search runs first, with the parameters in `takes`, and what it finds is bound as `:keys`. The
+# `:rows` of facets and suspects are counted in Python, so their SQL only serves the editor.
+#
 # A name in double braces is replaced by the fragment of that name. The fragments search_row and
 # search_object hold the fields of SEARCH_ROW in collector/store/schema.py.
 title: Hoofprint
@@ -33,25 +36,12 @@ fragments:
   attempt_row: |
     id, queue, name, attempt, outcome, started_at, ended_at, worker, error, error_group,
     created_at, cast(seq as text) as key
-  # The filters that finishes, unfinished jobs and attempts share, as part of a json_object.
-  shared_filters: |
-    'q', :q,
-    'query', :query,
-    'id', :id,
-    'queue', json(:queue),
-    'name', json(:name),
-    'worker', :worker,
-    'scheduler_id', :scheduler_id,
-    'error_group', :error_group,
-    'trace_id', :trace_id,
-    'since_ms', :since_ms,
-    'until_ms', :until_ms
+  # The filters that finishes, unfinished jobs and attempts share.
+  shared_filters: q query id queue name worker scheduler_id error_group trace_id since_ms until_ms
   search_filters: |
-    {{shared_filters}},
-    'state', :state,
-    'errored', :errored,
-    'stalled', :stalled,
-    'min_duration_ms', :min_duration_ms
+    {{shared_filters}} state errored stalled min_duration_ms
+  # The rows that a search has found, with their places.
+  found: (select value as seq, key as place from json_each(:keys))
   # The root job of a row's flow. A job without a parent is its own root.
   flow_root: |
     iif(root_id = '', queue, root_queue) as flow_queue, iif(root_id = '', id, root_id) as flow_id
@@ -293,57 +283,41 @@ databases:
     queries:
       search:
         title: Search
-        description: /v1/search. The newest finishes that match.
+        description: /v1/search. The newest finishes that match, or the slowest.
         operation: search
+        takes: |
+          {{search_filters}} sort limit before
         sql: |
           select
             {{search_row}}
-          from jobs
-          where seq in (select value from json_each(search_keys(
-            json_object(
-              {{search_filters}}
-            ),
-            :limit,
-            :before
-          )))
-          order by seq desc
+          from {{found}} cross join jobs using (seq)
+          order by place
 
       history_unfinished:
         title: Unfinished jobs
         description: /v1/unfinished. Jobs with no finish, the last to be stored first.
         operation: unfinished
+        takes: |
+          {{shared_filters}} errored stalled status limit before
         sql: |
           select
             {{unfinished_row}} data,
             {{unfinished_row_end}}
           from unfinished join unfinished_details using (seq)
-          where seq in (select value from json_each(unfinished_keys(
-            json_object(
-              {{shared_filters}},
-              'errored', :errored,
-              'stalled', :stalled
-            ),
-            :status,
-            :limit,
-            :before
-          )))
+          where seq in (select value from json_each(:keys))
           order by seq desc
 
       history_attempts:
         title: Failed attempts
         description: /v1/attempts. Runs that threw or stalled, newest first.
         operation: attempts
+        takes: |
+          {{shared_filters}} limit before
         sql: |
           select
             {{attempt_row}}
           from attempts
-          where seq in (select value from json_each(attempt_keys(
-            json_object(
-              {{shared_filters}}
-            ),
-            :limit,
-            :before
-          )))
+          where seq in (select value from json_each(:keys))
           order by seq desc
 
       job:
@@ -382,23 +356,20 @@ databases:
         title: Facets
         description: /v1/facets. The values of a column or a payload path among a search's matches.
         operation: facets
+        takes: |
+          {{search_filters}} field limit offset
         sql: |
           select value ->> 'value' as value, value ->> 'count' as count,
             value ->> 'sampled' as sampled, value ->> 'counted' as counted,
             value ->> 'matches' as matches
-          from json_each(facet_rows(
-            json_object(
-              {{search_filters}}
-            ),
-            :field,
-            :limit,
-            :offset
-          ))
+          from json_each(:rows)
 
       history_suspects:
         title: What stands out
         description: /v1/suspects. What sets a search's failed or slow jobs apart, strongest first.
         operation: suspects
+        takes: |
+          {{search_filters}} selection limit offset
         sql: |
           select value ->> 'field' as field, value ->> 'value' as value,
             value ->> 'selected' as selected, value ->> 'selected_total' as selected_total,
@@ -406,13 +377,7 @@ databases:
             value ->> 'relation' as relation, value ->> 'term' as term,
             value ->> 'summary' as summary, value ->> 'p_value' as p_value,
             value ->> 'payloads_missed' as payloads_missed
-          from json_each(suspect_rows(
-            json_object(
-              {{search_filters}}
-            ),
-            :selection
-          ))
-          {{page}}
+          from json_each(:rows)
 
       job_names:
         title: Job names
@@ -637,9 +602,9 @@ databases:
             select seq, execution_depth as depth,
               {{flow_root}}
             from jobs
-            where :trace_id is not null and seq in (select value from json_each(
-              search_keys(json_object('trace_id', :trace_id), 200000)
-            ))
+            where :trace_id is not null and seq in (
+              select rowid from jobs_fts where jobs_fts match '"§t' || hex(:trace_id) || '"'
+            )
           ),
           page as (
             select seq from trace
@@ -676,8 +641,10 @@ databases:
             {{page}}
           )
           select queue, recorded_since, stored as rows,
-            search_keys(json_object('queue', json_array(queue)), 1) ->> 0 >> 10
-              as newest_finished_at,
+            (
+              select rowid >> 10 from jobs_fts where jobs_fts match '"§q' || hex(queue) || '"'
+              order by rowid desc limit 1
+            ) as newest_finished_at,
             1.0 * with_payload / stored as payload_share, problem as unfinished_problem
           from page left join unfinished_coverage using (queue) order by queue
 

@@ -18,7 +18,7 @@ from collector.history.statement import Subject, read_coverage
 from collector.history.suspects import Findings
 from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters
 from datasette_plugins.history import parameters
-from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint
+from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint, refuse_other_filters
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import OUR_FAULT, Refusal
 from datasette_plugins.site import Site
@@ -33,6 +33,8 @@ INSTANCES = "/v1/instances"  # It has no canned query, since a file has no insta
 # What other APIs call our parameters, where the spelling is no guide.
 _SYNONYMS = {
     "search": "q",
+    "order": "sort",
+    "_sort_desc": "sort",
     "from": "since_ms",
     "start": "since_ms",
     "to": "until_ms",
@@ -98,6 +100,7 @@ def _view(answer: View) -> View:
 
 
 async def _instances(site: Site, request: Request) -> Response:
+    refuse_other_filters(["instance"], REQUEST.get().arguments)
     chosen = parameters.parse("instance", REQUEST.get().arguments)
     rows = await site.history.read(lambda reader: reader.coverage.instances(), "instances")
     return json_response([row for row in rows if not chosen or row["instance"] in chosen])
@@ -108,7 +111,7 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     given = REQUEST.get().arguments | in_path
     _refuse_near_misses(endpoint, given)
     arguments = endpoint.parse(given)
-    if endpoint.query == "search" and arguments.filters.is_empty():
+    if endpoint.query == "search" and arguments.sort == "newest" and arguments.filters.is_empty():
         names = (name for name in PARAMETERS if name != "instance")
         raise FilterError(f"Give at least one filter: {', '.join(names)}.")
     page = await site.history.read(
@@ -146,7 +149,7 @@ async def _coverage(site: Site, filters: Filters, subject: Subject) -> str:
 def _refuse_near_misses(endpoint: Endpoint, given: dict[str, list[str]]) -> None:
     """Refuse a parameter like `status=failed`: ignored, it gives a wrong answer that looks right.
 
-    Other unknown ones pass, since clients add cache busters and send the same filters everywhere.
+    Other unknown ones pass, since clients add cache busters.
     """
     taken = endpoint.takes
     for name in given:

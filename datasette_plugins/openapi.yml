@@ -42,6 +42,10 @@ paths:
           schema: {type: boolean}
         - &stalled {name: stalled, in: query, description: Whether a worker lost the job., schema: {type: boolean}}
         - &duration {name: min_duration_ms, in: query, schema: &count {type: integer, minimum: 0}}
+        - name: sort
+          in: query
+          description: "`slowest` gives one page of up to 200 finishes, by run time."
+          schema: {enum: [newest, slowest], default: newest}
         - &page {name: limit, in: query, description: "100, at most 1,000.", schema: *count}
         - {name: before, in: query, description: The previous page's last record., schema: *text}
       responses:
@@ -100,7 +104,7 @@ paths:
   /v1/attempts:
     get:
       operationId: history_attempts
-      summary: Runs that threw or stalled, the final one included. `q` also looks in their jobs.
+      summary: Runs that threw or stalled, the final one included. Words are also looked for in their jobs.
       parameters: [*queue, *instance, *name, *since, *until, *group, *q, *query, *trace, *id, *worker,
         *scheduler, *page, *before]
       responses:

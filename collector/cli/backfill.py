@@ -7,13 +7,13 @@ from dataclasses import replace
 import click
 
 from collector.cli.copying import copying
-from collector.cli.filter_flags import parse_time
 from collector.cli.options import filled, with_settings
 from collector.cli.terminal import progress, say
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, some_of
 from collector.model.record import STATES, Record
+from collector.query.filters import parse_time
 from collector.sources.redis.discovery import find_queues
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.keys import Queue, QueueNames

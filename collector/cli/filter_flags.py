@@ -2,48 +2,16 @@
 
 import functools
 import json
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 import click
 
 from collector.cli.options import filled, parse_count
-from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import UsageError
-from collector.model.keys import LAST_MS
 from collector.model.record import STATES
-from collector.query.filters import parse_filters
-
-_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-_AMOUNT = (
-    r"([0-9]{1,9}(?:\.[0-9]+)?) *"
-    r"(seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?|[smhdw]) *"
-)
-
-
-def parse_time(text: str) -> int:
-    """An age, an ISO 8601 time (local unless it has a zone), or epoch seconds or milliseconds."""
-    text = text.strip()
-    # Lower case only for `m`, since Grafana's `M` is a month.
-    age = re.sub(r"M\b", "?", text).lower().removesuffix("ago")
-    if re.fullmatch(f"(?:{_AMOUNT})+", age):
-        parts = re.findall(_AMOUNT, age)
-        return max(0, now_ms() - int(sum(float(n) * _UNITS[unit[0]] for n, unit in parts)))
-    if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
-        return int(text.ljust(13, "0"))
-    if re.match(r"[0-9]{4}-", text):
-        with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.upper()))
-            return max(0, min(round(moment.timestamp() * 1000), LAST_MS))
-    raise ValueError(
-        f"{text!r} is no time. Give an age such as 30m, 2h or 7d, "
-        "or a time such as 2026-01-31 or 2026-01-31T14:00Z."
-    )
-
+from collector.query.filters import parse_filters, parse_time
 
 _FLAGS = (
     click.argument("words", nargs=-1, type=filled),

@@ -3,6 +3,7 @@
 A finish's key is an integer that rises with its finish time. Rows give it as the text `record`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import Query, Value
+from collector.query.tree import Query, Value, from_filters
 
 WINDOW_SIZE = 1000
 SLOWEST_WINDOW_SIZE = 200
@@ -95,9 +96,20 @@ class ResultWindow(NamedTuple):
 
 
 class Finishes(ABC):
-    @abstractmethod
     def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
         """The newest matches. `before` is the previous page's last key."""
+        return self.page(self.keys(from_filters(filters), limit + 1, before), limit)
+
+    def slowest(self, filters: Filters, limit: int) -> Page[SearchRow]:
+        """Up to SLOWEST_WINDOW_SIZE of the matches that ran longest. No page follows."""
+        window = self.slowest_window(from_filters(filters), math.inf)
+        runs = self.numbers(window.keys, "duration_ms")
+        keys = sorted(runs, key=lambda key: (runs[key] is not None, runs[key], key), reverse=True)
+        return Page(self.page(keys, min(limit, SLOWEST_WINDOW_SIZE)).rows)
+
+    @abstractmethod
+    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
+        """The first of these finishes, in the order given."""
 
     @abstractmethod
     def get(

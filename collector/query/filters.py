@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from datetime import datetime
 from typing import Any
 
 from collector.core import values
-from collector.core.clock import now_ms
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import UsageError
+from collector.model.keys import LAST_MS
 from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, STATES, storable
 
 MAX_QUERY_LENGTH = 2000
@@ -17,7 +20,13 @@ LONGEST_AGE_MS = 10**11  # Up to this, `since_ms` is an age. Above it, it is a t
 STATUSES = OPEN_STATUSES + ENDED_STATUSES
 # An id or a worker's name may begin or end with a space, so these are taken as they are.
 _VERBATIM = ("id", "worker", "scheduler_id")
+_TEN_YEARS = 3653 * DAY
 _EVERYTHING = (".*", "All", "$__all")
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_AMOUNT = (
+    r"([0-9]{1,9}(?:\.[0-9]+)?) *"
+    r"(seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?|[smhdw]) *"
+)
 
 
 class FilterError(UsageError):
@@ -151,8 +160,32 @@ def until_ms(text: str) -> int:
 
 def since_ms(text: str) -> int:
     """A time, or a number of milliseconds before now."""
-    amount = _amount(text, "a time in epoch milliseconds, or an age such as 3600000 for an hour")
+    expected = "a time in epoch milliseconds, or an age such as 3600000 for an hour"
+    amount = _amount(text, expected)
+    # In epoch seconds, a time of these years would be an age of about three weeks.
+    if -_TEN_YEARS < amount * SECOND - now_ms() < _TEN_YEARS and amount % DAY:
+        raise ValueError(f"{expected}. For epoch seconds, give {amount}000")
     return now_ms() - amount if 1000 <= amount <= LONGEST_AGE_MS else amount
+
+
+def parse_time(text: str) -> int:
+    """An age, an ISO 8601 time (local unless it has a zone), or epoch seconds or milliseconds."""
+    text = text.strip()
+    # Lower case only for `m`, since Grafana's `M` is a month.
+    age = re.sub(r"M\b", "?", text).lower().removesuffix("ago")
+    if re.fullmatch(f"(?:{_AMOUNT})+", age):
+        parts = re.findall(_AMOUNT, age)
+        return max(0, now_ms() - int(sum(float(n) * _UNITS[unit[0]] for n, unit in parts)))
+    if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
+        return int(text.ljust(13, "0"))
+    if re.match(r"[0-9]{4}-", text):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text.upper()))
+            return max(0, min(round(moment.timestamp() * 1000), LAST_MS))
+    raise ValueError(
+        f"{text!r} is no time. Give an age such as 30m, 2h or 7d, "
+        "or a time such as 2026-01-31 or 2026-01-31T14:00Z."
+    )
 
 
 def _amount(text: str, expected: str) -> int:

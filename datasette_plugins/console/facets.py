@@ -49,8 +49,6 @@ class Counts(NamedTuple):
 def count(
     reader: HistoryReader, here: PageUrl, window: ResultWindow, *, waits: bool, is_fleet: bool
 ) -> Counts:
-    if here.get("_nofacet"):
-        return Counts({}, None, False)
     filters, size = here.filters(), _size(here)
     added = _added(here, "_facet")
     always = ("instance", *_ALWAYS) if is_fleet else _ALWAYS

@@ -43,7 +43,7 @@ def search_url(path: str, query_string: str) -> PageUrl:
             raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
         if name == "_filters":
             pairs += parse_qsl(text)
-        elif name not in ("_col", "_nocount", "_wait"):
+        elif name != "_wait":
             pairs.append(("q" if name == "_search" else name, text))
     return PageUrl(path, tuple(pairs))
 

@@ -6,7 +6,6 @@ from typing import Any
 from datasette import Request, Response, hookimpl
 
 from datasette_plugins.console.pages import page
-from datasette_plugins.fleet.jobs_json import jobs_json
 from datasette_plugins.fleet.sql_page import sql_page
 from datasette_plugins.live import redirect_to_search
 from datasette_plugins.refusal import Refusal
@@ -29,7 +28,6 @@ def register_routes() -> list[tuple[str, Any]]:
         *((path, page(partial(_absent, _NO_REDIS))) for path in needs_redis),
         (r"^/history$", page(sql_page)),
         (r"^/history\.(?P<format>csv|json)$", page(sql_page)),
-        (r"^/history/jobs\.json$", page(jobs_json)),
         (r"^/history/(?P<name>.*)$", page(partial(_absent, _NO_FILE))),
         (r"^/search$", page(redirect_to_search)),
         (r"^/-/search$", page(redirect_to_search)),

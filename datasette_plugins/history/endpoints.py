@@ -3,10 +3,11 @@
 An endpoint answers both its route under /v1 and its canned query under /history/.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from collector.core.wording import some_of
 from collector.history import HistoryReader
 from collector.history.attempts import AttemptRow
 from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
@@ -20,7 +21,7 @@ from collector.history.schedulers import SchedulerRow
 from collector.history.statistics import Durations, NameCount, Step
 from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
 from collector.history.unfinished import UnfinishedRow
-from collector.query.filters import PARAMETERS, Filters
+from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.store.read import canned
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
@@ -34,6 +35,7 @@ class Arguments:
     limit: int = 0
     offset: int = 0
     before: int | None = None
+    sort: str = "newest"
     status: tuple[str, ...] | None = None
     record: int | None = None
     root_id: str | None = None
@@ -72,6 +74,7 @@ class Endpoint:
         return str(canned.query(self.query)["operation"])
 
     def parse(self, given: parameters.Given) -> Arguments:
+        refuse_other_filters(self.takes, given)
         parsed = {}
         for name in self.takes:
             parser = self.parsers.get(name, name)
@@ -97,13 +100,32 @@ class Endpoint:
         calls = {
             name: f"parameter('{self.parsers.get(name, name)}', :{name})" for name in self.takes
         }
+        given = ", ".join(f"'{name}', :{name}" for name in canned.query(self.query)["params"])
+        for found in ("keys", "rows"):
+            calls[found] = f"route_{found}('{self.query}', json_object({given}))"
         if self.limits:
             calls["limit"] = f"page_size(:limit, {self.limits[0]}, {self.limits[1]})"
         return canned.PARAMETER.sub(lambda use: calls[use[1]], canned.query(self.query)["sql"])
 
 
+def refuse_other_filters(taken: Sequence[str], given: parameters.Given) -> None:
+    """Ignored, another route's filter would give a wrong answer that looks right."""
+    for name, texts in given.items():
+        if name in (*taken, "limit") or not parameters.is_given(texts):
+            continue
+        if takers := [other.path for other in ENDPOINTS.values() if name in other.takes]:
+            raise FilterError(
+                f"This route does not take {name}, only {', '.join(taken)}. "
+                f"Leave it out, or ask {some_of(takers)}."
+            )
+
+
 def _search(reader: HistoryReader, asked: Arguments) -> Page[SearchRow]:
-    return reader.finishes.search(asked.filters, asked.limit, asked.before)
+    if asked.sort == "newest":
+        return reader.finishes.search(asked.filters, asked.limit, asked.before)
+    if asked.before is not None:
+        raise FilterError("sort=slowest gives one page, so it takes no before. Leave that out.")
+    return reader.finishes.slowest(asked.filters, asked.limit)
 
 
 def _unfinished(reader: HistoryReader, asked: Arguments) -> Page[UnfinishedRow]:

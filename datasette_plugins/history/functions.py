@@ -5,30 +5,31 @@ from typing import Any
 
 import orjson
 
-from collector.history.facets import DEFAULT_FIELD, MAX_VALUES
-from collector.history.suspects import Selection
+from collector.history import HistoryReader
+from collector.history.flows import MAX_TRACE_FINISHES as MAX_KEYS
 from collector.model.keys import first_seq
 from collector.model.record import storable
 from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.query.tree import from_filters
 from collector.store.database import as_json
+from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
-from collector.store.read.facets import SqliteFacets
-from collector.store.read.functions import MAX_KEYS
-from collector.store.read.suspects import SqliteSuspects
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from datasette_plugins.history import parameters
+from datasette_plugins.history.endpoints import ENDPOINTS
 
 _TABLES = {"jobs": JOBS, "unfinished_jobs": UNFINISHED, "failed_attempts": ATTEMPTS}
 
 
 def register(connection: Connection) -> None:
-    for parses in (newest_matches, query_matches, facet_rows, suspect_rows, parameter, page_size):
+    for parses in (newest_matches, query_matches, parameter, page_size):
         connection.add_function(parses.__name__, partial(parses, connection))
     for computes in (search_words, seq_at):
         connection.add_function(computes.__name__, computes)
+    for answers in (route_rows, route_keys):
+        connection.add_function(answers.__name__, partial(answers, sqlite_reader(connection)))
 
 
 def newest_matches(
@@ -51,17 +52,16 @@ def query_matches(connection: Connection, query: object, limit: int, table: str 
     return as_json(list(search.matches(connection.db, _TABLES[table], tree, limit)))
 
 
-def facet_rows(
-    connection: Connection, given: str, field: str | None, limit: int, offset: int | None
-) -> str:
-    field, filters = field or DEFAULT_FIELD, _filters(connection, given)
-    facets = SqliteFacets(connection).count(filters, [field], min(limit, MAX_VALUES), offset or 0)
-    return as_json(facets[field].rows)
+def route_rows(reader: HistoryReader, query: str, given: str) -> str:
+    """The rows of a canned query's route, for a JSON object of its parameters."""
+    endpoint = ENDPOINTS[query]
+    arguments = endpoint.parse({name: _text(text) for name, text in orjson.loads(given).items()})
+    return as_json(endpoint.read(reader, arguments).rows)
 
 
-def suspect_rows(connection: Connection, given: str, selection: Selection | None) -> str:
-    filters = _filters(connection, given)
-    return as_json(SqliteSuspects(connection).find(filters, selection or "failed").rows)
+def route_keys(reader: HistoryReader, query: str, given: str) -> str:
+    rows = orjson.loads(route_rows(reader, query, given))
+    return as_json([int(row[ENDPOINTS[query].key]) for row in rows])
 
 
 def _filters(connection: Connection, given: str) -> Filters:

@@ -43,6 +43,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "_next": _record,
     "new_since_ms": filters.since_ms,
     "new_in_any_queue": values.boolean,
+    "sort": values.choice("newest", "slowest"),
     "open": values.boolean,
     "selection": values.choice(*suspects.SELECTIONS),
 }
@@ -69,6 +70,11 @@ def parse(name: str, given: Given) -> Any:
     if name in _PARSERS:
         return parse_parameter(name, text, _PARSERS[name]) if text.strip() else None
     return text or None
+
+
+def is_given(texts: str | Sequence[str]) -> bool:
+    """Dashboards send a blank, or a word for all, where nothing is chosen."""
+    return parse_filters({"name": texts}).name is not None
 
 
 def _choices(name: str, known: Sequence[str], texts: list[str]) -> tuple[str, ...] | None:

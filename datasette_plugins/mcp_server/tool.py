@@ -9,9 +9,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from collector.cli.filter_flags import parse_time
 from collector.history import HistoryReader
-from collector.query.filters import FilterError, Filters, parse_filters
+from collector.query.filters import FilterError, Filters, parse_filters, parse_time
 from datasette_plugins.history.parameters import exact
 from datasette_plugins.mcp_server.reply import Reply
 

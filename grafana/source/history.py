@@ -98,14 +98,6 @@ def _attempts() -> Request:
     return Request("/v1/attempts", _SEARCH, columns)
 
 
-def _slowest_jobs() -> Request:
-    """/v1/search cannot sort by run time, so this asks the jobs table, where `record` is `seq`."""
-    order = {"_sort_desc": "duration_ms", "_size": "100", "_shape": "array"}
-    request = Request("/history/jobs.json", _SEARCH | order, _job_columns("State", "Run", "Wait"))
-    # A file's key is a number. A fleet's is text, because it has too many digits for one.
-    return request.through_jq("map(.record = (.seq | tostring))")
-
-
 def _trend() -> object:
     columns = [Column("time", "time_ms", TIME)]
     columns += [Column(state, state, "short") for state in ("completed", "failed")]
@@ -317,7 +309,7 @@ def build() -> Dashboard:
         grid(
             "Slowest jobs",
             "The 100 jobs whose last attempt ran longest. The search box applies.",
-            _slowest_jobs(),
+            _jobs("State", "Run", "Wait", sort="slowest"),
             sort="Run",
         ),
         "Schedulers and gaps",

@@ -27,6 +27,10 @@ def resolved(openapi, node):
     return node
 
 
+def taken(route, filters):
+    return {name: v for name, v in filters.items() if name in ENDPOINTS[ROUTES[route]].takes}
+
+
 def check(openapi, response, reply):
     schema = resolved(openapi, response)["content"]["application/json"]["schema"]
     jsonschema.validate(reply.json(), schema | {"components": openapi["components"]})
@@ -37,11 +41,11 @@ def check(openapi, response, reply):
     "filters", [{"since_ms": 1, "limit": 2}, {"queue": ["emails", "orders"], "state": "failed"}]
 )
 def test_a_canned_query_gives_the_rows_of_its_route(api, history, route, name, filters):
-    filters = filters | {"until_ms": history.start + 20_000_000}
+    filters = taken(route, filters | {"until_ms": history.start + 20_000_000})
     reply = api.get(route.format(**IN_PATH), **filters)
     expected = [reply.json()] if name == "job" else reply.json()
     assert expected
-    filters |= {key: value for key, value in IN_PATH.items() if key in route}
+    filters |= {key: value for key, value in IN_PATH.items() if f"{{{key}}}" in route}
 
     direct = api.json(f"/history/{name}.json", _shape="objects", **filters)
     for row in direct["rows"]:
@@ -71,10 +75,26 @@ def test_a_canned_query_opens_as_an_empty_form(api, name):
 
 @pytest.mark.parametrize("name", ROUTES.values())
 def test_a_canned_query_still_works_in_the_sql_editor(api, history, name):
-    given = {key: IN_PATH[key] for key in IN_PATH if key in ENDPOINTS[name].path}
-    given |= {"since_ms": 1, "until_ms": history.start + 1000, "limit": 2}
+    given = {key: IN_PATH[key] for key in IN_PATH if f"{{{key}}}" in ENDPOINTS[name].path}
+    given |= taken(
+        ENDPOINTS[name].path, {"since_ms": 1, "until_ms": history.start + 1000, "limit": 2}
+    )
     edited = api.json("/history.json", sql=QUERIES[name]["sql"], **given)
     assert edited["rows"] == api.json(f"/history/{name}.json", **given)["rows"] != []
+
+
+@pytest.mark.parametrize("route", [*ROUTES, "/v1/instances"])
+def test_a_route_refuses_each_filter_of_the_others_that_it_does_not_take(api, route):
+    own = ENDPOINTS[ROUTES[route]].takes if route in ROUTES else ["instance"]
+    others = {name for endpoint in ENDPOINTS.values() for name in endpoint.takes} - {*own, "limit"}
+    assert others
+    for name in others:
+        reply = api.get(route.format(**IN_PATH), **{name: "1"})
+        assert (reply.status_code, name in reply.json()["error"]) == (400, True), name
+
+
+def test_a_canned_query_refuses_them_too(api):
+    assert "does not take query" in api.get("/history/job_names.json", query="x").text
 
 
 def test_unrelated_flows_are_a_conflict_under_history_too(api):
@@ -101,7 +121,7 @@ def test_the_openapi_file_is_valid_and_complete(openapi):
 @pytest.mark.parametrize("route", ROUTES)
 def test_replies_match_the_openapi_file(api, openapi, route):
     responses = openapi["paths"][route]["get"]["responses"]
-    reply = api.get(route.format(**IN_PATH), since_ms=1)
+    reply = api.get(route.format(**IN_PATH), **taken(route, {"since_ms": 1}))
     assert reply.json()
     check(openapi, responses["200"], reply)
     refused = api.get(route.format(id="none", trace_id="7"), limit="x", step_ms="x")

@@ -10,6 +10,7 @@ from datasette_plugins.site import read_metadata
 QUERIES = read_metadata()["databases"]["history"]["queries"]
 BY_KEY = {
     "jobs": r"INTEGER PRIMARY KEY \(rowid[=>]|INDEX jobs_by_id \(id=\?\)",
+    "jobs_fts": r"VIRTUAL TABLE INDEX \d+:M",
     "job_contents": r"INTEGER PRIMARY KEY \(rowid=\?\)",
     "shared_opts": r"INTEGER PRIMARY KEY \(rowid=\?\)",
     "unfinished": r"INTEGER PRIMARY KEY \(rowid=\?\)",

@@ -75,7 +75,10 @@ def test_search_limit_has_a_default_and_a_maximum(api):
 
 @pytest.mark.parametrize("route", LISTS)
 def test_pages_add_up_to_the_whole(api, route):
-    filters = {"queue": ["emails", "orders"], "state": "Failed"}
+    filters = {
+        "queue": ["emails", "orders"],
+        "state": "" if route in ("queues", "gaps") else "Failed",
+    }
     whole = api.get(f"/v1/{route}", limit=1000, **filters)
     assert "next" not in whole.links
     assert len(whole.json()) > 1
@@ -227,19 +230,33 @@ def test_a_nearly_right_parameter_is_not_ignored(api, url, remedy):
     assert (reply.status_code, remedy in reply.json()["error"]) == (400, True)
 
 
-def test_cache_busters_and_other_routes_filters_are_ignored(api):
-    extra = {"_": 1, "t": 2, "nocache": 3, "state": "Failed", "since_ms": 5}
+def test_cache_busters_and_empty_filters_are_ignored(api):
+    extra = {"_": 1, "t": 2, "nocache": 3, "state": "All", "name": ".*", "since_ms": ""}
     assert api.json("/v1/queues", **extra) == api.json("/v1/queues")
-    assert ids(api, q="creme", new_since_ms=now_ms()) == ["twice"]
+
+
+def test_since_ms_in_epoch_seconds_is_refused_and_an_age_in_days_is_not(api):
+    seconds = now_ms() // 1000 | 1
+    assert f"give {seconds}000" in api.get("/v1/search", since_ms=seconds).json()["error"]
+    assert api.json("/v1/search", since_ms=21 * 86_400_000)
+
+
+def test_a_search_can_give_the_slowest_first(api):
+    sql = "select cast(seq as text) from jobs order by duration_ms desc, seq desc limit 5"
+    reply = api.get("/v1/search", sort="slowest", limit=5)
+    assert [[row["record"]] for row in reply.json()] == api.json("/history.json", sql=sql)["rows"]
+    assert not reply.links
+    assert api.get("/v1/search", sort="slowest", before=1).status_code == 400
 
 
 def test_odd_parameters_never_fail_the_server(api):
     for template, operations in api.json("/v1/openapi.json")["paths"].items():
         path = template.format(id="twice", trace_id="small")
+        others = {"state": "Failed"} if path == "/v1/search" else {}
         for parameter in operations["get"]["parameters"]:
             name = parameter.get("name") or parameter["$ref"].rpartition("/")[2]
             for value in ODD:
-                reply = api.get(path, **{"state": "Failed", "limit": 2, name: value})
+                reply = api.get(path, **{"limit": 2, **others, name: value})
                 assert reply.status_code in (200, 400, 404), (reply.url, reply.text)
                 assert "cannot use" not in reply.text, reply.url
     for path in ("jobs/%00", "jobs/%ff", "flows/%00", "flows/%20", "search?q=%ed%a0%80&%=%"):

@@ -7,8 +7,8 @@ import click
 import pytest
 
 from collector.cli import main
-from collector.cli.filter_flags import parse_time
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.query.filters import parse_time
 from tests.support import ROOT
 from tests.support.history import finish, seed
 

@@ -204,7 +204,6 @@ def test_a_facet_means_exactly_its_value(console, page):
     expect(page.get_by_text("Some jobs may be missing")).to_be_visible()
     facet.get_by_role("link", name="All").click()
     expect(page.get_by_role("status")).to_have_text(f"{console.count():,} jobs")
-    assert "More than 1,000 jobs" in words(console.get("/console", _nofacet=1, _wait=1))
 
 
 def test_an_empty_result_says_what_the_history_covers(console):

@@ -13,6 +13,7 @@ from collector.core.clock import HOUR, now_ms
 from collector.model.record import Gap
 from datasette_plugins.api import ROUTES
 from tests.api.conftest import START, api, history  # noqa: F401
+from tests.api.test_contract import taken
 from tests.console.conftest import browser, context, page  # noqa: F401
 from tests.support import Hoofprint, assistant
 from tests.support.clickhouse import Fleet
@@ -88,6 +89,7 @@ def links_of(reply):
 def test_one_instance_of_a_fleet_answers_like_its_file(api, console, route):  # noqa: F811
     path = route.format(id="twice", trace_id="small")
     asked = {"instance": "eu", "since_ms": START - HOUR, "until_ms": START + 5 * HOUR, "limit": 3}
+    asked = taken(route, asked)
     of_file, of_fleet = api.get(path, **asked), console.get(path, **asked)
     assert of_file.json()
     assert without_keys(of_fleet.json()) == without_keys(of_file.json())
@@ -200,10 +202,10 @@ def test_exports_hints_and_the_dashboards_slowest_jobs(console, api):  # noqa: F
     assert {(row["instance"], row["name"]) for row in rows} == {("eu", "send"), ("us", "refund")}
     hints = console.json("/console/hints", typed="instance:u")
     assert [option["text"] for option in hints["options"]] == ["instance:us"]
-    asked = {"_sort_desc": "duration_ms", "_size": 5, "_shape": "array", "instance": "eu"}
-    slowest = [server.json("/history/jobs.json", **asked) for server in (api, console)]
+    asked = {"sort": "slowest", "limit": 5, "instance": "eu"}
+    slowest = [server.json("/v1/search", **asked) for server in (api, console)]
     assert [row["id"] for row in slowest[0]] == [row["id"] for row in slowest[1]]
-    text_of(console.get("/job", record=slowest[1][0]["seq"]))
+    text_of(console.get("/job", record=slowest[1][0]["record"]))
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,7 @@ class ClickHouseFinishes(Finishes):
     def _search(self) -> Search:
         return Search(self._store, JOBS)
 
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
-        keys = self.keys(from_filters(filters), limit + 1, before)
+    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
         return self._search().page(SEARCH_COLUMNS, keys, limit)
 
     def get(

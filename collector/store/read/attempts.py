@@ -35,7 +35,8 @@ class SqliteAttempts(Attempts):
         self._connection = connection
 
     def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
-        return self._connection.canned("history_attempts", filters, limit, before=before)
+        keys = newest_attempts(self._connection.db, filters, limit + 1, before)
+        return self._connection.canned("history_attempts", filters, limit, keys=keys)
 
     def of_job(
         self, queue: str, id: str, created_at: int, limit: int, instance: str | None = None

@@ -19,7 +19,8 @@ def metadata() -> dict[str, Any]:
     loaded = {key: value for key, value in _load().items() if key != "fragments"}
     for query in loaded["databases"]["history"]["queries"].values():
         query["sql"] = expand(query["sql"])
-        query["params"] = list(dict.fromkeys(PARAMETER.findall(query["sql"])))
+        names = expand(query.get("takes", "")).split() or PARAMETER.findall(query["sql"])
+        query["params"] = list(dict.fromkeys(names))
     return loaded
 
 

@@ -43,8 +43,8 @@ class SqliteFinishes(Finishes):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
-        return self._connection.canned("search", filters, limit, before=before)
+    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
+        return self._connection.canned("search", Filters(), limit, keys=keys)
 
     def get(
         self,

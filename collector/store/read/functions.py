@@ -7,53 +7,19 @@ from typing import Any
 
 import orjson
 
-from collector.history.flows import MAX_TRACE_FINISHES
 from collector.history.statistics import usual_percentiles
 from collector.history.time_ranges import Timeline
 from collector.model import histogram
-from collector.query.filters import Filters
 from collector.store.database import as_json
 from collector.store.read import time_ranges
-from collector.store.read.attempts import newest_attempts
 from collector.store.read.connection import Connection
-from collector.store.read.unfinished import newest_unfinished
-from collector.store.search import search
-
-MAX_KEYS = MAX_TRACE_FINISHES + 1
 
 
 def register(connection: Connection) -> None:
-    searches = (search_keys, unfinished_keys, attempt_keys)
-    for reads in (*searches, stored_parts, seen_parts, attempt_parts, timeline):
+    for reads in (stored_parts, seen_parts, attempt_parts, timeline):
         connection.add_function(reads.__name__, partial(reads, connection.db))
     for computes in (per_step, percentiles):
         connection.add_function(computes.__name__, computes)
-
-
-def search_keys(db: sqlite3.Connection, fields: str, limit: int, before: int | None = None) -> str:
-    """The keys of the newest finishes that match a JSON object with the fields of Filters."""
-    return as_json(search.newest(db, _filters(fields, limit), limit, before))
-
-
-def unfinished_keys(
-    db: sqlite3.Connection, fields: str, statuses: str | None, limit: int, before: int | None
-) -> str:
-    wanted = tuple(orjson.loads(statuses)) if statuses else None
-    return as_json(newest_unfinished(db, _filters(fields, limit), wanted, limit, before))
-
-
-def attempt_keys(db: sqlite3.Connection, fields: str, limit: int, before: int | None) -> str:
-    return as_json(newest_attempts(db, _filters(fields, limit), limit, before))
-
-
-def _filters(fields: str, limit: int) -> Filters:
-    if not 0 < limit <= MAX_KEYS:
-        raise ValueError(limit)
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in orjson.loads(fields).items()
-    }
-    return Filters(**values)
 
 
 def stored_parts(db: sqlite3.Connection, since: int | None, until: int | None) -> str:

@@ -68,9 +68,8 @@ class SqliteUnfinishedJobs(UnfinishedJobs):
         limit: int,
         before: int | None = None,
     ) -> Page[UnfinishedRow]:
-        return self._connection.canned(
-            "history_unfinished", filters, limit, status=statuses, before=before
-        )
+        keys = self.keys(filters, statuses, limit + 1, before)
+        return self._connection.canned("history_unfinished", filters, limit, keys=keys)
 
     def keys(
         self,
