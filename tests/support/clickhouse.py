@@ -69,6 +69,4 @@ class Fleet:
     def drop(self):
         self.set_fault(None)
         with closing(ClickHouse(self.settings())) as store:
-            store.client.command(
-                f"drop database if exists {self.database} sync", use_database=False
-            )
+            store.client.command(f"drop database if exists {self.database}", use_database=False)
