@@ -22,11 +22,11 @@ secrets:
   # Apprise URLs that hear of incidents, separated by commas.
   NOTIFY_URLS:
   # Adds the shipper to the pod, which needs settings.INSTANCE_NAME and a user who may write.
-  # With fleetConsole.enabled there is no shipper, and a read-only user is enough.
+  # With fleetConsole.enabled there is no shipper, and the user needs only the console's grants.
   CLICKHOUSE_URL:
   # These two are generated once if empty, unless settings.ALLOW_ANONYMOUS is true.
   # With settings.AUTH_USER_HEADER, only the token is.
-  # Argo CD and `helm template` cannot look up what was generated, so set both there.
+  # Argo CD and `helm template` cannot look up what was generated, so the chart asks for them there.
   CONSOLE_PASSWORD:
   API_TOKEN:
   # Signs the logins of a fleet console that has a password, so that they work on every replica.
@@ -37,6 +37,7 @@ secrets:
 # It then has no collector, no claim and no Redis.
 fleetConsole:
   enabled: false
+  # An upgrade keeps the number that an autoscaler has set. Under Argo CD, leave this empty for one.
   replicas: 2
 
 redisTLS:

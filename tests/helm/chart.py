@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import yaml
@@ -30,6 +31,20 @@ def output(done):
 
 
 def template(example="minimal", *, chart=CHART, **values):
+    """The same as `first_try`, after giving the secrets that the chart asks for."""
+    done = first_try(example, chart, values)
+    if asked := secrets_asked_for(done):
+        given = values.get("secrets", {}) | {name: name + 32 * "x" for name in asked}
+        return first_try(example, chart, values | {"secrets": given})
+    return done
+
+
+def secrets_asked_for(done):
+    request = re.search(r"Set (.*), as text or as an existingSecret", done.stderr)
+    return re.findall(r"secrets\.(\w+)", request[1]) if request else []
+
+
+def first_try(example, chart, values):
     """The CompletedProcess of `helm template`, with these values over an example's."""
     files = ["--values", EXAMPLES[example], "--values", "-"]
     arguments = ["template", "jobs", chart, "--namespace", "shop", *files]

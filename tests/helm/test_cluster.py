@@ -114,6 +114,20 @@ def test_secrets_outlive_an_upgrade_and_history_an_uninstall(cluster):
     assert (kept["uid"], kept.get("deletionTimestamp")) == (first_claim, None)
 
 
+def test_an_upgrade_keeps_the_replicas_that_an_autoscaler_has_set(cluster):
+    def replicas_after(*options):
+        install(cluster, "fleet", "fleet-console", *options)
+        return get(cluster, "deployment/fleet-hoofprint")["spec"]["replicas"]
+
+    assert replicas_after() == 3
+    assert replicas_after("--set", "fleetConsole.replicas=4") == 4
+    # An autoscaler writes to the same subresource.
+    output(cluster("kubectl", "scale", "deployment/fleet-hoofprint", "--replicas=7"))
+    assert replicas_after("--set", "fleetConsole.replicas=4,image.tag=next") == 7
+    assert replicas_after("--set", "fleetConsole.replicas=null") == 7
+    assert replicas_after("--set", "fleetConsole.replicas=2", "--force-conflicts") == 2
+
+
 def test_the_byte_cap_follows_the_size_of_an_existing_claim(cluster):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1G"}}}
     claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "ours"}}

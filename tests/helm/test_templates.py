@@ -11,7 +11,16 @@ import yaml
 from collector.core.settings import SPECS, load
 from collector.incidents.notices import console_link
 from helm import schema
-from tests.helm.chart import CHART, EXAMPLES, output, render, run, template
+from tests.helm.chart import (
+    CHART,
+    EXAMPLES,
+    first_try,
+    output,
+    render,
+    run,
+    secrets_asked_for,
+    template,
+)
 from tests.support import ROOT
 
 CLICKHOUSE = {"CLICKHOUSE_URL": "https://shipper:secret@clickhouse:8443"}
@@ -298,6 +307,13 @@ def test_a_fleet_console_gets_a_session_secret_only_with_a_password():
     }
     sign_on = {"AUTH_USER_HEADER": "X-Forwarded-Email", "TRUSTED_PROXIES": ["10.1.0.0/16"]}
     assert generated(settings=sign_on) == {"API_TOKEN"}
+
+
+def test_without_a_cluster_the_chart_asks_for_secrets_and_renders_the_same_each_time():
+    asked = secrets_asked_for(first_try("fleet-console", CHART, {}))
+    assert asked == ["API_TOKEN", "CONSOLE_PASSWORD", "CONSOLE_SESSION_SECRET"]
+    values = {"secrets": dict.fromkeys(asked, "x" * 32)}
+    assert len({output(first_try("fleet-console", CHART, values)) for _ in range(2)}) == 1
 
 
 def test_a_network_policy_without_peers_admits_nobody():

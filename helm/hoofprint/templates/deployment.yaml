@@ -12,13 +12,21 @@
 {{- else if include "hoofprint.ships" . }}
   {{- $sides = append $sides (dict "name" "shipper" "command" "ship") }}
 {{- end }}
+{{- $replicas := toJson (.Values.fleetConsole).replicas }}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "hoofprint.metadata" (dict "root" .) }}
+{{ include "hoofprint.metadata" (dict "root" . "annotations" (ternary (dict "hoofprint/replicas" $replicas) nil (not (empty $isFleetConsole)))) }}
 spec:
   {{- if $isFleetConsole }}
-  {{- /* Left empty, it is for an autoscaler to set. */}}
-  replicas: {{ toJson .Values.fleetConsole.replicas }}
+  {{- /* What an autoscaler or `kubectl scale` has set stays, until the value itself is changed. */}}
+  {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $name }}
+  {{- $isUnchanged := eq $replicas (dig "metadata" "annotations" "hoofprint/replicas" $replicas $live) }}
+  {{- range dig "metadata" "managedFields" list $live }}
+    {{- if and $isUnchanged (eq (.subresource | default "") "scale") }}{{ $replicas = toJson $live.spec.replicas }}{{ end }}
+  {{- end }}
+  {{- if ne $replicas "null" }}
+  replicas: {{ $replicas }}
+  {{- end }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   {{- else }}
   # The history file has one writer, so the old pod must end before the new one starts.

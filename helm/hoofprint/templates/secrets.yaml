@@ -2,10 +2,17 @@
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace (include "hoofprint.name" .)).data | default dict }}
 {{- $secrets := include "hoofprint.secrets" . | fromJson }}
 {{- $own := dict }}
+{{- $generated := list }}
 {{- range $name, $value := $secrets }}
   {{- if kindIs "string" $value }}
-    {{- $_ := set $own $name ($value | default (get $kept $name | b64dec) | default (randAlphaNum 32)) }}
+    {{- $value = $value | default (get $kept $name | b64dec) }}
+    {{- if not $value }}{{ $generated = append $generated (print "secrets." $name) }}{{ end }}
+    {{- $_ := set $own $name ($value | default (randAlphaNum 32)) }}
   {{- end }}
+{{- end }}
+{{- /* A cluster answers with a list, even an empty one, and Helm itself needs the right to ask. */}}
+{{- if and $generated (not (lookup "v1" "Secret" .Release.Namespace "")) }}
+  {{- fail (printf "Set %s, as text or as an existingSecret. Argo CD and `helm template` cannot look up a generated secret, so it would change each time." (join ", " $generated)) }}
 {{- end }}
 {{- if $own }}
 apiVersion: v1
