@@ -55,18 +55,12 @@ fragments:
     and (:name is null or name in (select value from json_each(:name)))
     and state = coalesce(:state, state)
     and (only_state is null or state = only_state)
-  # Rows of format 1 carry its ids, and later rows new ones. Either id selects both.
+  # An id that earlier rules gave selects the groups that its errors are in today.
   in_group: |
     (:error_group is null or error_group in (
-      select :error_group
-      union select error_group from error_aliases
-        where alias = :error_group and kind in ('released', 'parent')
-      union select released from error_successors where error_group = :error_group
+      select :error_group union select error_group from earlier_groups where earlier = :error_group
     ))
-  # A group of format 1 is shown as the group that has taken its place, if one alone has.
-  successors: |
-    successors as materialized (select released, error_group as successor from error_successors)
-  shown_group: coalesce(:error_group, successor, error_group)
+  shown_group: coalesce(:error_group, error_group)
   # The times of several rows, and the sample of the newest: with its time in front, it sorts last.
   sightings: |
     min(first_seen) as first_seen, max(last_seen) as last_seen,
@@ -255,10 +249,9 @@ databases:
       attempts: *private
       attempts_terms: {allow: false, hidden: true}
       attempts_text: {allow: false}
-      error_aliases: *private
+      earlier_groups: *private
       error_groups: *private
       error_queues: *private
-      error_successors: {allow: false}
       gaps: *private
       incidents: *private
       job_contents: *private
@@ -528,7 +521,6 @@ databases:
             select error_group, start, queue, null, attempts from attempt_counts
             where error_group != '' and attempts > 0 and {{in_group}}
           ),
-          {{successors}},
           sums as materialized (
             select {{shown_group}} as shown,
               sum(iif(state is null, 0, seen)) as count,
@@ -538,7 +530,7 @@ databases:
                 as queues,
               group_concat(start || ',' || seen) filter (where state is not null) as counts,
               group_concat(start || ',' || seen) filter (where state is null) as attempt_steps
-            from figures left join successors on released = error_group
+            from figures
             group by shown having count > 0 or :state is null
           ),
           everywhere as materialized (
@@ -548,7 +540,6 @@ databases:
             from (
               select *, {{shown_group}} as shown
               from (select id as error_group, * from error_groups)
-              left join successors on released = error_group
               where
                 {{in_group}}
             )
@@ -564,7 +555,7 @@ databases:
             from (
               select {{shown_group}} as shown, queue,
                 {{sightings}}
-              from error_queues left join successors on released = error_group
+              from error_queues
               where {{in_queue}}
                 and {{in_group}}
                 and shown in (select shown from sums)

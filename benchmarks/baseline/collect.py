@@ -7,7 +7,7 @@ import redis
 
 from benchmarks import workload
 from benchmarks.baseline import store
-from collector.store.migrations.fingerprint import fingerprint
+from collector.grouping.groups import group_of
 
 
 def collect(url: str, path: Path) -> None:
@@ -33,7 +33,7 @@ def _row(queue: str, job_id: str, state: str, job: dict[str, str]) -> tuple[obje
     return (
         *(queue, job_id, job["name"], state, int(job["atm"]), job_id),
         *(added, ended, ended - started, started - added),
-        *(error, error and fingerprint(error)[0], job["data"], job["opts"]),
+        *(error, error and group_of(error).id, job["data"], job["opts"]),
     )
 
 

@@ -10,16 +10,16 @@ point, and several may migrate at once.
 
 from collections.abc import Iterator
 
-from collector.fleet import schema
+from collector.fleet import regrouping, schema
 from collector.fleet.connection import ClickHouse
 from collector.fleet.schema import FORMAT, TABLES, Table
 from collector.fleet.search.searched_tables import folded
 
 # What a release had and today's tables have not: "index …", "projection …" or "column …".
 REMOVED = {
-    "jobs": ["index by_word"],
-    "attempts": ["index by_word"],
-    "unfinished": ["index by_word"],
+    "jobs": ["column released_group", "index by_word"],
+    "attempts": ["column released_group", "index by_word"],
+    "unfinished": ["column released_group", "index by_word"],
 }
 # Rows from a file of format 1 have no `more_words`, and their trace only in the options.
 _TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
@@ -36,6 +36,7 @@ def migrate(store: ClickHouse) -> None:
         if days := schema.ttl_days(store):  # For the tables that are new.
             for statement in schema.ttl_statements(store, days):
                 store.execute(statement)
+        regrouping.migrate(store)
         schema.put(store, "format", FORMAT, version=FORMAT)
 
 

@@ -48,13 +48,13 @@ def _words(usual: str, more: str, *columns: str) -> str:
     """A row's folded words. `search_text` holds them only where they are not the usual columns.
 
     The index is on `terms`, which adds the words of results and logs. shipping/folding.py
-    fills `released_group` and the folded form of each of the `columns`. Before 26.9,
+    fills the folded form of each of the `columns`. Before 26.9,
     ClickHouse passes over an index whose expression has `x = ''` in place of `empty(x)`.
     """
     return f"""
       search_text String, words String alias lower(if(empty(search_text), {usual}, search_text)),
       {"".join(f"folded_{column} String, " for column in columns)}
-      released_group LowCardinality(String), terms String alias words || ' ' || {more},
+      terms String alias words || ' ' || {more},
       index by_term terms type text(tokenizer = splitByNonAlpha),
       index by_creation created_at type minmax
     """
@@ -125,9 +125,9 @@ TABLES = {
         key="error_group, queue, file",
         expires_from="last_seen",
     ),
-    "error_aliases": Table(
-        f"{_VERSIONED}, alias String, error_group String, kind LowCardinality(String)",
-        key="alias, error_group, kind, file",
+    # The groups that hold the errors of an id which earlier rules gave.
+    "earlier_groups": Table(
+        f"{_VERSIONED}, earlier String, error_group String", key="earlier, error_group"
     ),
     "schedulers": Table(
         f"""

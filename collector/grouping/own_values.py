@@ -51,9 +51,10 @@ def _texts(payload: str) -> Iterator[str]:
             is_data = not _VOCABULARY_FIELD.search(text[-20:])
         elif is_data:
             try:
-                yield orjson.loads(f'"{text}"') if "\\" in text else text
+                text = orjson.loads(f'"{text}"') if "\\" in text else text
             except ValueError:  # Half of a surrogate pair.
                 continue
+            yield from _texts(text) if text.startswith(('{"', '[{"')) else (text,)
 
 
 def _parts_of_urls(text: str) -> Iterator[str]:

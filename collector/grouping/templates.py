@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from collector.grouping.values import has_words, replace_word
+from collector.grouping.values import PLACEHOLDERS, has_words, replace_word
 
 # So many messages must differ in that word alone. Fewer may well be as many causes.
 LEAST_MESSAGES = 20
@@ -36,3 +36,9 @@ def templates_of(pattern: str) -> dict[str, str]:
 def common_templates(patterns: Iterable[str]) -> set[str]:
     counts = Counter(template for pattern in set(patterns) for template in templates_of(pattern))
     return {template for template, count in counts.items() if count >= LEAST_MESSAGES}
+
+
+def says_no_more(pattern: str, other: str) -> bool:
+    """Whether the pattern has no word that the other one lacks, as when it has a value for one."""
+    words, others = (re.findall(r"\w++", PLACEHOLDERS.sub(" ", text)) for text in (pattern, other))
+    return set(words) <= set(others)

@@ -7,6 +7,7 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
 
+MOST_LISTED = 10_000  # The console sorts and pages the most common groups itself.
 TREND_STEPS = 30  # About so many, as in the canned query `errors`.
 
 

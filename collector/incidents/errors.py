@@ -5,12 +5,12 @@ in where they were thrown, and may be new, retried and failed all at once. It is
 """
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR
+from collector.grouping.templates import PLACE
 from collector.incidents import rise, timeline
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation, Symptom, jobs_that, link, quoted
@@ -23,10 +23,8 @@ from collector.store.indexes import tag
 KINDS = ("retry_storm", "failure_spike", "new_error")
 _MIXED = "errors"  # The cause of a rise in which no one error leads.
 _NO_PATTERN = "(no message)"
-# A group's pattern ends with where it was thrown, such as " (charge in billing.js)".
-_PLACE = re.compile(r" \((?:[^()]+ in )?[^() ]+\.[a-z]{2,3}\)\Z")
 _MOST_PATTERNS = 20  # Per queue and look.
-_MOST_NEW_GROUPS = 200
+_MOST_NEW_GROUPS = 200  # Per queue.
 # So many retrying jobs are a storm even if they are a small share of a busy queue.
 _MANY_RETRYING = 100
 _SHARE_WITH_MANY = 0.01
@@ -59,10 +57,10 @@ def symptoms(seen: Observation) -> Iterator[Symptom]:
 
 def _new_groups(seen: Observation) -> dict[str, list[_NewGroup]]:
     source = """(
-      select * from error_queues where first_seen > ? and last_seen > ?
+      select *, row_number() over (partition by queue order by last_seen desc) as place
+      from error_queues where first_seen > ? and last_seen > ?
         and (first_seen > ? or queue in (select queue from incidents where closed_at is null))
-      order by last_seen desc limit ?
-    )"""
+    ) where place <= ?"""
     now = seen.now
     times = max(seen.first_watched_at, now - DAY), now - seen.limits.silence, now - HOUR
     found: dict[str, list[_NewGroup]] = {}
@@ -138,15 +136,15 @@ class _QueueErrors:
         db, ids = self._seen.db, as_json(list(groups))
         listed = "in (select value from json_each(?1))"
         patterns = dict(select_rows(db, "id, pattern", f"error_groups where id {listed}", ids))
-        # Format 1 gave the same error another pattern, and its failures are part of what is usual.
-        source = f"error_aliases where kind = 'released' and error_group {listed}"
+        # The failures of a group that new rules have split are part of what is usual for each part.
+        source = f"earlier_groups where error_group {listed}"
         successors: dict[str, list[str]] = {}
-        for released, group in select_rows(db, "alias, error_group", source, ids):
-            successors.setdefault(released, []).append(group)
+        for earlier, group in select_rows(db, "earlier, error_group", source, ids):
+            successors.setdefault(earlier, []).append(group)
         found: dict[str, set[str]] = {}
         for group in sorted(groups):
             for current in successors.get(group, [group]):
-                pattern = _PLACE.sub("", patterns.get(current) or _NO_PATTERN)
+                pattern = PLACE.sub("", patterns.get(current) or _NO_PATTERN)
                 found.setdefault(pattern, set()).add(group)
         return found
 

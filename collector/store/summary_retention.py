@@ -65,10 +65,8 @@ class SummaryRetention:
                 " and (error_group, queue) not in (select error_group, queue from attempt_totals)",
                 (expiry,),
             )
-            # The upgrade links released groups to successors that may not have been thrown yet.
             db.execute(
-                "delete from error_aliases where error_group not in (select id from error_groups)"
-                " and (kind != 'released' or alias not in (select id from error_groups))"
+                "delete from earlier_groups where error_group not in (select id from error_groups)"
             )
             db.execute("delete from streams where vanished_at < ?", (expiry,))
             db.execute(

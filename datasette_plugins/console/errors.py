@@ -4,8 +4,8 @@ from operator import itemgetter
 
 from datasette import Request, Response
 
+from collector.history.error_groups import MOST_LISTED
 from collector.history.statement import read_coverage
-from collector.store.write.error_groups import MAX_GROUPS
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, with_time_range
 from datasette_plugins.history import parameters
@@ -24,7 +24,7 @@ async def errors(site: Site, request: Request) -> Response:
     sort = chosen(here, "sort", "failed_attempts", "count", "recovered", "first_seen", "last_seen")
     found = await site.history.read(
         lambda reader: reader.error_groups.seen(
-            here.filters(), MAX_GROUPS, offset or 0, new_since, new_in_any_queue=True
+            here.filters(), MOST_LISTED, offset or 0, new_since, new_in_any_queue=True
         )
     )
     groups = [group for group in found.rows if here.finds(group["pattern"], group["sample"])]

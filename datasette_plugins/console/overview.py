@@ -9,11 +9,11 @@ from datasette import Request, Response
 
 from collector.core.clock import HOUR
 from collector.history import HistoryReader
+from collector.history.error_groups import MOST_LISTED
 from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import Filters
-from collector.store.write.error_groups import MAX_GROUPS
 from datasette_plugins.console import unfinished_rows
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, with_time_range
@@ -52,7 +52,7 @@ def _activity(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
 
 
 def _errors(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
-    groups = reader.error_groups.seen(filters, MAX_GROUPS).rows
+    groups = reader.error_groups.seen(filters, MOST_LISTED).rows
     groups.sort(key=lambda group: max(group["count"], group["failed_attempts"]), reverse=True)
     since = filters.since_ms or 0
     # As on /errors, an error is also new if it has just reached another queue.

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from collector.core.clock import DAY, HOUR, now_ms
-from collector.store.migrations.fingerprint import fingerprint
 from tests.support import ROOT, Hoofprint
 from tests.support.history import finish, seed
 
@@ -72,9 +71,3 @@ def test_an_old_group_and_its_successor_are_one(upgraded):
         assert (same["error_group"], same["count"]) == (id, row["count"])
         steps = api.json("/v1/stats/timeseries", error_group=id)
         assert sum(step["failed"] + step["recovered"] for step in steps) == row["count"]
-
-
-def test_an_id_of_format_1_works_for_an_error_first_thrown_after_the_upgrade(upgraded):
-    released = fingerprint(REFUSED.format(1))[0]
-    [row] = refusals(upgraded, error_group=released)
-    assert (row["error_group"], row["count"]) == (released, 3)

@@ -21,7 +21,7 @@ BY_KEY = {
 }
 # These have a cap or a row per queue. CONSTANT is what a select without a table reads.
 SMALL = {"error_groups", "gaps", "streams", "unfinished_scans", "meta", "json_each", "CONSTANT"}
-SMALL |= {"error_aliases", "error_queues", "incidents", "schedulers"}
+SMALL |= {"earlier_groups", "error_queues", "incidents", "schedulers"}
 
 
 def unbounded_reads(api, sql):

@@ -12,12 +12,12 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.read import clickhouse_reader, keys
 from collector.fleet.read import facets as fleet_facets
 from collector.fleet.read import suspects as fleet_suspects
+from collector.grouping.groups import group_of
 from collector.history import HistoryReader
 from collector.query.columns import column_filter
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.tree import AllOf, AnyOf, OneOf, from_filters
 from collector.store.database import open_for_reading
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.read import sqlite_reader
 from collector.store.read import suspects as file_suspects
 from collector.store.read.connection import Connection
@@ -204,7 +204,7 @@ def test_queries_on_awkward_text(both, query, expected):
         {"q": "ord_123 ex.com"},
         {"q": "b", "queue": "bulk", "name": "a", "min_duration_ms": 900},
         {"id": "twice", "errored": "true"},
-        {"error_group": fingerprint(REFUSED)[0]},
+        {"error_group": group_of(REFUSED).id},
         {"since_ms": START + 2, "until_ms": START + 21, "state": "Completed", "stalled": "false"},
     ],
 )

@@ -15,7 +15,6 @@ from collector.fleet.read import clickhouse_reader, coverage, keys
 from collector.history import time_ranges
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection
 from datasette_plugins.console.flow_tree import Tree
@@ -23,7 +22,6 @@ from tests.fleet import summarized
 from tests.fleet.summarized import FLOW_AT, NOW, START
 from tests.support import ROOT
 from tests.support.clickhouse import Fleet
-from tests.support.history import ERRORS
 
 ODD_RANGE = Filters(since_ms=START + HOUR + 12_345, until_ms=NOW - 2 * HOUR - 54_321)
 FILTERS = [
@@ -156,11 +154,10 @@ def one_group(reader, filters):
     )
 
 
-def test_an_error_group_by_its_id_and_by_the_one_of_format_1(history):
+def test_an_error_group_by_its_id(history):
     [row, *_] = history.files["both"].error_groups.seen(Filters(), 1).rows
-    released = fingerprint(ERRORS[1].format(1))[0]
 
-    for id, is_known in ((row["error_group"], True), (released, True), ("nothing", False)):
+    for id, is_known in ((row["error_group"], True), ("nothing", False)):
         ours, theirs = answers(history, "both", replace(ODD_RANGE, error_group=id), one_group)
 
         assert ours == theirs
@@ -168,7 +165,10 @@ def test_an_error_group_by_its_id_and_by_the_one_of_format_1(history):
 
 
 def test_a_released_group_is_shown_as_its_successor(history):
-    [(released, successor)] = history.dbs["old"].execute("select * from error_successors")
+    [(released, successor)] = history.dbs["old"].execute(
+        "select earlier, id from earlier_groups join error_groups on id = error_group"
+        " where sample like '%402%'"
+    )
 
     for filters in (Filters(), Filters(queue=("billing",))):
         ours, theirs = answers(history, "old", filters, groups)

@@ -35,7 +35,15 @@ def test_a_released_file_gives_its_replies_and_takes_new_jobs(
     shutil.copyfile(HERE / f"format-{number}.db", tmp_path / "history.db")
     promised = json.loads((HERE / f"format-{number}.json").read_text())
     hoofprint = make_hoofprint(**FOR_EVER).start()  # With Redis down.
-    assert as_promised(surface.replies(hoofprint, promised), promised) == promised
+    replies = json.dumps(as_promised(surface.replies(hoofprint, promised), promised))
+    # An error group may get a new id, if the promised one selects the same errors.
+    for id in set(re.findall(r'"error_group": "(\w+)"', json.dumps(promised))):
+        [group] = hoofprint.json("/v1/errors", error_group=id)
+        [today] = [
+            row for row in hoofprint.json("/v1/errors") if row | {"error_group": id} == group
+        ]
+        replies = replies.replace(today["error_group"], id)
+    assert json.loads(replies) == promised
     hoofprint.stop()
 
     hoofprint = start_hoofprint(**FOR_EVER)

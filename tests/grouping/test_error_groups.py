@@ -1,33 +1,31 @@
 """One cause has one group in every table, and is new in a queue only once."""
 
+import itertools
 import json
-import shutil
-from contextlib import closing
-from pathlib import Path
+import string
 
 import pytest
 
 from collector.core.clock import DAY, HOUR
 from collector.core.settings import Settings
 from collector.grouping.groups import group_of
+from collector.grouping.templates import LEAST_MESSAGES
 from collector.model.record import Attempt, Batch, Unfinished
 from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.query.tree import OneOf
 from collector.redaction.privacy import Privacy
-from collector.store.database import open_for_writing, peek
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.purge import erase as purge
 from collector.store.purge.scan import find
 from collector.store.retention import Retention
 from collector.store.search import search
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from collector.store.write import error_groups, store
+from collector.store.write import store
+from collector.store.write.new_errors import MAX_GROUPS
 from tests.support.history import attempt, finish, unfinished
 
 NOW = 1_900_000_000_000
 UNDEFINED = "Cannot read properties of undefined (reading 'id')"
-FORMAT_1 = Path(__file__).parents[1] / "frozen/format-1.db"
 
 
 def stack(function, error=UNDEFINED):
@@ -127,62 +125,66 @@ def test_parents_and_grandparents_are_under_the_error_of_the_child(db):
     assert add(db, failure("other", NOW, "child my:app:emails:a:b:c failed")) != [group]
 
 
-def test_a_released_id_leads_to_the_group_of_new_rows_within_a_limit(db, monkeypatch):
-    monkeypatch.setattr(error_groups, "MAX_ALIASES", 2)
-    errors = [f'No such user "{name}"' for name in ("ann", "bo", "cy")]
-    groups = {add(db, failure(error, NOW, error, "send"))[0] for error in errors}
-    aliases = db.execute("select alias, error_group from error_aliases where kind = 'released'")
-    [group] = groups
-    assert set(aliases) == {(fingerprint(error)[0], group) for error in errors[:2]}
+def names(count):
+    letters = itertools.product("hklmnprstvwz", "aeiou", string.ascii_lowercase, "aeiou", "nr")
+    return ["".join(each) for each in itertools.islice(letters, count)]
+
+
+def test_an_error_is_one_group_whether_or_not_its_first_throw_has_a_stack(db):
+    errors = [f"The {name} service is down" for name in names(18)]
+    removed = add(db, *(failure(n, NOW, error) for n, error in enumerate(errors)))
+    for at in (NOW + 1, NOW + 2):
+        retried = add(db, *(failure(f"{at}-{e}", at, e, "send") for e in errors))
+        assert retried == removed
+    assert db.execute("select count(*) from error_queues").fetchone() == (18,)
+    assert add(db, failure("elsewhere", NOW + 3, errors[0], "bill")) != removed[:1]
+
+
+def test_a_value_of_the_payload_leaves_one_group_in_every_table(db):
+    for at, slug in enumerate(("photo-sale", "acme"), NOW):
+        error, data = f"Workspace {slug} not found", {"slug": slug}
+        job = unfinished(slug, "retrying", at, last_error=error, attempts=1, data=data)
+        store.commit(db, Batch(changes=[job], attempts=[attempt(job, 1, at, error)]))
+        store.commit(db, Batch(attempts=[attempt(job, 2, at + 5, error)]))
+        add(db, failure(f"{slug}-2", at, error, data=data))
+    add(db, failure("missed", NOW + 9, "Workspace globex not found", data=""))
+    [(group, pattern)] = db.execute("select id, pattern from error_groups")
+    assert pattern == "Workspace <value> not found"
+    assert [len(in_group(db, group, table)) for table in (JOBS, ATTEMPTS, UNFINISHED)] == [3, 4, 2]
+
+
+@pytest.mark.parametrize("function", [None, "send"])
+@pytest.mark.parametrize(("first", "groups"), [(0, 1), (30, LEAST_MESSAGES)])
+def test_a_place_that_throws_many_messages_with_one_word_changed_has_one_cause(
+    db, function, first, groups
+):
+    errors = [f"Unknown account {name}" for name in names(1200)] + ["Unknown account Ann Lee"]
+    jobs = [failure(n, NOW + n, e, function, data="{}") for n, e in enumerate(errors)]
+    for batch in (*([job] for job in jobs[:first]), jobs[first:-2], jobs[-2:-1], jobs[-1:]):
+        [*_, group] = add(db, *batch)
+    assert db.execute("select count(*) from error_groups").fetchone() == (groups,)
+    assert first_seen(db, group) == {"emails": NOW}
+    assert add(db, failure("removed", NOW + DAY, "Unknown account bo", data="{}")) == [group]
+    assert add(db, failure("other", NOW + DAY, "Unknown plan gold", data="{}")) != [group]
+
+
+def test_many_status_codes_stay_apart(db):
+    jobs = [failure(code, NOW, f"Failed with status {code}", "send") for code in range(400, 430)]
+    assert len(set(add(db, *jobs))) == 30
+
+
+def test_a_queue_uses_up_only_its_own_groups_and_only_for_a_day(db):
+    noise = [failure(n, NOW, f"{n} or {n[::-1]}") for n in names(MAX_GROUPS + 5)]
+    assert add(db, *noise).count("other") == 5
+    assert add(db, failure(1, NOW + 1)) == ["other"]
+    assert add(db, failure(2, NOW + 1, queue="orders")) == [group_of(UNDEFINED).id]
+    assert add(db, failure(3, NOW + DAY + HOUR)) == [group_of(UNDEFINED).id]
 
 
 def in_group(db, group, table=JOBS):
     keys = search.matches(db, table, OneOf("error_group", (group,)), 100)
     sql = f"select id from {table.name} where seq = ?"
     return sorted(db.execute(sql, (key,)).fetchone()[0] for key in list(keys))
-
-
-@pytest.mark.parametrize("table", [JOBS, ATTEMPTS, UNFINISHED], ids=lambda table: table.name)
-def test_a_released_id_selects_only_its_own_rows_of_a_wider_group(db, table):
-    errors = {name: f'No such user "{name}"' for name in ("ann", "bo")}
-    for name, error in errors.items():
-        job = unfinished(name, "retrying", NOW, last_error=error, attempts=1)
-        tries = [attempt(job, 1, NOW, error)]
-        store.commit(db, Batch([failure(name, NOW, error, queue="q")], attempts=tries))
-        store.commit(db, Batch(changes=[job]))
-    assert in_group(db, group_of(errors["ann"]).id, table) == ["ann", "bo"]
-    for name, error in errors.items():
-        assert in_group(db, fingerprint(error)[0], table) == [name]
-
-
-def test_either_id_selects_the_rows_from_before_and_after_the_upgrade(tmp_path):
-    with closing(open_for_writing(Path(shutil.copy(FORMAT_1, tmp_path)))) as db:
-        sql = "select id, queue, last_error, stacktrace, error_group from failures"
-        id, queue, error, stacks, released = db.execute(sql).fetchone()
-        assert in_group(db, released) == [id]
-        again = finish("z", NOW, queue=queue, state="Failed", last_error=error, stacktrace=stacks)
-        group, _ = add(db, again, failure("unrelated"))
-        assert in_group(db, released) == in_group(db, group) == [id, "z"]
-
-
-def test_the_upgrade_makes_no_old_error_new(tmp_path):
-    path = Path(shutil.copy(FORMAT_1, tmp_path))
-    sql = """select queue, last_error, stacktrace, error_group, finished_at
-    from job_records where error_group != '' order by seq"""
-    with closing(peek(path)) as released:
-        old = released.execute(sql).fetchall()
-    assert old
-    with closing(open_for_writing(path)) as db:
-        assert db.execute(sql).fetchall() == old
-        for number, (queue, error, stacks, released_id, at) in enumerate(old):
-            assert first_seen(db, released_id)[queue] <= at
-            again = {"state": "Failed", "last_error": error, "stacktrace": stacks}
-            for name in (queue, "elsewhere"):
-                [group] = add(db, finish(f"again-{number}", NOW, queue=name, **again))
-            assert first_seen(db, group)[queue] <= at
-            assert first_seen(db, group)["elsewhere"] == NOW
-            assert (released_id, group) in set(db.execute("select * from error_successors"))
-        db.execute("insert into jobs_fts (jobs_fts, rank) values ('integrity-check', 1)")
 
 
 def test_a_purge_reaches_the_sample_of_each_queue(db):
@@ -202,14 +204,18 @@ def test_a_purge_reaches_the_sample_of_each_queue(db):
     assert pattern == "TypeError: No user <email> (send in mail.js)"
 
 
-def test_queues_and_aliases_expire(db):
+def test_queues_and_earlier_ids_expire(db):
     add(db, failure(1, NOW, function="send"))
     add(db, failure(2, NOW + 50 * DAY, function="send", queue="orders"))
     sum(Retention(db, Settings()).sweep(NOW + 100 * DAY))
     assert db.execute("select queue from error_queues").fetchall() == [("orders",)]
-    assert db.execute("select 1 from error_aliases").fetchall()
+    db.execute("insert into earlier_groups select 'earlier', id from error_groups")
+    sum(Retention(db, Settings()).sweep(NOW + 101 * DAY))
+    assert db.execute("select 1 from earlier_groups").fetchall()
     sum(Retention(db, Settings()).sweep(NOW + 200 * DAY))
-    assert not db.execute("select 1 from error_queues union select 1 from error_aliases").fetchall()
+    assert not db.execute(
+        "select 1 from error_queues union select 1 from earlier_groups"
+    ).fetchall()
 
 
 @pytest.mark.parametrize("cause", ["No space left on device", "Permission denied"])

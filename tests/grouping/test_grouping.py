@@ -63,6 +63,7 @@ def test_the_errors_of_applications_group_no_worse_than_on_their_first_run():
             "No seat for <value> in <n> teams",
         ),
         ("Sheet Q3 plan is locked", {"sheet": "Q3 plan"}, "Sheet <value> is locked"),
+        ("No team acme", {"body": json.dumps({"team": "acme"})}, "No team <value>"),
         ("No model 'tiny'", {"model": "tiny"}, "No model <value>"),
         ("Blocked: a.zone", {"inbox": "https://a.zone/in"}, "Blocked: <value>"),
         ("GET https://a.zone/acme/x hung", {"org": "acme"}, "GET <url> hung"),

@@ -9,7 +9,6 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.history.incidents import has_various_errors
 from collector.model.record import Batch, Gap
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.write import store
 from tests.incidents.replay import MIDNIGHT, REFUSED, USUAL
 from tests.support.history import sweep
@@ -198,12 +197,11 @@ def test_an_upgrade_is_quiet_though_the_old_history_has_no_attempts(replay):
     assert replay.run(5 * MINUTE, with_usual_retries) == []
 
 
-def test_an_upgrade_is_quiet_though_a_usual_error_gets_another_pattern(replay):
+def test_an_upgrade_is_quiet_though_the_group_of_a_usual_error_splits(replay):
     usual = failing(replay, REFUSED, 0.2)
     replay.run(30 * MINUTE, usual, 30 * SECOND, is_present=False)
-    released, pattern = fingerprint(REFUSED)
-    [(todays_pattern,)] = replay.db.execute("select pattern from error_groups")
-    assert pattern != todays_pattern
+    released, pattern = "0123456789ab", "connect <id> <address>"
+    replay.db.execute("insert into earlier_groups select ?, id from error_groups", (released,))
     replay.db.execute("update error_groups set id = ?, pattern = ?", (released, pattern))
     for table in ("jobs", "totals", "error_queues"):
         sql = f"update {table} set error_group = ? where error_group != ''"

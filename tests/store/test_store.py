@@ -15,7 +15,7 @@ from collector.store.database import bytes_in_use, transaction
 from collector.store.purge import erase as purge
 from collector.store.purge.scan import Matches
 from collector.store.retention import Retention
-from collector.store.write import error_groups, rows, store, totals
+from collector.store.write import new_errors, rows, store, totals
 from tests.support.history import finish, random_finishes
 
 NOW = 1_767_225_600_000
@@ -264,7 +264,7 @@ def test_a_histogram_does_not_grow_with_its_jobs(db):
 
 
 def test_error_groups_are_capped(db, monkeypatch):
-    monkeypatch.setattr(error_groups, "MAX_GROUPS", 2)
+    monkeypatch.setattr(new_errors, "MAX_GROUPS", 2)
     add(db, *(finish(n, NOW + n, last_error=text) for n, text in enumerate("ABCDA")))
     groups = column(db, "select error_group from jobs order by seq")
     assert groups[2:] == ["other", "other", groups[0]]

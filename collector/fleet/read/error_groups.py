@@ -4,12 +4,11 @@ A group's id depends only on the error, so it stands for the same cause in every
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.fleet.connection import ClickHouse
-from collector.fleet.read.error_ids import ids_of, successors
 from collector.fleet.read.scope import Scope, scope
 from collector.fleet.read.totals import timeline, totals
 from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups, Sighting
@@ -44,6 +43,14 @@ def _together(several: Iterable[_Throws]) -> _Throws:
     return _Throws(min(each.first_seen for each in several), *max(each[1:] for each in several))
 
 
+def ids_of(store: ClickHouse, error_group: str | None) -> list[str] | None:
+    """All ids that the filter `error_group` selects, or None if it is not set."""
+    if not error_group:
+        return None
+    sql = "select error_group from earlier_groups where earlier = {id:String}"
+    return sorted({error_group, *(id for (id,) in store.tuples(sql, id=error_group))})
+
+
 class ClickHouseErrorGroups(ErrorGroups):
     def __init__(self, store: ClickHouse) -> None:
         self._store = store
@@ -58,17 +65,11 @@ class ClickHouseErrorGroups(ErrorGroups):
         new_in_any_queue: bool = False,
     ) -> Page[ErrorGroup]:
         ids = ids_of(self._store, filters.error_group)
-        successor = {} if ids else successors(self._store)
-
-        def shown(id: str) -> str:
-            """A group of format 1 is shown as the group that has taken its place."""
-            return filters.error_group or successor.get(id, id)
-
-        counts = self._counts(filters, ids, shown)
+        counts = self._counts(filters, ids)
         if not counts:
             return Page([])
-        patterns, everywhere = self._groups(filters, ids, shown)
-        in_queues = self._queues(filters, ids, shown)
+        patterns, everywhere = self._groups(filters, ids)
+        in_queues = self._queues(filters, ids)
         new_from = filters.since_ms if new_since_ms is None else new_since_ms
         rows = []
         for id in counts.keys() & patterns.keys():
@@ -81,9 +82,7 @@ class ClickHouseErrorGroups(ErrorGroups):
         rows.sort(key=lambda row: (-row["count"], -row["failed_attempts"], row["error_group"]))
         return Page(rows[offset : offset + limit], has_more=len(rows) > offset + limit)
 
-    def _counts(
-        self, filters: Filters, ids: list[str] | None, shown: Callable[[str], str]
-    ) -> dict[str, _Counts]:
+    def _counts(self, filters: Filters, ids: list[str] | None) -> dict[str, _Counts]:
         if not (times := self.trend_times(filters)):
             return {}
         found: defaultdict[str, _Counts] = defaultdict(
@@ -98,7 +97,7 @@ class ClickHouseErrorGroups(ErrorGroups):
                 f" from ({sums.sql}) where error_group != '' group by error_group",
                 **sums.values,
             ):
-                counts = found[shown(id)]
+                counts = found[filters.error_group or id]
                 counts.recovered += recovered
                 if table == "jobs" or not filters.state:
                     counts.queues.update(queues)
@@ -109,7 +108,7 @@ class ClickHouseErrorGroups(ErrorGroups):
         return {id: counts for id, counts in found.items() if counts.queues}
 
     def _groups(
-        self, filters: Filters, ids: list[str] | None, shown: Callable[[str], str]
+        self, filters: Filters, ids: list[str] | None
     ) -> tuple[dict[str, str], dict[str, _Throws]]:
         """Each group's pattern, and its throws in all queues."""
         chosen = _among(scope(filters), "id", ids)
@@ -119,15 +118,15 @@ class ClickHouseErrorGroups(ErrorGroups):
             f" from error_groups final where {chosen.sql} group by id",
             **chosen.values,
         ):
-            patterns[shown(id)].append((id == shown(id), pattern))
-            throws[shown(id)].append(_Throws(first_seen, *last))
+            patterns[filters.error_group or id].append((id == filters.error_group, pattern))
+            throws[filters.error_group or id].append(_Throws(first_seen, *last))
         return (
             {id: max(several)[1] for id, several in patterns.items()},
             {id: _together(several) for id, several in throws.items()},
         )
 
     def _queues(
-        self, filters: Filters, ids: list[str] | None, shown: Callable[[str], str]
+        self, filters: Filters, ids: list[str] | None
     ) -> defaultdict[str, dict[str, _Throws]]:
         """Each group's throws in each of the filters' queues."""
         chosen = _among(scope(filters, "queue"), "error_group", ids)
@@ -138,7 +137,7 @@ class ClickHouseErrorGroups(ErrorGroups):
             f" from error_queues final where {chosen.sql} group by error_group, queue",
             **chosen.values,
         ):
-            throws, queues = _Throws(first_seen, *last), found[shown(id)]
+            throws, queues = _Throws(first_seen, *last), found[filters.error_group or id]
             queues[queue] = _together([throws, queues.get(queue, throws)])
         return found
 

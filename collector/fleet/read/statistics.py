@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from collector.core.clock import HOUR
 from collector.fleet.connection import ClickHouse
-from collector.fleet.read.error_ids import ids_of
+from collector.fleet.read.error_groups import ids_of
 from collector.fleet.read.paging import page
 from collector.fleet.read.totals import timeline, totals
 from collector.history.page import Page

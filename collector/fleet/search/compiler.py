@@ -153,16 +153,10 @@ class _Compiler:
         return self.table.fields[field]
 
     def _error_group(self, group: str) -> str:
-        """Rows of format 1 carry released ids and later rows new ones. Either id selects both."""
+        """An id that earlier rules gave selects the groups that its errors are in today."""
         id = self.bind(group)
-        earlier = f"""select alias from error_aliases
-          where kind = 'released' and alias global in (select id from error_groups)
-          group by alias having uniqExact(error_group) = 1 and min(error_group) = {id}"""
-        later = f"""select error_group from error_aliases
-          where alias = {id} and kind in ('released', 'parent')"""
-        # A new group can hold the errors of several released ones.
-        return f"""(error_group = {id} or error_group global in ({earlier})
-          or released_group = {id} and error_group global in ({later}))"""
+        later = f"select error_group from earlier_groups where earlier = {id}"
+        return f"(error_group = {id} or error_group global in ({later}))"
 
 
 class _AttemptCompiler(_Compiler):

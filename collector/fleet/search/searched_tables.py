@@ -56,7 +56,7 @@ def _joined(*texts: Text) -> Text:
 
 
 def _columns(names: str) -> dict[str, str]:
-    shared = "instance seq file id queue name created_at worker error_group released_group trace_id"
+    shared = "instance seq file id queue name created_at worker error_group trace_id"
     return {name: name for name in f"{shared} {names}".split()} | {CHOSEN_INSTANCE: "instance"}
 
 

@@ -1,11 +1,10 @@
-"""What a search needs of a row and ClickHouse cannot work out: folded text, and released groups."""
+"""What a search needs of a row and ClickHouse cannot work out: its folded text."""
 
 import sqlite3
 from functools import partial
 from typing import Literal
 
 from collector.query.text import FIELD_BREAK, fold
-from collector.store.search import row_tests
 from collector.store.search.row_tests import texts_of
 from collector.store.search.searched_tables import Source
 
@@ -16,7 +15,6 @@ _OF_JOB = {
     "folded_last_error": f"iif({_HAS_ERROR}, folded_errors(last_error, runs), '')",
     "folded_stacktrace": "iif(stacktrace = '[]', '', folded_json(stacktrace))",
     "folded_logs": "iif(logs = '', '', folded_json(logs))",
-    "released_group": "iif(last_error = '', '', hoofprint_released_group(last_error))",
 }
 # For each table, these columns of ClickHouse with their SQL on the file.
 COLUMNS = {
@@ -25,13 +23,11 @@ COLUMNS = {
     "attempts": {
         "folded_error": "folded_errors(error, '')",
         "folded_stack": "folded_text(stack)",
-        "released_group": "hoofprint_released_group(error)",
     },
 }
 
 
 def register(db: sqlite3.Connection) -> None:
-    row_tests.register(db)
     db.create_function("folded_json", 1, partial(_folded, "json"))
     db.create_function("folded_text", 1, partial(_folded, "plain"))
     db.create_function("folded_errors", 2, _folded_errors)

@@ -13,7 +13,7 @@ from collector.fleet.shipping.claim import Claim
 _SELECTS = {
     "error_groups": "select id, first_seen, last_seen, pattern, sample from error_groups",
     "error_queues": "select error_group, queue, first_seen, last_seen, sample from error_queues",
-    "error_aliases": "select alias, error_group, kind from error_aliases",
+    "earlier_groups": "select earlier, error_group from earlier_groups",
     "schedulers": """
         select queue, scheduler_id, name, pattern, every_ms, tz, status, problem, next_run_at,
           next_job_id, last_run_at, last_state, recent_runs, first_seen, removed_at

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
 from collector.grouping.stacks import own_stack
+from collector.grouping.templates import says_no_more
 from collector.model.keys import LAST_MS
 from collector.model.record import OTHER_ERRORS
 from collector.query.erasure import PURGED, Erasure
@@ -14,8 +15,6 @@ from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, transaction
-from collector.store.migrations.fingerprint import ID_LENGTH as RELEASED_ID_LENGTH
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.purge.scan import Matches
 from collector.store.search.search import newest
 from collector.store.write import attempts, identity, rows, totals, unfinished
@@ -133,8 +132,9 @@ def _requote(db: sqlite3.Connection, groups: list[str]) -> None:
         if throws:
             # A parent, or a throw without a stack, does not have the whole pattern of its group.
             error, stack = max(throws, key=lambda throw: group_of(*throw).id == group)
-            is_released = len(group) == RELEASED_ID_LENGTH
-            _, pattern = fingerprint(error) if is_released else group_of(error, stack)
+            pattern = group_of(error, stack).pattern
+            stored = db.execute("select pattern from error_groups where id = ?", (group,))
+            pattern = next((old for (old,) in stored if says_no_more(old, pattern)), pattern)
             sample = error[:SAMPLE_LENGTH]
         db.execute(
             "update error_groups set pattern = iif(id = ?, pattern, ?), sample = ? where id = ?",

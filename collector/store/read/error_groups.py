@@ -7,7 +7,7 @@ from collector.query.filters import Filters
 from collector.store.read.connection import Connection
 from collector.store.read.time_ranges import timeline
 
-# An id of format 1 has no row of its own if it was first thrown after the upgrade.
+# An id that earlier rules gave may have no row of its own.
 _PATTERN = """
 select pattern from (select id as error_group, pattern from error_groups)
 where {{in_group}}

@@ -20,7 +20,7 @@ from collector.query.tree import (
     all_terms,
 )
 from collector.query.words import parse_words
-from collector.store.search import lookups, row_tests
+from collector.store.search import lookups
 from collector.store.search.lookups import EVERY_ROW, Lookup
 from collector.store.search.row_tests import RowTest
 from collector.store.search.searched_tables import JOBS, SearchedTable
@@ -51,7 +51,6 @@ class Compiled:
 
 
 def compile_query(db: sqlite3.Connection, query: Query, table: SearchedTable) -> Compiled:
-    row_tests.register(db)
     compiled = Compiled(db, table)
     for term in all_terms(query):
         _add(compiled, term)
@@ -95,21 +94,11 @@ def _is_about_fields(query: Query) -> bool:
 
 
 def _add_error_group(compiled: Compiled, group: str) -> None:
-    """Rows of format 1 carry released ids and later rows new ones. Either id selects both."""
-
-    def linked(sql: str) -> tuple[str, ...]:
-        return tuple(id for (id,) in compiled.db.execute(sql, (group,)))
-
-    own = (group, *linked("select released from error_successors where error_group = ?"))
-    later = linked(
-        "select error_group from error_aliases where alias = ? and kind in ('released', 'parent')"
+    """An id that earlier rules gave selects the groups that its errors are in today."""
+    later = compiled.db.execute(
+        "select error_group from earlier_groups where earlier = ?", (group,)
     )
-    _add_term(compiled, OneOf("error_group", own + later))
-    if later:  # A new group can hold the errors of several released ones.
-        error = column_sql(compiled.table, compiled.table.error_field)
-        is_own = _condition(compiled, OneOf("error_group", own))
-        released = f"hoofprint_released_group({error}) = {_bind(compiled, group)}"
-        compiled.checks.append(f"({is_own} or {released})")
+    _add_term(compiled, OneOf("error_group", (group, *(id for (id,) in later))))
 
 
 def _condition(compiled: Compiled, term: Query) -> str:

@@ -1,6 +1,5 @@
 """Testing a row exactly against a query. The index only proposes rows; this decides."""
 
-import sqlite3
 from collections.abc import Callable
 from typing import Any, assert_never
 
@@ -21,24 +20,8 @@ from collector.query.tree import (
     WholeValue,
     Words,
 )
-from collector.store.migrations.fingerprint import fingerprint
 from collector.store.search.searched_tables import SearchedTable, Source
 from collector.store.write.more_words import run_errors
-
-
-def register(db: sqlite3.Connection) -> None:
-    """Add the SQL function once. SQLite refuses to replace one while a statement is running."""
-    try:
-        db.execute("select hoofprint_released_group('')").fetchall()
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
-            raise
-        db.create_function("hoofprint_released_group", 1, _released_group, deterministic=True)
-
-
-def _released_group(error: str) -> str:
-    return fingerprint(error)[0] if error else ""
-
 
 # A row's columns by their SQL, and what has been worked out from them so far.
 _Row = dict[object, Any]

@@ -5,18 +5,18 @@ Each function runs inside the caller's transaction.
 
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import fields
 from operator import attrgetter
 
 from collector.core.clock import HOUR, MINUTE
 from collector.model.keys import SEQ_BITS
-from collector.model.record import Attempt, Record
+from collector.model.record import Attempt, JobFields, Record
 from collector.query.text import needs_folding
 from collector.store import indexes, meta
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
-from collector.store.write import error_groups, identity, time_keys
-from collector.store.write.error_groups import Throw
+from collector.store.write import identity, job_errors, time_keys
 
 _FIELDS = [field.name for field in fields(Attempt) if field.name != "whole_stack"]
 _INSERT = f"insert into attempts (seq, error_group, needs_folding, {', '.join(_FIELDS)})"
@@ -24,7 +24,7 @@ _values = attrgetter(*_FIELDS)
 _identity = attrgetter("id", "queue", "event_id", "started_at", "attempt", "ended_at")
 
 
-def add(db: sqlite3.Connection, attempts: list[Attempt]) -> None:
+def add(db: sqlite3.Connection, attempts: list[Attempt], jobs: Iterable[JobFields] = ()) -> None:
     """Store the attempts that are not stored yet. A restart reports the latest ones again."""
     if not attempts:
         return
@@ -43,13 +43,8 @@ def add(db: sqlite3.Connection, attempts: list[Attempt]) -> None:
     places = {place for (place,) in known}
     unknown = {_identity(each): each for at, each in enumerate(attempts) if at not in places}
     new = identity.without_purged_jobs(db, list(unknown.values()))
-    groups = error_groups.assign(db, list(map(_throw, new)))
+    groups = job_errors.of_attempts(db, new, jobs)
     _insert(db, list(zip(new, groups, strict=True)))
-
-
-def _throw(attempt: Attempt) -> Throw | None:
-    stack = attempt.whole_stack or attempt.stack
-    return Throw(attempt.queue, attempt.error, stack, attempt.ended_at) if attempt.error else None
 
 
 def add_final(db: sqlite3.Connection, records: list[Record], groups: list[str]) -> None:

@@ -2,24 +2,53 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from collector.grouping.stacks import own_stack
-from collector.model.record import FAILED, JobFields, Record, Unfinished
+from collector.model.record import FAILED, Attempt, JobFields, Record, Unfinished
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.write import error_groups
-from collector.store.write.error_groups import Throw
+from collector.store.write.new_errors import Throw
 
 # BullMQ's reason for a parent that `failParentOnFailure` has failed. It names the child's key.
 CHILD_FAILED = re.compile(r"child (.+) failed", re.DOTALL)
+
+
+def of_attempts(
+    db: sqlite3.Connection, attempts: list[Attempt], jobs: Iterable[JobFields]
+) -> list[str]:
+    """An attempt holds no payload, so that comes from the batch's `jobs` or from the stored job."""
+    stored = select_rows(
+        db,
+        "queue, unfinished.id, data",
+        """json_each(?) cross join unfinished on unfinished.id = value ->> 0
+          and queue = value ->> 1 and created_at = value ->> 2
+        cross join unfinished_details using (seq)""",
+        as_json([(each.id, each.queue, each.created_at) for each in attempts if each.error]),
+    )
+    payloads = {(queue, id): data for queue, id, data in stored}
+    payloads |= {(job.queue, job.id): job.data for job in jobs if job.data}
+    throws = [_throw_of_attempt(each, payloads.get((each.queue, each.id), "")) for each in attempts]
+    return error_groups.assign(db, throws)
+
+
+def _throw_of_attempt(attempt: Attempt, payload: str) -> Throw | None:
+    stack = attempt.whole_stack or attempt.stack
+    throw = Throw(attempt.queue, attempt.error, stack, payload, attempt.ended_at)
+    return throw if attempt.error else None
 
 
 def of_unfinished(db: sqlite3.Connection, jobs: list[Unfinished]) -> list[str]:
     """The groups of these jobs' last errors."""
     # The attempts have dated these errors, unless they were thrown before we looked.
     throws = [
-        Throw(job.queue, job.last_error, _stack(job, job.attempts), job.status_since, True, group)
+        Throw(
+            *(job.queue, job.last_error, _stack(job, job.attempts), job.data),
+            time_ms=job.status_since,
+            is_earlier=True,
+            group=group,
+        )
         for job, group in zip(jobs, _groups_of_attempts(db, jobs), strict=True)
     ]
     return error_groups.assign(db, throws)
@@ -74,7 +103,8 @@ def _throw(record: Record, attempts_group: str) -> Throw:
     # A failure is a throw of its own. An earlier attempt only stands in for a missing stack.
     group = "" if has_failed and stack else attempts_group
     time_ms = record.thrown_at or record.finished_at
-    return Throw(record.queue, record.last_error, stack, time_ms, record.thrown_at == 0, group)
+    is_earlier = record.thrown_at == 0
+    return Throw(record.queue, record.last_error, stack, record.data, time_ms, is_earlier, group)
 
 
 def _stack(job: JobFields, throws: int) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from collector.model.record import Batch, Cursor, Record
+from collector.model.record import Batch, Cursor, JobFields, Record
 from collector.store import gaps, meta
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import tables, transaction
@@ -38,7 +38,8 @@ def commit(
             gaps.note(db, gap)
         # Not sqlite-utils, which would make a lost table anew and so hide the damage.
         insert_rows(db, "replace into streams", list(batch.cursors.values()))
-        attempts.add(db, batch.attempts)
+        jobs = (job for job in (*batch.records, *batch.changes) if isinstance(job, JobFields))
+        attempts.add(db, batch.attempts, jobs)
         for records in _finishes(db, batch, limit):
             added = rows.add(db, records, on_progress)
             new, known, expired = new + len(added.new), known + added.known, expired + added.expired

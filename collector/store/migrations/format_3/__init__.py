@@ -2,10 +2,11 @@
 
 from sqlite_utils import Database
 
-from collector.store.migrations.format_3 import search_text, unknown_runs
+from collector.store.migrations.format_3 import errors, search_text, unknown_runs
 
 
 def migrate(db: Database) -> None:
+    errors.migrate(db)
     unknown_runs.migrate(db)
     search_text.migrate(db)
     db.executescript("pragma user_version = 3")
