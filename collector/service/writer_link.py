@@ -43,7 +43,7 @@ class Link:
     def reader(self) -> ReaderView:
         reader = self._reader
         is_behind = self._buffer.is_crowded or any(
-            stream.is_behind or not stream.is_checked for stream in reader.streams.copy().values()
+            stream.is_behind for stream in reader.streams.copy().values()
         )
         is_current = reader.is_reading and not is_behind
         return ReaderView(is_current, reader.redis_clock.is_set, reader.redis_now())

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from markupsafe import Markup, escape
 
-from collector.store.gaps import REPAIRED
+from collector.history.coverage import GapRow
+from collector.history.statement import unrepaired
 from datasette_plugins.console.display import duration
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row
@@ -19,7 +20,7 @@ _SPARK_HEIGHT = 22
 
 
 def bars(
-    steps: list[Row], upper: str, height: int, target: PageUrl, gaps: list[Row], label: str
+    steps: list[Row], upper: str, height: int, target: PageUrl, gaps: list[GapRow], label: str
 ) -> Markup:
     """Each step's failed jobs, and on top of them its `upper` ones: completed or recovered."""
     top = _round_top(max(step["failed"] + step[upper] for step in steps))
@@ -30,7 +31,7 @@ def bars(
     ]
     shapes += _stacks(steps, upper, height, top, target)
     axis = Axis(steps[0]["time_ms"], len(steps) * steps[0]["step_ms"])
-    for gap in [gap for gap in gaps if gap["status"] != REPAIRED][:_MOST_GAPS]:
+    for gap in unrepaired(gaps)[:_MOST_GAPS]:
         left, width = axis.percent(gap["from_ms"], gap["to_ms"])
         shapes.append(
             f'<rect class="gap" x="{left}%" width="{max(width, 0.3)}%" height="{height}"/>'

@@ -1,7 +1,8 @@
 """/error: one error group, with its trend, where it is thrown, a stack and its jobs."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,9 +15,8 @@ from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
 from collector.query.filters import Filters
 from collector.query.tree import from_filters
-from collector.store.database import as_json
 from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.display import is_stack, own_instance
+from datasette_plugins.console.display import is_stack
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render, with_time_range
@@ -31,10 +31,7 @@ _JOBS_SHOWN = 10
 
 class Stack(NamedTuple):
     text: str
-    queue: str
-    id: str
-    record: str | None = None
-    instance: str | None = None  # As a filter.
+    row: Mapping[str, Any]  # The attempt or the finish that it is from.
 
 
 class Spread(NamedTuple):
@@ -73,9 +70,7 @@ def _read(reader: HistoryReader, id: str, filters: Filters) -> dict[str, Any] | 
         spread = _spread_of_finishes(reader, filters, finishes)
     attempt = reader.attempts.newest_with_stack([int(row["key"]) for row in attempts.rows])
     if attempt and is_stack(attempt["stack"]):
-        stack: Stack | None = Stack(
-            attempt["stack"], attempt["queue"], attempt["id"], instance=own_instance(attempt)
-        )
+        stack: Stack | None = Stack(attempt["stack"], attempt)
     else:
         stack = _stack_of_finishes(reader, finishes[:_JOBS_SHOWN])
     now = Filters(error_group=id, instance=filters.instance, queue=filters.queue, name=filters.name)
@@ -113,7 +108,7 @@ def _stack_of_finishes(reader: HistoryReader, keys: list[int]) -> Stack | None:
     for key in keys:
         if job := reader.finishes.get(None, record=key):
             throws = job["attempts"] - (job["state"] != FAILED)
-            text = own_stack(job["last_error"], as_json(job["stacktrace"] or []), throws)
+            text = own_stack(job["last_error"], json.dumps(job["stacktrace"] or []), throws)
             if is_stack(text):
-                return Stack(text, job["queue"], job["id"], job["record"])
+                return Stack(text, job)
     return None

@@ -28,8 +28,14 @@ def test_pages_and_search_say_since_when_nobody_reads_redis(bullmq, start_hoofpr
     assert NOTICE in console.call("search", "nothing").stderr
     assert NOTICE not in console.get("/console", until_ms=stopped_at - 1).text
 
+    bullmq.add("orders", "export", {"for": "acme"}, jobId="brief", delay=MINUTE)
+    bullmq.job("orders", "brief", "remove")
     start_hoofprint("collect")
     console.wait_until(lambda: NOTICE not in console.get("/").text)
+    console.wait_until(lambda: console.json("/v1/unfinished", status="removed"))
+    said = console.get("/v1/search", q="acme").headers["hoofprint-note"]
+    assert "No payload is stored for 1 unfinished job" in said
+    assert "is otherwise complete up to" in said
 
 
 def test_a_collector_that_cannot_reach_redis_is_not_reading_it(redis_server, start_hoofprint):
