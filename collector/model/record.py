@@ -172,13 +172,15 @@ class Gap(NamedTuple):
     to_ms: int
     reason: GapReason
     events_lost: int | None
+    jobs_lost: int | None = None  # Known where we lost them ourselves. Attempts are not jobs.
 
     def joined(self, other: "Gap") -> "Gap":
-        lost = None
-        if self.events_lost is not None and other.events_lost is not None:
-            lost = self.events_lost + other.events_lost
+        lost = (
+            None if ours is None or theirs is None else ours + theirs
+            for ours, theirs in zip(self[-2:], other[-2:], strict=True)
+        )
         from_ms, to_ms = min(self.from_ms, other.from_ms), max(self.to_ms, other.to_ms)
-        return Gap(self.queue, from_ms, to_ms, self.reason, lost)
+        return Gap(self.queue, from_ms, to_ms, self.reason, *lost)
 
 
 class Cursor(NamedTuple):
@@ -219,11 +221,12 @@ class Batch:
     def gaps_if_lost(self, reason: GapReason) -> list[Gap]:
         """The gaps that losing this leaves, one per queue. Open jobs can be read again."""
         unfinished = (job for job in self.changes if type(job) is Unfinished)
-        times: dict[str, list[int]] = {}
-        for queue, time_ms in (
-            *((record.queue, record.finished_at) for record in self.records),
-            *((attempt.queue, attempt.ended_at) for attempt in self.attempts),
-            *((job.queue, job.seen_at) for job in unfinished if job.status in ENDED_STATUSES),
+        gaps: dict[str, Gap] = {}
+        for queue, time_ms, jobs in (
+            *((record.queue, record.finished_at, 1) for record in self.records),
+            *((attempt.queue, attempt.ended_at, 0) for attempt in self.attempts),
+            *((job.queue, job.seen_at, 1) for job in unfinished if job.status in ENDED_STATUSES),
         ):
-            times.setdefault(queue, []).append(time_ms)
-        return [Gap(queue, min(ms), max(ms), reason, len(ms)) for queue, ms in times.items()]
+            gap = Gap(queue, time_ms, time_ms, reason, 1, jobs)
+            gaps[queue] = gaps[queue].joined(gap) if queue in gaps else gap
+        return list(gaps.values())

@@ -161,7 +161,7 @@ class Repairer:
     def _close(self, gap: OpenGap, skew: _Skew) -> None:
         missing = None
         if gap.reason in ("dropped", "write_failed"):
-            sql = "select max(0, events_lost - jobs_recovered) from gaps where id = ?"
+            sql = "select max(0, jobs_lost - jobs_recovered) from gaps where id = ?"
             (missing,) = self._db.execute(sql, (gap.id,)).fetchone() or (None,)
         elif (reading := self._counters.pop((gap.id, gap.to_ms), None)) and not self._coverage(gap):
             slack = skew.slow_ms + MARGIN_MS

@@ -39,6 +39,7 @@ def note(db: sqlite3.Connection, gap: Gap) -> None:
         update gaps set
           from_ms = min(from_ms, :from_ms), to_ms = max(to_ms, :to_ms), status = 'open',
           jobs_missing = null, events_lost = events_lost + :events_lost,
+          jobs_lost = jobs_lost + :jobs_lost,
           completed_to = iif(status = 'open', min(completed_to, :start), :start),
           failed_to = iif(status = 'open', min(failed_to, :start), :start)
         where id = (

@@ -53,6 +53,7 @@ class Assembler:
         stream.read_to_ms = events[-1].time_ms
         update = stream.tracker.feed(events, time.monotonic())
         stream.advance(entries)
+        stream.note_events(events[-1], bool(update.added))
         stream.fates.extend(update.fates)
         # In a backlog most jobs have long finished, so reading them early would read them twice.
         if not stream.is_behind or not stream.tracker.retains_jobs:

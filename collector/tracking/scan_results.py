@@ -12,8 +12,11 @@ from collector.tracking.status import Poll
 def note_poll(stream: Stream, poll: Poll | None) -> None:
     stream.poll = poll
     depths = poll.depths if poll else None
-    if depths and depths.stream:
+    if poll and depths and depths.stream:
         stream.exists = True
+        stream.note_existed(poll.time_ms)
+        if depths.stream.last_id == stream.last_id and not depths.unfinished:
+            stream.note_quiet()
         stream.needs_check |= stream.was_emptied(depths.stream)
         # A hash does not say when a retry or a promotion made its job ready, but the events do.
         # They are also timed by Redis's clock, and not by a worker's.
@@ -28,6 +31,7 @@ def note_poll(stream: Stream, poll: Poll | None) -> None:
 
 def note_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
     seen = Event("other", None, time_ms, stream.last_id)
+    stream.is_at_rest = False
     for job_id, state, due_ms in jobs:
         job = stream.tracker.note_listed(job_id, state, due_ms, seen, time.monotonic())
         stream.to_save[job_id] = job

@@ -42,6 +42,7 @@ def test_a_working_set_up_under_the_least_acl(cli, shop, tmp_path):
     changes = shop.client.info("persistence")["rdb_changes_since_last_save"]
     result = cli("check", **settings)
     assert "Sees 2 queues: emails, fleeting." in said(result, "ok")
+    assert "obliterated sooner than that may be missed" in said(result, "ok")
     assert "can be created" in said(result, "ok") and "levels off at about" in result.stdout
     assert "Jobs are removed as they finish in fleeting." in said(result, "warn")
     assert re.search(r"fleeting: its stream of 100 events .* maxLen: \d+ ", said(result, "warn"))

@@ -8,7 +8,7 @@ from collector.model.packing import pack
 from collector.model.record import Attempt, Batch, Cursor, Gap, Gone, Record, Unfinished
 from collector.service import buffer as module
 from collector.service.buffer import Buffer
-from tests.support.history import finish
+from tests.support.history import attempt, finish
 
 NEVER = 3600
 
@@ -53,7 +53,7 @@ def test_what_finds_no_room_becomes_one_gap_that_commits_with_the_cursor(impatie
     assert [buffer.put(batch(*t)) for t in ((1, 2), (3,), (4, 5))] == [True, False, False]
     taken = buffer.take(0).unpack()
     assert [record.id for record in taken.records] == ["1", "2"]
-    assert taken.gaps == [Gap("emails", 3, 5, "dropped", 3)]
+    assert taken.gaps == [Gap("emails", 3, 5, "dropped", 3, 3)]
     assert taken.cursors["key"].last_id == "5-0"
     assert buffer.put(batch(6))
 
@@ -111,3 +111,10 @@ def test_the_finishes_of_a_stored_backlog_wait_in_a_fraction_of_their_size(impat
     finishes += live.records
     taken = iter(lambda: buffer.take(0), None)
     assert [record for packed in taken for record in packed.unpack().records] == finishes
+
+
+def test_a_dropped_gap_counts_attempts_as_events_but_not_as_jobs():
+    lost = batch(1, 2)
+    lost.attempts = [attempt(job, number, 1) for job in lost.records for number in (1, 2)]
+    [gap] = lost.gaps_if_lost("dropped")
+    assert (gap.events_lost, gap.jobs_lost) == (6, 2)

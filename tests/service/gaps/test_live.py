@@ -73,6 +73,7 @@ def test_a_flush_is_a_gap_and_recording_goes_on(start_redis, start_bullmq, start
     hoofprint = start_hoofprint("collect", **least_privilege(server))
     for queue in ("back-at-once", "gone"):
         bullmq.run(queue, "before", {"n": "{n}"}, count=5)
+        bullmq.add(queue, "might have run", delay=60_000)
         wait_until_read(hoofprint, server.client, queue)
     server.client.flushall()
     bullmq.run("back-at-once", "after", {"n": "{n}"}, count=8)
@@ -130,5 +131,5 @@ def test_a_stream_from_a_clock_that_ran_ahead_does_not_hide_its_successor(
     hoofprint = start_hoofprint("collect", **least_privilege(redis_server))
     wait_until_read(hoofprint, client, "orders")
     client.flushall()
-    hoofprint.wait_until(lambda: gaps(hoofprint))
+    hoofprint.wait_until(lambda: hoofprint.rows("select 1 from streams where vanished_at"))
     assert_recorded(hoofprint, bullmq.run("orders", count=3), "source = 'stream'")

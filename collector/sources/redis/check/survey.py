@@ -48,6 +48,12 @@ class Survey:
             yield Finding(
                 OK, f"Sees {counted(len(self.readable), 'queue')}: {_show(self.readable)}."
             )
+        if listed is None and self.readable:
+            yield Finding(
+                OK,
+                "New queues are found every WORKLOAD_METRICS_POLL_SECONDS. One that is obliterated "
+                "sooner than that may be missed, with its jobs, unless QUEUE_INCLUDE names it.",
+            )
         yield from self._check_sharding()
         if len(found) > MAX_QUEUES:
             yield Finding(

@@ -39,6 +39,7 @@ _IDLE_SECONDS = 0.1
 _ROUND_ENTRIES = 6000
 _CHORE_SECONDS = 10
 _SAVE_SECONDS = 0.1
+_AWAY_SECONDS = 1  # In a longer turn, a queue may run jobs and be deleted without our seeing it.
 
 
 class Follower:
@@ -77,6 +78,7 @@ class Follower:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
+            started = time.monotonic()
             try:
                 self._admit()
             except RedisDown as error:
@@ -84,6 +86,9 @@ class Follower:
                 stop.wait(_IDLE_SECONDS)
             self._round()
             self._save_jobs()
+            if time.monotonic() - started > _AWAY_SECONDS:
+                for stream in self._registry.streams.values():
+                    stream.unwatched_ms = max(stream.unwatched_ms, self.status.redis_now())
         self._assembler.shut_down()
 
     def _admit(self) -> None:

@@ -8,7 +8,7 @@ from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.model.snapshot import Oversize
-from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.follow.stream import ALWAYS, Stream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import (
     REPLY_BUDGET,
@@ -168,6 +168,8 @@ class Lane:
             has_anchor = entries[0][0] == stream.last_id
             if has_anchor:
                 del entries[0]
+                if not entries:
+                    stream.note_quiet()
             elif anchor := anchors.get(key):
                 has_anchor = anchor[0][0] == stream.last_id
             if len(entries) >= self._count:
@@ -211,7 +213,7 @@ class Lane:
         self.hang_up()
         self.is_behind = self._is_busy = False
         for stream in self.streams:
-            stream.needs_check = True
+            stream.needs_check, stream.unwatched_ms = True, ALWAYS
 
 
 def _is_flowing(stream: Stream, now: float) -> bool:

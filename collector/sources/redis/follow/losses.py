@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
     """Note on each stream what it lost before these entries. Returns those that do not exist."""
     intact = _with_anchor(redis, in_hand)
+    for stream in intact:
+        stream.note_existed()
     asked = [stream for stream in in_hand if stream not in intact or stream.needs_position_sample]
     replies = redis.pipeline("xinfo", [StreamInfo.command(s.queue.events) for s in asked])
     missing = []
@@ -27,7 +29,10 @@ def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
         entries = in_hand[stream]
         if is_missing(reply):
             missing.append(stream)
-            _deleted(stream, redis.now_ms())
+            if entries and stream.cursor.anchored and not stream.unwatched_ms:
+                stream.needs_check = True  # These last entries will tell whether it was at rest.
+            else:
+                _deleted(stream, redis.now_ms())
         elif isinstance(reply, ReplyError):
             log.warning("Cannot check %r for lost events: %s", stream.queue.label, reply)
             if entries and stream.cursor.anchored and stream not in intact:
@@ -57,7 +62,7 @@ def _deleted(stream: Stream, now: int) -> None:
     # Redis's clock would hide new entries.
     last_id = stream.last_id
     if stream.cursor.anchored:
-        stream.lose(now, "reset")
+        stream.lose_to_deletion(now)
         last_id = last_id if id_ms(last_id) <= now else b"%d-0" % now
     stream.restart(last_id, 0, now)
 
@@ -98,12 +103,13 @@ def _resumed(redis: Redis, stream: Stream, entries: list[Entry], info: StreamInf
     elif _is_full(redis, stream, info) if trimmed is None else trimmed > 0:
         if stream.cursor.anchored or until_ms > stream.floor_ms:
             stream.lose(until_ms, "trimmed")
-    elif stream.cursor.anchored:
+    elif stream.cursor.anchored:  # Redis 6.2 cannot tell a new stream from a trimmed one.
         stream.lose(until_ms, "reset")
 
     has_lost = len(stream.gaps) > gaps_before
     stream.lost_ahead = overtaken and has_lost
     stream.move(position=trimmed)
+    stream.note_existed()
     if stream.cursor.last_id == "0-0":  # The first read shows how far back the record goes.
         since = stream.floor_ms if has_lost else id_ms(entries[0][0])
         stream.move(recorded_since=min(stream.cursor.recorded_since, since))
@@ -116,7 +122,10 @@ def _count_trimmed(stream: Stream, until_ms: int, trimmed: int | None) -> None:
     elif trimmed > position:
         stream.lose(until_ms, "trimmed", events=trimmed - position)
     elif trimmed < position:  # Fewer entries than we have read: another stream took the key.
-        stream.lose(until_ms, "reset")
+        if trimmed:
+            stream.lose(until_ms, "reset")
+        else:
+            stream.lose_to_deletion(until_ms)
 
 
 def _is_full(redis: Redis, stream: Stream, info: StreamInfo) -> bool:

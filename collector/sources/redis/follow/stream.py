@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from collector.core.clock import SECOND
+from collector.model.events import Event
 from collector.model.record import Batch, Cursor, Gap, GapReason, Gone, Scan, Unfinished
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
@@ -17,6 +18,7 @@ from collector.tracking.status import Poll
 from collector.tracking.tracker import Fate, Tracker
 
 MAX_LEAD_MS = 5 * SECOND  # An id that is further ahead of Redis's clock is not used as a time.
+ALWAYS = 2**53
 
 
 class PositionSample(NamedTuple):
@@ -62,6 +64,10 @@ class Stream:
     lost_ahead: bool = False
     position_sample: PositionSample | None = None
 
+    # Until when the reader was away, unless the stream is known to have outlasted that. Else 0.
+    unwatched_ms: int = ALWAYS
+    is_at_rest: bool = False  # When it was last seen, no job was about to finish.
+
     poll: Poll | None = None
     active_at: float = 0
     rest_until: float = 0
@@ -84,6 +90,27 @@ class Stream:
         """Whether unread entries came and all went again, which no XREAD would ever tell."""
         is_new = self.cursor.anchored or id_ms(info.last_id) >= self.floor_ms
         return not info.length and is_new and id_order(info.last_id) > id_order(self.last_id)
+
+    def note_existed(self, time_ms: int = ALWAYS) -> None:
+        if time_ms >= self.unwatched_ms:
+            self.unwatched_ms = 0
+
+    def note_events(self, last: Event, has_new_jobs: bool) -> None:
+        self.note_existed(last.time_ms)
+        is_paused = last.kind == "paused"  # BullMQ pauses a queue to obliterate it.
+        is_empty = not (self.tracker.waiting or has_new_jobs)
+        self.is_at_rest = (is_paused or is_empty) and not self.tracker.running
+
+    def note_quiet(self) -> None:
+        """The stream is still there, and has no new events."""
+        self.is_at_rest |= not (self.tracker.waiting or self.tracker.running)
+
+    def lose_to_deletion(self, until_ms: int) -> None:
+        """Note a gap, unless the queue was at rest and had been read to its end."""
+        if self.unwatched_ms or self.is_behind or not self.is_at_rest:
+            self.lose(until_ms, "reset")
+        else:
+            self.forget_jobs()
 
     def move(self, **changes: Any) -> None:
         """Change fields of the cursor."""
