@@ -56,12 +56,13 @@ def test_only_one_module_imports_datasettes_internals():
     assert importers == {"internals.py"}
 
 
-def test_pages_routes_and_the_search_command_hold_no_sql():
-    sources = [*ROOT.glob("datasette_plugins/console/*.py"), ROOT / "datasette_plugins/api.py"]
-    sources += [ROOT / "datasette_plugins/history/endpoints.py"]
-    sources += [ROOT / "collector/cli/search.py"]
-    sql = re.compile(r"\bselect\b[^.]*\bfrom\b|\bsqlite3\b|\.execute")
-    assert [path.name for path in sources if sql.search(path.read_text())] == []
+def test_pages_routes_and_tools_reach_a_store_only_through_history():
+    plugins = ROOT / "datasette_plugins"
+    modules = [*plugins.glob("console/*.py"), *plugins.glob("mcp_server/*.py"), plugins / "api.py"]
+    stores = ("collector.store", "collector.fleet", "sqlite", "clickhouse")
+    direct = {path.name for path in modules for name in imports(path) if name.startswith(stores)}
+    # This one narrows Datasette's own table page, which exists only for the file.
+    assert direct == {"jobs_table.py"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)

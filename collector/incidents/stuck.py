@@ -135,7 +135,7 @@ def _job_stuck(seen: Observation, queue: str, state: QueueState) -> Symptom | No
     text += " still running"
     if usual is not None:
         text += f", though such jobs take up to {show_duration(max(usual, 1000))}"
-    url = link("/job", queue=queue, id=id)
+    url = link("/job", queue=queue, id=id, at=started_at)
     if jobs > 1:
         url = link("/queue/jobs", queue=queue, state="active")
     return Symptom("job_stuck", queue, "active jobs", name, text, url, started_at, jobs)

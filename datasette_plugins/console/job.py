@@ -34,7 +34,9 @@ async def job(site: Site, request: Request) -> Response:
         raise Refusal(400, "Name a job by ?record=, or by ?queue= and ?id=.")
     created_at, at = (_time(here, name) for name in ("created_at", "at"))
     instances = here.at("", "instance").filters().instance
-    address = Address(id, storable(here.get("queue")), instances, record, key, created_at, at)
+    attempt = parameters.parse("key", {"key": here.all("attempt")})
+    queue = storable(here.get("queue"))
+    address = Address(id, queue, instances, record, key, created_at, at, attempt)
     found = await site.history.read(lambda reader: _read(reader, address))
     filters = address.filters
     if not found:
@@ -52,7 +54,7 @@ async def job(site: Site, request: Request) -> Response:
             id=id or "",
             instances=address.instances,
             coverage=coverage,
-            is_by_time=bool(created_at or at),
+            is_by_time=bool(created_at or at or attempt),
         )
     shown = found["job"]
     if site.is_fleet and record is None and key is None:

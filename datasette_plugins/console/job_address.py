@@ -28,6 +28,7 @@ class Address(NamedTuple):
     key: int | None  # Picks one of the id's jobs that will never finish.
     created_at: int | None  # Picks the job that was added then.
     at: int | None  # Picks the job that had the id then.
+    attempt: int | None  # Picks the job of the failed attempt with this key.
 
     @property
     def filters(self) -> Filters:
@@ -50,6 +51,11 @@ def job_address(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def find(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetail | None:
     filters = address.filters
+    if address.attempt is not None:
+        rows = reader.attempts.search(filters, 1, before=address.attempt + 1).rows
+        if not rows or int(rows[0]["key"]) != address.attempt:
+            return None
+        address = address._replace(created_at=rows[0]["created_at"], at=rows[0]["ended_at"])
     if address.record is None and (address.created_at or address.at):
         return _find_by_time(reader, address)
     finish = reader.finishes.get(filters.id, filters.queue, address.record, filters.instance)

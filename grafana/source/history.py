@@ -87,13 +87,16 @@ def _active_jobs() -> Request:
 
 
 def _attempts() -> Request:
+    # The attempt's key picks its own job, if the id has since passed to another.
+    job = console_link("Open the job", f"/job?{_THIS_QUEUE}&id={cell('Job')}&attempt={cell('Key')}")
     columns = [
         Column("Ended", "ended_at", TIME, width=170),
-        *(_INSTANCE, _QUEUE, _NAME, _JOB),
+        *(_INSTANCE, _QUEUE, _NAME, Column("Job", "id", links=[job], width=115)),
         Column("Attempt", "attempt", "none", width=85),
         Column("Outcome", "outcome", width=95),
         _WORKER,
         Column("Error", "error", wrapped=True),
+        Column("Key", "key", hidden=True),
     ]
     return Request("/v1/attempts", _SEARCH, columns)
 

@@ -359,13 +359,36 @@ def test_a_request_that_cannot_be_answered_is_told_why(console, url, status, mes
     assert message in reply.text
 
 
-@pytest.mark.parametrize("path", ["/", "/console", "/errors", "/names", "/-/search"])
 @pytest.mark.parametrize(
-    "query",
-    ['q="%00(*', f"since_ms={2**53}", "since_ms=5&until_ms=1", "until_ms=0", "self=1&page=9"],
+    ("path", "nothing"),
+    [
+        ("/", "No job finished in this range"),
+        ("/console", "No finished job matches"),
+        ("/errors", "No errors in this range"),
+        ("/names", "No such job finished in this range"),
+    ],
 )
-def test_odd_parameters_break_no_page(console, path, query):
-    assert console.get(f"{path}?{query}").status_code in (200, 400)
+def test_a_range_that_can_hold_nothing_is_empty_or_refused(console, path, nothing):
+    assert nothing not in words(console.get(path, since_ms=START))
+    assert nothing in words(console.get(path, until_ms=0))
+    backwards = words(console.get(path, since_ms=START + HOUR, until_ms=START))
+    assert nothing in backwards
+    assert "This range ends before it starts" in backwards
+    too_late = console.get(path, since_ms=2**53)
+    assert (too_late.status_code, "since_ms takes a time" in too_late.text) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "said"), [("/console", "No finished job matches"), ("/-/search", "No job matches")]
+)
+def test_search_syntax_among_words_is_only_text(console, path, said):
+    assert said in words(console.get(path, q='"\0(*'))
+
+
+@pytest.mark.parametrize("path", ["/console", "/errors", "/names", "/attempts"])
+def test_a_parameter_that_a_list_would_ignore_is_refused(console, path):
+    reply = console.get(f"{path}?self=1")
+    assert (reply.status_code, "is no filter" in reply.text) == (400, True)
 
 
 def test_the_login_page_leads_on_to_the_page_asked_for(start_hoofprint, page):

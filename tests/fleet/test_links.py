@@ -110,6 +110,12 @@ def test_an_attempt_opens_its_own_job_though_the_id_was_reused(console, page):  
     page.goto(console.url + own)
     expect(page.get_by_role("region", name="Payload")).to_contain_text("ann")
     assert console.get(expired).status_code == 404
+    as_in_grafana = [
+        console.get("/job", queue="emails", id="invoice", attempt=row["key"])
+        for row in console.json("/v1/attempts", id="invoice")
+    ]
+    assert "&quot;ann&quot;" in as_in_grafana[0].text
+    assert as_in_grafana[1].status_code == 404
     with assistant.connect(console.url) as client:
         [row, _] = client.data("search", query="id:invoice", among="attempts")["attempts"]
     assert "&quot;ann&quot;" in console.get(row["url"].removeprefix(console.url)).text

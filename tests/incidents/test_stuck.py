@@ -45,7 +45,7 @@ def test_a_job_that_hangs_is_one_incident_with_all_that_waits_behind_it(replay):
         "mail: job a&b (send) is still running, though such jobs take up to 1 second, "
         "since 00:00 UTC"
     )
-    assert incident["url"] == "/job?queue=mail&id=a%26b"
+    assert incident["url"] == f"/job?queue=mail&id=a%26b&at={incident['started_at']}"
     replay.db.execute("delete from schedulers")
     replay.finish("mail", id="a&b")
     replay.hold("mail")
