@@ -1,7 +1,8 @@
 """Error groups: errors that differ only in ids, numbers, addresses and times."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, TypedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict
 
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -26,6 +27,14 @@ class ErrorGroup(TypedDict):
     queue_first_seen: int
     queue_last_seen: int
     new_in: list[str]
+
+
+def is_counted_by_attempts(group: Mapping[str, Any]) -> bool:
+    """Whether the group's attempts show when it was thrown, and not its finishes.
+
+    A job that recovers finishes long after its throw, but imported rows have no attempts.
+    """
+    return bool(group["failed_attempts"] >= max(group["count"] - group["recovered"], 1))
 
 
 class Sighting(NamedTuple):

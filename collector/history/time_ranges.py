@@ -47,7 +47,8 @@ def timeline(
     if step:
         step = min(max(step, length // (MAX_STEPS - 2) + 1), LAST_MS)
     else:
-        least = max(length // steps, HOUR if length > _LONGEST_IN_MINUTES + MINUTE else 0)
+        # "The last hour" grows while a request runs, which must not change its steps.
+        least = max(floor(length, MINUTE) // steps, HOUR if length > _LONGEST_IN_MINUTES + MINUTE else 0)
         step = next((size for size in _STEPS if size >= least), ceil(least, DAY))
     step = ceil(step, HOUR if step > HOUR or start < extent.minutes_from else MINUTE)
     return Timeline(floor(start, step) if length else end, end, step)
