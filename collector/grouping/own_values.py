@@ -25,7 +25,7 @@ _ERROR_WORD = re.compile(
 
 def own_values(message: str, payload: str) -> tuple[str, ...]:
     """What the message quotes from the job's payload or from a URL, the longest first."""
-    texts = [text for text in _texts(payload) if len(text) <= 500]
+    texts = [text for text in _texts(payload, message) if len(text) <= 500]
     found = {
         value
         for value in (*texts, *_parts_of_urls(" ".join([message, *texts])))
@@ -44,17 +44,20 @@ def without_own_values(pattern: str, values: tuple[str, ...]) -> str:
     return pattern
 
 
-def _texts(payload: str) -> Iterator[str]:
-    is_data = True
+def _texts(payload: str, message: str) -> Iterator[str]:
+    """The payload's texts that the message may quote, whole or in part."""
+    field = ""
     for text, is_key in _JSON_STRING.findall(payload[:_MAX_PAYLOAD]):
         if is_key:
-            is_data = not _VOCABULARY_FIELD.search(text[-20:])
-        elif is_data:
+            field = text
+        elif (text in message or "\\" in text or "://" in text) and not _VOCABULARY_FIELD.search(
+            field[-20:]
+        ):
             try:
-                text = orjson.loads(f'"{text}"') if "\\" in text else text
+                text = orjson.loads(f'"{text}"')
             except ValueError:  # Half of a surrogate pair.
                 continue
-            yield from _texts(text) if text.startswith(('{"', '[{"')) else (text,)
+            yield from _texts(text, message) if text.startswith(('{"', '[{"')) else (text,)
 
 
 def _parts_of_urls(text: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ value that looks like a word. The queue's earlier errors show which of those bel
 """
 
 import sqlite3
+from bisect import bisect
 from functools import cached_property
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class NewErrors:
         rows = select_rows(db, ", ".join(_Known._fields), source, queue, 2 * MAX_GROUPS)
         self._known = [_Known(*row) for row in rows]
         self._learned = {bare(known.pattern) for known in self._known if known.is_learned}
+        self._last_seen = sorted(known.last_seen for known in self._known)
         self._chosen: dict[str, Group] = {}
         self.added: list[str] = []
 
@@ -110,7 +112,8 @@ class NewErrors:
             self._update("stack_group = max(stack_group, ?)", relatives[0].id, stack_group)
             return group._replace(id=relatives[0].id)
 
-        used = len(self.added) + sum(known.last_seen > throw.time_ms - DAY for known in self._known)
+        idle = bisect(self._last_seen, throw.time_ms - DAY)
+        used = len(self.added) + len(self._known) - idle
         # A template has room where others have none, since it may be what ends a flood.
         if used >= MAX_GROUPS * (1 + is_template):
             return _OTHER
