@@ -14,7 +14,9 @@ from collector.store.migrations.format_3.regrouping import Regrouping, renames
 
 log = logging.getLogger(__name__)
 
-_GROUPS_PER_STATEMENT = 2000  # ClickHouse limits a statement's length.
+# ClickHouse takes at most 128 KiB in one parameter.
+_GROUPS_PER_STATEMENT = 2000
+_PATTERNS_PER_STATEMENT = 50
 # A fleet may hold billions of errors, so some of each group and queue stand for the others.
 _SOME = "where error_group != '' limit 1 by error_group, queue, cityHash64({}) % 500"
 _JOBS = f"""
@@ -91,7 +93,9 @@ def _read(store: ClickHouse) -> Regrouping:
 
 
 def _rename(store: ClickHouse, old: list[str], new: list[str], patterns: list[str]) -> None:
-    store.execute(_GROUPS, old=old, new=new, patterns=patterns)
+    for start in range(0, len(old), _PATTERNS_PER_STATEMENT):
+        some = slice(start, start + _PATTERNS_PER_STATEMENT)
+        store.execute(_GROUPS, old=old[some], new=new[some], patterns=patterns[some])
     store.execute(_QUEUES, old=old, new=new)
     for table in ("jobs", "attempts", "unfinished"):
         store.execute(
