@@ -48,7 +48,9 @@ def timeline(
         step = min(max(step, length // (MAX_STEPS - 2) + 1), LAST_MS)
     else:
         # "The last hour" grows while a request runs, which must not change its steps.
-        least = max(floor(length, MINUTE) // steps, HOUR if length > _LONGEST_IN_MINUTES + MINUTE else 0)
+        least = max(
+            floor(length, MINUTE) // steps, HOUR if length > _LONGEST_IN_MINUTES + MINUTE else 0
+        )
         step = next((size for size in _STEPS if size >= least), ceil(least, DAY))
     step = ceil(step, HOUR if step > HOUR or start < extent.minutes_from else MINUTE)
     return Timeline(floor(start, step) if length else end, end, step)
