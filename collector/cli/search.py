@@ -66,7 +66,7 @@ def search(
 ) -> None:
     """Find finished jobs, newest first, and with --unfinished the others too.
 
-    Each of WORDS must start a word of the id, name, trace id, error or payload.
+    Each of WORDS must start a word of the id, name, trace id, payload, result, logs or errors.
     '"Quoted words"' are an exact phrase. --query finds one exact value, in any field.
     """
     filters = replace(

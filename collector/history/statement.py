@@ -14,6 +14,7 @@ from collector.history import HistoryReader
 from collector.history.coverage import GapRow, Report
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
+from collector.query.tree import from_filters, named_values
 
 # What the answer holds. Counts and charts outlive the rows that the others need.
 Subject = Literal["counts", "finishes", "attempts", "unfinished", "flow"]
@@ -128,8 +129,10 @@ def unknown_names(reader: HistoryReader, filters: Filters) -> Iterator[Note]:
     known = {row["instance"] for row in reader.coverage.instances()} if filters.instance else ()
     if unknown := [name for name in filters.instance or () if known and name not in known]:
         yield Note("No collector ships as ", Names("instance", unknown), " that you chose.")
-    known = {row["queue"] for row in reader.coverage.queues(filters).rows} if filters.queue else ()
-    if unknown := [name for name in filters.queue or () if name not in known]:
+    queues = tuple(dict.fromkeys(named_values(from_filters(filters), "queue")))
+    rows = reader.coverage.queues(replace(filters, queue=queues)).rows if queues else []
+    known = {row["queue"] for row in rows}
+    if unknown := [name for name in queues if name not in known]:
         yield Note("Nothing is recorded of ", Names("queue", unknown), " that you chose.")
 
 

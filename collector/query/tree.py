@@ -28,6 +28,7 @@ TextField = Literal["any", "error", "stack", "log", "result"]
 Value = str | int | float | None
 # `like` and `glob` have SQLite's patterns. columns.py writes other operators in these.
 Operator = Literal["exact", "in", "gt", "gte", "lt", "lte", "like", "glob", "isnull"]
+SIGNS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 PathOperator = Literal["exact", "startswith", "notnull", "gt", "gte", "lt", "lte"]
 
 
@@ -142,6 +143,15 @@ def positive_terms(query: Query) -> Iterator[Query]:
             yield from positive_terms(term)
     elif not isinstance(query, Not | Nothing):
         yield query
+
+
+def named_values(query: Query, field: str) -> Iterator[str]:
+    """The exact values that a query asks of a field, or rules out."""
+    if isinstance(query, AllOf | AnyOf | Not):
+        for term in (query.term,) if isinstance(query, Not) else query.terms:
+            yield from named_values(term, field)
+    elif isinstance(query, OneOf) and query.field == field:
+        yield from map(str, query.values)
 
 
 def all_terms(query: Query) -> Iterator[Query]:

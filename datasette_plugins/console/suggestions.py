@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from collector.model.record import STATES
 from collector.query.parser import FIELDS
+from collector.query.query_text import term
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.history.parameters import exact
 from datasette_plugins.site import Site
 
 _WORDS = re.compile(r'(?:"[^"]*"|\S)+')
 _AS_FILTER = re.compile(r"(queue|name|id|state|status)[:=](.+)", re.IGNORECASE)
-_ERROR_CLASS = re.compile(r"[\w.]*(Error|Exception):")
 _OPERATOR = re.compile(r"AND|OR|NOT|-[^\W\d].*")
-
+_NEAREST = "The nearest queue name is %s."
 _SYNTAX = re.compile(rf"-|NOT$|(?:{'|'.join(FIELDS)}):.|(?:data|result)\.")
 
 
@@ -35,8 +35,16 @@ def suggest(site: Site, here: PageUrl, queues: list[str]) -> Suggestion:
     words = _WORDS.findall(here.get(box))
     suspect = words if box == "q" else _plain(words)
     wrong = {word: correction for word in suspect if (correction := _correct(site, word, queues))}
-    corrections = [*wrong.values(), *filter(None, [_respell(here.filters().queue or (), queues)])]
-    changes = {box: " ".join(word for word in words if word not in wrong)}
+    kept = [word for word in words if word not in wrong]
+    corrections = list(wrong.values())
+    if nearest := _nearest(here.filters().queue or (), queues):
+        corrections.append(_Correction(_NEAREST % nearest, {"queue": exact(nearest)}))
+    for place, word in enumerate(kept):
+        name = word.removeprefix("queue:")
+        if name != word and (nearest := _nearest((name.strip('"'),), queues)):
+            kept[place] = term("queue", nearest)
+            corrections.append(_Correction(_NEAREST % nearest, {}))
+    changes = {box: " ".join(kept)}
     for correction in corrections:
         changes |= correction.filters or {}
     can_be_corrected = corrections and all(
@@ -66,21 +74,15 @@ def _correct(site: Site, word: str, queues: list[str]) -> _Correction | None:
     queue_key, _, id = word.rpartition(":")
     if (queue := site.queue_names.from_key(queue_key)) and queue.label in queues:
         return _Correction("Redis keys are not searched.", {"queue": exact(queue.label), "id": id})
-    if _ERROR_CLASS.fullmatch(word):
-        return _Correction(
-            "An error's class is in its stack trace, which only stack: searches.", {}
-        )
     if _OPERATOR.fullmatch(word):
         reason = "AND, OR, NOT and - are no operators: every word must match."
         return _Correction(reason, {} if word == "AND" else None)
     return None
 
 
-def _respell(asked: tuple[str, ...], queues: list[str]) -> _Correction | None:
-    if len(asked) != 1 or asked[0] in queues:
+def _nearest(asked: tuple[str, ...], queues: list[str]) -> str | None:
+    if len(asked) != 1 or asked[0] in queues or asked[0].endswith("*"):
         return None
     by_lower_case = {name.lower(): name for name in queues}
-    for close in get_close_matches(asked[0][:200].lower(), by_lower_case, n=1):
-        name = by_lower_case[close]
-        return _Correction(f"The nearest queue name is {name}.", {"queue": exact(name)})
-    return None
+    close = get_close_matches(asked[0][:200].lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.test_history_pages import words
 from tests.support import Hoofprint
 from tests.support.history import finish, seed
 
@@ -54,14 +55,14 @@ def test_a_guessed_address_does_not_blame_the_database(console, page):
         ("q=orders", "Queue names are not searched", ["good"]),
         ("q=declined failed", "States are not searched", ["bad"]),
         ("q=bull:emails:bad", "Redis keys are not searched", ["bad"]),
-        ("q=stripe.CardError: Card declined", "stack trace", ["bad"]),
+        ("query=good queue:order", "nearest queue name is orders", ["good"]),
         ("q=card AND declined", "no operators", ["bad"]),
         ("queue=Order", "nearest queue name is orders", ["good"]),
     ],
 )
 def test_an_empty_search_leads_to_the_one_that_was_meant(console, page, query, reason, found):
     page.goto(f"{console.url}/console?{query}")
-    expect(page.locator(".empty .notice")).to_contain_text(reason)
+    expect(page.locator(".empty .notice").last).to_contain_text(reason)
     page.get_by_role("link", name="Try the corrected search").click()
     expect(page.locator("a[data-row]")).to_have_text(found)
 
@@ -72,6 +73,14 @@ def test_an_empty_search_leads_to_the_one_that_was_meant(console, page, query, r
 def test_no_correction_is_offered_that_means_something_else(console, words, is_explained):
     text = console.get("/console", q=words).text
     assert ("no operators" in text, "corrected search" in text) == (is_explained, False)
+
+
+@pytest.mark.parametrize("query", ["queue:maill", "good (queue:maill OR queue:hooks)"])
+def test_a_queue_that_a_query_misspells_is_named(console, query):
+    assert "Nothing is recorded of the queue maill" in words(console.get("/console", query=query))
+    note = console.get("/v1/search", query=query).headers["hoofprint-note"]
+    assert "Nothing is recorded of 1 queue" in note
+    assert "the queue maill" in console.call("search", "--query", query).stderr
 
 
 def test_an_id_without_a_queue_leads_to_its_namesakes(console, page):

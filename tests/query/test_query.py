@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from collector.model.record import Batch
+from collector.query import payloads
 from collector.query.parser import QueryError, parse
 from collector.query.query_text import bare_id, looser, narrowed, path, term
 from collector.query.tree import AtPath, OneOf
@@ -206,3 +207,16 @@ def test_a_search_that_reads_every_row_can_only_end_early_by_an_exception(db):
     with pytest.raises(TimeoutError):
         list(search.matches(db, JOBS, parse("-data.n:>0"), 10, checkpoint=out_of_time))
     assert found(db, "-data.n:>0") == {"0"}
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["-data.a.n:*", "data.a.n:>1000", "-data.a.n:<1000", "-data.a.kind:x", "-result.ok:true"],
+)
+def test_sqlite_rules_out_plain_payloads_without_python(db, query, monkeypatch):
+    jobs = [
+        finish(n, NOW, data={"a": {"n": n, "kind": "x"}}, result='{"ok":true}') for n in range(9)
+    ]
+    store.commit(db, Batch(jobs))
+    monkeypatch.delattr(payloads, "decode")
+    assert found(db, query) == set()

@@ -8,8 +8,10 @@ from collector.model.keys import LAST_MS, first_seq
 from collector.query.filters import FilterError
 from collector.query.tree import (
     CHOSEN_INSTANCE,
+    SIGNS,
     AllOf,
     AnyOf,
+    AtPath,
     Compare,
     Condition,
     Not,
@@ -20,12 +22,10 @@ from collector.query.tree import (
     all_terms,
 )
 from collector.query.words import parse_words
-from collector.store.search import lookups
+from collector.store.search import lookups, paths
 from collector.store.search.lookups import EVERY_ROW, Lookup
 from collector.store.search.row_tests import RowTest
 from collector.store.search.searched_tables import JOBS, SearchedTable
-
-_SIGNS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Compiled:
     low: int = 0  # The first key that may match.
     high: int = first_seq(LAST_MS)  # The first key beyond those.
     lookup: Lookup = EVERY_ROW
-    # SQL conditions that most rows of the lookup pass.
+    # SQL conditions that are tried only on the rows of the lookup.
     checks: list[str] = field(default_factory=list)
     # SQL conditions that no index helps with.
     conditions: list[str] = field(default_factory=list)
@@ -79,12 +79,24 @@ def _add_term(compiled: Compiled, term: Query) -> None:
     compiled.lookup = lookups.all_of([compiled.lookup, possible])
     if possible == certain:
         return
-    if not _is_about_fields(term):
-        compiled.tested.append(term)
-    elif isinstance(term, Condition) and possible != EVERY_ROW:
-        compiled.checks.append(_condition(compiled, term))
+    if _is_about_fields(term):
+        sql: str | None = _condition(compiled, term)
     else:
-        compiled.conditions.append(_condition(compiled, term))
+        compiled.tested.append(term)
+        sql = _may_match(compiled, term)
+    if sql:
+        is_narrowed = isinstance(term, Condition | AtPath) and possible != EVERY_ROW
+        (compiled.checks if is_narrowed else compiled.conditions).append(sql)
+
+
+def _may_match(compiled: Compiled, term: Query) -> str | None:
+    """SQL that spares Python most of the rows which a term about a path rules out."""
+    table, path = compiled.table, term.term if isinstance(term, Not) else term
+    if not (isinstance(path, AtPath) and table.details):
+        return None
+    verdict = paths.verdict(path, table.documents[path.root], partial(_bind, compiled))
+    row = f"{table.details} as details where details.seq = {table.name}.seq"
+    return verdict and f"(select {verdict} from {row}) is not {path is not term}"
 
 
 def _is_about_fields(query: Query) -> bool:
@@ -117,7 +129,7 @@ def _condition(compiled: Compiled, term: Query) -> str:
         case Compare(_, "isnull"):
             return f"{column} is null"
     assert not isinstance(term.value, tuple)
-    return f"{column} {_SIGNS.get(term.operator, term.operator)} {_bind(compiled, term.value)}"
+    return f"{column} {SIGNS.get(term.operator, term.operator)} {_bind(compiled, term.value)}"
 
 
 def _bind(compiled: Compiled, value: Value) -> str:

@@ -12,8 +12,10 @@ import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
+from collector.query.text import tokens
 from collector.query.tree import Phrase
 from collector.store.search import lookups
 from collector.store.search.compiler import Compiled
@@ -21,6 +23,7 @@ from collector.store.search.lookups import EVERY_ROW, Lookup
 from collector.store.search.row_search import Checkpoint
 
 _MAX_SPELLINGS = 16
+_MOST_EXAMPLES = 3
 _MAX_TERM_BYTES = 200
 _CHEAP_MATCHES = 20_000  # Of all prefixes together.
 # Scanning these rows takes about half as long as FTS5 takes to merge one page of its index.
@@ -55,18 +58,22 @@ class IndexSearch:
         self._spell = cache(self._spellings)
         self._cheap_matches: int = _CHEAP_MATCHES
         self._scan_rows = _LEAST_SCAN_ROWS
-        self._cheap = lookups.without_prefixes(compiled.lookup, cache(self._is_cheap))
+        self._cheap = lookups.widened(compiled.lookup, cache(self._wider), cache(self._narrower))
 
     def below(self, high: int, limit: int) -> Iterator[int]:
         if self._cheap != self._compiled.lookup:
             found, high = yield from self._scan(high, limit)
             limit -= found
         if limit and self._compiled.low < high:
-            with closing(self._select(self._whole_match, high, limit)) as rows:
-                while len(batch := rows.fetchmany(_ROWS_PER_CHECKPOINT)) == _ROWS_PER_CHECKPOINT:
-                    yield from (seq for (seq,) in batch)
-                    self._checkpoint()
-                yield from (seq for (seq,) in batch)
+            with closing(self._select(self._whole_match, high)) as rows:
+                yield from islice(self._passing(rows), limit)
+
+    def _passing(self, rows: sqlite3.Cursor) -> Iterator[int]:
+        """The checks are a column, so that time can be looked at however few rows pass them."""
+        while len(batch := rows.fetchmany(_ROWS_PER_CHECKPOINT)) == _ROWS_PER_CHECKPOINT:
+            yield from [seq for seq, passes in batch if passes]
+            self._checkpoint()
+        yield from [seq for seq, passes in batch if passes]
 
     @cached_property
     def _whole_match(self) -> str | None:
@@ -90,6 +97,21 @@ class IndexSearch:
             first = terms[-1] + "\x01"
         return None
 
+    def _wider(self, phrase: Phrase) -> Lookup:
+        if self._is_cheap(phrase):
+            return phrase
+        return Phrase(phrase.tokens[:-1], is_prefix=False) if phrase.tokens[1:] else EVERY_ROW
+
+    def _narrower(self, phrase: Phrase) -> Lookup:
+        """For a negated prefix. If nearly every row has it, the newest one shows in which words."""
+        if self._is_cheap(phrase):
+            return phrase
+        *leading, prefix = phrase.tokens
+        sql = f"select words from {self._table}_text order by seq desc limit 1"
+        newest = (word for (text,) in self._compiled.db.execute(sql) for word in tokens(text))
+        words = [word for word in dict.fromkeys(newest) if word.startswith(prefix)]
+        return lookups.any_of(Phrase((*leading, word), False) for word in words[:_MOST_EXAMPLES])
+
     def _is_cheap(self, phrase: Phrase) -> bool:
         """The more matches a costly prefix has, the longer a scan is worth trying."""
         prefix = phrase.tokens[-1]
@@ -111,10 +133,10 @@ class IndexSearch:
         """Test the newest candidates' text. Returns how many matched, and the last key tested."""
         holds = lookups.text_test(self._compiled.lookup)
         found = size = 0
-        candidates = self._select(self._match(self._cheap), high, self._scan_rows, with_text=True)
+        candidates = self._select(self._match(self._cheap), high, with_text=True)
         with closing(candidates) as rows:
-            for scanned, (seq, text) in enumerate(rows, 1):
-                if holds(text.lower()):
+            for scanned, (seq, passes, text) in enumerate(rows, 1):
+                if passes and holds(text.lower()):
                     found += 1
                     yield seq
                 size += len(text)
@@ -124,23 +146,20 @@ class IndexSearch:
                     self._checkpoint()
         return found, self._compiled.low
 
-    def _select(
-        self, match: str | None, high: int, limit: int, *, with_text: bool = False
-    ) -> sqlite3.Cursor:
+    def _select(self, match: str | None, high: int, *, with_text: bool = False) -> sqlite3.Cursor:
         table, compiled = self._table, self._compiled
         source = f"{table}_fts as hit" if match else f"{table} as hit"
-        columns = "hit.rowid"
+        checks = " and ".join(compiled.checks)
+        passes = f"(select {checks} from {table} where seq = hit.rowid)" if checks else "true"
+        columns = f"hit.rowid, {passes}"
         conditions = ["hit.rowid >= :low", "hit.rowid < :high"]
         if with_text:
             columns += f", cast({table}_text.text as blob)"
             source += f" cross join {table}_text on {table}_text.seq = hit.rowid"
         if match:
             conditions.append(f"{table}_fts match :match")
-        conditions += (
-            f"(select {check} from {table} where seq = hit.rowid)" for check in compiled.checks
-        )
         return compiled.db.execute(
             f"select {columns} from {source} where {' and '.join(conditions)}"
-            " order by hit.rowid desc limit :limit",
-            compiled.values | {"low": compiled.low, "high": high, "match": match, "limit": limit},
+            " order by hit.rowid desc",
+            compiled.values | {"low": compiled.low, "high": high, "match": match},
         )

@@ -3,7 +3,7 @@
 A lookup is a tree of phrases over the index's own tokens: words, tags and more_words.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, assert_never
 
@@ -159,22 +159,16 @@ def _parts(lookup: Lookup, operator: str) -> tuple[Lookup, ...]:
     return lookup.parts if isinstance(lookup, Join) and lookup.operator == operator else (lookup,)
 
 
-def phrases(lookup: Lookup) -> Iterator[Phrase]:
+def widened(
+    lookup: Lookup, wider: Callable[[Phrase], Lookup], narrower: Callable[[Phrase], Lookup]
+) -> Lookup:
+    """A lookup that admits at least the same rows, with something in place of each phrase."""
     if isinstance(lookup, Phrase):
-        yield lookup
-    else:
-        for part in lookup.parts:
-            yield from phrases(part)
-
-
-def without_prefixes(lookup: Lookup, is_cheap: Callable[[Phrase], bool]) -> Lookup:
-    """A lookup that admits at least the same rows, and has only the prefixes that are cheap."""
-    if isinstance(lookup, Phrase):
-        return lookup if is_cheap(lookup) else _phrase(" ".join(lookup.tokens[:-1]))
-    parts = [without_prefixes(part, is_cheap) for part in lookup.parts]
+        return wider(lookup)
     if lookup.operator == "NOT":
-        return _without(parts[0], parts[1] if parts[1] == lookup.parts[1] else NO_ROW)
-    return _joined(lookup.operator, parts)
+        kept, dropped = lookup.parts
+        return _without(widened(kept, wider, narrower), widened(dropped, narrower, wider))
+    return _joined(lookup.operator, (widened(part, wider, narrower) for part in lookup.parts))
 
 
 def text_test(lookup: Lookup) -> Callable[[bytes], object]:
