@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from markupsafe import Markup, escape
 
 from collector.history.coverage import GapRow
+from collector.history.error_groups import is_counted_by_attempts
 from collector.history.statement import unrepaired
 from datasette_plugins.console.display import duration
 from datasette_plugins.console.page_url import PageUrl
@@ -74,8 +75,7 @@ def _round_top(peak: int) -> int:
 
 def spark(group: Row) -> Markup:
     """An error group's trend."""
-    # Rows that were copied in have no attempts, and a job that still retries has no finish.
-    counts = group["attempts_trend" if group["failed_attempts"] >= group["count"] else "trend"]
+    counts = group["attempts_trend" if is_counted_by_attempts(group) else "trend"]
     tone = "recovered" if 0 < group["recovered"] == group["count"] else "failed"
     peak = max(counts, default=0) or 1
     heights = {x: 2 + (_SPARK_HEIGHT - 2) * n / peak for x, n in enumerate(counts) if n}

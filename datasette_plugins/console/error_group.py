@@ -10,6 +10,7 @@ from datasette import Request, Response
 
 from collector.grouping.stacks import own_stack
 from collector.history import HistoryReader
+from collector.history.error_groups import is_counted_by_attempts
 from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
@@ -60,8 +61,7 @@ def _read(reader: HistoryReader, id: str, filters: Filters) -> dict[str, Any] | 
     group = next(iter(reader.error_groups.seen(filters, 1).rows), None)
     attempts = reader.attempts.search(filters, _COUNTED)
     finishes = reader.finishes.keys(from_filters(filters), _COUNTED + 1)
-    # Rows that were copied in have no attempts, and a job that still retries has no finish.
-    by_attempts = bool(group and group["failed_attempts"] >= group["count"])
+    by_attempts = bool(group and is_counted_by_attempts(group))
     if by_attempts:
         names = _most_common(row["name"] for row in attempts.rows)
         workers = _most_common(row["worker"] for row in attempts.rows)
