@@ -9,15 +9,15 @@ import click
 from collector.cli.copying import copying
 from collector.cli.options import filled, with_settings
 from collector.cli.terminal import progress, say
-from collector.core.errors import HoofprintError
+from collector.core.errors import HoofprintError, Refused
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, some_of
+from collector.model.queues import Queue, QueueNames
 from collector.model.record import STATES, Record
 from collector.query.filters import parse_time
-from collector.sources.redis.discovery import find_queues
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import Queue, QueueNames
-from collector.sources.redis.retained import RetainedJobs, Unreadable
+from collector.sources.connect import connect
+from collector.sources.retained import RetainedJobs
+from collector.sources.source import Source
 from collector.store import meta
 from collector.store.prefix import recorded_prefix
 from collector.store.write import identity
@@ -49,19 +49,20 @@ def backfill(settings: Settings, since: int | None, wanted: tuple[str, ...]) -> 
     """
     settings = replace(settings, queue_include=wanted or settings.queue_include)
     names = QueueNames(settings, recorded_prefix(settings.store_db_path))
-    with closing(Redis(settings)) as redis:
-        queues = _find(redis, names, wanted)
-        retained = RetainedJobs(redis, names, settings, "backfill", time.sleep)
+    with closing(connect(settings, names)) as source:
+        queues = _find(source, wanted)
+        retained = RetainedJobs(source, settings, "backfill", time.sleep)
         with copying(settings) as inserter:
             # Only now, since a mistyped prefix would name this file's queues for ever.
             meta.settle_first_prefix(inserter.db, settings.queue_prefix[0])
-            _copy(retained, queues, since or 0, inserter)
+            _copy(source, retained, queues, since or 0, inserter)
 
 
-def _find(redis: Redis, names: QueueNames, wanted: tuple[str, ...]) -> list[Queue]:
+def _find(source: Source, wanted: tuple[str, ...]) -> list[Queue]:
+    names = source.names
     if names.listed() is None:
-        say("Searching Redis for queues, at about a million keys a minute.", err=True)
-    queues = sorted(find_queues(redis, names), key=lambda queue: queue.label)
+        say(f"Searching {source.name} for queues, at about a million keys a minute.", err=True)
+    queues = sorted(source.queues(time.sleep), key=lambda queue: queue.label)
     labels = [queue.label for queue in queues]
     missing = [name for name in wanted if not any(map(glob_matcher((name,)), labels))]
     if missing or not queues:
@@ -73,7 +74,9 @@ def _find(redis: Redis, names: QueueNames, wanted: tuple[str, ...]) -> list[Queu
     return queues
 
 
-def _copy(retained: RetainedJobs, queues: list[Queue], since: int, inserter: BulkInserter) -> None:
+def _copy(
+    source: Source, retained: RetainedJobs, queues: list[Queue], since: int, inserter: BulkInserter
+) -> None:
     def needed(stubs: list[Record]) -> list[Record]:
         unknown = identity.worth_reading(inserter.db, stubs)
         inserter.left_out[KNOWN] += len(stubs) - len(unknown)
@@ -85,9 +88,9 @@ def _copy(retained: RetainedJobs, queues: list[Queue], since: int, inserter: Bul
     for queue in queues:
         for state, start in starts.items():
             try:
-                counts[queue, state] = retained.count(queue, state, start, _NO_END)
-                inserter.left_out[SWEPT] += retained.count(queue, state, since, start - 1)
-            except Unreadable as error:
+                counts[queue, state] = source.count_finished(queue, state, start, _NO_END)
+                inserter.left_out[SWEPT] += source.count_finished(queue, state, since, start - 1)
+            except Refused as error:
                 failures.append(error)  # One broken queue does not stop the others.
     total = sum(counts.values())
     say(f"Reading {counted(total, 'finished job')} of {counted(len(queues), 'queue')}.", err=True)

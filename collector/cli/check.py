@@ -13,16 +13,13 @@ from collector.cli.diagnosis.storage import check_storage
 from collector.cli.diagnosis.traffic import Traffic, check_traffic, measure
 from collector.cli.options import with_settings
 from collector.cli.terminal import say
-from collector.core.errors import HoofprintError, UsageError
+from collector.core.errors import HoofprintError, SourceDown, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
 from collector.incidents import notices, receivers
+from collector.model.queues import QueueNames
+from collector.sources.connect import connect
 from collector.sources.findings import FAIL, OK, WARN, Finding
-from collector.sources.redis.check.access import Access
-from collector.sources.redis.check.survey import Survey
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import QueueNames
 from collector.store.prefix import recorded_prefix
 
 
@@ -41,15 +38,11 @@ def check(settings: Settings, notify: bool) -> None:
         names = QueueNames(settings, recorded_prefix(settings.store_db_path))
     report = _Report()
     traffic: list[Traffic] = []
-    with closing(Redis(settings)) as redis:
+    with closing(connect(settings, names)) as source:
         try:
-            access = Access(redis, names, settings)
-            report.section("Redis", access.check())
-            survey = Survey(redis, names, can_scan="scan" not in access.lacking)
-            report.section("Queues", survey.check())
-            if traffic := measure(redis, survey.readable):
+            if traffic := measure(source, source.check(report.section)):
                 report.section("Streams and payloads", check_traffic(traffic, settings))
-        except RedisDown as error:
+        except SourceDown as error:
             report.add(Finding(FAIL, str(error)))
             say("")
     report.section("History file", check_storage(settings, traffic))

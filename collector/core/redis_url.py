@@ -92,6 +92,12 @@ def _split(text: str) -> SplitResult:
     """Refuses what redis-py would misread in silence, such as a `#` or `/` in the password."""
     if re.match(r"[\w.-]+:[0-9]+,.*password=", text, re.IGNORECASE):
         raise ValueError("a URL, not Azure's connection string: write rediss://:password@host:port")
+    if re.match(r"([\w+-]*[+-])?sentinels?(\+\w+)?://", text, re.IGNORECASE):
+        raise ValueError(
+            "the URL of one server. For Sentinel, unset it and set REDIS_SENTINEL_ADDRS="
+            "host:26379,host2:26379 and REDIS_SENTINEL_MASTER, with REDIS_PASSWORD, REDIS_DB "
+            "and REDIS_SENTINEL_PASSWORD where they apply"
+        )
     try:
         url = urlsplit(text)
         port = url.port

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from collector.core.clock import DAY
 from collector.incidents.limits import Limits
-from collector.sources.redis.depths import Depths
+from collector.model.depths import Depths
 
 _QUOTED_CHARACTERS = 160
 

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from collector.core.errors import Refused
 from collector.incidents.limits import Limits
 from collector.incidents.stuck import ready_jobs
+from collector.model.depths import Depths
+from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import label
-from collector.sources.redis.depths import Depths
-from collector.sources.redis.discovery import Pause
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import Queue, QueueNames
-from collector.sources.redis.listing import Refused
-from collector.sources.redis.schedulers import MAX_PER_QUEUE, Scheduler, read_schedulers
+from collector.sources.answers import MAX_SCHEDULERS, Scheduler
+from collector.sources.source import Pause, Source
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, transaction
 from collector.tracking.status import StreamStatus
@@ -65,9 +64,9 @@ class _Reading:
 
 class Schedulers:
     def __init__(
-        self, db: sqlite3.Connection, redis: Redis, names: QueueNames, limits: Limits, pause: Pause
+        self, db: sqlite3.Connection, source: Source, limits: Limits, pause: Pause
     ) -> None:
-        self._db, self._redis, self._names, self._limits = db, redis, names, limits
+        self._db, self._source, self._names, self._limits = db, source, source.names, limits
         self._pause = pause
         self._readings: dict[Queue, _Reading] = {}
 
@@ -108,19 +107,19 @@ class Schedulers:
                 return
 
     def _read(self, queue: Queue, depths: Depths | None, reading: _Reading, now: int) -> list[Row]:
-        """Bring a queue's rows up to date, and return those of the schedulers that Redis has."""
+        """Bring a queue's rows up to date, and return those of the schedulers that exist."""
         stored = select_rows(self._db, _COLUMNS, "schedulers where queue = ?", queue.label)
         before = {row.scheduler_id: row for row in map(Row._make, stored)}
         known = {id for id, row in before.items() if row.status != "removed"}
         try:
-            found = {s.id: s for s in read_schedulers(self._redis, queue, known, self._pause)}
+            found = {s.id: s for s in self._source.schedulers(queue, known, self._pause)}
         except Refused as error:
             log.warning("%s", error)
             return []
-        if len(found) >= MAX_PER_QUEUE:
-            log.warning("Only %d schedulers of %r are watched.", MAX_PER_QUEUE, queue.label)
+        if len(found) >= MAX_SCHEDULERS:
+            log.warning("Only %d schedulers of %r are watched.", MAX_SCHEDULERS, queue.label)
         rows, missing = [], set()
-        for id in sorted(found, key=lambda id: id not in known)[:MAX_PER_QUEUE]:
+        for id in sorted(found, key=lambda id: id not in known)[:MAX_SCHEDULERS]:
             old = before.get(id) or Row(queue.label, id, now)
             row = self._judge(found[id], old, depths, now)
             if row.problem == "job_missing" and old.problem != "job_missing":
@@ -166,7 +165,7 @@ class Schedulers:
         return row._replace(status="overdue", problem="paused" if is_held else "late")
 
     def _was_last_run(self, scheduler: Scheduler, row: Row, now: int) -> bool:
-        """BullMQ leaves a scheduler in Redis after its last run, and merely adds no next job."""
+        """BullMQ leaves a scheduler in place after its last run, and merely adds no next job."""
         if scheduler.has_reached_limit or (scheduler.end_ms and scheduler.end_ms <= now):
             return True
         job = scheduler.job

@@ -7,21 +7,20 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import compress
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-from collector.core.errors import HoofprintError
+from collector.core.errors import HoofprintError, SourceDown
 from collector.core.settings import Settings
 from collector.incidents import incidents, limits, schedulers
 from collector.incidents.notices import Notices, Outbox
 from collector.incidents.observation import Observation, QueueState
 from collector.incidents.receivers import Receiver
-from collector.incidents.series import Shipping
+from collector.incidents.series import Shipping, WatchMetrics
 from collector.incidents.stuck import ready_jobs
-from collector.service.metrics.collector import Metrics
-from collector.sources.redis.depths import Depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import Queue, QueueNames
+from collector.model.depths import Depths
+from collector.model.queues import Queue
+from collector.sources.source import Source
 from collector.store import meta, outbox
 from collector.store.database import open_for_writing
 from collector.tracking.status import ReaderStatus, StreamStatus
@@ -33,22 +32,20 @@ _BUSY_SECONDS = 5
 _HEARTBEAT = 15 * SECOND
 _LONGEST_PAUSE_SECONDS = 30
 _ABSENCE = 2 * MINUTE  # So long between two looks means that the process was frozen.
-_LOCK = b":lock"  # After a job's key. Its worker keeps renewing it.
 
 
 class Watcher:
     def __init__(
         self,
         settings: Settings,
-        names: QueueNames,
+        source: Source,
         reader: ReaderStatus,
-        metrics: Metrics,
+        metrics: WatchMetrics,
         receivers: list[Receiver],
         stop: threading.Event,
     ) -> None:
-        self._settings, self._names, self._reader, self._stop = settings, names, reader, stop
-        self._metrics = metrics.watch
-        self._redis = Redis(settings, metrics.observe_redis)
+        self._settings, self._source, self._reader, self._stop = settings, source, reader, stop
+        self._metrics = metrics
         self._limits = limits.from_environment()
         self._is_silenced = incidents.silencer(settings)
         outboxes = [Outbox(each, self._metrics.note_lost_notice, stop) for each in receivers]
@@ -70,7 +67,7 @@ class Watcher:
                 self._keep_looking(db)
 
     def _keep_looking(self, db: sqlite3.Connection) -> None:
-        table = schedulers.Schedulers(db, self._redis, self._names, self._limits, self._stop.wait)
+        table = schedulers.Schedulers(db, self._source, self._limits, self._stop.wait)
         while not self._stop.is_set():
             started = time.thread_time()
             with _surviving_faults():
@@ -79,7 +76,7 @@ class Watcher:
                 self._report(db)
             # However much there is to look at, this thread takes about a tenth of a core at most.
             pause = min(10 * (time.thread_time() - started), _LONGEST_PAUSE_SECONDS)
-            # While Redis is not being read it checks more often, to begin as soon as it is.
+            # While the source is not being read it checks more often, to begin as soon as it is.
             usual = self._limits.look_every / 1000
             self._stop.wait(max(pause, usual if self._present_since else usual / 10))
 
@@ -88,12 +85,12 @@ class Watcher:
             if self._reader.is_reading:
                 self._look(db, table)
                 return
-        except RedisDown as error:
+        except SourceDown as error:
             log.debug("Cannot look for incidents. %s", error)
         self._present_since = None
 
     def _look(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
-        now = self._reader.redis_now()
+        now = self._reader.now()
         if self._present_since is None or abs(now - self._looked_at) > _ABSENCE:
             meta.set_once(db, FIRST_WATCHED_AT, now)
             self._present_since, self._states = now, {}
@@ -128,17 +125,16 @@ class Watcher:
 
     def _abandoned(self, polled: dict[Queue, Depths], now: int) -> set[Queue]:
         """The queues whose oldest active job has run for a while, and has lost its worker."""
-        locks = {
-            queue: queue.base + job + _LOCK
+        jobs = [
+            (queue, job)
             for queue, depths in polled.items()
             for job, since in depths.active_since.items()
             if now - since > self._limits.settle
-        }
-        kinds = self._redis.pipeline("locks", [("TYPE", key) for key in locks.values()])
-        return {queue for queue, kind in zip(locks, kinds, strict=True) if kind == b"none"}
+        ]
+        return {queue for queue, _ in compress(jobs, self._source.are_abandoned(jobs))}
 
     def _report(self, db: sqlite3.Connection) -> None:
-        now = self._reader.redis_now()
+        now = self._reader.now()
         open_now = incidents.open_incidents(db).values()
         self._metrics.incidents = Counter((each.kind, each.queue) for each in open_now)
         is_present = self._present_since is not None

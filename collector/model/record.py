@@ -15,7 +15,7 @@ OTHER_NAME = "__other__"
 OTHER_ERRORS = "other"
 
 Payload = Literal["full", "cut", "skipped", "missed"]
-Source = Literal["stream", "repair", "backfill", "import"]
+Origin = Literal["stream", "repair", "backfill", "import"]
 GapReason = Literal["trimmed", "reset", "dropped", "write_failed", "file_lost"]
 MAX_RUNS = 100
 GAP_REASONS = get_args(GapReason)
@@ -85,7 +85,7 @@ class Record(JobFields):
 
     state: str
     finished_at: int
-    source: Source = "stream"
+    source: Origin = "stream"
     _: KW_ONLY
     duration_ms: int | None = None
     wait_ms: int | None = None

@@ -1,19 +1,19 @@
-"""The depths thread: polls what each queue holds, so that a scrape never has to ask Redis."""
+"""The depths thread: polls what each queue holds, so that a scrape never has to ask for it."""
 
 import logging
 import threading
 import time
 from typing import NamedTuple
 
+from collector.core.errors import SourceDown
 from collector.core.settings import Settings
-from collector.core.values import Endpoint
+from collector.model.depths import Depths
+from collector.model.queues import Queue
 from collector.service.metrics.collector import Metrics
-from collector.sources.redis.depths import Depths, read_depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import Queue
+from collector.sources.source import Source
 from collector.tracking.messages import DepthsPolled, Inbox
-from collector.tracking.status import Poll, ReaderStatus
+from collector.tracking.status import ReaderStatus
+from collector.tracking.stream import Poll
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,14 @@ class _LastPoll(NamedTuple):
 
 class Poller:
     def __init__(
-        self, settings: Settings, reader: ReaderStatus, inbox: Inbox, metrics: Metrics
+        self,
+        settings: Settings,
+        source: Source,
+        reader: ReaderStatus,
+        inbox: Inbox,
+        metrics: Metrics,
     ) -> None:
-        self._redis = Redis(settings, metrics.observe_redis)
+        self._source = source
         self._interval = settings.metrics_poll_seconds
         self._reader = reader
         self._inbox = inbox
@@ -61,7 +66,7 @@ class Poller:
 
     def _poll(self, last_ids: dict[Queue, bytes]) -> bool:
         """Tell the reader these queues' depths. True if every server answered."""
-        started = self._reader.redis_now()
+        started = self._reader.now()
         found, is_up = self._read(list(last_ids))
         for queue, last_id in last_ids.items():
             depths, before = found.get(queue), self._polls.get(queue)
@@ -73,21 +78,19 @@ class Poller:
 
     def _read(self, queues: list[Queue]) -> tuple[dict[Queue, Depths], bool]:
         """Poll each server apart, so that one that is down costs only its own queues."""
-        shares: dict[Endpoint, list[Queue]] = {}
         found: dict[Queue, Depths] = {}
         is_up = True
         try:
-            self._redis.look_again()
-            for queue in queues:
-                shares.setdefault(self._redis.owner(queue.events), []).append(queue)
+            self._source.look_again()
+            shares = self._source.by_server(queues)
             if not queues:
-                self._redis.now_ms()
-        except RedisDown:
-            is_up = False
-        for share in shares.values():
+                self._source.now_ms()
+        except SourceDown:
+            return {}, False
+        for share in shares:
             try:
-                found |= read_depths(self._redis, share)
-            except RedisDown as error:
+                found |= self._source.depths(share)
+            except SourceDown as error:
                 log.debug("Cannot poll queue depths. %s", error)
                 is_up = False
         return found, is_up

@@ -1,4 +1,4 @@
-"""Repairing gaps from the jobs that Redis still retains."""
+"""Repairing gaps from the jobs that the source still retains."""
 
 import functools
 import logging
@@ -7,19 +7,17 @@ import threading
 from typing import NamedTuple
 
 from collector.core.clock import SECOND
+from collector.core.errors import Refused, SourceDown
 from collector.core.settings import Settings
 from collector.core.wording import counted
+from collector.model.queues import Queue
 from collector.model.record import COMPLETED, FAILED, Gap
 from collector.query.filters import Filters
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
 from collector.service.writer import culprits
-from collector.sources.redis.follow.id_counter import Reading
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import Queue, QueueNames
-from collector.sources.redis.retained import Page, RetainedJobs, Unreadable
-from collector.sources.redis.streams import id_ms
+from collector.sources.retained import Page, RetainedJobs
+from collector.sources.source import Source
 from collector.store import gap_account, gaps
 from collector.store.database import as_json, transaction
 from collector.store.gaps import MARGIN_MS, OpenGap
@@ -28,6 +26,7 @@ from collector.store.write import identity, rows
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
 from collector.tracking.saver import SAVED_WITHIN_MS
 from collector.tracking.status import ReaderStatus
+from collector.tracking.stream import Reading
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ _NEIGHBOURS = 50
 
 
 class _Skew(NamedTuple):
-    """How far the workers' clocks, by which the sets are ordered, are from Redis's."""
+    """How far the workers' clocks, which time the retained jobs, are from the source's."""
 
     slow_ms: int
     fast_ms: int
@@ -50,14 +49,14 @@ class Repairer:
         self,
         settings: Settings,
         db: sqlite3.Connection,
-        names: QueueNames,
+        source: Source,
         reader: ReaderStatus,
         buffer: Buffer,
         metrics: Metrics,
         stop: threading.Event,
     ) -> None:
         self._db = db
-        self._names = names
+        self._source = source
         self._reader = reader
         self._buffer = buffer
         self._metrics = metrics
@@ -66,8 +65,7 @@ class Repairer:
         self._read_to_end: dict[int, int] = {}
         self._lost_files: list[Gap] | None = None
         self._flush_ms = settings.store_flush_millis
-        redis = Redis(settings, metrics.observe_redis)
-        self._retained = RetainedJobs(redis, names, settings, "repair", self._pause)
+        self._retained = RetainedJobs(source, settings, "repair", self._pause)
 
     def run(self) -> None:
         more = False
@@ -101,19 +99,19 @@ class Repairer:
 
     def _take_turn(self, gap: OpenGap) -> bool:
         """Work on one gap for a while. True if there is more to read right away."""
-        queue = self._names.from_label(gap.queue)
+        queue = self._source.names.from_label(gap.queue)
         try:
             return not self._stop.is_set() and self._repair(gap, queue)
-        except RedisDown as error:
-            log.warning("Gap repair waits for Redis. %s", error)
-        except Unreadable as error:
+        except SourceDown as error:
+            log.warning("Gap repair waits for %s. %s", self._source.name, error)
+        except Refused as error:
             log.warning("%s", error)
-            if "WRONGTYPE" in str(error):
+            if error.is_malformed:
                 gaps.close(self._db, gap, None)
         return False
 
     def _repair(self, gap: OpenGap, queue: Queue) -> bool:
-        now = self._reader.redis_now()
+        now = self._reader.now()
         # Leave to the reader what it has yet to store, since its rows hold more than copies do.
         end = min(gap.to_ms + MARGIN_MS, self._streamed_to(queue, now))
         needed = functools.partial(identity.worth_reading, self._db)
@@ -147,11 +145,11 @@ class Repairer:
             return True
         if not stream.is_checked or stream.is_behind or self._coverage(gap) == "reading":
             return False
-        reading = self._counters.get((gap.id, gap.to_ms)) or stream.id_counter
+        reading = self._counters.get((gap.id, gap.to_ms)) or stream.offers
         if not reading:
             return True
         self._counters[(gap.id, gap.to_ms)] = reading
-        return self._reader.redis_now() > reading.time_ms + SAVED_WITHIN_MS + self._flush_ms
+        return self._reader.now() > reading.time_ms + SAVED_WITHIN_MS + self._flush_ms
 
     def _coverage(self, gap: OpenGap) -> str | None:
         sql = "select problem from unfinished_coverage where queue = ?"
@@ -177,10 +175,10 @@ class Repairer:
     def _streamed_to(self, queue: Queue, now: int) -> int:
         """The time up to which the stream's own finishes are in the file."""
         stream = self._reader.streams.get(queue)
-        sql = "select last_id from streams where key = ?"
-        saved = self._db.execute(sql, (queue.events.decode(),)).fetchone()
+        sql = "select last_id from streams where prefix = ? and name = ?"
+        saved = self._db.execute(sql, (queue.prefix, queue.name)).fetchone()
         if stream and saved and (stream.is_behind or saved[0].encode() != stream.last_id):
-            return min(id_ms(saved[0].encode()), now)
+            return min(self._source.time_of(saved[0].encode()), now)
         return now - SECOND
 
     def _store(self, gap: OpenGap, state: str, page: Page) -> None:
@@ -201,12 +199,13 @@ class Repairer:
         ends = (gap.from_ms + 1, gap.to_ms + MARGIN_MS, None)
         wanted = (Filters(queue=(gap.queue,), until_ms=until_ms) for until_ms in ends)
         nearby = [seq for each in wanted for seq in search.newest(self._db, each, _NEIGHBOURS)]
-        least, most = self._db.execute(
-            """
-            select min(finished_on - cast(stream_id as integer)),
-              max(finished_on - cast(stream_id as integer))
-            from jobs where seq in (select value from json_each(?))
-            """,
-            (as_json(nearby),),
-        ).fetchone()
-        return _Skew(*(min(max(0, ms), MAX_CLOCK_SKEW_MS) for ms in (-(least or 0), most or 0)))
+        sql = (
+            "select finished_on, stream_id from jobs where seq in (select value from json_each(?))"
+        )
+        leads = [
+            finished_on - self._source.time_of(position.encode())
+            for finished_on, position in self._db.execute(sql, (as_json(nearby),))
+            if finished_on and position
+        ]
+        extremes = (-min([0, *leads]), max([0, *leads]))
+        return _Skew(*(min(ms, MAX_CLOCK_SKEW_MS) for ms in extremes))

@@ -6,20 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from collector.model.queues import Queue
 from collector.model.record import Scan
-from collector.sources.redis.keys import Queue, QueueNames
-from collector.sources.redis.listing import STATE_OF
-from collector.sources.redis.streams import id_order
+from collector.sources.source import Source
 from collector.store.write import unfinished
+from collector.tracking.messages import STATE_OF
 from collector.tracking.saver import SAVED_WITHIN_MS
-from collector.tracking.status import Poll, ReaderStatus, StreamStatus
+from collector.tracking.status import ReaderStatus, StreamStatus
+from collector.tracking.stream import Poll
 
 # A busy queue can hide a few missing jobs from a comparison of counts.
 _ROUTINE_SECONDS = 3600
 # After a scan that only a difference in counts asked for, rest this many times as long as it took.
 _REST_FACTOR = 10
 _ROOM_TO_TRY_AGAIN = 0.8
-# Redis counts a retrying job as waiting or as delayed, so those are compared together.
+# BullMQ counts a retrying job as waiting or as delayed, so those are compared together.
 _GROUPS = {"delayed": "waiting", "retrying": "waiting"}
 
 
@@ -35,14 +36,10 @@ class _Past:
 
 class ScanSchedule:
     def __init__(
-        self,
-        db: sqlite3.Connection,
-        names: QueueNames,
-        reader: ReaderStatus,
-        limit: unfinished.Usage,
+        self, db: sqlite3.Connection, source: Source, reader: ReaderStatus, limit: unfinished.Usage
     ) -> None:
         self._db = db
-        self._names = names
+        self._source = source
         self._reader = reader
         self._limit = limit
         self._past: dict[Queue, _Past] = {}
@@ -59,7 +56,7 @@ class ScanSchedule:
             return
         streams = self._reader.streams.copy()
         stored = unfinished.open_counts(self._db)
-        for queue in map(self._names.from_label, stored):
+        for queue in map(self._source.names.from_label, stored):
             past = self._past.get(queue)
             if queue not in streams and not (past and time.monotonic() - past.ended < 10):
                 yield queue, False
@@ -89,23 +86,23 @@ class ScanSchedule:
           union all select queue, left_out_at from unfinished_scans where ? and left_out_at
         ) where at <= ? group by queue
         """
-        return dict(self._db.execute(sql, (has_room, self._reader.redis_now())))
+        return dict(self._db.execute(sql, (has_room, self._reader.now())))
 
     def _differs(
         self, queue: Queue, past: _Past, status: StreamStatus, counts: Counter[str]
     ) -> bool:
         """Whether the file disagrees with a poll, in a way that later events do not explain."""
         poll = past.poll = past.poll or status.poll
-        if not poll or self._reader.redis_now() < poll.time_ms + SAVED_WITHIN_MS:
+        if not poll or self._reader.now() < poll.time_ms + SAVED_WITHIN_MS:
             return False
         past.poll = None
         stream = poll.depths.stream
-        last_id = stream.last_id if stream and stream.length else status.last_id
-        if id_order(status.last_id) < id_order(last_id):
+        last_id = stream.last_position if stream and stream.length else status.last_id
+        if self._source.order(status.last_id) < self._source.order(last_id):
             return False
-        in_redis: Counter[str] = Counter()
+        polled: Counter[str] = Counter()
         for name, state in STATE_OF.items():
-            in_redis[_GROUPS.get(state, state)] += poll.depths.counts.get(name, 0)
+            polled[_GROUPS.get(state, state)] += poll.depths.counts.get(name, 0)
         changed_since = self._db.execute(
             "select status, count(*) from unfinished where queue = ?"
             f" and {unfinished.IS_OPEN} and status_since >= ? group by status",
@@ -113,7 +110,7 @@ class ScanSchedule:
         )
         unchanged = _grouped(counts) - _grouped(dict(changed_since))
         is_quiet = status.last_id == last_id
-        difference = (unchanged - in_redis, in_redis - unchanged if is_quiet else Counter())
+        difference = (unchanged - polled, polled - unchanged if is_quiet else Counter())
         is_new = any(difference) and (difference, last_id) != past.difference
         past.difference = (difference, last_id)
         return is_new

@@ -1,4 +1,4 @@
-"""The scan thread: compares the stored unfinished jobs with what Redis holds.
+"""The scan thread: compares the stored unfinished jobs with what the source holds.
 
 Events do not cover jobs that were added before the first start or within a gap, nor those that a
 drain takes away. This thread only reads. It tells the reader what differs, and the reader stores
@@ -10,32 +10,41 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+from collector.core.errors import Refused, SourceDown
 from collector.core.settings import Settings
+from collector.model.queues import Queue
 from collector.model.record import Gone, Scan
-from collector.model.snapshot import whole_number
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import label
 from collector.service.buffer import Buffer
-from collector.service.metrics.collector import Metrics
 from collector.service.scan_schedule import ScanSchedule
-from collector.sources.redis import listing
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import JOB_FIELDS, Queue, QueueNames
-from collector.sources.redis.listing import Listed, Page, Refused
-from collector.sources.redis.streams import StreamInfo, id_order
+from collector.sources.answers import Place
+from collector.sources.source import Source
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.write import unfinished
 from collector.store.write.job_changes import WAITING_SHARE
 from collector.store.write.unfinished import IS_OPEN
-from collector.tracking.messages import Inbox, JobsGone, JobsListed, Message, ScanEnded
+from collector.tracking.job import State
+from collector.tracking.messages import (
+    STATE_OF,
+    Inbox,
+    JobsGone,
+    JobsListed,
+    Listed,
+    Message,
+    ScanEnded,
+)
 from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 
 JOBS_PER_SECOND = 2500  # Reading their hashes then takes under a twentieth of one Redis core.
+_IDS_PER_SECOND = 50_000  # Listing an id costs Redis well under a microsecond.
+_FRONT = 1000
+_SEPARATOR = b"\xff\x00\xff"  # Never part of UTF-8.
 _JOBS_PER_MESSAGE = 250
 _POLL_SECONDS = 0.2
 _WAIT_SECONDS = 0.02
@@ -46,27 +55,43 @@ class _Interrupted(Exception):
     """The collector stops, or the reader is too far behind for a scan to be of use now."""
 
 
+class Page(NamedTuple):
+    """Jobs of one state. Joined into strings, because a million separate ids would take 50 MB."""
+
+    state: State
+    ids: bytes
+    due_times: bytes
+
+    @classmethod
+    def of(cls, places: list[Place]) -> "Page":
+        due_times = b" ".join(b"%d" % job.due_ms for job in places if job.due_ms is not None)
+        return cls(STATE_OF[places[0].state], _SEPARATOR.join(job.id for job in places), due_times)
+
+    def jobs(self) -> list[Listed]:
+        ids = self.ids.split(_SEPARATOR)
+        due_times = map(int, self.due_times.split()) if self.due_times else [None] * len(ids)
+        return [Listed(id, self.state, due) for id, due in zip(ids, due_times, strict=True)]
+
+
 class Scanner:
     def __init__(
         self,
         settings: Settings,
         db: sqlite3.Connection,
-        names: QueueNames,
+        source: Source,
         reader: ReaderStatus,
         inbox: Inbox,
         buffer: Buffer,
-        metrics: Metrics,
         stop: threading.Event,
     ) -> None:
         self._db = db
-        self._names = names
+        self._source = source
         self._reader = reader
         self._inbox = inbox
         self._buffer = buffer
         self._stop = stop
         self._limit = unfinished.limit(settings)
-        self._redis = Redis(settings, metrics.observe_redis)
-        self._schedule = ScanSchedule(db, names, reader, self._limit)
+        self._schedule = ScanSchedule(db, source, reader, self._limit)
         db.execute("create temp table listed (seq integer primary key)")
 
     def run(self) -> None:
@@ -74,14 +99,16 @@ class Scanner:
             try:
                 for queue, is_empty in self._schedule.due():
                     self._scan_once(queue, is_empty)
-            except RedisDown as error:
-                log.warning("The search for unfinished jobs waits for Redis. %s", error)
+            except SourceDown as error:
+                log.warning(
+                    "The search for unfinished jobs waits for %s. %s", self._source.name, error
+                )
             except sqlite3.DatabaseError as error:
                 log.warning("The search for unfinished jobs waits for the history file: %s", error)
 
     def _scan_once(self, queue: Queue, is_empty: bool) -> None:
         began = time.monotonic()
-        scan = Scan(self._reader.redis_now())
+        scan = Scan(self._reader.now())
         try:
             if not is_empty:
                 scan = self._scan(queue, scan)
@@ -95,7 +122,7 @@ class Scanner:
 
     def _scan(self, queue: Queue, scan: Scan) -> Scan:
         self._db.execute("delete from listed")
-        started_at = self._redis.now_ms()
+        started_at = self._source.now_ms()
         is_whole = True
         if queue in self._reader.streams:
             pages = self._list(queue)
@@ -108,11 +135,20 @@ class Scanner:
         status = self._reader.streams.get(queue)
         if status and status.poll and status.poll.depths.unfinished > 10 * JOBS_PER_SECOND:
             # Listing all of these takes a while, and the workers will not wait for that.
-            listed_at = self._redis.now_ms()
-            front = list(listing.front_pages(self._redis, queue))
+            listed_at = self._source.now_ms()
+            fronts = (self._source.places(queue, state, 0, _FRONT - 1) for state in STATE_OF)
+            front = [Page.of(places) for places in fronts if places]
             self._await_reader(queue)
             self._compare(queue, front, listed_at)
-        return listing.all_pages(self._redis, queue, int(self._limit.jobs) + 1, self._stop.wait)
+        pages: list[Page] = []
+        for state in STATE_OF:
+            backwards = []
+            for places in self._source.unfinished(queue, state, int(self._limit.jobs) + 1):
+                backwards.append(Page.of(places))
+                if self._stop.wait(len(places) / _IDS_PER_SECOND):
+                    raise _Interrupted
+            pages += reversed(backwards)
+        return pages
 
     def _compare(self, queue: Queue, pages: Iterable[Page], listed_at: int) -> bool:
         """Tell the reader of listed jobs that the file lacks or has wrong. False if it is full."""
@@ -178,30 +214,26 @@ class Scanner:
             self._send(JobsGone(queue, gone), len(rows))
 
     def _gone(self, queue: Queue, rows: list[list[Any]]) -> list[Gone]:
-        asked_at = self._redis.now_ms()
-        if not self._names.wants(queue):
+        asked_at = self._source.now_ms()
+        if not self._source.names.wants(queue):
             return [Gone(queue.label, row[1], asked_at, has_vanished=False) for row in rows]
-        fields = (JOB_FIELDS["created_at"], JOB_FIELDS["finished_on"])
-        commands = [("HMGET", queue.base + row[1].encode(), *fields) for row in rows]
+        jobs = [(queue, row[1].encode()) for row in rows]
+        found = self._source.peek(jobs, ("created_at", "finished_on"))
         gone = []
-        for (_, id, created_at, payload), reply in zip(
-            rows, self._redis.pipeline("hmget", commands), strict=True
-        ):
-            if isinstance(reply, list):
+        for (_, id, created_at, payload), job in zip(rows, found, strict=True):
+            if not isinstance(job := job or JobSnapshot(), Refused):
                 # A row that was never read has only the time of its `added` event.
-                is_same = reply[0] and (payload == "missed" or whole_number(reply[0]) == created_at)
-                if not is_same or reply[1]:
-                    gone.append(Gone(queue.label, id, asked_at, has_vanished=not is_same))
+                is_same = payload == "missed" or whole_number(job.created_at) == created_at
+                if (has_vanished := not (job.created_at and is_same)) or job.finished_on:
+                    gone.append(Gone(queue.label, id, asked_at, has_vanished))
         return gone
 
     def _await_reader(self, queue: Queue) -> None:
         """Wait until the reader has read every event that the queue has had so far."""
-        reply = self._redis.call("xinfo", *StreamInfo.command(queue.events))
-        info = StreamInfo.parse(reply) if isinstance(reply, list) else None
-        end = id_order(info.last_id) if info and info.length else (0, 0)
+        end, order = self._source.last_position(queue), self._source.order
         deadline = time.monotonic() + _READER_PATIENCE_SECONDS
         while status := self._reader.streams.get(queue):
-            if status.is_checked and id_order(status.last_id) >= end:
+            if status.is_checked and (not end or order(status.last_id) >= order(end)):
                 return
             if self._stop.wait(_WAIT_SECONDS) or time.monotonic() > deadline:
                 raise _Interrupted

@@ -16,9 +16,11 @@ from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.incidents import receivers
 from collector.incidents.watcher import Watcher
+from collector.model.queues import QueueNames
 from collector.model.record import Batch, Cursor, Unfinished
 from collector.service.buffer import MAX_BYTES, Buffer
 from collector.service.discoverer import discover
+from collector.service.follower import Follower
 from collector.service.metrics.collector import Metrics
 from collector.service.metrics.server import MetricsServer
 from collector.service.poller import Poller
@@ -27,10 +29,8 @@ from collector.service.scanner import Scanner
 from collector.service.writer import BUSY_SECONDS
 from collector.service.writer_link import Link
 from collector.service.writer_process import WriterProcess
-from collector.sources.redis.follow.follower import Follower
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import QueueNames
-from collector.sources.registry import Registry
+from collector.sources.connect import connect
+from collector.sources.source import Source
 from collector.store import disk, meta
 from collector.store.database import (
     damage_message,
@@ -44,6 +44,7 @@ from collector.store.lock import collector_lock
 from collector.store.shortage import FULL, Shortage
 from collector.store.write import store, unfinished
 from collector.tracking.messages import Inbox
+from collector.tracking.registry import Registry
 from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
@@ -170,36 +171,37 @@ class Service:
         self._has_writer = saved is not None
         saved = saved or _Saved(settings.queue_prefix[0], None, [], [])
         names = QueueNames(settings, saved.first_prefix)
-        registry = Registry(settings, names, metrics.queues, saved.cursors, saved.jobs)
+        registry = Registry(names, metrics.queues, saved.cursors, saved.jobs)
         saved.jobs.clear()
-        follower = Follower(settings, names, registry, metrics, self._deliver, saved.first_start)
+        source = functools.partial(connect, settings, names, metrics.observe_redis)  # One a thread.
+        follower = Follower(settings, source(), registry, self._deliver, saved.first_start)
         inbox, status = follower.inbox, follower.status
+        metrics.reader = status
         threads = []
         if self._has_writer:
             assert self._writer and lock is not None
             link = Link(self._buffer, status, metrics)
             threads.append(self._spawn("writer", functools.partial(self._writer.run, link, lock)))
-            threads.append(self._spawn("repair", lambda: self._repair(names, status)))
-            watcher = Watcher(settings, names, status, metrics, self._receivers, stop)
+            threads.append(self._spawn("repair", lambda: self._repair(source(), status)))
+            watcher = Watcher(settings, source(), status, metrics.watch, self._receivers, stop)
             threads.append(self._spawn("watch", watcher.run))
             if settings.store_unfinished:
-                self._spawn("scan", lambda: self._scan(names, status, inbox))
-        redis = Redis(settings, metrics.observe_redis)
+                self._spawn("scan", lambda: self._scan(source(), status, inbox))
         interval = settings.workload_metrics_poll_seconds
-        self._spawn("discovery", lambda: discover(redis, names, interval, inbox, stop))
-        self._spawn("depths", lambda: Poller(settings, status, inbox, metrics).run(stop))
+        self._spawn("discovery", lambda: discover(source(), interval, inbox, stop))
+        self._spawn("depths", lambda: Poller(settings, source(), status, inbox, metrics).run(stop))
         return [self._spawn("reader", lambda: follower.run(stop)), *threads]
 
-    def _repair(self, names: QueueNames, reader: ReaderStatus) -> None:
+    def _repair(self, source: Source, reader: ReaderStatus) -> None:
         settings, metrics = self._settings, self._metrics
         with closing(_open_beside_writer(settings)) as db:
-            Repairer(settings, db, names, reader, self._buffer, metrics, self._stop).run()
+            Repairer(settings, db, source, reader, self._buffer, metrics, self._stop).run()
 
-    def _scan(self, names: QueueNames, reader: ReaderStatus, inbox: Inbox) -> None:
+    def _scan(self, source: Source, reader: ReaderStatus, inbox: Inbox) -> None:
         settings, buffer = self._settings, self._buffer
         with closing(open_for_reading(settings.store_db_path)) as db:
             db.executescript("pragma temp_store = memory")
-            Scanner(settings, db, names, reader, inbox, buffer, self._metrics, self._stop).run()
+            Scanner(settings, db, source, reader, inbox, buffer, self._stop).run()
 
     def _deliver(self, batch: Batch) -> None:
         gaps = list(batch.gaps)

@@ -46,7 +46,7 @@ class Link:
             stream.is_behind for stream in reader.streams.copy().values()
         )
         is_current = reader.is_reading and not is_behind
-        return ReaderView(is_current, reader.redis_clock.is_set, reader.redis_now())
+        return ReaderView(is_current, reader.clock.is_set, reader.now())
 
     def note_progress(self) -> None:
         self._buffer.note_progress()

@@ -12,10 +12,10 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError, UsageError
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
+from collector.model.queues import QueueNames
 from collector.model.record import FAILED, STATES, Record
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, Raw, label
-from collector.sources.redis.keys import QueueNames
 from collector.store.database import peek
 from collector.tracking.records import describe
 
@@ -128,7 +128,7 @@ class Source:
         record.execution_depth = whole_number(row.execution_depth) or 0
         match job.option("parent") if record.execution_depth else None:
             case {"queue": str(queue_key), "id": str(parent_id)}:
-                record.parent_queue = label(self._names.label_of(queue_key).encode())
+                record.parent_queue = label(self._names.from_any_key(queue_key).label.encode())
                 record.parent_id = label(parent_id.encode())
         if record.execution_depth:
             record.root_queue, record.root_id = self._root(record, row.trace_id)

@@ -1,21 +1,20 @@
-"""From entries to batches: feeds the trackers, builds records, and delivers them with cursors."""
+"""From events to batches: feeds the trackers, builds records, and delivers them with cursors."""
 
 import time
 from collections.abc import Collection, Sequence
 
 from collector.core.settings import Settings
+from collector.model.events import Event
 from collector.model.record import Attempt, Batch
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.follow.stream import MAX_LEAD_MS, Stream
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import QueueNames
-from collector.sources.redis.streams import Entry, parse_event
 from collector.tracking.fetcher import Fetch, Fetcher
 from collector.tracking.job import Job
+from collector.tracking.job_reader import JobReader
 from collector.tracking.lineage import Ancestry
 from collector.tracking.logs import LogPolicy
 from collector.tracking.recorder import Recorder
 from collector.tracking.saver import Deliver, Saver
+from collector.tracking.stream import Stream
 from collector.tracking.tracker import Ending, Fate, Finish
 
 _STACK_BYTES_PER_RUN = 64 * 2**10
@@ -23,18 +22,13 @@ _STACK_BYTES_PER_RUN = 64 * 2**10
 
 class Assembler:
     def __init__(
-        self,
-        settings: Settings,
-        redis: Redis,
-        names: QueueNames,
-        streams: Collection[Stream],
-        deliver: Deliver,
+        self, settings: Settings, jobs: JobReader, streams: Collection[Stream], deliver: Deliver
     ) -> None:
         privacy = Privacy(settings)
-        self._ancestry = Ancestry(redis, names, privacy)
+        self._ancestry = Ancestry(jobs, privacy)
         logs = LogPolicy(settings, privacy)
         self._recorder = Recorder(settings, privacy, logs)
-        self._fetcher = Fetcher(redis, self._ancestry, privacy, logs)
+        self._fetcher = Fetcher(jobs, self._ancestry, privacy, logs)
         self._streams = streams
         self._keeps_history = settings.store_enabled
         self._keeps_unfinished = settings.store_enabled and settings.store_unfinished
@@ -42,17 +36,10 @@ class Assembler:
         self.saver = Saver(self._recorder, streams, deliver, self._keeps_unfinished)
         self.count_from_ms = 0  # Earlier events go to history, but not to counters.
 
-    def take(self, stream: Stream, entries: list[Entry], now: int) -> None:
-        """Apply entries. This sends nothing to Redis, so it cannot fail half-way."""
-        events = list(map(parse_event, entries))
-        # After Redis's clock has been ahead, ids stay at that time until the clock reaches it.
-        if events[-1].time_ms > now + MAX_LEAD_MS:
-            for event in events:
-                event.time_ms = min(event.time_ms, now)
-        stream.id_counter.count(events)
-        stream.read_to_ms = events[-1].time_ms
+    def take(self, stream: Stream, events: list[Event]) -> None:
+        """Apply events. This asks nothing of the source, so it cannot fail half-way."""
         update = stream.tracker.feed(events, time.monotonic())
-        stream.advance(entries)
+        stream.advance(events)
         stream.note_events(events[-1], bool(update.added))
         stream.fates.extend(update.fates)
         # In a backlog most jobs have long finished, so reading them early would read them twice.
@@ -60,8 +47,7 @@ class Assembler:
             stream.changed.extend(update.changed.values())
         else:
             stream.changed.extend(job for job in update.changed.values() if job.has_setbacks)
-        for job_id in update.added:
-            self._ancestry.forget(stream.queue.base + job_id)
+        self._ancestry.forget(stream.queue, update.added)
         stream.series.note_events(events, stream.is_behind)
         if events[-1].time_ms >= self.count_from_ms:
             stream.series.stalls += update.stalls
@@ -69,7 +55,7 @@ class Assembler:
     def settle(self, streams: Sequence[Stream]) -> None:
         """Fetch hashes for pending jobs, build records, and deliver them with their cursors.
 
-        If Redis fails, what is left stays with the streams for another try.
+        If the source fails, what is left stays with the streams for another try.
         """
         for stream in streams:
             self.saver.save_forgotten(stream)
@@ -90,7 +76,7 @@ class Assembler:
         self._close(streams)
 
     def shut_down(self) -> None:
-        """Store the jobs that are only in memory. This asks nothing of Redis."""
+        """Store the jobs that are only in memory. This asks nothing of the source."""
         streams = [each for each in self._streams if not each.fates and not each.needs_replay]
         for stream in streams:
             self.saver.save_all(stream)

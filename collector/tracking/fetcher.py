@@ -4,16 +4,15 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from collector.core.errors import Refused
 from collector.model.record import FAILED
 from collector.model.snapshot import JobSnapshot, Lineage, whole_number
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.follow.stream import Stream
-from collector.sources.redis.hashes import WITHOUT_RESULT, Found, Lookup, read_hashes
-from collector.sources.redis.io.client import Redis, is_denied
-from collector.sources.redis.io.wire import ReplyError
 from collector.tracking.job import Job
+from collector.tracking.job_reader import WITHOUT_RESULT, Found, JobReader, Lookup
 from collector.tracking.lineage import Ancestry
-from collector.tracking.logs import LogPolicy, logs_as_text, read_logs
+from collector.tracking.logs import LINES_TO_READ, LogPolicy, logs_as_text
+from collector.tracking.stream import Stream
 from collector.tracking.throws import CLOCK_SLACK_MS
 from collector.tracking.tracker import Fate, Finish
 
@@ -38,18 +37,20 @@ class Fetch:
 
 
 class Fetcher:
-    def __init__(self, redis: Redis, ancestry: Ancestry, privacy: Privacy, logs: LogPolicy) -> None:
-        self._redis = redis
+    def __init__(
+        self, jobs: JobReader, ancestry: Ancestry, privacy: Privacy, logs: LogPolicy
+    ) -> None:
+        self._jobs = jobs
         self._ancestry = ancestry
         self._privacy = privacy
         self._logs = logs
 
     def fetch(self, fetches: list[Fetch]) -> Iterator[list[Fetch]]:
-        """Fill in the fetches, and yield them in order, one pipeline's worth at a time."""
+        """Fill in the fetches, and yield them in order, one read's worth at a time."""
         places = [place for place, fetch in enumerate(fetches) if fetch.needs_hash]
         lookups = [_lookup(fetches[place]) for place in places]
         start = 0
-        for chunk in read_hashes(self._redis, lookups, WITHOUT_RESULT):
+        for chunk in self._jobs.snapshots(lookups, WITHOUT_RESULT):
             read, places = places[: len(chunk)], places[len(chunk) :]
             looked_ahead: dict[Stream, bool] = {}
             for place, found in zip(read, chunk, strict=True):
@@ -66,23 +67,22 @@ class Fetcher:
     ) -> JobSnapshot | None:
         """The hash, unless it may be another job's. Marks a finish that was since retried."""
         stream, job, finish = fetch.stream, fetch.job, fetch.finish
-        if isinstance(found, ReplyError):
-            stream.series.lookup_errors["denied" if is_denied(found) else "wrong_type"] += 1
-            log.warning("Cannot read a job of %r: %s", stream.queue.label, found)
+        if isinstance(found, Refused):
+            stream.series.lookup_errors["wrong_type" if found.is_malformed else "denied"] += 1
+            log.warning("%s", found)
             return None
         if found is None:
             if finish:
                 stream.series.lookup_errors["not_found"] += 1
                 # In a backlog, even a job that BullMQ retained for a while may be gone.
                 if not stream.is_behind:
-                    stream.pace.note_removed(finish)
+                    stream.note_removed(finish)
             return None
         if not _is_doubtful(job, finish, found):
             return found
         if stream not in looked_ahead:
-            key = stream.queue.events
-            looked_ahead[stream] = stream.lookahead.refresh(self._redis, key, stream.last_id)
-        came_back, reused = stream.lookahead.comes_back(job.id, stream.last_id)
+            looked_ahead[stream] = stream.look_ahead()
+        came_back, reused = stream.comes_back(job.id)
         if not looked_ahead[stream]:  # The later events are not all known, so compare the times.
             reused |= _is_after(found.created_at, job.first_seen_ms)
             came_back |= bool(finish and _is_after(found.finished_on, finish.event.time_ms))
@@ -92,8 +92,8 @@ class Fetcher:
 
     def _add_logs(self, fetches: list[Fetch]) -> None:
         wanted = [(f, f.hash) for f in fetches if f.hash and self._wants_logs(f, f.hash)]
-        keys = [fetch.stream.queue.base + fetch.job.id for fetch, _ in wanted]
-        for (fetch, found), lines in zip(wanted, read_logs(self._redis, keys), strict=True):
+        logs = self._jobs.logs([(f.stream.queue, f.job.id) for f, _ in wanted], LINES_TO_READ)
+        for (fetch, found), lines in zip(wanted, logs, strict=True):
             fetch.job.logs = logs_as_text(lines, found, self._privacy)
 
     def _wants_logs(self, fetch: Fetch, found: JobSnapshot) -> bool:
@@ -110,27 +110,22 @@ class Fetcher:
 
     def _with_lineages(self, fetches: list[Fetch]) -> list[Fetch]:
         """A lineage that was found early is kept, since the ancestors may be gone by the finish."""
-        links = [
-            fetch.hash.parent_link() if fetch.hash and not fetch.job.lineage else None
-            for fetch in fetches
-        ]
-        resolved = self._ancestry.resolve(filter(None, links))
-        for fetch, link in zip(fetches, links, strict=True):
-            fetch.lineage = resolved[link] if link else fetch.job.lineage
+        found = self._ancestry.lineages(None if f.job.lineage else f.hash for f in fetches)
+        for fetch, lineage in zip(fetches, found, strict=True):
+            fetch.lineage = lineage or fetch.job.lineage
         return fetches
 
 
 def _lookup(fetch: Fetch) -> Lookup:
-    """Ask for the size only of what may be large and is not known: every command costs Redis."""
-    job, finish = fetch.job, fetch.finish
-    key = fetch.stream.queue.base + job.id
+    """Name as unsized only what may be large and is not known, since measuring has a cost."""
+    queue, job, finish = fetch.stream.queue, fetch.job, fetch.finish
     is_clean = job.added_ms is not None and not job.has_setbacks and not job.throws
     stack = () if is_clean and not (finish and finish.state == FAILED) else ("stacktrace",)
     # Whether a count of throws includes the latest run matters only if there was an earlier one.
     asks_if_running = job.has_setbacks or (not finish and not is_clean and bool(job.runs))
     if job.early and isinstance(job.early.data, bytes):
-        return Lookup(key, stack, job.early.size, asks_if_running)
-    return Lookup(key, ("data", *stack), 0, asks_if_running)
+        return Lookup(queue, job.id, stack, job.early.size, asks_if_running)
+    return Lookup(queue, job.id, ("data", *stack), 0, asks_if_running)
 
 
 def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:

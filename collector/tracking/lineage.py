@@ -3,90 +3,85 @@
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
+from collector.model.queues import JobKey, Queue
 from collector.model.snapshot import JobSnapshot, Lineage, raw
 from collector.redaction.privacy import Privacy, label
-from collector.sources.redis.hashes import WITHOUT_RESULT, Lookup, read_hashes
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import JOB_FIELDS, QueueNames
+from collector.tracking.job_reader import WITHOUT_RESULT, JobReader, Lookup
 
 MAX_DEPTH = 64
 _CACHE_SIZE = 10_000
 _FRESH_SECONDS = 10  # A custom id may come back as another job, under another parent.
 
-Link = tuple[str, str]  # A queue key and a job id.
-
 
 class _Ancestor(NamedTuple):
-    parent: Link | None
+    parent: JobKey | None
     trace_id: str
     read_at: float
 
 
 class Ancestry:
-    def __init__(self, redis: Redis, names: QueueNames, privacy: Privacy) -> None:
-        self._redis = redis
-        self._names = names
+    def __init__(self, jobs: JobReader, privacy: Privacy) -> None:
+        self._jobs = jobs
         self._privacy = privacy
-        self._cache: OrderedDict[bytes, _Ancestor] = OrderedDict()
+        self._cache: OrderedDict[JobKey, _Ancestor] = OrderedDict()
 
-    def forget(self, job_key: bytes) -> None:
-        self._cache.pop(job_key, None)
+    def forget(self, queue: Queue, job_ids: list[bytes]) -> None:
+        for job_id in job_ids if self._cache else ():
+            self._cache.pop((queue, job_id), None)
 
-    def resolve(self, parents: Iterable[Link]) -> dict[Link, Lineage]:
-        """The lineage of a child of each of these parents, with one pipeline per level."""
-        wanted = set(parents)
-        known: dict[Link, _Ancestor] = {}
-        level = wanted
+    def lineages(self, children: Iterable[JobSnapshot | None]) -> list[Lineage | None]:
+        """That of each job which has a parent, with one read for each level."""
+        parents = [self._parent(job) if job and job.parent else None for job in children]
+        level = wanted = set(filter(None, parents))
+        known: dict[JobKey, _Ancestor] = {}
         for _ in range(MAX_DEPTH):
             if not level:
                 break
             known |= self._ancestors(list(level))
             level = {up for link in level if (up := known[link].parent) and up not in known}
-        return {parent: self._walk(parent, known) for parent in wanted}
+        found = {parent: self._walk(parent, known) for parent in wanted}
+        return [found[parent] if parent else None for parent in parents]
 
-    def _walk(self, parent: Link, known: dict[Link, _Ancestor]) -> Lineage:
+    def _parent(self, job: JobSnapshot) -> JobKey | None:
+        link = job.parent_link()
+        return link and (self._jobs.names.from_any_key(link[0]), link[1].encode())
+
+    def _walk(self, parent: JobKey, known: dict[JobKey, _Ancestor]) -> Lineage:
         path = [parent]
         while len(path) < MAX_DEPTH and (up := known[path[-1]].parent) and up not in path:
             path.append(up)
         trace_id = next((known[link].trace_id for link in path if known[link].trace_id), "")
-        return Lineage(*self._shown(parent), *self._shown(path[-1]), len(path), trace_id)
+        return Lineage(*_shown(parent), *_shown(path[-1]), len(path), trace_id)
 
-    def _shown(self, link: Link) -> tuple[str, str]:
-        return label(self._names.label_of(link[0]).encode()), label(link[1].encode())
-
-    def _ancestors(self, links: list[Link]) -> dict[Link, _Ancestor]:
+    def _ancestors(self, links: list[JobKey]) -> dict[JobKey, _Ancestor]:
         now = time.monotonic()
-        cached = {link: self._cache.get(_key(link)) for link in links}
+        cached = {link: self._cache.get(link) for link in links}
         found = {link: a for link, a in cached.items() if a and now - a.read_at < _FRESH_SECONDS}
         stale = [link for link in links if link not in found]
         for link, (parent, trace_id) in zip(stale, self._read(stale), strict=True):
             # For an ancestor that has been removed, what was known of it is the best there is.
             if not (parent or trace_id) and (earlier := cached[link]):
                 parent, trace_id = earlier.parent, earlier.trace_id
-            found[link] = self._cache[_key(link)] = _Ancestor(parent, trace_id, now)
-            self._cache.move_to_end(_key(link))
+            found[link] = self._cache[link] = _Ancestor(parent, trace_id, now)
+            self._cache.move_to_end(link)
         while len(self._cache) > _CACHE_SIZE:
             self._cache.popitem(last=False)
         return found
 
-    def _read(self, links: list[Link]) -> Iterable[tuple[Link | None, str]]:
-        if not self._privacy.traces:
-            commands = [("HMGET", _key(link), JOB_FIELDS["parent"]) for link in links]
-            for reply in self._redis.pipeline("hmget", commands):
-                parent = reply[0] if isinstance(reply, list) else None
-                yield JobSnapshot(parent=parent).parent_link(), ""
-            return
-        lookups = [Lookup(_key(link), ("data", "stacktrace")) for link in links]
-        hashes = (
-            job for chunk in read_hashes(self._redis, lookups, WITHOUT_RESULT) for job in chunk
-        )
-        for link, found in zip(links, hashes, strict=True):
+    def _read(self, links: list[JobKey]) -> Iterable[tuple[JobKey | None, str]]:
+        if traces := self._privacy.traces:
+            lookups = [Lookup(*link, ("data", "stacktrace")) for link in links]
+            read = chain.from_iterable(self._jobs.snapshots(lookups, WITHOUT_RESULT))
+        else:
+            read = chain(self._jobs.peek(links, ("parent",)))
+        for (queue, _), found in zip(links, read, strict=True):
             job = found if isinstance(found, JobSnapshot) else JobSnapshot()
-            queue = self._names.label_of(link[0])
-            yield job.parent_link(), self._privacy.trace_id(queue, raw(job.data))
+            trace_id = self._privacy.trace_id(queue.label, raw(job.data)) if traces else ""
+            yield self._parent(job), trace_id
 
 
-def _key(link: Link) -> bytes:
-    return f"{link[0]}:{link[1]}".encode()
+def _shown(link: JobKey) -> tuple[str, str]:
+    return label(link[0].label.encode()), label(link[1])

@@ -1,19 +1,16 @@
-"""The lines of `job.log()`: whose are kept, reading them, and making them safe to keep."""
+"""The lines of `job.log()`: whose are kept, and making them safe to keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import orjson
 
 from collector.core.settings import Settings
 from collector.model.snapshot import JobSnapshot, raw
 from collector.redaction.privacy import Privacy, Raw
-from collector.sources.redis import keys
-from collector.sources.redis.io.client import Redis
 
 MAX_LINES = 100
+LINES_TO_READ = MAX_LINES + 1  # One more than is kept shows that there were earlier ones.
 MAX_CHARACTERS = 32_000
-# Redis cannot tell a list's bytes, so only the number of jobs bounds a pipeline.
-_JOBS_PER_PIPELINE = 25
 
 
 class LogPolicy:
@@ -26,15 +23,6 @@ class LogPolicy:
     def keeps(self, queue: str, is_errored: bool) -> bool:
         is_wanted = self._whose == "all" or (self._whose == "errored" and is_errored)
         return is_wanted and not self._skips(queue)  # Logs often quote the payload.
-
-
-def read_logs(redis: Redis, job_keys: Sequence[bytes]) -> Iterator[list[bytes]]:
-    """Each job's newest lines. One more than is kept shows that there were earlier ones."""
-    for start in range(0, len(job_keys), _JOBS_PER_PIPELINE):
-        group = job_keys[start : start + _JOBS_PER_PIPELINE]
-        commands = [("LRANGE", key + keys.LOGS, -MAX_LINES - 1, -1) for key in group]
-        for reply in redis.pipeline("logs", commands):
-            yield reply if isinstance(reply, list) else []
 
 
 def logs_as_text(lines: Sequence[bytes], job: JobSnapshot, privacy: Privacy) -> str:

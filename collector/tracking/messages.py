@@ -3,10 +3,26 @@
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from collector.model.queues import Queue
 from collector.model.record import Gone, Scan
-from collector.sources.redis.keys import Queue
-from collector.sources.redis.listing import Listed
-from collector.tracking.status import Poll
+from collector.tracking.job import State
+from collector.tracking.stream import Poll
+
+# The state of the jobs under each name of `Depths.counts`, those that run soonest first.
+STATE_OF: dict[str, State] = {
+    "active": "active",
+    "waiting": "waiting",
+    "paused": "waiting",
+    "prioritized": "waiting",
+    "delayed": "delayed",
+    "waiting_children": "waiting-children",
+}
+
+
+class Listed(NamedTuple):
+    id: bytes
+    state: State
+    due_ms: int | None
 
 
 class QueueFound(NamedTuple):
@@ -20,7 +36,7 @@ class DiscoveryEnded(NamedTuple):
 
 class DepthsPolled(NamedTuple):
     queue: Queue
-    poll: Poll | None  # None if Redis did not answer.
+    poll: Poll | None  # None if the source did not answer.
 
 
 class JobsListed(NamedTuple):

@@ -6,10 +6,10 @@ from itertools import islice
 
 from collector.core.clock import SECOND, now_ms
 from collector.model.record import Batch
-from collector.sources.redis.follow.stream import Stream
 from collector.tracking import memory
 from collector.tracking.job import Job
 from collector.tracking.recorder import Recorder
+from collector.tracking.stream import Stream
 
 # A job is stored once it has been open this long, so that quick jobs cost the file nothing.
 SAVE_AFTER_SECONDS = 2

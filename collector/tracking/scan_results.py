@@ -1,25 +1,24 @@
-"""Applying to a stream what the other threads have found in Redis."""
+"""Applying to a stream what the other threads have found in the source."""
 
 import time
 
 from collector.model.events import Event
 from collector.model.record import Gone
-from collector.sources.redis.follow.stream import Stream
-from collector.sources.redis.listing import Listed
-from collector.tracking.status import Poll
+from collector.tracking.messages import Listed
+from collector.tracking.stream import Poll, Stream
 
 
-def note_poll(stream: Stream, poll: Poll | None) -> None:
+def apply_poll(stream: Stream, poll: Poll | None) -> None:
     stream.poll = poll
     depths = poll.depths if poll else None
     if poll and depths and depths.stream:
         stream.exists = True
         stream.note_existed(poll.time_ms)
-        if depths.stream.last_id == stream.last_id and not depths.unfinished:
+        if depths.stream.last_position == stream.last_id and not depths.unfinished:
             stream.note_quiet()
-        stream.needs_check |= stream.was_emptied(depths.stream)
+        stream.needs_check |= stream.was_emptied(depths.stream.length, depths.stream.last_position)
         # A hash does not say when a retry or a promotion made its job ready, but the events do.
-        # They are also timed by Redis's clock, and not by a worker's.
+        # They are also timed by the source's clock, and not by a worker's.
         for job_id in depths.ready_since:
             if (job := stream.tracker.waiting.get(job_id)) and job.ready_ms:
                 depths.ready_since[job_id] = job.ready_ms
@@ -29,7 +28,7 @@ def note_poll(stream: Stream, poll: Poll | None) -> None:
     stream.series.note_depths(depths)
 
 
-def note_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
+def apply_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
     seen = Event("other", None, time_ms, stream.last_id)
     stream.is_at_rest = False
     for job_id, state, due_ms in jobs:
@@ -37,7 +36,7 @@ def note_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
         stream.to_save[job_id] = job
 
 
-def note_gone(stream: Stream, jobs: list[Gone]) -> None:
+def apply_gone(stream: Stream, jobs: list[Gone]) -> None:
     for gone in jobs:
         job = stream.tracker.get(gone.id.encode())
         if not job or job.seen_ms < gone.seen_at:

@@ -9,9 +9,9 @@ from bisect import bisect_left
 from collections import Counter
 
 from collector.core.settings import Settings
+from collector.model.depths import Depths
 from collector.model.events import Event
 from collector.model.record import COMPLETED, GAP_REASONS, OTHER_NAME, Record
-from collector.sources.redis.depths import Depths
 from collector.tracking.job import Run
 
 UNKNOWN_NAME = "__unknown__"
@@ -111,7 +111,7 @@ class QueueSeries:
 
 class QueueMetrics:
     def __init__(self, settings: Settings) -> None:
-        self.clock_offset_ms = 0  # Redis's clock minus ours.
+        self.clock_offset_ms = 0  # The source's clock minus ours.
         self.per_job = settings.workload_metrics_enabled
         self._names_per_queue = settings.workload_metrics_max_job_names_per_queue
         self._names_left = MAX_NAMES

@@ -1,17 +1,12 @@
 """What the reader's thread tells the other threads. Only the reader writes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.core.clock import SteadyClock
-from collector.sources.redis.depths import Depths
-from collector.sources.redis.follow.id_counter import Reading
-from collector.sources.redis.keys import Queue
-
-
-class Poll(NamedTuple):
-    depths: Depths
-    time_ms: int  # By Redis's clock, just before it was asked.
+from collector.model.queues import Queue
+from collector.tracking.stream import Poll, Reading, Stream
 
 
 class StreamStatus(NamedTuple):
@@ -19,15 +14,25 @@ class StreamStatus(NamedTuple):
     is_behind: bool
     is_checked: bool  # Whatever it lost while we were away has been noted as a gap.
     poll: Poll | None
-    id_counter: Reading | None = None  # None until it has been read since the last gap.
+    offers: Reading | None = None
 
 
 @dataclass
 class ReaderStatus:
-    is_reading: bool = False  # Whether Redis answers for every followed stream.
-    redis_clock: SteadyClock = field(default_factory=SteadyClock)
+    is_reading: bool = False  # Whether the source answers for every followed stream.
+    clock: SteadyClock = field(default_factory=SteadyClock)  # The source's.
+    started_at: int = 0  # By that clock.
+    first_started_at: int = 0  # When a collector first ran on this file.
     # Entries are replaced and never changed. Another thread copies this before looping over it.
     streams: dict[Queue, StreamStatus] = field(default_factory=dict)
 
-    def redis_now(self) -> int:
-        return self.redis_clock.now_ms()
+    def now(self) -> int:
+        return self.clock.now_ms()
+
+    def publish(self, streams: Iterable[Stream]) -> None:
+        for each in streams:
+            self.streams[each.queue] = StreamStatus(
+                each.last_id, each.is_behind, not each.needs_check, each.poll, each.offers
+            )
+            if not each.is_behind:
+                each.series.behind_ms = None

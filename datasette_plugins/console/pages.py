@@ -12,8 +12,8 @@ from collector.core import values
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history import HistoryReader
 from collector.history.statement import Note, lateness
+from collector.model.queues import Queue
 from collector.query.filters import FilterError, Filters, parse_parameter
-from collector.sources.redis.keys import Queue
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

@@ -1,4 +1,4 @@
-"""Plugin: the live pages, which show what Redis holds right now and never read the history."""
+"""Plugin: the live pages, which show what the queues hold right now and never read the history."""
 
 from functools import partial
 from typing import Any
@@ -8,13 +8,13 @@ from datasette import Request, Response, hookimpl
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import page
 from datasette_plugins.live import pages
-from datasette_plugins.live.source import Source
+from datasette_plugins.live.reads import Reads
 from datasette_plugins.site import Site
 
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes(datasette: Site) -> list[tuple[str, Any]]:
-    source = Source(datasette.settings, datasette.queue_names)
+    reads = Reads(datasette.settings, datasette.queue_names)
     views = {
         r"^/queues$": pages.queues,
         r"^/queue/jobs$": pages.queue,
@@ -22,7 +22,7 @@ def register_routes(datasette: Site) -> list[tuple[str, Any]]:
         r"^/job/live$": pages.job,
         r"^/job/detail$": pages.job_json,
     }
-    routes = [(path, page(partial(pages.answer, view, source))) for path, view in views.items()]
+    routes = [(path, page(partial(pages.answer, view, reads))) for path, view in views.items()]
     return [*routes, (r"^/search$", page(redirect_to_search))]
 
 

@@ -1,27 +1,29 @@
-"""Jobs as Redis holds them, redacted and cut as they would be for the history."""
+"""Jobs as the source holds them, redacted and cut as they would be for the history."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import orjson
 
+from collector.core.errors import Refused
+from collector.model.queues import Queue
 from collector.model.record import COMPLETED, Record
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, label
-from collector.sources.redis import keys
-from collector.sources.redis.hashes import Lookup, read_hashes
-from collector.sources.redis.io.client import Redis, is_denied
-from collector.sources.redis.io.wire import Command, RedisDown
-from collector.sources.redis.keys import Queue
-from collector.tracking.logs import logs_as_text, progress_as_text, read_logs, secrets_of
+from collector.sources.answers import Children, Place
+from collector.sources.source import Source
+from collector.tracking.job_reader import ALL_FIELDS, Found, Lookup
+from collector.tracking.logs import LINES_TO_READ, logs_as_text, progress_as_text, secrets_of
 from collector.tracking.records import add_outcome, describe
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.snippets import readable
 
-_MOST_ACTIVE = 5000
+_MOST_CHILDREN = 50
+# The likeliest reason for a parent's wait comes first.
+_ORDER = ("failed", "delayed", "waiting_children", "waiting", "prioritized", "active", "completed")
 _PREVIEW_LENGTH = 300
 _PAGE_BYTES = 8 * 2**20  # The jobs after so many bytes are listed by id alone.
 
@@ -32,19 +34,6 @@ class Span(NamedTuple):
     state: str
     first: int
     last: int
-
-
-class Place(NamedTuple):
-    """Where a job is. It has a score if its state is a sorted set."""
-
-    queue: Queue
-    id: bytes
-    state: str
-    score: bytes | None
-
-    @property
-    def key(self) -> bytes:
-        return self.queue.base + self.id
 
 
 @dataclass
@@ -90,24 +79,30 @@ class LiveJob:
 
 
 def list_jobs(
-    redis: Redis, privacy: Privacy, queue: Queue, spans: tuple[Span, ...]
+    source: Source, privacy: Privacy, queue: Queue, spans: tuple[Span, ...]
 ) -> list[LiveJob]:
     """A page of jobs. Within a state, the next to run comes first, or else the latest to finish."""
-    places = [
-        Place(queue, id, state, score)
-        for state, first, last in spans
-        for id, score in _members(redis, queue, state, first, last)
-    ]
-    return previews(redis, privacy, places)
+    return _previews(
+        source, privacy, [job for span in spans for job in source.places(queue, *span)]
+    )
 
 
-def previews(redis: Redis, privacy: Privacy, places: Sequence[Place]) -> list[LiveJob]:
-    """Those of the jobs that Redis still holds, with only what a list shows."""
-    hashes = chain.from_iterable(read_hashes(redis, [Lookup(place.key) for place in places]))
+def read_children(
+    source: Source, privacy: Privacy, queue: Queue, id: bytes
+) -> tuple[Children, list[LiveJob]]:
+    children = source.children((queue, id), _MOST_CHILDREN)
+    jobs = _previews(source, privacy, children.places)
+    jobs.sort(key=lambda job: (_ORDER.index(job.state), job.queue, job.record.id))
+    return children, jobs
+
+
+def _previews(source: Source, privacy: Privacy, places: Sequence[Place]) -> list[LiveJob]:
+    """Those of the jobs that the source still holds, with only what a list shows."""
+    hashes = _snapshots(source, [Lookup(place.queue, place.id) for place in places])
     jobs = []
     budget = _PAGE_BYTES
     for place in places:
-        found = _allowed(next(hashes)) if budget > 0 else JobSnapshot()
+        found = next(hashes) if budget > 0 else JobSnapshot()
         if isinstance(found, JobSnapshot):
             budget -= sum(len(value) for value in found if isinstance(value, bytes))
             job = _clean(privacy, place, found)
@@ -117,70 +112,38 @@ def previews(redis: Redis, privacy: Privacy, places: Sequence[Place]) -> list[Li
     return jobs
 
 
-def find_job(redis: Redis, privacy: Privacy, queue: Queue, id: bytes) -> LiveJob | None:
-    [[found]] = read_hashes(redis, [Lookup(queue.base + id)])
-    if not isinstance(found := _allowed(found), JobSnapshot):
+def find_job(source: Source, privacy: Privacy, queue: Queue, id: bytes) -> LiveJob | None:
+    [found] = _snapshots(source, [Lookup(queue, id)])
+    if not isinstance(found, JobSnapshot):
         return None
-    [place] = locate(redis, queue, [id])
+    [place] = source.locate(queue, [id])
     job = _clean(privacy, place, found)
     if not privacy.skips(job.record.queue):  # Logs often quote the payload.
-        [lines] = read_logs(redis, [place.key])
+        [lines] = source.logs([(queue, id)], LINES_TO_READ)
         job.logs = orjson.loads(logs_as_text(lines, found, privacy) or "[]")
     return job
 
 
-def locate(redis: Redis, queue: Queue, ids: Sequence[bytes]) -> list[Place]:
-    """Searching the waiting list would cost its length, so a job in no other place is waiting."""
-    sets = keys.SORTED_SETS
-    commands: list[Command] = [
-        ("LRANGE", queue.key(keys.LISTS["active"]), 0, _MOST_ACTIVE),
-        *(("ZSCORE", queue.key(suffix), id) for id in ids for suffix in sets.values()),
-    ]
-    replies = map(_allowed, redis.pipeline("live", commands))
-    active = next(replies)
-    places = []
-    for id in ids:
-        scores = [(state, score) for state in sets if type(score := next(replies)) is bytes]
-        unscored = ("active" if isinstance(active, list) and id in active else "waiting", None)
-        places.append(Place(queue, id, *(scores[0] if scores else unscored)))
-    return places
-
-
-def _members(
-    redis: Redis, queue: Queue, state: str, first: int, last: int
-) -> list[tuple[bytes, bytes | None]]:
-    if state in keys.LISTS:  # Workers take from the right.
-        ids = redis.call("live", "LRANGE", queue.key(keys.LISTS[state]), -last - 1, -first - 1)
-        ids = ids if isinstance(_allowed(ids), list) else []
-        return [(id, None) for id in reversed(ids) if not id.startswith(keys.V4_MARKER)]
-    suffix = keys.SORTED_SETS[state]
-    order = ("REV",) if suffix in keys.FINISHED_SETS.values() else ()
-    flat = redis.call("live", "ZRANGE", queue.key(suffix), first, last, *order, "WITHSCORES")
-    flat = flat if isinstance(_allowed(flat), list) else []
-    return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _allowed(reply: Any) -> Any:
-    if is_denied(reply):
-        raise RedisDown(f"Redis refuses a read: {reply}. `hoofprint check` lists what to allow.")
-    return reply
+def _snapshots(source: Source, lookups: list[Lookup]) -> Iterator[Found]:
+    for found in chain.from_iterable(source.snapshots(lookups, ALL_FIELDS)):
+        if isinstance(found, Refused) and not found.is_malformed:
+            raise found
+        yield found
 
 
 def _clean(privacy: Privacy, place: Place, found: JobSnapshot) -> LiveJob:
-    queue, id, state, score = place
-    is_completed = state == keys.FINISHED_SETS[COMPLETED]
+    queue, id, state, due_at, priority = place
     record = Record(_strictest(privacy, queue, label(id)), label(id), state.capitalize(), 0)
-    outcome = found.result if is_completed else found.failed_reason
+    outcome = found.result if record.state == COMPLETED else found.failed_reason
     describe(record, found, None, privacy, outcome=outcome)
     add_outcome(record, found)
-    number = int(float(score)) if score and b"inf" not in score else 0
     return LiveJob(
         record,
         queue.label,
         state,
         started_at=whole_number(found.processed_on),
-        due_at=number // keys.DUE_TIME_STEP if state == "delayed" else None,
-        priority=number // keys.PRIORITY_STEP if state == "prioritized" else None,
+        due_at=due_at,
+        priority=priority,
         progress=""
         if privacy.skips(record.queue)
         else progress_as_text(found.progress, secrets_of(found, privacy), privacy),

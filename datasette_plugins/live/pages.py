@@ -7,24 +7,22 @@ from urllib.parse import unquote
 from datasette import Request, Response
 
 from collector.core.clock import now_ms
+from collector.core.errors import Refused, SourceDown
+from collector.model.depths import STATES, Depths
+from collector.model.queues import Queue
 from collector.model.record import storable
-from collector.sources.redis.depths import STATES, Depths, read_depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import Queue
+from collector.sources.source import Source
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, retry_url
-from datasette_plugins.live.children import read_children
-from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs
-from datasette_plugins.live.limits import read_limits
-from datasette_plugins.live.source import Source
+from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs, read_children
+from datasette_plugins.live.reads import Reads
 from datasette_plugins.live.waits import Wait, read_waits
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import json_response
 
-LiveView = Callable[[Source, Site, Request], Awaitable[Response]]
+LiveView = Callable[[Reads, Site, Request], Awaitable[Response]]
 
 _QUEUES_PER_PAGE = 100
 _JOBS_PER_PAGE = 25
@@ -33,10 +31,10 @@ _FIRST_REPLY_SECONDS = 0.1
 _WAIT_SECONDS = 3
 
 
-async def answer(view: LiveView, source: Source, site: Site, request: Request) -> Response:
+async def answer(view: LiveView, reads: Reads, site: Site, request: Request) -> Response:
     try:
-        return await view(source, site, request)
-    except RedisDown as error:
+        return await view(reads, site, request)
+    except (SourceDown, Refused) as error:
         if view is job_json:
             return json_response({"error": str(error)}, 503)
         return await render(site, request, "live_down.html", 503, cause=str(error))
@@ -46,17 +44,17 @@ async def answer(view: LiveView, source: Source, site: Site, request: Request) -
         raise
 
 
-async def queues(source: Source, site: Site, request: Request) -> Response:
+async def queues(reads: Reads, site: Site, request: Request) -> Response:
     here = PageUrl.of(site.urls.path("/queues"), request)
-    known = await source.directory.queues(
+    known = await reads.directory.queues(
         _WAIT_SECONDS if here.get("_wait") else _FIRST_REPLY_SECONDS
     )
     here = here.replace(_wait=None, page=here.get("page"))
-    if source.directory.failure and not known:
-        raise RedisDown(source.directory.failure)
+    if reads.directory.failure and not known:
+        raise SourceDown(reads.directory.failure)
     wanted = [queue for queue in known if here.finds(queue.label)]
     paging = Paging.of(here, _QUEUES_PER_PAGE, len(wanted))
-    read_at, depths, waits = await source.read(_depths, *wanted[paging.start : paging.end])
+    read_at, depths, waits = await reads.read(_depths, *wanted[paging.start : paging.end])
     return await render(
         site,
         request,
@@ -67,18 +65,18 @@ async def queues(source: Source, site: Site, request: Request) -> Response:
         read_at=read_at,
         paging=paging,
         states=STATES,
-        directory=source.directory,
-        prefixes=source.names.prefixes,
+        directory=reads.directory,
+        prefixes=reads.names.prefixes,
     )
 
 
-async def queue(source: Source, site: Site, request: Request) -> Response:
+async def queue(reads: Reads, site: Site, request: Request) -> Response:
     here = PageUrl.of(site.urls.path("/queue/jobs"), request)
     name = unquote(request.url_vars.get("name", "jobs"))
     if name in ("jobs", "summary"):  # Without the parameter, these are names of queues too.
         name = here.get("queue", name)
-    found = _queue(source, name)
-    read_at, depths, waits = await source.read(_depths, found)
+    found = _queue(reads, name)
+    read_at, depths, waits = await reads.read(_depths, found)
     counts = depths[found].counts
     if not depths[found].stream and not any(counts.values()):
         raise Refusal(404, f"Redis holds no queue named {name}. The live queues page lists them.")
@@ -89,8 +87,8 @@ async def queue(source: Source, site: Site, request: Request) -> Response:
     paging = Paging.of(here, _JOBS_PER_PAGE, sum(listed.values()))
     # One state is read even if its count is unknown, so that a refusal by the ACL is shown.
     spans = (Span(state, paging.start, paging.start + paging.size - 1),)
-    jobs = await source.read(
-        list_jobs, source.privacy, found, tuple(_spans(counts, paging)) if state == "all" else spans
+    jobs = await reads.read(
+        list_jobs, reads.privacy, found, tuple(_spans(counts, paging)) if state == "all" else spans
     )
     return await render(
         site,
@@ -100,7 +98,6 @@ async def queue(source: Source, site: Site, request: Request) -> Response:
         queue=found,
         depth=depths[found],
         wait=waits.get(found),
-        limits=await source.read(read_limits, found),
         read_at=read_at,
         state=state,
         jobs=jobs,
@@ -118,14 +115,13 @@ def _spans(counts: dict[str, int], paging: Paging) -> Iterator[Span]:
         before += count
 
 
-async def job(source: Source, site: Site, request: Request) -> Response:
-    owner, id, found = await _job(source, request)
+async def job(reads: Reads, site: Site, request: Request) -> Response:
+    owner, id, found = await _job(reads, request)
     if not found:
         return await render(site, request, "live_job.html", 404, queue=owner, id=id)
-    children = None
+    children = child_jobs = None
     if found.state == "waiting_children":
-        privacy, names = source.privacy, source.names
-        children = await source.read(read_children, privacy, names, owner, id.encode())
+        children, child_jobs = await reads.read(read_children, reads.privacy, owner, id.encode())
     return await render(
         site,
         request,
@@ -134,36 +130,37 @@ async def job(source: Source, site: Site, request: Request) -> Response:
         id=id,
         job=found,
         children=children,
-        parent_queue=found.parent and source.names.label_of(found.parent[0]),
+        child_jobs=child_jobs,
+        parent_queue=found.parent and reads.names.from_any_key(found.parent[0]).label,
         retry_url=retry_url(site, owner, id),
     )
 
 
-async def job_json(source: Source, site: Site, request: Request) -> Response:
-    *_, found = await _job(source, request)
+async def job_json(reads: Reads, site: Site, request: Request) -> Response:
+    *_, found = await _job(reads, request)
     if not found:
         raise Refusal(404, "Redis holds no such job. If it finished, /v1/jobs/{id} may have it.")
     return json_response(found.as_json())
 
 
-async def _job(source: Source, request: Request) -> tuple[Queue, str, LiveJob | None]:
+async def _job(reads: Reads, request: Request) -> tuple[Queue, str, LiveJob | None]:
     name, id = (storable(request.args.get(key, "")) for key in ("queue", "id"))
     if not (name and id):
         raise Refusal(400, "Name a job by ?queue= and ?id=.")
-    owner = _queue(source, name)
-    return owner, id, await source.read(find_job, source.privacy, owner, id.encode())
+    owner = _queue(reads, name)
+    return owner, id, await reads.read(find_job, reads.privacy, owner, id.encode())
 
 
-def _queue(source: Source, label: str) -> Queue:
-    # Going through the Redis key gives the one label that QUEUE_EXCLUDE and skipped payloads use.
-    spelled = source.names.from_label(storable(label))
-    found = source.names.from_key(f"{spelled.prefix}:{spelled.name}")
-    if not found or not source.names.wants(found):
+def _queue(reads: Reads, label: str) -> Queue:
+    # Going through the queue's key gives the one label that QUEUE_EXCLUDE and skipped payloads use.
+    spelled = reads.names.from_label(storable(label))
+    found = reads.names.from_key(f"{spelled.prefix}:{spelled.name}")
+    if not found or not reads.names.wants(found):
         raise Refusal(404, f"The queue {label} is left out by QUEUE_INCLUDE or QUEUE_EXCLUDE.")
     return found
 
 
-def _depths(redis: Redis, *queues: Queue) -> tuple[int, dict[Queue, Depths], dict[Queue, Wait]]:
-    depths = read_depths(redis, queues)
+def _depths(source: Source, *queues: Queue) -> tuple[int, dict[Queue, Depths], dict[Queue, Wait]]:
+    depths = source.depths(queues)
     now = now_ms()
-    return now, depths, read_waits(redis, depths, now)
+    return now, depths, read_waits(source, depths, now)

@@ -5,20 +5,19 @@ in its `waiting` event, which is looked for within a small budget.
 """
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
-from collector.model.snapshot import whole_number
-from collector.sources.redis.depths import Depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import JOB_FIELDS, Queue
-from collector.sources.redis.streams import parse_event
+from collector.model.depths import Depths
+from collector.model.queues import Queue
+from collector.model.snapshot import JobSnapshot, whole_number
+from collector.sources.source import Source
 
 # An event may hold a job's whole result, so few are read at a time.
 _EVENTS_PER_READ = 10
 _READS_PER_JOB = 10
 _READS_PER_PAGE = 100
 _BYTES_PER_PAGE = 2**20
-_PROCESSED = b":processed"  # After a job's key: the results of its children.
 
 
 class Wait(NamedTuple):
@@ -26,55 +25,47 @@ class Wait(NamedTuple):
     is_approximate: bool
 
 
-def read_waits(redis: Redis, depths: Mapping[Queue, Depths], now: int) -> dict[Queue, Wait]:
-    fronts = [(q, id, since) for q, d in depths.items() for id, since in d.ready_since.items()]
-    fields = (JOB_FIELDS["created_at"], JOB_FIELDS["processed_on"])
-    commands = [
-        command
-        for queue, id, _ in fronts
-        for command in (("HMGET", queue.base + id, *fields), ("TYPE", queue.base + id + _PROCESSED))
-    ]
-    replies = redis.pipeline("live", commands)
-    events = _EventSearch(redis)
-    waits: dict[Queue, Wait] = {}
-    for (queue, id, since), times, kind in zip(fronts, replies[::2], replies[1::2], strict=True):
-        if not since or type(times) is not list:
+def read_waits(source: Source, depths: Mapping[Queue, Depths], now: int) -> dict[Queue, Wait]:
+    waits = {q: Wait(max(0, now - d.due_since), False) for q, d in depths.items() if d.due_since}
+    sample = [(q, id) for q, d in depths.items() for id, since in d.ready_since.items() if since]
+    jobs = source.peek(sample, ("created_at", "processed_on", "starts", "v4_attempts"))
+    events = _EventSearch(source)
+    for (queue, id), job, is_parent in zip(sample, jobs, source.had_children(sample), strict=True):
+        if not isinstance(job, JobSnapshot):
             continue
-        created_at, processed_on = map(whole_number, times)
-        is_guess = False
-        if processed_on or since > now or kind == b"hash":
-            earliest = processed_on or created_at or since
+        since, longest = depths[queue].ready_since[id], waits.get(queue)
+        is_guess = job.has_finished  # A retry by hand leaves no time to search from.
+        if job.processed_on or since > now or is_parent:
+            earliest = whole_number(job.processed_on or job.created_at) or since
+            if longest and longest.ms >= now - earliest:
+                continue
             exact = events.became_ready(queue, id, earliest)
             since, is_guess = exact or earliest, not exact
-        # Prioritized jobs are not in order of age, and only the fronts of two priorities are read.
+        # Prioritized jobs are not in order of age, and only a few of them are read.
         is_sampled = depths[queue].counts.get("prioritized", 0) > 1
-        wait = Wait(max(0, now - since), is_guess or is_sampled or since > now)
-        waits[queue] = max(wait, waits.get(queue, wait))
+        wait = Wait(max(0, now - since), is_guess or is_sampled)
+        waits[queue] = max(wait, longest or wait)
     return waits
 
 
 class _EventSearch:
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._reads_left = _READS_PER_PAGE
         self._bytes_left = _BYTES_PER_PAGE
 
     def became_ready(self, queue: Queue, id: bytes, earliest: int) -> int | None:
         """The time of the job's `waiting` event that no start or delay follows, if it is found."""
-        start, ready_at = b"%d" % earliest, None
-        for _ in range(_READS_PER_JOB):
-            if self._reads_left <= 0 or self._bytes_left <= 0:
-                break
+        ready_at = due_at = None
+        reads = min(_READS_PER_JOB, self._reads_left) if self._bytes_left > 0 else 0
+        for page in islice(self._source.events(queue, earliest, _EVENTS_PER_READ), reads):
             self._reads_left -= 1
-            command = ("XRANGE", queue.events, start, "+", "COUNT", _EVENTS_PER_READ)
-            entries = self._redis.call("live", *command)
-            if type(entries) is not list or not entries:
-                break
-            self._bytes_left -= sum(len(value) for _, pairs in entries for value in pairs)
-            for event in map(parse_event, entries):
+            self._bytes_left -= sum(len(e.outcome or e.progress or b"") for e in page)
+            for event in page:
                 if event.job_id == id and event.kind in ("waiting", "active", "delayed"):
-                    ready_at = event.time_ms if event.kind == "waiting" else None
-            if ready_at:
+                    # A delayed job has waited since it was due, however late it was promoted.
+                    at = min(event.time_ms, due_at or event.time_ms)
+                    ready_at, due_at = at if event.kind == "waiting" else None, event.due_ms
+            if ready_at or self._bytes_left <= 0:
                 break
-            start = b"(" + entries[-1][0]
         return ready_at

@@ -118,6 +118,17 @@ def test_a_redis_that_cannot_save_is_named(cli, redis_server):
     assert "(MISCONF)" in said(cli("check", REDIS_URL=redis_server.url), "warn")
 
 
+def test_queues_under_a_second_prefix_are_named(cli, redis_server, bullmq, start_bullmq):
+    bullmq.add("orders")
+    start_bullmq(redis_server, prefix="RedisEventBusService").add("events-queue")
+    redis_server.client.xadd("other:program:events", {"a": "b"})
+    warnings = said(cli("check", REDIS_URL=redis_server.url), "warn")
+    assert "not recorded: RedisEventBusService (1 queue). " in warnings
+    both = re.search(r"QUEUE_PREFIX=(\S+)\.", warnings)[1]
+    result = cli("check", REDIS_URL=redis_server.url, QUEUE_PREFIX=both)
+    assert "Sees 2 queues" in said(result, "ok") and "not recorded" not in result.stdout
+
+
 def test_a_producer_and_a_worker_on_different_prefixes(cli, redis_server, bullmq, start_bullmq):
     start_bullmq(redis_server, prefix="env:prod").add("orders")
     bullmq.run("emails")

@@ -75,6 +75,8 @@ def test_accepted(name, text, expected):
         ("REDIS_URL", "redis://host?ssl_cert_reqs=none", "starts with rediss://"),
         ("REDIS_URL", "rediss://host?ssl_cert_reqs=off", "none, optional or required"),
         ("REDIS_URL", "unix://run/redis.sock", "unix:///run/redis.sock"),
+        ("REDIS_URL", "redis+sentinel://:hunter22@a:26379,b:26379/main/0", "REDIS_SENTINEL_ADDRS"),
+        ("REDIS_URL", "sentinel://a:26379", "REDIS_SENTINEL_MASTER"),
         ("REDIS_URL", "https://eu1-calm-owl.upstash.io", "REST API"),
         ("REDIS_URL", "postgres://user:hunter22@host/db", "PostgreSQL is not supported"),
         ("REDIS_URL", "a.redis.cache.windows.net:6380,password=hunter22,ssl=True", "Azure"),

@@ -10,8 +10,8 @@ from collector.incidents import incidents
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation
 from collector.incidents.watcher import next_state
+from collector.model.depths import Depths
 from collector.model.record import Attempt, Batch, Cursor, Scan, Unfinished
-from collector.sources.redis.depths import Depths
 from collector.store import meta
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store

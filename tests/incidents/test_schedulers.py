@@ -12,14 +12,14 @@ from collector.core.settings import load
 from collector.incidents.limits import Limits
 from collector.incidents.schedulers import Schedulers
 from collector.incidents.series import WatchMetrics
+from collector.model.queues import QueueNames
 from collector.model.record import Batch
+from collector.sources.connect import connect
 from collector.sources.redis import schedulers as reading
-from collector.sources.redis.depths import read_depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import QueueNames
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store
-from collector.tracking.status import Poll, StreamStatus
+from collector.tracking.status import StreamStatus
+from collector.tracking.stream import Poll
 from tests.support import RedisServer, acl
 from tests.support.history import finish, sweep
 
@@ -39,16 +39,16 @@ class Watched:
         settings = load(acl.least_privilege(server))
         self.operations = []
         self.db = cleanup.enter_context(closing(open_for_writing(path)))
-        self._polls = cleanup.enter_context(closing(Redis(settings)))
-        redis = Redis(settings, lambda operation, *_: self.operations.append(operation))
-        cleanup.enter_context(closing(redis))
         self._names, self.ahead = QueueNames(settings), 0
-        self._table = Schedulers(self.db, redis, self._names, Limits(), lambda _: False)
+        self._polls = cleanup.enter_context(closing(connect(settings, self._names)))
+        source = connect(settings, self._names, lambda name, *_: self.operations.append(name))
+        cleanup.enter_context(closing(source))
+        self._table = Schedulers(self.db, source, Limits(), lambda _: False)
 
     def rows(self, later=5 * MINUTE, queues=("cron",)):
         """The rows by name, after a look that is so much later than the last."""
         self.ahead += later
-        polled = read_depths(self._polls, list(map(self._names.from_label, queues)))
+        polled = self._polls.depths(list(map(self._names.from_label, queues)))
         streams = {q: StreamStatus(b"", False, True, Poll(d, 0)) for q, d in polled.items()}
         self._table.refresh(streams, now_ms() + self.ahead)
         return {row["name"]: row for row in tables(self.db).table("schedulers").rows}
@@ -162,7 +162,7 @@ def test_past_the_limit_none_is_taken_for_removed(watched, server, start_bullmq,
         schedule(bullmq, "new", name, MONTHLY)
     watched.rows()
     monkeypatch.setattr(reading, "_PAGE", 1)
-    monkeypatch.setattr(reading, "MAX_PER_QUEUE", 2)
+    monkeypatch.setattr(reading, "MAX_SCHEDULERS", 2)
     assert watched.statuses() == dict.fromkeys("abc", ("ok", ""))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.incidents import incidents, schedulers
+from collector.model.depths import Limits, Window
 from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.store.database import tables
@@ -79,13 +80,13 @@ def test_workers_that_are_gone_are_one_incident(replay, were_killed):
     assert incident["summary"].startswith("mail: 50 jobs are waiting and no worker is taking any")
 
 
-@pytest.mark.parametrize("flag", ["is_paused", "is_rate_limited"])
-def test_a_held_queue_is_quiet_also_just_after_its_release(replay, flag):
+@pytest.mark.parametrize("held", [{"is_paused": True}, {"limits": Limits(window=Window(1, HOUR))}])
+def test_a_held_queue_is_quiet_also_just_after_its_release(replay, held):
     has_run(replay)
-    replay.hold("mail", 50, **{flag: True})
+    replay.hold("mail", 50, **held)
     scheduler(replay)
     assert passing(replay, HOUR) == []
-    setattr(replay.depths["mail"], flag, False)
+    vars(replay.depths["mail"]).update(is_paused=False, limits=Limits())
     assert passing(replay, MINUTE) == []
     assert passing(replay, 2 * MINUTE) == [("queue_stuck", True)]
 

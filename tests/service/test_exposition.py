@@ -6,9 +6,9 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from collector.core.settings import load
+from collector.model.depths import Depths
 from collector.service.metrics.collector import Metrics
 from collector.service.metrics.server import exposition
-from collector.sources.redis.depths import Depths
 from collector.tracking.job import Run
 from tests.support.history import finish
 

@@ -54,7 +54,7 @@ def deleted_during_a_backlog(db, **given):
     for batch in range(BATCHES):
         assert buffer.put(Batch([finish(f"{batch}-{n}") for n in range(100)]))
     reader = ReaderStatus()
-    reader.redis_clock.observe(now_ms())
+    reader.clock.observe(now_ms())
     link = NotingLink(buffer, reader, Metrics(settings))
     writer.Writer(settings, db, link).run()
     writes = [place for place, step in enumerate(link.steps) if step == "write"]

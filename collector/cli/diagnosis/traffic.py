@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_duration, some_of
-from collector.model.record import FAILED
+from collector.model.depths import FINISHED, Extent
+from collector.model.events import Event
+from collector.model.queues import Queue
+from collector.model.snapshot import JobSnapshot, raw
 from collector.sources.findings import OK, WARN, Finding
-from collector.sources.redis.depths import read_depths
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import FINISHED_SETS, JOB_FIELDS, Queue
-from collector.sources.redis.streams import StreamInfo, as_dict, id_ms
+from collector.sources.source import Source
 from collector.store import indexes
+from collector.tracking.job_reader import Lookup
 
 _EVENTS_PER_JOB = 4
 _SAMPLE_EVENTS = 100
@@ -23,8 +25,6 @@ _LOOKBACKS_MS = (20, SECOND, MINUTE, HOUR, 365 * DAY)
 _SHORT_WINDOW_MS = 5 * MINUTE
 _ADVISED_WINDOW_MS = 15 * MINUTE
 _QUEUES_SHOWN = 20
-# A finish's event has the name of the set that lists the job.
-_FINISHES = {event.encode(): state for state, event in FINISHED_SETS.items()}
 
 
 class Traffic(NamedTuple):
@@ -38,73 +38,57 @@ class Traffic(NamedTuple):
     index_share: float | None = None  # What the index takes for each byte of payload.
 
 
-def measure(redis: Redis, queues: list[Queue]) -> list[Traffic]:
+def measure(source: Source, queues: list[Queue]) -> list[Traffic]:
     """From a few small reads per queue. Shortest window first."""
     measured = []
-    all_depths = read_depths(redis, queues)
-    now = redis.now_ms()
+    all_depths = source.depths(queues)
+    now = source.now_ms()
     for queue, depths in all_depths.items():
         stream = depths.stream
         if not depths.max_events:  # What little the stream holds tells nothing of the rate.
             measured.append(Traffic(queue, 0, 0, 0, 0, None, removes_jobs=False))
             continue
-        if not stream or not stream.first_id:
+        if not stream or stream.first_ms is None:
             continue
-        began = id_ms(stream.first_id)
+        began = stream.first_ms
         # A young stream that holds one burst says little about the hours to come.
         span_ms = max(now - began, MINUTE if stream.length < depths.max_events else 1)
-        finishes = _latest_finishes(redis, queue, stream)
-        latest = [("HSTRLEN", queue.base + job, JOB_FIELDS["data"]) for job, _ in finishes]
-        latest = latest[-_SAMPLE_JOBS:]
-        sizes = redis.pipeline("check", latest)
-        kept = {
-            key: size
-            for (_, key, _), size in zip(latest, sizes, strict=True)
-            if type(size) is int and size
-        }
+        finishes = _latest_finishes(source, queue, stream)
+        latest = [Lookup(queue, e.job_id or b"", ("data",)) for e in finishes[-_SAMPLE_JOBS:]]
+        jobs = list(chain.from_iterable(source.snapshots(latest, ("name", "data"))))
+        payloads = [raw(job.data) for job in jobs if isinstance(job, JobSnapshot)]
+        kept = [len(each) if isinstance(each, bytes) else each for each in payloads if each]
         measured.append(
             Traffic(
                 queue,
                 depths.max_events,
                 window_ms=(depths.window_seconds(began + span_ms) or 0) * SECOND,
                 jobs_per_second=stream.length / _EVENTS_PER_JOB / (span_ms / SECOND),
-                failed_share=sum(state == FAILED for _, state in finishes) / max(1, len(finishes)),
-                payload_bytes=sum(kept.values()) / len(kept) if kept else None,
+                failed_share=sum(e.kind == "failed" for e in finishes) / max(1, len(finishes)),
+                payload_bytes=sum(kept) / len(kept) if kept else None,
                 # BullMQ's `count` and `age` remove the oldest, so only the newest tells.
-                removes_jobs=sizes[-1:] == [0],
-                index_share=_index_share(redis, kept),
+                removes_jobs=jobs[-1:] == [None],
+                index_share=_index_share([p for p in payloads if isinstance(p, bytes)]),
             )
         )
     return sorted(measured, key=lambda traffic: traffic.window_ms)
 
 
-def _index_share(redis: Redis, payload_sizes: dict[bytes, int]) -> float | None:
+def _index_share(payloads: list[bytes]) -> float | None:
     """From one payload, since base64 needs no index and prose one of nearly its own size."""
-    readable = [key for key, size in payload_sizes.items() if size <= _SAMPLE_BYTES]
-    if not readable:
-        return None
-    key = max(readable, key=payload_sizes.__getitem__)
-    match redis.call("check", "HMGET", key, JOB_FIELDS["data"]):
-        case [bytes(payload)] if payload:
-            return indexes.bytes_for(payload.decode(errors="replace")) / len(payload)
-    return None
+    payload = max((each for each in payloads if len(each) <= _SAMPLE_BYTES), key=len, default=b"")
+    return indexes.bytes_for(payload.decode(errors="replace")) / len(payload) if payload else None
 
 
-def _latest_finishes(redis: Redis, queue: Queue, stream: StreamInfo) -> list[tuple[bytes, str]]:
-    """Ids and states, oldest first. The least ACL lacks XREVRANGE, so this steps back in time."""
-    finishes: list[tuple[bytes, str]] = []
+def _latest_finishes(source: Source, queue: Queue, stream: Extent) -> list[Event]:
+    """Oldest first. Events can only be read forwards, so this steps back in time."""
+    finishes: list[Event] = []
     for lookback in _LOOKBACKS_MS:
-        start = max(0, id_ms(stream.last_id) - lookback)
-        page = redis.call("check", "XRANGE", queue.events, start, "+", "COUNT", _SAMPLE_EVENTS)
-        # A full page ends short of the newest entry.
-        if not isinstance(page, list) or (finishes and len(page) == _SAMPLE_EVENTS):
+        start = max(0, source.time_of(stream.last_position) - lookback)
+        page = next(source.events(queue, start, _SAMPLE_EVENTS), [])
+        if finishes and len(page) == _SAMPLE_EVENTS:  # A full page ends short of the newest event.
             break
-        events = (as_dict(pairs) for _, pairs in page)
-        finishes = [
-            (event.get(b"jobId", b""), state)
-            for event in events
-            if (state := _FINISHES.get(event.get(b"event", b"")))
-        ]
+        finishes = [event for event in page if event.kind in FINISHED]
         if len(page) >= stream.length:
             break
     return finishes

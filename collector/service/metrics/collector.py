@@ -20,6 +20,7 @@ from collector.store.disk import bytes_on_disk, free_bytes
 from collector.store.shortage import ENDING_EARLY, FAILING, Shortage
 from collector.store.write.store import Committed
 from collector.tracking.series import QueueMetrics
+from collector.tracking.status import ReaderStatus
 
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
@@ -37,9 +38,9 @@ class Metrics:
             registry.register(self.watch)
         registry.register(ProcessMetrics(writer_pid))
 
-        self.streams_up = self.polls_up = False
+        self.reader, self.polls_up = ReaderStatus(), False
         Gauge("hoofprint_redis_up", "1 while Redis answers.", registry=registry).set_function(
-            lambda: self.streams_up and self.polls_up
+            lambda: self.reader.is_reading and self.polls_up
         )
         self._redis_seconds = Histogram(
             "redis_operation_duration_seconds",

@@ -11,7 +11,7 @@ from itertools import accumulate
 from prometheus_client.utils import floatToGoString
 
 from collector.core.clock import now_ms
-from collector.sources.redis.depths import STATES
+from collector.model.depths import STATES
 from collector.tracking.series import Buckets, QueueMetrics, QueueSeries
 
 _RESULTS = ("completed", "failed")
@@ -108,7 +108,7 @@ def _depth_families(queues: list[QueueSeries], now: int) -> Iterator[str]:
     )
     yield _gauge(
         "bullmq_queue_rate_limited",
-        "1 while jobs wait and a rate limiter's time window is open.",
+        "1 while BullMQ's getRateLimitTtl() is above 0.",
         ((series, depths.is_rate_limited) for series, depths in polled),
     )
     yield _gauge(

@@ -1,53 +1,25 @@
 """What queues hold right now, read with commands whose cost does not grow with their size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from collector.model.snapshot import JobSnapshot
+from collector.model.depths import READY, STATES, Depths, Extent, Limits, Window
+from collector.model.queues import Queue
+from collector.model.snapshot import JobSnapshot, whole_number
+from collector.sources.answers import Place
 from collector.sources.redis import keys
+from collector.sources.redis.hashes import read_fields
+from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command
-from collector.sources.redis.keys import JOB_FIELDS, Queue
+from collector.sources.redis.listing import count_command, parse_range, range_command
 from collector.sources.redis.streams import StreamInfo, id_ms
 
-STATES = (*keys.LISTS, *keys.SORTED_SETS)
 _QUEUES_PER_PIPELINE = 50
-
-
-@dataclass
-class Depths:
-    counts: dict[str, int]  # By state. One that Redis refused to count is left out.
-    is_paused: bool
-    max_events: int
-    stream: StreamInfo | None
-    # The jobs that are next to run, each with the time since which it has been ready.
-    ready_since: dict[bytes, int] = field(default_factory=dict)
-    # The job that has been running the longest, with its start.
-    active_since: dict[bytes, int] = field(default_factory=dict)
-    is_rate_limited: bool = False  # Jobs are waiting, and a limiter's time window is open.
-
-    @property
-    def oldest_active_ms(self) -> int | None:
-        return min(filter(None, self.active_since.values()), default=None)
-
-    @property
-    def oldest_waiting_ms(self) -> int | None:
-        return min(filter(None, self.ready_since.values()), default=None)
-
-    @property
-    def unfinished(self) -> int:
-        finished = keys.FINISHED_SETS.values()
-        return sum(count for state, count in self.counts.items() if state not in finished)
-
-    def window_seconds(self, now: int) -> float | None:
-        """How long the stream takes to turn over at its recent rate: the outage it can absorb."""
-        if not self.max_events:
-            return 0
-        if not self.stream or not self.stream.first_id:
-            return None
-        span = max(0, now - id_ms(self.stream.first_id)) / 1000
-        return span * self.max_events / self.stream.length
+_META_FIELDS = (keys.META_PAUSED, keys.META_MAX_EVENTS, "concurrency", "max", "duration")
+# Workers may take the front jobs before their hashes are read, and a stalled or `lifo` job goes
+# to the front although it is not the oldest. So these jobs behind them are dated too.
+_DEEPER_RANKS = (16, 256, -1)
 
 
 def read_depths(redis: Redis, queues: Sequence[Queue]) -> dict[Queue, Depths]:
@@ -56,81 +28,84 @@ def read_depths(redis: Redis, queues: Sequence[Queue]) -> dict[Queue, Depths]:
         group = queues[start : start + _QUEUES_PER_PIPELINE]
         replies = iter(redis.pipeline("depths", [c for queue in group for c in _commands(queue)]))
         depths = {queue: _parse(replies) for queue in group}
-        _date_oldest(redis, depths, _oldest_jobs(redis, depths))
-        _find_limiters(redis, depths)
+        _date(redis, depths, _sample(redis, depths))
+        _read_windows(redis, {queue: d for queue, d in depths.items() if d.limits.window})
         found |= depths
     return found
 
 
 def _commands(queue: Queue) -> list[Command]:
     return [
-        *(("LLEN", queue.key(suffix)) for suffix in keys.LISTS.values()),
-        *(("ZCARD", queue.key(suffix)) for suffix in keys.SORTED_SETS.values()),
-        ("HMGET", queue.key(keys.META), keys.META_PAUSED, keys.META_MAX_EVENTS),
-        StreamInfo.command(queue.events),
+        *(count_command(queue, state) for state in STATES),
+        ("HMGET", keys.of(queue, keys.META), *_META_FIELDS),
+        ("TYPE", keys.of(queue, keys.LIMITER)),
+        StreamInfo.command(keys.events(queue)),
     ]
 
 
 def _parse(replies: Iterator[Any]) -> Depths:
     counts = {state: count for state in STATES if type(count := next(replies)) is int}
-    paused, max_events = _list(next(replies)) or (None, None)
-    info = _list(next(replies))
-    return Depths(
-        counts,
-        is_paused=paused is not None,
-        max_events=keys.max_events(max_events),
-        stream=StreamInfo.parse(info) if info else None,
-    )
+    paused, max_events, *numbers = _list(next(replies)) or [None] * len(_META_FIELDS)
+    concurrency, max_jobs, period_ms = map(whole_number, numbers)
+    window = Window(None, None) if next(replies) == b"string" else None
+    stream = None
+    if reply := _list(next(replies)):
+        length, first_id, last_id, _ = StreamInfo.parse(reply)
+        stream = Extent(length, id_ms(first_id) if first_id else None, last_id)
+    limits = Limits(concurrency, max_jobs, period_ms, window)
+    return Depths(counts, paused is not None, keys.max_events(max_events), stream, limits)
 
 
-def _oldest_jobs(redis: Redis, depths: dict[Queue, Depths]) -> list[tuple[Queue, str, bytes]]:
-    """The job at the front of each list. Also takes BullMQ 4's markers out of the counts."""
-    lines = [(q, s) for q, d in depths.items() for s in keys.LISTS if d.counts.get(s)]
-    ranked = [queue for queue, depth in depths.items() if depth.counts.get("prioritized")]
-    sets = [queue.key(keys.SORTED_SETS["prioritized"]) for queue in ranked]
-    replies = redis.pipeline(
-        "depths",
-        [
-            *(("LRANGE", queue.key(keys.LISTS[state]), -2, -1) for queue, state in lines),
-            *(("ZRANGE", key, -1, -1, "WITHSCORES") for key in sets),
-        ],
-    )
-    oldest = []
-    for (queue, state), reply in zip(lines, replies, strict=False):
-        jobs = [job for job in _list(reply) if not job.startswith(keys.V4_MARKER)]
-        counts = depths[queue].counts
-        counts[state] = max(0, counts[state] - len(_list(reply)) + len(jobs))
-        oldest += [(queue, state, job) for job in jobs[-1:]]
+def _sample(redis: Redis, depths: dict[Queue, Depths]) -> list[Place]:
+    """The jobs that may be the oldest of their state. Also takes markers out of the counts."""
+    spans = []
+    for queue, depth in depths.items():
+        for state in filter(depth.counts.get, (*READY, "active", "delayed")):
+            spans.append((queue, state, 0, int(state in READY)))
+            if state in READY and (count := depth.counts[state]) > 2:
+                spans += [(queue, state, rank, rank) for rank in _DEEPER_RANKS if rank < count]
+    replies = redis.pipeline("depths", [range_command(*span) for span in spans])
+    jobs = []
+    for (queue, state, *_), reply in zip(spans, replies, strict=True):
+        jobs += (listed := parse_range(queue, state, reply))
+        if state in keys.LISTS:
+            counts = depths[queue].counts
+            counts[state] = max(0, counts[state] - len(_list(reply)) + len(listed))
 
-    # Prioritized jobs are not in order of age: take the first of the highest and lowest priority.
-    fronts = []
-    for queue, key, last in zip(ranked, sets, replies[len(lines) :], strict=True):
-        lowest = float(last[1]) // keys.PRIORITY_STEP * keys.PRIORITY_STEP if _list(last) else 0
-        for score in ("-inf", lowest):
-            fronts.append((queue, ("ZRANGE", key, score, "+inf", "BYSCORE", "LIMIT", 0, 1)))
-    replies = redis.pipeline("depths", [command for _, command in fronts])
-    for (queue, _), reply in zip(fronts, replies, strict=True):
-        oldest += [(queue, "prioritized", job) for job in _list(reply)]
-    return oldest
+    # Prioritized jobs are not in order of age, and those of the lowest priority wait longest.
+    ranked = sorted((job.priority, job.queue) for job in jobs if job.priority is not None)
+    lowest = {queue: priority * keys.PRIORITY_STEP for priority, queue in ranked}
+    first = ("+inf", "BYSCORE", "LIMIT", 0, 1)
+    commands = [("ZRANGE", keys.of_state(q, "prioritized"), s, *first) for q, s in lowest.items()]
+    for queue, reply in zip(lowest, redis.pipeline("depths", commands), strict=True):
+        jobs += [Place(queue, id, "prioritized") for id in _list(reply)]
+    return jobs
 
 
-def _date_oldest(
-    redis: Redis, depths: dict[Queue, Depths], jobs: list[tuple[Queue, str, bytes]]
-) -> None:
-    fields = [JOB_FIELDS[name] for name in ("created_at", "processed_on", "opts")]
-    replies = redis.pipeline("depths", [("HMGET", q.base + job, *fields) for q, _, job in jobs])
-    for (queue, state, job), reply in zip(jobs, replies, strict=True):
-        created_at, processed_on, opts = _list(reply) or (None,) * 3
-        found = JobSnapshot(created_at=created_at, processed_on=processed_on, opts=opts)
+def _date(redis: Redis, depths: dict[Queue, Depths], sample: list[Place]) -> None:
+    jobs = [job for job in sample if job.state != "delayed"]
+    fields = ("created_at", "processed_on", "opts")
+    hashes = read_fields(redis, [job[:2] for job in jobs], fields, "depths")
+    for (queue, id, state, *_), found in zip(jobs, hashes, strict=True):
         times = depths[queue].active_since if state == "active" else depths[queue].ready_since
-        times[job] = found.ready_since
+        times[id] = found.ready_since if isinstance(found, JobSnapshot) else 0
+    due = {job.queue: job.due_ms for job in sample if job.due_ms}
+    now = redis.now_ms() if due else 0
+    for queue, due_ms in due.items():
+        depths[queue].due_since = due_ms if due_ms <= now else None
 
 
-def _find_limiters(redis: Redis, depths: dict[Queue, Depths]) -> None:
-    queues = [queue for queue, depth in depths.items() if depth.ready_since and not depth.is_paused]
-    kinds = redis.pipeline("depths", [("TYPE", queue.key(keys.LIMITER)) for queue in queues])
-    for queue, kind in zip(queues, kinds, strict=True):
-        depths[queue].is_rate_limited = kind == b"string"
+def _read_windows(redis: Redis, depths: dict[Queue, Depths]) -> None:
+    commands = [(name, keys.of(q, keys.LIMITER)) for q in depths for name in ("GET", "PTTL")]
+    replies = redis.pipeline("depths", commands)
+    for depth, count, ttl in zip(depths.values(), replies[::2], replies[1::2], strict=True):
+        window = Window(
+            int(count) if isinstance(count, bytes) and count.isdigit() else None,
+            ttl if type(ttl) is int and ttl >= 0 else None,
+            acl.lacking(acl.FOR_LIMITS, (count, ttl)),
+        )
+        has_ended = count is None or ttl == -2
+        depth.limits = depth.limits._replace(window=None if has_ended else window)
 
 
 def _list(reply: Any) -> list[Any]:

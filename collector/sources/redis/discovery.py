@@ -1,37 +1,37 @@
 """Finding queues: the one SCAN, paced so that Redis hardly notices."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from collector.model.queues import MAX_QUEUES, Queue, QueueNames
+from collector.redaction.privacy import label
+from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import RedisDown, ReplyError
-from collector.sources.redis.keys import Queue, QueueNames, stream_pattern
+from collector.sources.source import Pause
 
-MAX_QUEUES = 10_000
 _KEYS_PER_STEP = 1000
 _REDIS_SHARE = 0.01
 _UNPACED_SECONDS = 0.05  # A small Redis is scanned at once, and the pause comes after.
 _MAX_STEP_SECONDS = 0.003  # Beyond this, a step waited for the network or a CPU, not for Redis.
 
-Pause = Callable[[float], object]
 
-
-def find_queues(redis: Redis, names: QueueNames, pause: Pause = time.sleep) -> Iterator[Queue]:
-    """Each wanted queue that has an event stream, as soon as it is found."""
+def find_queues(redis: Redis, names: QueueNames, pause: Pause) -> Iterator[Queue]:
     listed = names.listed()
     if listed is not None:
-        kinds = redis.pipeline("discover", [("TYPE", queue.events) for queue in listed])
+        kinds = redis.pipeline("discover", [("TYPE", keys.events(queue)) for queue in listed])
         yield from (q for q, kind in zip(listed, kinds, strict=True) if kind == b"stream")
         return
     seen: set[bytes] = set()
-    for key in scan(redis, stream_pattern(names.prefixes), "stream", pause):
-        queue = names.from_stream_key(key)
+    for key in scan(redis, keys.stream_pattern(names.prefixes), "stream", pause):
+        text = label(key)
+        queue = text.encode() == key and names.from_key(text.removesuffix(f":{keys.EVENTS}"))
         if queue and key not in seen and names.wants(queue) and len(seen) <= MAX_QUEUES:
             seen.add(key)
             yield queue
 
 
-def scan(redis: Redis, pattern: str, kind: str, pause: Pause = time.sleep) -> Iterator[bytes]:
+def scan(redis: Redis, pattern: str, kind: str, pause: Pause) -> Iterator[bytes]:
     """The keys of one type that match, on every primary. `pause` returns True to stop."""
     redis.look_again()
     credit = _UNPACED_SECONDS
@@ -49,8 +49,8 @@ def scan(redis: Redis, pattern: str, kind: str, pause: Pause = time.sleep) -> It
                         "Allow +scan, or name the queues in QUEUE_INCLUDE."
                     )
                 spent = min(time.perf_counter() - started, _MAX_STEP_SECONDS)
-                cursor, keys = reply
-                yield from keys
+                cursor, found = reply
+                yield from found
                 credit -= spent
                 if credit < 0 and pause(spent / _REDIS_SHARE):
                     return

@@ -1,55 +1,38 @@
-"""Reading jobs' hashes in pipelines that are bounded in bytes."""
+"""Reading jobs' hashes, logs and locks, in bounded pipelines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from collector.core.limits import MAX_READ_BYTES
+from collector.model.queues import JobKey, Queue
 from collector.model.snapshot import JobSnapshot
-from collector.sources.redis.io.client import Redis
+from collector.sources.redis import keys
+from collector.sources.redis.io.client import Redis, refusal
 from collector.sources.redis.io.wire import Command, ReplyError
 from collector.sources.redis.keys import JOB_FIELDS
+from collector.tracking.job_reader import Found, Lookup
 
 _PIPELINE_BYTES = 2 * 2**20
 _PIPELINE_JOBS = 1000
 _OTHER_FIELDS_BYTES = 500
-
-
-@dataclass(slots=True)
-class Lookup:
-    key: bytes
-    # The fields that may be large, whose sizes are asked for first.
-    measure: tuple[str, ...] = ("data", "stacktrace", "result", "progress")
-    known_bytes: int = 0
-    asks_if_running: bool = False
-
-
-# A hash, None if the job is gone, or Redis's reason for refusing.
-Found = JobSnapshot | ReplyError | None
-
-_ALL_FIELDS = JobSnapshot._fields[:-1]
-# Without the result and the progress, for callers that have those from events or need neither.
-WITHOUT_RESULT = _ALL_FIELDS[:-2]
+_LOCK = b":lock"  # After a job's key. A worker holds it for the whole of a run.
+_LOGS_PER_PIPELINE = 25  # Redis cannot tell a list's bytes, so only the number of jobs bounds it.
 
 
 def read_hashes(
-    redis: Redis, lookups: Sequence[Lookup], fields: tuple[str, ...] = _ALL_FIELDS
+    redis: Redis, lookups: Sequence[Lookup], fields: Sequence[str]
 ) -> Iterator[list[Found]]:
-    """The hashes in order, one pipeline's worth at a time.
-
-    `fields` must be JobSnapshot's first fields, in their order.
-    """
+    """The sizes of what may be large are asked for first, and decide where a pipeline ends."""
     for start in range(0, len(lookups), _PIPELINE_JOBS):
-        group = lookups[start : start + _PIPELINE_JOBS]
-        probes = [
-            ("HSTRLEN", each.key, JOB_FIELDS[name]) for each in group for name in each.measure
-        ]
+        group = [(x, keys.job(x.queue, x.id)) for x in lookups[start : start + _PIPELINE_JOBS]]
+        probes = [("HSTRLEN", key, JOB_FIELDS[name]) for x, key in group for name in x.unsized]
         sizes = iter(redis.pipeline("hstrlen", probes))
         names = tuple(JOB_FIELDS[name] for name in fields)
         plans: list[_Plan] = []
         total = 0
-        for lookup in group:
-            plan = _plan(lookup, sizes, names)
+        for lookup, key in group:
+            plan = _plan(lookup, key, sizes, names)
             if plans and total + plan.size > _PIPELINE_BYTES:
                 yield _fetch(redis, plans)
                 plans, total = [], 0
@@ -60,16 +43,17 @@ def read_hashes(
 
 @dataclass(slots=True)
 class _Plan:
+    queue: Queue
     commands: list[Command]
     size: int
     too_large: dict[str, Any] | None
 
 
-def _plan(lookup: Lookup, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Plan:
+def _plan(lookup: Lookup, key: bytes, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Plan:
     total = lookup.known_bytes + _OTHER_FIELDS_BYTES
     too_large = None
     gone = False
-    for field in lookup.measure:
+    for field in lookup.unsized:
         size = next(sizes)
         if type(size) is not int:
             continue  # HMGET will meet the same error.
@@ -81,10 +65,10 @@ def _plan(lookup: Lookup, sizes: Iterator[Any], names: tuple[bytes, ...]) -> _Pl
         else:
             total += size
             gone |= size == 0 and field == "data"
-    commands: list[Command] = [] if gone else [("HMGET", lookup.key, *names)]
-    if commands and lookup.asks_if_running:  # A worker holds this lock for the whole of a run.
-        commands.append(("TYPE", lookup.key + b":lock"))
-    return _Plan(commands, total, too_large)
+    commands: list[Command] = [] if gone else [("HMGET", key, *names)]
+    if commands and lookup.asks_if_running:
+        commands.append(("TYPE", key + _LOCK))
+    return _Plan(lookup.queue, commands, total, too_large)
 
 
 def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
@@ -99,5 +83,33 @@ def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
                 reply = reply._replace(is_running=True)
             if reply and plan.too_large:
                 reply = reply._replace(**plan.too_large)
+        elif reply is not None:
+            reply = refusal(plan.queue, reply)
         found.append(reply)
     return found
+
+
+def read_fields(
+    redis: Redis, jobs: Sequence[JobKey], fields: Sequence[str], operation: str = "hmget"
+) -> list[Found]:
+    names = [JOB_FIELDS[name] for name in fields]
+    replies = redis.pipeline(operation, [("HMGET", keys.job(*job), *names) for job in jobs])
+    return [
+        refusal(queue, reply)
+        if isinstance(reply, ReplyError)
+        else (JobSnapshot(**dict(zip(fields, reply, strict=True))) if any(reply) else None)
+        for (queue, _), reply in zip(jobs, replies, strict=True)
+    ]
+
+
+def read_logs(redis: Redis, jobs: Sequence[JobKey], most: int) -> Iterator[list[bytes]]:
+    for start in range(0, len(jobs), _LOGS_PER_PIPELINE):
+        group = jobs[start : start + _LOGS_PER_PIPELINE]
+        commands = [("LRANGE", keys.job(*job) + b":logs", -most, -1) for job in group]
+        for reply in redis.pipeline("logs", commands):
+            yield reply if isinstance(reply, list) else []
+
+
+def are_abandoned(redis: Redis, jobs: Sequence[JobKey]) -> list[bool]:
+    kinds = redis.pipeline("locks", [("TYPE", keys.job(*job) + _LOCK) for job in jobs])
+    return [kind == b"none" for kind in kinds]

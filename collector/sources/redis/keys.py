@@ -1,32 +1,18 @@
-"""BullMQ's key and field names, and the names that Hoofprint gives to queues."""
+"""BullMQ's key and field names."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
 
-from collector.core.settings import Settings, glob_matcher
-from collector.model.record import COMPLETED, FAILED
+from collector.model.queues import Queue
+from collector.model.queues import QueueNames as QueueNames
 from collector.model.snapshot import whole_number
-from collector.redaction.privacy import label
 
 EVENTS = "events"
 META = "meta"
 LIMITER = "limiter"  # Exists while a rate limiter counts jobs, or holds them back.
-LOGS = b":logs"  # After a job's key.
 ID = "id"  # The counter behind job ids, which legacy Bull keeps too.
-# A job's states, by the key that lists the jobs in each.
-LISTS = {"waiting": "wait", "active": "active", "paused": "paused"}
-SORTED_SETS = {
-    "prioritized": "prioritized",
-    "waiting_children": "waiting-children",
-    "delayed": "delayed",
-    "completed": "completed",
-    "failed": "failed",
-}
-FINISHED_SETS = {COMPLETED: "completed", FAILED: "failed"}
+LISTS = ("waiting", "active", "paused")  # Each other state is a sorted set.
 PRIORITY_STEP = 2**32  # A prioritized job's score is its priority times this, plus a counter.
 DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
-V4_MARKER = b"0:"  # Starts the entries that BullMQ 4 keeps in `wait` which are not jobs.
 
 META_PAUSED = "paused"
 META_MAX_EVENTS = "opts.maxLenEvents"
@@ -55,75 +41,20 @@ JOB_FIELDS = {
 }
 
 
-@dataclass(frozen=True)
-class Queue:
-    prefix: str
-    name: str
-    label: str  # What rows, metrics and filters call it.
-
-    @cached_property
-    def base(self) -> bytes:
-        """Followed by a job id, this is the key of that job's hash."""
-        return f"{self.prefix}:{self.name}:".encode()
-
-    @cached_property
-    def events(self) -> bytes:
-        return self.key(EVENTS)
-
-    def key(self, suffix: str) -> bytes:
-        return self.base + suffix.encode()
+def of(queue: Queue, suffix: str) -> bytes:
+    return f"{queue.prefix}:{queue.name}:{suffix}".encode()
 
 
-class QueueNames:
-    """Translates between keys and queue labels, and knows which queues are wanted."""
+def events(queue: Queue) -> bytes:
+    return of(queue, EVENTS)
 
-    def __init__(self, settings: Settings, first_prefix: str | None = None) -> None:
-        self._first_prefix = first_prefix or settings.queue_prefix[0]
-        self.prefixes = settings.queue_prefix
-        # One prefix may begin another, so the longest is tried first.
-        self._longest_first = sorted({*self.prefixes, self._first_prefix}, key=len, reverse=True)
-        self._include = settings.queue_include
-        self._includes = glob_matcher(settings.queue_include or ("*",))
-        self._excludes = glob_matcher(settings.queue_exclude)
 
-    def from_key(self, queue_key: str) -> Queue | None:
-        """The queue `<prefix>:<name>`, if its prefix is known."""
-        for prefix in self._longest_first:
-            if queue_key.startswith(f"{prefix}:"):
-                name = queue_key[len(prefix) + 1 :]
-                bare = prefix == self._first_prefix and not self._has_other_prefix(name)
-                return Queue(prefix, name, name if bare else queue_key)
-        return None
+def job(queue: Queue, job_id: bytes) -> bytes:
+    return f"{queue.prefix}:{queue.name}:".encode() + job_id
 
-    def from_stream_key(self, key: bytes) -> Queue | None:
-        text = label(key)
-        if text.encode() != key or not text.endswith(f":{EVENTS}"):
-            return None
-        return self.from_key(text.removesuffix(f":{EVENTS}"))
 
-    def from_label(self, queue: str) -> Queue:
-        spelled_out = self.from_key(queue)
-        if spelled_out and spelled_out.label == queue:
-            return spelled_out
-        return Queue(self._first_prefix, queue, queue)
-
-    def label_of(self, queue_key: str) -> str:
-        queue = self.from_key(queue_key)
-        return queue.label if queue else queue_key
-
-    def wants(self, queue: Queue) -> bool:
-        named = self._includes(queue.label) and not self._excludes(queue.label)
-        return named and queue.prefix in self.prefixes
-
-    def listed(self) -> list[Queue] | None:
-        """The wanted queues if QUEUE_INCLUDE names them all, so that none need be searched for."""
-        if not self._include or any("*" in name or "?" in name for name in self._include):
-            return None
-        return [queue for queue in map(self.from_label, self._include) if self.wants(queue)]
-
-    def _has_other_prefix(self, name: str) -> bool:
-        others = (prefix for prefix in self.prefixes if prefix != self._first_prefix)
-        return any(name.startswith(f"{prefix}:") for prefix in others)
+def of_state(queue: Queue, state: str) -> bytes:
+    return of(queue, state.replace("_", "-") if state != "waiting" else "wait")
 
 
 def stream_pattern(prefixes: tuple[str, ...]) -> str:

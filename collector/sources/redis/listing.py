@@ -1,105 +1,103 @@
-"""Listing a queue's unfinished jobs from its lists and sorted sets, at a pace."""
+"""Listing a queue's jobs from its lists and sorted sets."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from collector.core.errors import HoofprintError
+from collector.model.depths import FINISHED, STATES
+from collector.model.queues import Queue
+from collector.sources.answers import Place
 from collector.sources.redis import keys
-from collector.sources.redis.discovery import Pause
-from collector.sources.redis.io.client import Redis, is_denied
-from collector.sources.redis.keys import Queue
-from collector.tracking.job import State
+from collector.sources.redis.io.client import Redis, refusal
+from collector.sources.redis.io.wire import Command, ReplyError
 
-# The state of the jobs under each name of `Depths.counts`, those that run soonest first.
-STATE_OF: dict[str, State] = {
-    "active": "active",
-    "waiting": "waiting",
-    "paused": "waiting",
-    "prioritized": "waiting",
-    "delayed": "delayed",
-    "waiting_children": "waiting-children",
-}
-_PAGE = 1000
-_IDS_PER_SECOND = 50_000  # Listing an id costs Redis well under a microsecond.
+_UNFINISHED_PAGE = 1000
+_FINISHED_PAGE = 250
+_MOST_ACTIVE = 5000
+_V4_MARKER = re.compile(rb"0:[0-9]+")  # BullMQ 4 keeps such entries in `wait`. They are no jobs.
 
 
-class Refused(HoofprintError):
-    """Redis does not let us list a queue's jobs."""
+def count_command(queue: Queue, state: str) -> Command:
+    return ("LLEN" if state in keys.LISTS else "ZCARD", keys.of_state(queue, state))
 
 
-class Listed(NamedTuple):
-    id: bytes
-    state: State
-    due_ms: int | None
+def range_command(queue: Queue, state: str, first: int, last: int) -> Command:
+    """A negative rank counts from the far end."""
+    if state in keys.LISTS:  # Workers take from the right.
+        return ("LRANGE", keys.of_state(queue, state), -last - 1, -first - 1)
+    order = ("REV",) if state in FINISHED else ()
+    return ("ZRANGE", keys.of_state(queue, state), first, last, *order, "WITHSCORES")
 
 
-class Page(NamedTuple):
-    """Joined into one string, because a million separate ids would take 50 MB."""
-
-    state: State
-    ids: bytes
-    due_times: bytes
-
-    def jobs(self) -> list[Listed]:
-        ids = self.ids.split(_SEPARATOR) if self.ids else []
-        due_times = map(int, self.due_times.split()) if self.due_times else [None] * len(ids)
-        return [Listed(id, self.state, due) for id, due in zip(ids, due_times, strict=True)]
+def parse_range(queue: Queue, state: str, reply: Any) -> list[Place]:
+    if not isinstance(reply, list):
+        return []
+    if state in keys.LISTS:
+        return [Place(queue, id, state) for id in reversed(reply) if not _V4_MARKER.fullmatch(id)]
+    return [_scored(queue, id, state, s) for id, s in zip(reply[::2], reply[1::2], strict=True)]
 
 
-_SEPARATOR = b"\xff\x00\xff"  # Never part of UTF-8.
+def places(redis: Redis, queue: Queue, state: str, first: int, last: int) -> list[Place]:
+    [reply] = redis.ask("list", queue, range_command(queue, state, first, last))
+    return parse_range(queue, state, reply)
 
 
-def front_pages(redis: Redis, queue: Queue) -> Iterator[Page]:
-    """Only the jobs that are next to run, which takes no time however many there are."""
-    return (_page(redis, queue, name, -_PAGE, -1) for name in STATE_OF)
+def unfinished(redis: Redis, queue: Queue, state: str, most: int) -> Iterator[list[Place]]:
+    """Counted from the far end, where new jobs can only cause repeats."""
+    [length] = redis.ask("list", queue, count_command(queue, state))
+    skipped = max(0, (length or 0) - most)
+    for start in range(skipped, skipped + 2 * (most + _UNFINISHED_PAGE), _UNFINISHED_PAGE):
+        page = length and places(redis, queue, state, -start - _UNFINISHED_PAGE, -start - 1)
+        if not page:
+            return
+        yield page
 
 
-def all_pages(redis: Redis, queue: Queue, most: int, pause: Pause) -> list[Page]:
-    """The `most` jobs of each list and set that are next to run, in that order.
-
-    Workers take jobs from the front meanwhile, so counting from there would skip some.
-    Each is therefore listed from its far end, where new jobs can only cause repeats.
-    """
-    pages: list[Page] = []
-    for name in STATE_OF:
-        command = "LLEN" if name in keys.LISTS else "ZCARD"
-        length = _ask(redis, queue, command, _key(queue, name)) or 0
-        start, backwards = max(0, length - most), []
-        while length and (page := _page(redis, queue, name, start, start + _PAGE - 1)).ids:
-            backwards.append(page)
-            start += _PAGE
-            if pause(_PAGE / _IDS_PER_SECOND) or len(backwards) * _PAGE > 2 * most + _PAGE:
-                break
-        pages += reversed(backwards)
-    return pages
+def locate(redis: Redis, queue: Queue, ids: Sequence[bytes]) -> list[Place]:
+    """Searching the waiting list would cost its length, so a job in no other place is waiting."""
+    sets = [state for state in STATES if state not in keys.LISTS]
+    commands = [("ZSCORE", keys.of_state(queue, state), id) for id in ids for state in sets]
+    running = ("LRANGE", keys.of_state(queue, "active"), 0, _MOST_ACTIVE)
+    active = next(replies := iter(redis.ask("list", queue, running, *commands))) or ()
+    found = []
+    for id in ids:
+        scored = [_scored(queue, id, state, score) for state in sets if (score := next(replies))]
+        found += scored[:1] or [Place(queue, id, "active" if id in active else "waiting")]
+    return found
 
 
-def _page(redis: Redis, queue: Queue, name: str, first: int, last: int) -> Page:
-    """A range that is counted from the far end, with the job that is next to run first."""
-    key, state = _key(queue, name), STATE_OF[name]
-    scores: list[bytes] = []
-    if name in keys.LISTS:
-        listed = _ask(redis, queue, "LRANGE", key, first, last) or []
-        ids = [id for id in listed if not (id.startswith(keys.V4_MARKER) and id[2:].isdigit())]
-    elif state == "delayed":
-        flat = _ask(redis, queue, "ZRANGE", key, first, last, "REV", "WITHSCORES") or []
-        ids, scores = flat[::2], flat[1::2]
-    else:
-        ids = _ask(redis, queue, "ZRANGE", key, first, last, "REV") or []
-    due_times = (b"%d" % min(max(float(s) // keys.DUE_TIME_STEP, 0), 2**53) for s in scores[::-1])
-    return Page(state, _SEPARATOR.join(reversed(ids)), b" ".join(due_times))
+def count_finished(redis: Redis, queue: Queue, state: str, from_ms: int, to_ms: int) -> int:
+    return int(_ask_finished(redis, queue, state, "ZCOUNT", from_ms, to_ms))
 
 
-def _key(queue: Queue, name: str) -> bytes:
-    return queue.key(keys.LISTS.get(name) or keys.SORTED_SETS[name])
+def finished(
+    redis: Redis, queue: Queue, state: str, from_ms: int, to_ms: int
+) -> Iterator[list[tuple[bytes, int]]]:
+    # Pages go by score, not by offset, since BullMQ removes old members meanwhile.
+    # Those that share the last score are listed again, and passed over.
+    seen: set[bytes] = set()
+    while True:
+        limit = _FINISHED_PAGE + len(seen)
+        span = (from_ms, to_ms, "BYSCORE", "LIMIT", 0, limit, "WITHSCORES")
+        reply = _ask_finished(redis, queue, state, "ZRANGE", *span)
+        listed = list(zip(reply[::2], (int(float(s)) for s in reply[1::2]), strict=True))
+        if new := [member for member in listed if member[0] not in seen or member[1] > from_ms]:
+            yield new
+        if len(listed) < limit:
+            return
+        from_ms = listed[-1][1]
+        seen = {job_id for job_id, score in listed if score == from_ms}
 
 
-def _ask(redis: Redis, queue: Queue, *command: Any) -> Any:
-    """The reply, or None if the key holds something else."""
-    reply = redis.call("list", *command)
-    if is_denied(reply):
-        raise Refused(
-            f"Cannot list the unfinished jobs of {queue.label!r}: {reply}. "
-            "`hoofprint check` shows what the ACL lacks."
-        )
-    return reply if isinstance(reply, list | int) else None
+def _ask_finished(redis: Redis, queue: Queue, state: str, name: str, *arguments: Any) -> Any:
+    reply = redis.call("zrange", name, keys.of_state(queue, state.lower()), *arguments)
+    if isinstance(reply, ReplyError):
+        raise refusal(queue, reply)
+    return reply
+
+
+def _scored(queue: Queue, id: bytes, state: str, score: bytes) -> Place:
+    number = int(min(max(float(score), 0), 2**64))
+    due_ms = number // keys.DUE_TIME_STEP if state == "delayed" else None
+    priority = number // keys.PRIORITY_STEP if state == "prioritized" else None
+    return Place(queue, id, state, due_ms, priority)

@@ -6,20 +6,19 @@ is also the end of the next job's id, so no cron pattern has to be understood.
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import label
+from collector.sources.answers import MAX_SCHEDULERS, Scheduler
 from collector.sources.redis import keys
-from collector.sources.redis.discovery import Pause
-from collector.sources.redis.io.client import Redis, is_denied
+from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command
-from collector.sources.redis.keys import JOB_FIELDS, Queue
-from collector.sources.redis.listing import Refused
+from collector.sources.redis.keys import JOB_FIELDS
+from collector.sources.source import Pause
 
-MAX_PER_QUEUE = 5000
 _REPEAT = "repeat"
 _FIELDS = ("name", "pattern", "every", "tz", "endDate", "limit", "ic")
 _JOB_FIELDS = ("name", "opts", "created_at", "processed_on", "scheduler")
@@ -30,53 +29,27 @@ _MOST_DUE_TOGETHER = 50
 _OLD_MEMBER = re.compile(rb"(.*):([^:]*):([0-9]*):([^:]*):([^:]+)", re.DOTALL)
 
 
-@dataclass
-class Scheduler:
-    member: bytes
-    slot_ms: int  # Its score.
-    name: str = ""
-    pattern: str | None = None
-    every_ms: int | None = None
-    tz: str | None = None
-    end_ms: int | None = None
-    has_reached_limit: bool = False
-    is_old: bool = False  # Its jobs' ids are digests, which an application can make its own way.
-    job_id: bytes = b""
-    job: JobSnapshot | None = None  # None if Redis does not have the next job.
-    delayed_until: int | None = None  # None if that job is not among the delayed ones.
-
-    @property
-    def id(self) -> str:
-        return label(self.member)
-
-    @property
-    def due_ms(self) -> int:
-        """An offset or a start `immediately` puts the job at another time than its slot."""
-        if self.job and self.delayed_until and not self.job.processed_on:
-            return self.delayed_until
-        return max(self.slot_ms, whole_number(self.job and self.job.created_at) or 0)
-
-
 def read_schedulers(
     redis: Redis, queue: Queue, known: Iterable[str], pause: Pause
 ) -> list[Scheduler]:
-    """Those that are due first, up to the limit, and any of the `known` ids that Redis has."""
-    key = queue.key(_REPEAT)
+    key = keys.of(queue, _REPEAT)
     scores: dict[bytes, Any] = {}
-    for first in range(0, MAX_PER_QUEUE, _PAGE):
-        (flat,) = _ask(redis, queue, [("ZRANGE", key, first, first + _PAGE - 1, "WITHSCORES")])
+    for first in range(0, MAX_SCHEDULERS, _PAGE):
+        (flat,) = redis.ask(
+            "schedulers", queue, ("ZRANGE", key, first, first + _PAGE - 1, "WITHSCORES")
+        )
         scores |= zip((flat or [])[::2], (flat or [])[1::2], strict=True)
         if len(flat or []) < 2 * _PAGE or pause(_PAUSE_SECONDS):
             break
     # A scheduler that runs while the pages are read moves in the set, and may be on none of them.
     listed = set(map(label, scores))
     for page in _pages([id.encode() for id in known if id not in listed], pause):
-        replies = _ask(redis, queue, [("ZSCORE", key, member) for member in page])
+        replies = redis.ask("schedulers", queue, *[("ZSCORE", key, member) for member in page])
         scores |= {member: score for member, score in zip(page, replies, strict=True) if score}
     found = [Scheduler(member, whole_number(score) or 0) for member, score in scores.items()]
     for some in _pages(found, pause):
         commands = [("HMGET", b"%s:%s" % (key, each.member), *_FIELDS) for each in some]
-        for scheduler, reply in zip(some, _ask(redis, queue, commands), strict=True):
+        for scheduler, reply in zip(some, redis.ask("schedulers", queue, *commands), strict=True):
             _describe(scheduler, reply or [None] * len(_FIELDS))
         _read_jobs(redis, queue, some)
         for scheduler in some:
@@ -116,9 +89,9 @@ def _read_jobs(redis: Redis, queue: Queue, schedulers: list[Scheduler]) -> None:
     fields = [JOB_FIELDS[name] for name in _JOB_FIELDS]
     commands: list[Command] = []
     for scheduler in schedulers:
-        commands.append(("ZSCORE", queue.key(keys.SORTED_SETS["delayed"]), scheduler.job_id))
-        commands.append(("HMGET", queue.base + scheduler.job_id, *fields))
-    replies = _ask(redis, queue, commands)
+        commands.append(("ZSCORE", keys.of_state(queue, "delayed"), scheduler.job_id))
+        commands.append(("HMGET", keys.job(queue, scheduler.job_id), *fields))
+    replies = redis.ask("schedulers", queue, *commands)
     for scheduler, score, job in zip(schedulers, replies[::2], replies[1::2], strict=True):
         if job and any(job):
             scheduler.job = JobSnapshot(**dict(zip(_JOB_FIELDS, job, strict=True)))
@@ -128,22 +101,11 @@ def _read_jobs(redis: Redis, queue: Queue, schedulers: list[Scheduler]) -> None:
 def _find_job(redis: Redis, queue: Queue, scheduler: Scheduler) -> None:
     """Look among the jobs that are due in its slot, since each of them names its scheduler."""
     scores = [(scheduler.slot_ms + ms) * keys.DUE_TIME_STEP for ms in (0, 1000)]
-    delayed = queue.key(keys.SORTED_SETS["delayed"])
+    delayed = keys.of_state(queue, "delayed")
     command = ("ZRANGE", delayed, *scores, "BYSCORE", "LIMIT", 0, _MOST_DUE_TOGETHER)
-    ids = _ask(redis, queue, [command])[0] or []
-    commands = [("HMGET", queue.base + id, JOB_FIELDS["scheduler"]) for id in ids]
-    for id, reply in zip(ids, _ask(redis, queue, commands), strict=True):
+    ids = redis.ask("schedulers", queue, command)[0] or []
+    commands = [("HMGET", keys.job(queue, id), JOB_FIELDS["scheduler"]) for id in ids]
+    for id, reply in zip(ids, redis.ask("schedulers", queue, *commands), strict=True):
         if reply == [scheduler.member]:
             scheduler.job_id = id
             _read_jobs(redis, queue, [scheduler])
-
-
-def _ask(redis: Redis, queue: Queue, commands: Sequence[Command]) -> list[Any]:
-    """The replies, with None where a key holds something else."""
-    replies = redis.pipeline("schedulers", commands)
-    for denied in filter(is_denied, replies):
-        raise Refused(
-            f"Cannot read the schedulers of {queue.label!r}: {denied}. "
-            "`hoofprint check` shows what the ACL lacks."
-        )
-    return [reply if isinstance(reply, list | bytes) else None for reply in replies]

@@ -1,9 +1,13 @@
 """Event streams: their ids, their entries as events, and what Redis says about one."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
 from collector.model.events import Event, Kind
+from collector.model.queues import Queue
 from collector.model.snapshot import whole_number
+from collector.sources.redis import keys
+from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command, ReplyError
 
 Entry = tuple[bytes, list[bytes]]  # An id, then names and values in turn.
@@ -89,3 +93,18 @@ class StreamInfo(NamedTuple):
 def is_missing(reply: Any) -> bool:
     """Whether XINFO's reply says that there is no such stream."""
     return isinstance(reply, ReplyError) and str(reply).startswith(("ERR no such", "WRONGTYPE"))
+
+
+def read_events(redis: Redis, queue: Queue, from_ms: int, per_page: int) -> Iterator[list[Event]]:
+    start, key = b"%d" % from_ms, keys.events(queue)
+    while page := redis.call("xrange", "XRANGE", key, start, "+", "COUNT", per_page):
+        if isinstance(page, ReplyError):
+            return
+        yield list(map(parse_event, page))
+        start = b"(" + page[-1][0]
+
+
+def last_id(redis: Redis, queue: Queue) -> bytes | None:
+    reply = redis.call("xinfo", *StreamInfo.command(keys.events(queue)))
+    info = StreamInfo.parse(reply) if isinstance(reply, list) else None
+    return info.last_id if info and info.length else None

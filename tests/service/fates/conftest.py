@@ -3,7 +3,7 @@
 import pytest
 
 from collector.model.record import OPEN_STATUSES
-from collector.sources.redis.listing import STATE_OF
+from collector.tracking.messages import STATE_OF
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from collector.core.settings import Settings, tls_warning, uses_tls
 from collector.core.values import Endpoint
 from collector.core.wording import some_of
+from collector.model.queues import Queue, QueueNames
 from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.redis import keys
 from collector.sources.redis.check.sentinels import check_sentinels
 from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis, is_denied
 from collector.sources.redis.io.wire import Command, RedisDown, ReplyError
-from collector.sources.redis.keys import Queue, QueueNames
 
 _DEPTHS = "queue depths and the live pages are incomplete"
 # What it costs to lack a command that recording can do without.
@@ -108,7 +109,7 @@ class Access:
     def _check_commands(self) -> Iterator[Finding]:
         redis = self._redis
         needed = acl.ALWAYS + (acl.FOR_CLUSTER if redis.is_cluster else ())
-        uses = _probes(Queue(self._names.prefixes[0], "hoofprint-check", "").events)
+        uses = _probes(keys.events(Queue(self._names.prefixes[0], "hoofprint-check", "")))
         # Each node has an ACL of its own, and applies it before it redirects.
         replies = {
             name: [redis.call_on(at, "check", *uses[name]) for at in redis.primaries()]

@@ -1,4 +1,4 @@
-"""Which queues Hoofprint sees, and where they are if it sees none."""
+"""Which queues Hoofprint sees, and where the others are."""
 
 import itertools
 import time
@@ -6,16 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from collector.core.wording import counted, some_of
+from collector.model.queues import MAX_QUEUES, Queue, QueueNames
 from collector.redaction.privacy import label
 from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.sources.redis import keys
 from collector.sources.redis.check.access import info, is_key_denied
-from collector.sources.redis.discovery import MAX_QUEUES, find_queues, scan
+from collector.sources.redis.discovery import find_queues, scan
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import Queue, QueueNames
 
 _SCAN_SECONDS = 30  # For each search. The collector's own has no limit.
-_MAX_CANDIDATES = 1000
 _MISMATCHES_SHOWN = 5
 _STALLED_CHECK = "stalled-check"  # A key that a queue's workers keep renewing.
 
@@ -77,13 +76,15 @@ class Survey:
             )
         if absent := [q for q in listed or () if q not in {*found, *denied, *legacy}]:
             yield Finding(WARN, f"QUEUE_INCLUDE names what has had no job yet: {_show(absent)}.")
-        if not (found or denied or self._cut_short):
-            yield from self._look_elsewhere()
-        if listed is None:
-            yield from self._check_workers_prefixes()
+        is_blind = not (found or denied or self._cut_short)
+        if is_blind or listed is None:
+            streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), MAX_QUEUES))
+            yield from self._look_elsewhere(streams, is_blind)
+            if listed is None:
+                yield from self._check_workers_prefixes(streams)
 
     def _check_sharding(self) -> Iterator[Finding]:
-        groups = {self._redis.slot(queue.events) for queue in self.readable}
+        groups = {self._redis.slot(keys.events(queue)) for queue in self.readable}
         if self._redis.is_sharding_proxy:
             yield Finding(
                 OK,
@@ -91,7 +92,7 @@ class Survey:
                 f"{counted(len(groups), 'group')} by hash slot, each on its own connection.",
             )
 
-    def _check_workers_prefixes(self) -> Iterator[Finding]:
+    def _check_workers_prefixes(self, streams: set[str]) -> Iterator[Finding]:
         """Find jobs that are added under one prefix while their worker waits under another."""
         worked = set(itertools.islice(self._queue_keys(_STALLED_CHECK, "string"), MAX_QUEUES))
         if not worked or self._cut_short:  # Half a search would make worked queues look unworked.
@@ -99,7 +100,6 @@ class Survey:
         workers_by_name: dict[str, list[str]] = {}
         for key in sorted(worked):
             workers_by_name.setdefault(key.rpartition(":")[2], []).append(key)
-        streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), MAX_QUEUES))
         mismatches = [
             (unworked, worker)
             for unworked in sorted(streams - worked)
@@ -138,7 +138,10 @@ class Survey:
 
     def _denied(self, queues: list[Queue]) -> list[Queue]:
         def is_denied(queue: Queue) -> bool:
-            reads = [("XRANGE", queue.events, "0-1", "0-1"), ("HSTRLEN", queue.key("0"), "field")]
+            reads = [
+                ("XRANGE", keys.events(queue), "0-1", "0-1"),
+                ("HSTRLEN", keys.of(queue, "0"), "field"),
+            ]
             return any(map(is_key_denied, self._redis.pipeline("check", reads)))
 
         return list(filter(is_denied, queues))
@@ -151,25 +154,33 @@ class Survey:
         return [
             queue
             for queue in sorted(set(listed).difference(self.readable), key=_by_label)
-            if self._types([queue.key(keys.ID), queue.key(keys.META), queue.events])
+            if self._types([keys.of(queue, keys.ID), keys.of(queue, keys.META), keys.events(queue)])
             == [b"string", b"none", b"none"]
         ]
 
-    def _look_elsewhere(self) -> Iterator[Finding]:
-        streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), _MAX_CANDIDATES))
-        metas = self._types([f"{key}:{keys.META}".encode() for key in streams])
+    def _look_elsewhere(self, streams: set[str], is_blind: bool) -> Iterator[Finding]:
+        """Name the prefixes whose queues are not followed. `is_blind` if no queue is."""
+        unseen = sorted(streams - {f"{queue.prefix}:{queue.name}" for queue in self.readable})
+        metas = self._types([f"{key}:{keys.META}".encode() for key in unseen])
         # Other programs have streams named `…:events` too.
-        queue_keys = [key for key, kind in zip(streams, metas, strict=True) if kind != b"none"]
-        ours = [q for q in map(self._names.from_key, queue_keys) if q]
-        left_out = sorted((q for q in ours if q.prefix in self._names.prefixes), key=_by_label)
-        others = Counter(key.rpartition(":")[0] for key in queue_keys if ":" in key)
-        nothing = f"Sees no queue under the prefix {some_of(self._names.prefixes)}."
-        if left_out:
+        kept = (key for key, kind in zip(unseen, metas, strict=True) if kind != b"none")
+        queues, prefixes = list(map(self._names.from_any_key, kept)), self._names.prefixes
+        left_out = [queue for queue in queues if queue.prefix in prefixes]
+        others = Counter(q.prefix for q in queues if q.prefix and q.prefix not in prefixes)
+        held = some_of(f"{p} ({counted(n, 'queue')})" for p, n in sorted(others.items()))
+        nothing = f"Sees no queue under the prefix {some_of(prefixes)}."
+        if not is_blind:
+            if others:
+                yield Finding(
+                    WARN,
+                    f"Queues under other prefixes are not recorded: {held}. To record them too, "
+                    f"list them, as in QUEUE_PREFIX={','.join((*prefixes, min(others)))}.",
+                )
+        elif left_out:
             yield Finding(
                 FAIL, f"QUEUE_INCLUDE and QUEUE_EXCLUDE leave out every queue: {_show(left_out)}."
             )
         elif others:
-            held = some_of(f"{p} ({counted(n, 'queue')})" for p, n in sorted(others.items()))
             yield Finding(FAIL, f"{nothing} Set QUEUE_PREFIX to one that holds some: {held}.")
         else:
             filled = info(self._redis, self._redis.primaries()[0], "keyspace")

@@ -9,27 +9,21 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from collector.model.events import Event
+from collector.model.queues import Queue
 from collector.model.snapshot import whole_number
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import ReplyError
-from collector.sources.redis.keys import Queue
 from collector.sources.redis.streams import StreamInfo, id_order
+from collector.tracking.stream import Reading
 
 log = logging.getLogger(__name__)
 
 _OFFERS = ("added", "duplicated", "deduplicated")
 _RESAMPLE_SECONDS = 60
 _KEPT_READINGS = 500
-
-
-class Reading(NamedTuple):
-    value: int
-    position: bytes  # The last event at that value.
-    time_ms: int
 
 
 @dataclass
@@ -95,9 +89,9 @@ def sample(redis: Redis, wanted: Sequence[tuple[Queue, IdCounter, bytes]], now: 
         command
         for queue, _, _ in wanted
         for command in (
-            ("GET", queue.key(keys.ID)),
-            StreamInfo.command(queue.events),
-            ("GET", queue.key(keys.ID)),
+            ("GET", keys.of(queue, keys.ID)),
+            StreamInfo.command(keys.events(queue)),
+            ("GET", keys.of(queue, keys.ID)),
         )
     ]
     replies = iter(redis.pipeline("id_counter", commands))

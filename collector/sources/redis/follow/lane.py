@@ -8,7 +8,7 @@ from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.model.snapshot import Oversize
-from collector.sources.redis.follow.stream import ALWAYS, Stream
+from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import (
     REPLY_BUDGET,
@@ -19,6 +19,7 @@ from collector.sources.redis.io.wire import (
     Wire,
 )
 from collector.sources.redis.streams import Entry, id_before
+from collector.tracking.stream import ALWAYS
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _RETRY_SECONDS = 0.2
 
 
 class Read(NamedTuple):
-    stream: Stream
+    stream: RedisStream
     entries: list[Entry]
     # The entry at the cursor came with them, which proves that nothing was lost.
     has_anchor: bool
@@ -42,7 +43,7 @@ class Read(NamedTuple):
 
 class Lane:
     def __init__(self, settings: Settings, redis: Redis, slot: int, is_hurried: bool) -> None:
-        self.streams: list[Stream] = []
+        self.streams: list[RedisStream] = []
         self.wire: Wire | None = None
         self.due_at = 0.0
         self.deadline: float | None = None  # Set while a reply is awaited.
@@ -55,7 +56,7 @@ class Lane:
         self._max_count = settings.workload_metrics_batch_size
         self._count = min(_FIRST_COUNT, self._max_count)
         self._is_busy = False  # The next read is likely to find entries, so it does not block.
-        self._asked: dict[bytes, tuple[Stream, bytes]] = {}
+        self._asked: dict[bytes, tuple[RedisStream, bytes]] = {}
         self._commands_sent = 0
         self._sent_at = 0.0
 
@@ -63,7 +64,7 @@ class Lane:
         is_alike = (slot, is_hurried) == (self._slot, self._is_hurried)
         return is_alike and len(self.streams) < MAX_STREAMS
 
-    def release_other_paces(self) -> list[Stream]:
+    def release_other_paces(self) -> list[RedisStream]:
         """Give up the streams whose pace has changed."""
         changed = [each for each in self.streams if each.pace.is_hurried != self._is_hurried]
         for stream in changed:
@@ -76,13 +77,13 @@ class Lane:
             self._start_afresh()
 
     def _owner(self) -> Endpoint:
-        return self._redis.owner(self.streams[0].queue.events)
+        return self._redis.owner(self.streams[0].key)
 
     def ask(self) -> bool:
         """Send the next XREAD, unless no stream is fit to be read."""
         now = time.monotonic()
         self._asked = {
-            stream.queue.events: (stream, self._start(stream, now))
+            stream.key: (stream, self._start(stream, now))
             for stream in self.streams
             if stream.rest_until <= now
         }
@@ -103,7 +104,7 @@ class Lane:
         self.deadline = now + self._block_seconds + TIMEOUT_SECONDS
         return True
 
-    def _start(self, stream: Stream, now: float) -> bytes:
+    def _start(self, stream: RedisStream, now: float) -> bytes:
         """Where entries are flowing, ask for the anchor again, which saves a separate check."""
         with_anchor = self._is_busy and _is_flowing(stream, now)
         return id_before(stream.last_id) if with_anchor else stream.last_id
@@ -216,7 +217,7 @@ class Lane:
             stream.needs_check, stream.unwatched_ms = True, ALWAYS
 
 
-def _is_flowing(stream: Stream, now: float) -> bool:
+def _is_flowing(stream: RedisStream, now: float) -> bool:
     return stream.cursor.anchored and now - stream.active_at < _ACTIVE_SECONDS
 
 

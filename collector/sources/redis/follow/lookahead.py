@@ -54,7 +54,6 @@ class Lookahead:
         return bool(is_unbroken)
 
     def comes_back(self, job_id: bytes, cursor: bytes) -> tuple[bool, bool]:
-        """Whether, beyond the cursor, this id comes back at all, and whether as another job."""
         in_any_way, as_new_job = self._reopened.get(job_id, (None, None))
         return _is_after(in_any_way, cursor), _is_after(as_new_job, cursor)
 

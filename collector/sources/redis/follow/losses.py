@@ -9,7 +9,7 @@ import logging
 from collections.abc import Collection, Mapping
 
 from collector.sources.redis import keys
-from collector.sources.redis.follow.stream import PositionSample, Stream
+from collector.sources.redis.follow.stream import PositionSample, RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import ReplyError
 from collector.sources.redis.streams import Entry, StreamInfo, id_ms, id_order, is_missing
@@ -17,13 +17,13 @@ from collector.sources.redis.streams import Entry, StreamInfo, id_ms, id_order, 
 log = logging.getLogger(__name__)
 
 
-def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
+def check(redis: Redis, in_hand: Mapping[RedisStream, list[Entry]]) -> list[RedisStream]:
     """Note on each stream what it lost before these entries. Returns those that do not exist."""
     intact = _with_anchor(redis, in_hand)
     for stream in intact:
         stream.note_existed()
     asked = [stream for stream in in_hand if stream not in intact or stream.needs_position_sample]
-    replies = redis.pipeline("xinfo", [StreamInfo.command(s.queue.events) for s in asked])
+    replies = redis.pipeline("xinfo", [StreamInfo.command(s.key) for s in asked])
     missing = []
     for stream, reply in zip(asked, replies, strict=True):
         entries = in_hand[stream]
@@ -42,21 +42,23 @@ def check(redis: Redis, in_hand: Mapping[Stream, list[Entry]]) -> list[Stream]:
             info = StreamInfo.parse(reply)
             if stream not in intact and entries:
                 _resumed(redis, stream, entries, info)
-            elif stream not in intact and (stream.cursor.anchored or stream.was_emptied(info)):
+            elif stream not in intact and (
+                stream.cursor.anchored or stream.was_emptied(info.length, info.last_id)
+            ):
                 _silent(redis, stream, info)
             if stream.cursor.position is None:
                 stream.position_sample = PositionSample(info.last_id, info.added)
     return missing
 
 
-def _with_anchor(redis: Redis, streams: Collection[Stream]) -> set[Stream]:
+def _with_anchor(redis: Redis, streams: Collection[RedisStream]) -> set[RedisStream]:
     anchored = [stream for stream in streams if stream.cursor.anchored]
-    commands = [("XRANGE", s.queue.events, s.last_id, s.last_id) for s in anchored]
+    commands = [("XRANGE", s.key, s.last_id, s.last_id) for s in anchored]
     replies = zip(anchored, redis.pipeline("xrange", commands), strict=True)
     return {stream for stream, reply in replies if reply and type(reply) is list}
 
 
-def _deleted(stream: Stream, now: int) -> None:
+def _deleted(stream: RedisStream, now: int) -> None:
     """The queue was obliterated, or Redis flushed or replaced."""
     # Keep the cursor, so that a restored stream is not read twice. But a cursor that is ahead of
     # Redis's clock would hide new entries.
@@ -67,7 +69,7 @@ def _deleted(stream: Stream, now: int) -> None:
     stream.restart(last_id, 0, now)
 
 
-def _silent(redis: Redis, stream: Stream, info: StreamInfo) -> None:
+def _silent(redis: Redis, stream: RedisStream, info: StreamInfo) -> None:
     """The anchor is gone, and no entries have come since."""
     is_ahead = id_order(info.last_id) > id_order(stream.last_id)
     if is_ahead and info.length:
@@ -80,7 +82,7 @@ def _silent(redis: Redis, stream: Stream, info: StreamInfo) -> None:
     stream.restart(info.last_id, info.added, now)
 
 
-def _resumed(redis: Redis, stream: Stream, entries: list[Entry], info: StreamInfo) -> None:
+def _resumed(redis: Redis, stream: RedisStream, entries: list[Entry], info: StreamInfo) -> None:
     """Entries have come, and without an anchor some may have been trimmed before them."""
     if stream.lost_ahead:
         stream.forget_jobs()
@@ -115,7 +117,7 @@ def _resumed(redis: Redis, stream: Stream, entries: list[Entry], info: StreamInf
         stream.move(recorded_since=min(stream.cursor.recorded_since, since))
 
 
-def _count_trimmed(stream: Stream, until_ms: int, trimmed: int | None) -> None:
+def _count_trimmed(stream: RedisStream, until_ms: int, trimmed: int | None) -> None:
     position = stream.cursor.position
     if trimmed is None or position is None:
         stream.lose(until_ms, "trimmed")
@@ -128,7 +130,7 @@ def _count_trimmed(stream: Stream, until_ms: int, trimmed: int | None) -> None:
             stream.lose_to_deletion(until_ms)
 
 
-def _is_full(redis: Redis, stream: Stream, info: StreamInfo) -> bool:
+def _is_full(redis: Redis, stream: RedisStream, info: StreamInfo) -> bool:
     """On Redis 6.2, the only sign that a stream has been trimmed."""
-    reply = redis.call("hmget", "HMGET", stream.queue.key(keys.META), keys.META_MAX_EVENTS)
+    reply = redis.call("hmget", "HMGET", keys.of(stream.queue, keys.META), keys.META_MAX_EVENTS)
     return info.length >= keys.max_events(reply[0] if isinstance(reply, list) else None)

@@ -13,16 +13,16 @@ from typing import Any
 from redis.crc import key_slot
 
 from collector.core import clock
+from collector.core.errors import Refused
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
+from collector.model.queues import Queue
 from collector.sources.redis.io.dialer import Dialer
 from collector.sources.redis.io.login import Login, target
 from collector.sources.redis.io.sentinel import find_master
 from collector.sources.redis.io.sharding import SlotGroups
 from collector.sources.redis.io.wire import Command, RedisDown, ReplyError, Wire
-
-# Called with each operation's name, its seconds, and whether it failed.
-Observer = Callable[[str, float, bool], None]
+from collector.sources.source import Observer
 
 _KEY_AT = {"XINFO": 2, "XREAD": -2}
 _NOT_READY = ("LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "NOAUTH")
@@ -53,6 +53,13 @@ class Redis:
     def pipeline(self, operation: str, commands: Sequence[Command]) -> list[Any]:
         """Run commands, each on one key, and return their replies in order."""
         return self._timed(operation, lambda: self._route(commands)) if commands else []
+
+    def ask(self, operation: str, queue: Queue, *commands: Command) -> list[Any]:
+        """A pipeline that raises Refused, and gives None where a key holds something else."""
+        replies = self.pipeline(operation, commands)
+        for denied in filter(is_denied, replies):
+            raise refusal(queue, denied)
+        return [None if type(reply) is ReplyError else reply for reply in replies]
 
     def call_on(self, address: Endpoint, operation: str, *command: Any) -> Any:
         """Run a command that has no key on one of the `primaries`."""
@@ -241,6 +248,14 @@ class Redis:
 
 def is_denied(reply: Any) -> bool:
     return isinstance(reply, ReplyError) and str(reply).startswith("NOPERM")
+
+
+def refusal(queue: Queue, reply: ReplyError) -> Refused:
+    return Refused(
+        f"Cannot read the queue {queue.label!r}: {reply}. "
+        "`hoofprint check` shows what the ACL lacks.",
+        is_malformed=str(reply).startswith("WRONGTYPE"),
+    )
 
 
 def _key_of(command: Command) -> bytes:

@@ -14,7 +14,7 @@ from typing import Any
 import hiredis
 from redis import RedisError
 
-from collector.core.errors import HoofprintError
+from collector.core.errors import SourceDown
 from collector.core.values import Endpoint
 from collector.sources.redis.io.connection import TIMEOUT_SECONDS, open_connection
 from collector.sources.redis.io.login import BadPasswordFile, Login
@@ -41,8 +41,8 @@ _FAILURES = (OSError, RedisError, ProtocolError)
 _HARMLESS_TO_PING = ("NOPERM", "MISCONF", "ERR unknown command")
 
 
-class RedisDown(HoofprintError):
-    """Redis cannot be used for now. The message never holds a password."""
+class RedisDown(SourceDown):
+    pass
 
 
 class _Parser:

@@ -6,11 +6,13 @@ from itertools import count
 import pytest
 
 from collector.core.settings import load
+from collector.model.queues import Queue
 from collector.model.record import Cursor
+from collector.sources.redis import keys
 from collector.sources.redis.follow import losses
-from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import Queue
+from collector.sources.redis.streams import parse_event
 from collector.tracking.series import QueueMetrics
 from tests.support import RedisServer
 
@@ -25,9 +27,10 @@ class Followed:
         self.can_count = not server.client.info()["redis_version"].startswith("6")
         name = f"q{next(_names)}"
         queue = Queue("bull", name, name)
-        self.key = queue.events
+        self.key = keys.events(queue)
         cursor = Cursor(self.key.decode(), "bull", name, name, 0, "0-0", position=0)
-        self.stream = Stream(queue, QueueMetrics(load({})).series(name), cursor, floor_ms=0)
+        series = QueueMetrics(load({})).series(name)
+        self.stream = RedisStream(queue, series, cursor, redis=redis, floor_ms=0)
         self.add(1, 10)
         assert self.read() == []
 
@@ -45,7 +48,7 @@ class Followed:
         meanwhile()
         self.missing = losses.check(self.redis, {self.stream: entries})
         if entries:
-            self.stream.advance(entries)
+            self.stream.advance(list(map(parse_event, entries)))
         gaps, self.stream.gaps = self.stream.gaps, []
         return [(gap.reason, gap.from_ms, gap.to_ms, gap.events_lost) for gap in gaps]
 
@@ -76,7 +79,7 @@ def test_trimming_up_to_the_cursor_is_a_loss_only_where_redis_cannot_count(follo
 
 
 def test_entries_trimmed_before_they_were_read_are_counted_once(followed):
-    followed.client.hset(followed.stream.queue.key("meta"), "opts.maxLenEvents", 3)
+    followed.client.hset(keys.of(followed.stream.queue, "meta"), "opts.maxLenEvents", 3)
     followed.add(11, 20)
     followed.keep(3)
     assert followed.read() == [("trimmed", 10, 18, 7 if followed.can_count else None)]

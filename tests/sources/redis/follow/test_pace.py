@@ -7,12 +7,13 @@ import pytest
 
 from collector.core.settings import load
 from collector.model.events import Event
+from collector.model.queues import Queue
 from collector.model.record import Cursor
 from collector.sources.redis.follow.lane import Lane
 from collector.sources.redis.follow.pace import FIRST_EVENTS, HURRY_EVENTS, Pace
-from collector.sources.redis.follow.stream import Stream
+from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import Queue
+from collector.sources.redis.streams import parse_event
 from collector.tracking.job import Job
 from collector.tracking.series import QueueMetrics
 from collector.tracking.tracker import Finish
@@ -44,20 +45,22 @@ def test_a_hurried_lane_blocks_and_learns_of_its_anchor_in_the_same_round_trip(
 ):
     server = start_redis(binary=binary)
     settings = load({"REDIS_URL": server.url, "WORKLOAD_METRICS_BLOCK_SECONDS": "30"})
-    lane = Lane(settings, cleanup.enter_context(closing(Redis(settings))), 0, is_hurried=True)
+    redis = cleanup.enter_context(closing(Redis(settings)))
+    lane = Lane(settings, redis, 0, is_hurried=True)
     cleanup.callback(lane.hang_up)
     queue = Queue("bull", "q", "q")
-    cursor = Cursor(queue.events.decode(), "bull", "q", "q", 0, "0-0")
-    lane.streams.append(stream := Stream(queue, QueueMetrics(settings).series("q"), cursor, 0))
+    cursor = Cursor("bull:q:events", "bull", "q", "q", 0, "0-0")
+    series = QueueMetrics(settings).series("q")
+    lane.streams.append(stream := RedisStream(queue, series, cursor, redis=redis, floor_ms=0))
 
     def read(id, **trimming):
         stream.active_at = math.inf  # However slowly this test runs, entries are flowing.
         lane.ask()
         server.wait_until(lambda: server.client.info("clients")["blocked_clients"])
-        server.client.xadd(queue.events, {"event": "drained"}, id, approximate=False, **trimming)
+        server.client.xadd(stream.key, {"event": "drained"}, id, approximate=False, **trimming)
         [(_, entries, has_anchor)] = lane.receive()
         assert [entry_id.decode() for entry_id, _ in entries] == [id]
-        stream.advance(entries)
+        stream.advance(list(map(parse_event, entries)))
         return has_anchor
 
     assert [read("1-0"), read("2-0"), read("3-0", maxlen=1), read("4-0")] == [

@@ -11,18 +11,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.core.clock import now_ms
 from collector.core.settings import load
+from collector.model.queues import QueueNames
+from collector.sources.connect import connect
 from collector.sources.redis.follow.lookahead import pages
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.keys import QueueNames
-from collector.sources.registry import Registry
+from collector.sources.redis.streams import parse_event
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store
 from collector.tracking.assembler import Assembler
 from collector.tracking.messages import QueueFound
 from collector.tracking.recorder import restored
+from collector.tracking.registry import Registry
 from collector.tracking.series import QueueMetrics
+from collector.tracking.status import ReaderStatus
 from tests.support import BullMQ, RedisServer
 from tests.support.bullmq import VERSIONS
 
@@ -133,14 +134,15 @@ class Life:
         After a round, the job is stored and then `evicted`, or `restored` as at a restart.
         """
         settings, names, batches = self._settings, QueueNames(self._settings), []
-        registry = Registry(settings, names, QueueMetrics(settings), [], [])
-        stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), 1, 1)
-        with closing(Redis(settings)) as redis:
-            assembler = Assembler(settings, redis, names, [stream], batches.append)
+        registry = Registry(names, QueueMetrics(settings), [], [])
+        with closing(connect(settings, names)) as source:
+            assembler = Assembler(settings, source, registry.streams.values(), batches.append)
+            feed = source.feed(registry, assembler, ReaderStatus())
+            stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), feed.follow)
             for events_at, hashes_at in rounds:
                 self._restore(events_at)
-                for entries in pages(redis, EVENTS.encode(), b"(" + stream.last_id, b"+"):
-                    assembler.take(stream, entries, now_ms())
+                for entries in pages(source, EVENTS.encode(), b"(" + stream.last_id, b"+"):
+                    assembler.take(stream, list(map(parse_event, entries)))
                 self._restore(hashes_at)
                 assembler.settle([stream])
                 if forgetting and stream.tracker.unsaved:

@@ -1,4 +1,4 @@
-"""The console's way to Redis: one read at a time, each shared for a while by all who ask."""
+"""The console's way to the source: one read at a time, each shared for a while by all who ask."""
 
 import asyncio
 import threading
@@ -9,18 +9,17 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from collector.core.errors import SourceDown
 from collector.core.settings import Settings
+from collector.model.queues import Queue, QueueNames
 from collector.redaction.privacy import Privacy
-from collector.sources.redis.discovery import find_queues
-from collector.sources.redis.io.client import Redis
-from collector.sources.redis.io.wire import RedisDown
-from collector.sources.redis.keys import Queue, QueueNames
+from collector.sources.connect import connect
 from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
 
 _FRESH_SECONDS = 2
-# A costly read is kept longer, so that reloading takes a small share of Redis's time at most.
+# A costly read is kept longer, so that reloading takes little of the source's time.
 _REST_PER_SECOND_READ = 10
 _MOST_FRESH_SECONDS = 30
 _MOST_KEPT = 32
@@ -33,24 +32,26 @@ class _Reading:
     expires: float = float("inf")
 
 
-class Source:
+class Reads:
     def __init__(self, settings: Settings, names: QueueNames) -> None:
         self.names = names
         self.privacy = Privacy(settings)
         self.directory = Directory(settings, names)
-        self._redis = Redis(settings)
+        self._source = connect(settings, names)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="live")
         self._readings: dict[Hashable, _Reading] = {}
 
     async def read(self, reader: Callable[..., T], *arguments: Hashable) -> T:
-        """`reader(redis, *arguments)`, or what it gave or raised a moment ago."""
+        """`reader(source, *arguments)`, or what it gave or raised a moment ago."""
         now = time.monotonic()
         self._readings = {key: kept for key, kept in self._readings.items() if kept.expires > now}
         key = (reader, arguments)
         if key not in self._readings:
             done = [old for old, kept in self._readings.items() if kept.result.done()]
             if len(self._readings) - len(done) >= _MOST_WAITING:
-                raise Refusal(503, "Too many live pages are waiting for Redis. Try again.")
+                raise Refusal(
+                    503, f"Too many live pages are waiting for {self._source.name}. Try again."
+                )
             if len(self._readings) >= _MOST_KEPT:
                 del self._readings[done[0]]
             reading = self._readings[key] = _Reading()
@@ -62,8 +63,8 @@ class Source:
         rest = 0.0
         try:
             started = time.monotonic()
-            self._redis.look_again()
-            result = reader(self._redis, *arguments)
+            self._source.look_again()
+            result = reader(self._source, *arguments)
             rest = min(_REST_PER_SECOND_READ * (time.monotonic() - started), _MOST_FRESH_SECONDS)
             return result
         finally:
@@ -100,13 +101,13 @@ class Directory:
         rest = self._settings.workload_metrics_poll_seconds
         try:
             found = set()
-            with closing(Redis(self._settings)) as redis:
-                for queue in find_queues(redis, self._names):
+            with closing(connect(self._settings, self._names)) as source:
+                for queue in source.queues(time.sleep):
                     found.add(queue)
                     if queue not in self._queues:
                         self._queues |= {queue}
             self._queues, self.is_complete, self.failure = frozenset(found), True, ""
-        except RedisDown as error:
+        except SourceDown as error:
             self.failure, rest = str(error), min(rest, _FRESH_SECONDS)
         finally:
             ended = time.monotonic()

@@ -1,0 +1,193 @@
+"""One followed queue: its cursor, its tracker, and the jobs that still have to be fetched."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from collector.model.depths import Depths
+from collector.model.events import Event
+from collector.model.queues import Queue
+from collector.model.record import Batch, Cursor, Gap, Gone, Scan, Unfinished
+from collector.tracking.job import Job
+from collector.tracking.recorder import restored
+from collector.tracking.series import QueueSeries
+from collector.tracking.tracker import Fate, Finish, Tracker
+
+ALWAYS = 2**53
+_MAX_REPLAYED = 12_000  # A little more than a stream of the default length.
+
+
+class Poll(NamedTuple):
+    depths: Depths
+    time_ms: int  # By the source's clock, just before it was asked.
+
+
+class Reading(NamedTuple):
+    """BullMQ's count of the jobs that were offered to a queue."""
+
+    value: int
+    position: bytes  # The last event at that value.
+    time_ms: int
+
+
+@dataclass(eq=False)
+class Stream:
+    """A source may extend this with what its own way of reading needs."""
+
+    queue: Queue
+    series: QueueSeries
+    # How far events have been read. While `fates` holds any, an earlier cursor is committed.
+    cursor: Cursor
+    tracker: Tracker = field(default_factory=Tracker)
+    read_to_ms: int = 0  # The true time up to which events have been read.
+    stored_jobs: list[Unfinished] = field(default_factory=list)  # Until the replay takes them.
+    counted_to_ms: int = 0  # An earlier collector has counted the attempts before this time.
+
+    # What is left to do.
+    fates: deque[Fate] = field(default_factory=deque)
+    changed: deque[Job] = field(default_factory=deque)  # Their hashes are to be read.
+    to_save: dict[bytes, Job] = field(default_factory=dict)
+    forgotten: list[Job] = field(default_factory=list)  # No longer tracked, and not yet stored.
+    gone: list[Gone] = field(default_factory=list)
+    scan: Scan | None = None
+    gaps: list[Gap] = field(default_factory=list)
+    unsaved: bool = True  # The cursor has moved since it was last delivered.
+
+    exists: bool = False  # The source was seen to have this stream.
+    is_behind: bool = False  # More events wait than the last read took.
+    needs_check: bool = True  # The source has yet to say whether events were lost.
+    needs_replay: bool = True
+    maybe_vanished: bool = False
+    # Until when the reader was away, unless the stream is known to have outlasted that. Else 0.
+    unwatched_ms: int = ALWAYS
+    is_at_rest: bool = False  # When it was last seen, no job was about to finish.
+    poll: Poll | None = None
+    _before: Cursor | None = None
+
+    @property
+    def last_id(self) -> bytes:
+        return self.cursor.last_id.encode()
+
+    @property
+    def has_work(self) -> bool:
+        jobs = self.fates or self.changed or self.to_save or self.forgotten or self.gone
+        return bool(self.unsaved or jobs or self.scan or self.gaps)
+
+    @property
+    def first_unsaved(self) -> bytes | None:
+        """The position of the oldest event whose effect on an unfinished job is not stored."""
+        return next((each.position for each in self.tracker.unsaved.values()), None)
+
+    @property
+    def offers(self) -> Reading | None:
+        """None until the count has been read since the last gap."""
+        return None
+
+    def was_emptied(self, length: int, last_id: bytes) -> bool:
+        """Whether a stream of this length and end shows that unread events came and all went."""
+        return False
+
+    def note_existed(self, time_ms: int = ALWAYS) -> None:
+        if time_ms >= self.unwatched_ms:
+            self.unwatched_ms = 0
+
+    def note_events(self, last: Event, has_new_jobs: bool) -> None:
+        self.note_existed(last.time_ms)
+        is_paused = last.kind == "paused"  # BullMQ pauses a queue to obliterate it.
+        is_empty = not (self.tracker.waiting or has_new_jobs)
+        self.is_at_rest = (is_paused or is_empty) and not self.tracker.running
+
+    def note_quiet(self) -> None:
+        """The stream is still there, and has no new events."""
+        self.is_at_rest |= not (self.tracker.waiting or self.tracker.running)
+
+    def look_ahead(self) -> bool:
+        """Learn what follows the cursor, for `comes_back`. True if all of that is now known.
+
+        A source whose snapshots arrive with their events has nothing to learn.
+        """
+        return True
+
+    def comes_back(self, job_id: bytes) -> tuple[bool, bool]:
+        """Whether, beyond the cursor, this id comes back at all, and whether as another job."""
+        return False, False
+
+    def note_removed(self, finish: Finish) -> None:
+        """The job was gone just after this finish, so a source may want to read sooner."""
+
+    def move(self, **changes: Any) -> None:
+        """Change fields of the cursor."""
+        moved = self.cursor._replace(**changes)
+        self.unsaved |= moved != self.cursor
+        self.cursor = moved
+
+    def forget_jobs(self) -> None:
+        """Within a gap a job may have finished, and its id gone to another."""
+        unsaved = (each.job for each in self.tracker.unsaved.values())
+        self.forgotten += [job for job in unsaved if not job.is_only_listed]
+        self.tracker.clear()
+
+    def replay(self, pages: Iterable[list[Event]], order: Callable[[bytes], Any]) -> None:
+        """After a restart, start from the stored jobs, and feed them the events that they lack.
+
+        `pages` lead from the cursor's `replay_from` to the cursor.
+        """
+        self.tracker.clear()
+        stored_to: dict[bytes | None, Any] = {}
+        for job in map(restored, self.stored_jobs):
+            # One that was stored ahead of the cursor learns its events as they are read again.
+            if (seen := order(job.seen_position)) <= order(self.last_id):
+                stored_to[self.tracker.put(job).id] = seen
+        read = 0
+        for page in pages:
+            new = (
+                e for e in page if (to := stored_to.get(e.job_id)) is None or order(e.position) > to
+            )
+            self.tracker.feed(new, time.monotonic())
+            if (read := read + len(page)) > _MAX_REPLAYED:
+                self.tracker.clear()
+                break
+        self.stored_jobs, self.needs_replay = [], False
+        self.changed.extend(unsaved.job for unsaved in self.tracker.unsaved.values())
+
+    def advance(self, events: list[Event]) -> None:
+        """Move the cursor past events that the tracker has been fed."""
+        self._before = self.cursor
+        self.cursor = _after(self.cursor, events[-1], len(events))
+        self.read_to_ms = events[-1].time_ms
+        self.exists = self.unsaved = True
+
+    def hand_over(self, batch: Batch) -> None:
+        """Add the cursor to a batch after which no fate of the events read so far is pending."""
+        if not self.needs_replay:
+            self.move(replay_from=(self.first_unsaved or b"").decode() or None)
+        if self.unsaved or self.gaps:
+            self._add(self.cursor, batch)
+        self.unsaved = False
+
+    def hand_over_to(self, fate: Fate, batch: Batch) -> None:
+        """Add the cursor to a batch in which this is the stream's last fate."""
+        before = self._before
+        assert before
+        cursor = _after(before, fate.event, fate.index + 1)
+        self._add(cursor._replace(replay_from=before.replay_from or before.last_id), batch)
+
+    def close(self, batch: Batch) -> None:
+        """Add the findings of a scan, which must follow the events and jobs handed over so far."""
+        self.hand_over(batch)
+        batch.changes += self.gone
+        if self.scan:
+            batch.scans[self.queue.label] = self.scan
+        self.gone, self.scan = [], None
+
+    def _add(self, cursor: Cursor, batch: Batch) -> None:
+        batch.cursors[cursor.key] = cursor
+        batch.gaps += self.gaps
+        self.gaps = []
+
+
+def _after(cursor: Cursor, last: Event, events: int) -> Cursor:
+    position = None if cursor.position is None else cursor.position + events
+    return cursor._replace(last_id=last.position.decode(), anchored=True, position=position)
