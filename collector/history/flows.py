@@ -17,11 +17,11 @@ MAX_TRACE_FINISHES = 200_000
 MAX_FLOWS_LISTED = 100
 ROWS_BEFORE_PARENT = 1000  # How many rows of a trace `has_children` looks at.
 
-Job = tuple[str, str]  # Its queue and id.
+FlowJob = tuple[str, str]  # Its queue and id.
 
 
 class FlowSummary(NamedTuple):
-    root: Job
+    root: FlowJob
     finishes: int
     finished_at: int | None  # Of its last finish, whose key is `record`.
     record: int | None
@@ -63,14 +63,14 @@ class TimelineRow(TypedDict):
 class Family(NamedTuple):
     """The finishes that name one parent."""
 
-    finishes: list[tuple[Job, int]]  # Each with its key.
+    finishes: list[tuple[FlowJob, int]]  # Each with its key.
     waits: list[int]
     runs: list[int]
 
 
 class UnfinishedNode(NamedTuple):
     key: int
-    parent: Job  # ("", "") for none.
+    parent: FlowJob  # ("", "") for none.
     status: str
     status_since: int
     due_at: int | None = None
@@ -86,14 +86,14 @@ class Outline:
     """A flow's shape. It may have tens of thousands of jobs, so each is little more than a key."""
 
     added_at: int
-    families: dict[Job, Family] = field(default_factory=dict)  # By parent; ("", "") for none.
+    families: dict[FlowJob, Family] = field(default_factory=dict)  # By parent; ("", "") for none.
     failed: set[int] = field(default_factory=set)
     # Those of the failures that, by the job's options, its parent does not wait for.
     ignored: set[int] = field(default_factory=set)
-    unfinished: dict[Job, UnfinishedNode] = field(default_factory=dict)
+    unfinished: dict[FlowJob, UnfinishedNode] = field(default_factory=dict)
     time_shift: int = SEQ_BITS  # A finish's key, shifted right by so many bits, is its time.
 
-    def finishes(self) -> list[tuple[Job, int]]:
+    def finishes(self) -> list[tuple[FlowJob, int]]:
         """Oldest first."""
         found = chain.from_iterable(family.finishes for family in self.families.values())
         return sorted(found, key=itemgetter(1))
@@ -122,13 +122,13 @@ class Flows(ABC):
 
     @abstractmethod
     def finishes(
-        self, trace_id: str, root: Job, limit: int, offset: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, limit: int, offset: int, instance: str | None = None
     ) -> Page[FlowRow]:
         """One flow's finishes, by depth and then by time."""
 
     @abstractmethod
     def outline(
-        self, trace_id: str, root: Job, max_finishes: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, max_finishes: int, instance: str | None = None
     ) -> Outline | None:
         """One flow's shape among the trace's newest jobs, or None if it has none there."""
 
@@ -138,7 +138,7 @@ class Flows(ABC):
 
     @abstractmethod
     def has_children(
-        self, trace_id: str, job: Job, until_ms: int, instance: str | None = None
+        self, trace_id: str, job: FlowJob, until_ms: int, instance: str | None = None
     ) -> bool:
         """Whether an unfinished job, or a finish shortly before that time, has it as its parent.
 

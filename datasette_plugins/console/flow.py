@@ -7,7 +7,7 @@ from typing import NamedTuple
 from datasette import Request, Response
 
 from collector.history import HistoryReader
-from collector.history.flows import Family, Job, Trace
+from collector.history.flows import Family, FlowJob, Trace
 from collector.history.statement import read_coverage
 from collector.model.record import storable
 from collector.query.filters import Filters
@@ -29,9 +29,9 @@ _NOT_STORED = "No job of this flow is stored. It is only seconds old, or it has 
 
 class Line(NamedTuple):
     depth: int
-    job: Job
+    job: FlowJob
     # Set on the line that stands for the children of `job` that are left out.
-    left_out: list[Job] | None = None
+    left_out: list[FlowJob] | None = None
 
 
 async def flow(site: Site, request: Request) -> Response:
@@ -124,7 +124,7 @@ def _narrowed(
     return whole, whole.flow_count > 1
 
 
-def _add_lines(lines: list[Line], tree: Tree, line: Line, chain: list[Job]) -> None:
+def _add_lines(lines: list[Line], tree: Tree, line: Line, chain: list[FlowJob]) -> None:
     lines.append(line)
     room = _CHILDREN_SHOWN if len(lines) < _MOST_LINES else int(line.job in chain)
     if line.depth == _DEEPEST:
@@ -142,10 +142,10 @@ def _typical(children: Family | None) -> dict[str, tuple[float, int]]:
     return {label: (median(ms), max(ms)) for label, ms in times.items() if ms}
 
 
-def _drawn(reader: HistoryReader, tree: Tree, jobs: set[Job]) -> dict[Job, Row]:
+def _drawn(reader: HistoryReader, tree: Tree, jobs: set[FlowJob]) -> dict[FlowJob, Row]:
     """The jobs on the page with their spans: each one's unfinished row, or its latest finish."""
     wanted = {tree.latest[job]: job for job in jobs if job in tree.latest}
-    drawn: dict[Job, Row] = {}
+    drawn: dict[FlowJob, Row] = {}
     for row in reader.flows.timelines(list(wanted)):
         job = wanted[row["seq"]]
         has_children = bool(tree.below(job))

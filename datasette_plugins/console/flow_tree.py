@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from collector.history.flows import Job, Outline, UnfinishedNode
+from collector.history.flows import FlowJob, Outline, UnfinishedNode
 from collector.model.record import OPEN_STATUSES
 
 # How likely a job is the reason why its parent still waits. A removed job is no longer waited for.
@@ -18,7 +18,7 @@ _BLAME = {
 }
 
 
-def _blame(unfinished: dict[Job, UnfinishedNode]) -> dict[Job, int]:
+def _blame(unfinished: dict[FlowJob, UnfinishedNode]) -> dict[FlowJob, int]:
     """A job that waits for a worker is not to blame while another of the flow occupies one."""
     busy = {queue for (queue, _), node in unfinished.items() if node.status == "active"}
     return {
@@ -30,7 +30,7 @@ def _blame(unfinished: dict[Job, UnfinishedNode]) -> dict[Job, int]:
 class Tree:
     """Every job of a flow hangs from the root. One with no row is known only as a parent."""
 
-    def __init__(self, root: Job, flow: Outline) -> None:
+    def __init__(self, root: FlowJob, flow: Outline) -> None:
         self.root = root
         self._time_shift = flow.time_shift
         self.latest = dict(flow.finishes())  # The key of each job's latest finish.
@@ -54,7 +54,7 @@ class Tree:
         self._blame = _blame(self.unfinished)
         blamed = self.failed - flow.ignored
         self._blame |= {job: _BLAME["failed"] for job, seq in self.latest.items() if seq in blamed}
-        families: defaultdict[Job, list[Job]] = defaultdict(list)
+        families: defaultdict[FlowJob, list[FlowJob]] = defaultdict(list)
         counted = set(self.latest.values()) - {self.latest.get(root)}
         for parent, family in flow.families.items():
             if jobs := [job for job, seq in family.finishes if seq in counted]:
@@ -69,7 +69,7 @@ class Tree:
         for parent in reversed(self._children):
             self._order_children(parent)
 
-    def _descend(self, top: Job, families: dict[Job, list[Job]]) -> None:
+    def _descend(self, top: FlowJob, families: dict[FlowJob, list[FlowJob]]) -> None:
         """Move the families below a job into the tree, parents before their children."""
         parents = [top]
         for parent in parents:
@@ -77,7 +77,7 @@ class Tree:
                 self._children[child] = families.pop(child)
                 parents.append(child)
 
-    def _adopt(self, families: dict[Job, list[Job]]) -> None:
+    def _adopt(self, families: dict[FlowJob, list[FlowJob]]) -> None:
         """Attach to the root the families that cannot be reached from it.
 
         A parent without a row does not name its own parent, so those are attached first.
@@ -92,7 +92,7 @@ class Tree:
                 self._children[parent] = families.pop(parent)
                 self._descend(parent, families)
 
-    def _order_children(self, parent: Job) -> None:
+    def _order_children(self, parent: FlowJob) -> None:
         """Put first the child that holds or held the parent up, so that it is always shown."""
         children, own = self._children[parent], self.latest.get(parent, 0)
         children.sort(key=self.last_below.__getitem__, reverse=True)
@@ -113,28 +113,28 @@ class Tree:
                 children.remove(first)
                 children.insert(0, first)
 
-    def _had_finished(self, job: Job, time_ms: int) -> bool:
+    def _had_finished(self, job: FlowJob, time_ms: int) -> bool:
         return job in self.latest and self.latest[job] >> self._time_shift <= time_ms
 
-    def waits(self, job: Job) -> bool:
+    def waits(self, job: FlowJob) -> bool:
         """Whether it waits for children, as a parent without a row presumably does."""
         node = self.unfinished.get(job)
         return node.status == "waiting-children" if node else job not in self.latest
 
-    def _suspicion(self, job: Job) -> tuple[int, bool, int]:
+    def _suspicion(self, job: FlowJob) -> tuple[int, bool, int]:
         """Of children that are equally to blame, the one that has been so for longest is first."""
         node, blame = self.unfinished.get(job), self._blame.get(job, 0)
         has_no_row = not node and job not in self.latest
         return blame, has_no_row, -node.status_since if node and blame else 0
 
-    def below(self, job: Job) -> list[Job]:
+    def below(self, job: FlowJob) -> list[FlowJob]:
         return self._children.get(job, [])
 
-    def ends(self, jobs: list[Job]) -> list[int]:
+    def ends(self, jobs: list[FlowJob]) -> list[int]:
         """When each job, or the last below it, finished."""
         return [self.last_below[job] >> self._time_shift for job in jobs]
 
-    def blocking_chain(self) -> list[Job]:
+    def blocking_chain(self) -> list[FlowJob]:
         """From a root that is still open to the job that holds it up; empty if none is known."""
         jobs = [self.root]
         while self.waits(jobs[-1]) and any(map(self._blame.get, self.below(jobs[-1])[:1])):
@@ -142,7 +142,7 @@ class Tree:
         node = self.unfinished.get(self.root)
         return jobs if len(jobs) > 1 or (node and node.status in OPEN_STATUSES) else []
 
-    def last_chain(self) -> list[Job]:
+    def last_chain(self) -> list[FlowJob]:
         jobs = [self.root]
         while children := self.below(jobs[-1]):
             jobs.append(children[0])

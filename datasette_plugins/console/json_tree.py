@@ -1,4 +1,4 @@
-"""JSON as nested folds, which open and close without script."""
+"""JSON as nested sections, which open and close without script."""
 
 import json
 from html import escape

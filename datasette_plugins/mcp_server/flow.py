@@ -7,7 +7,7 @@ from pydantic import Field
 
 from collector.core.wording import counted
 from collector.history import HistoryReader
-from collector.history.flows import Job, Trace
+from collector.history.flows import FlowJob, Trace
 from collector.model.record import storable
 from collector.query.filters import FilterError, Filters
 from datasette_plugins.console.flow_tree import Tree
@@ -96,9 +96,9 @@ def _choices(trace: Trace) -> list[Row]:
     ]
 
 
-def _places(tree: Tree) -> dict[Job, Row]:
+def _places(tree: Tree) -> dict[FlowJob, Row]:
     """Every job's depth and parent, level by level."""
-    places: dict[Job, Row] = {tree.root: {"depth": 0}}
+    places: dict[FlowJob, Row] = {tree.root: {"depth": 0}}
     parents = [tree.root]
     for parent in parents:
         children = tree.below(parent)
@@ -108,13 +108,13 @@ def _places(tree: Tree) -> dict[Job, Row]:
     return places
 
 
-def _state(tree: Tree, job: Job) -> str:
+def _state(tree: Tree, job: FlowJob) -> str:
     if job in tree.latest:
         return "failed" if tree.latest[job] in tree.failed else "completed"
     return tree.unfinished[job].status if job in tree.unfinished else "not stored"
 
 
-def _row(reader: HistoryReader, tree: Tree, job: Job) -> Row:
+def _row(reader: HistoryReader, tree: Tree, job: FlowJob) -> Row:
     rows = []
     if job in tree.latest:
         rows = [finish_row(row) for row in reader.finishes.previews([tree.latest[job]], 0)]

@@ -138,7 +138,7 @@ def unfinished_row(job: Mapping[str, Any]) -> Row:
     )
 
 
-class Job(Tool):
+class JobTool(Tool):
     """One job's whole story, finished or not: payload, options, result, each failed attempt, the
     stack, logs, parent and trace. Give `id` and `queue`, or the `record` of one finish."""
 

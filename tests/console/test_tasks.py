@@ -159,7 +159,7 @@ def test_what_was_in_it_and_why_it_failed(engineer, page):
 
     payload = region(page, "Payload")
     expect(payload.get_by_text("cm: 9")).to_be_hidden()
-    payload.get_by_role("button", name="Unfold all").click()
+    payload.get_by_role("button", name="Expand all").click()
     expect(payload.get_by_text("cm: 9")).to_be_visible()
     payload.get_by_role("button", name="Copy").click()
     copied = wait_for(lambda: page.evaluate("navigator.clipboard.readText()"))

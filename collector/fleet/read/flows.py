@@ -21,10 +21,10 @@ from collector.history.flows import (
     MAX_TRACE_FINISHES,
     ROWS_BEFORE_PARENT,
     Family,
+    FlowJob,
     FlowRow,
     Flows,
     FlowSummary,
-    Job,
     Outline,
     TimelineRow,
     Trace,
@@ -184,7 +184,9 @@ class ClickHouseFlows(Flows):
                 flow_count = count
         return Trace(flows, flow_count, is_cut=len(flows) < len(rows))
 
-    def _flow(self, trace_id: str, root: Job, most: int, instance: str | None) -> dict[str, object]:
+    def _flow(
+        self, trace_id: str, root: FlowJob, most: int, instance: str | None
+    ) -> dict[str, object]:
         """The values that name a flow. Without an instance, it is the one that finished last."""
         if instance is None:
             found = self.trace(
@@ -195,7 +197,7 @@ class ClickHouseFlows(Flows):
         return {"trace_id": trace_id, "most": most, **named}
 
     def finishes(
-        self, trace_id: str, root: Job, limit: int, offset: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, limit: int, offset: int, instance: str | None = None
     ) -> Page[FlowRow]:
         flow = self._flow(trace_id, root, MAX_TRACE_FINISHES, instance)
         found = page(self._store, _FINISHES, limit, offset, **flow)
@@ -205,7 +207,7 @@ class ClickHouseFlows(Flows):
         return found
 
     def outline(
-        self, trace_id: str, root: Job, max_finishes: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, max_finishes: int, instance: str | None = None
     ) -> Outline | None:
         flow = self._flow(trace_id, root, max_finishes, instance)
         outline, times = Outline(0, time_shift=SEQ_BITS + FILE_BITS), []
@@ -246,7 +248,7 @@ class ClickHouseFlows(Flows):
         return cast(list[TimelineRow], rows)
 
     def has_children(
-        self, trace_id: str, job: Job, until_ms: int, instance: str | None = None
+        self, trace_id: str, job: FlowJob, until_ms: int, instance: str | None = None
     ) -> bool:
         ((count,),) = self._store.tuples(
             _CHILDREN,

@@ -10,10 +10,10 @@ from collector.history.flows import (
     MAX_FLOWS_LISTED,
     ROWS_BEFORE_PARENT,
     Family,
+    FlowJob,
     FlowRow,
     Flows,
     FlowSummary,
-    Job,
     Outline,
     TimelineRow,
     Trace,
@@ -109,13 +109,13 @@ class SqliteFlows(Flows):
         return newest_unfinished(self._connection.db, Filters(trace_id=trace_id), _IN_FLOWS, limit)
 
     def finishes(
-        self, trace_id: str, root: Job, limit: int, offset: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, limit: int, offset: int, instance: str | None = None
     ) -> Page[FlowRow]:
         filters = Filters(trace_id=trace_id, queue=root[:1])
         return self._connection.canned("flow", filters, limit, offset=offset, root_id=root[1])
 
     def outline(
-        self, trace_id: str, root: Job, max_finishes: int, instance: str | None = None
+        self, trace_id: str, root: FlowJob, max_finishes: int, instance: str | None = None
     ) -> Outline | None:
         keys = newest(self._connection.db, Filters(trace_id=trace_id), max_finishes)
         outline = None
@@ -141,7 +141,7 @@ class SqliteFlows(Flows):
         return [cast(TimelineRow, dict(row, runs=orjson.loads(row["runs"]))) for row in rows]
 
     def has_children(
-        self, trace_id: str, job: Job, until_ms: int, instance: str | None = None
+        self, trace_id: str, job: FlowJob, until_ms: int, instance: str | None = None
     ) -> bool:
         """Children finish just before their parent, so only those rows of the trace are read."""
         trace = Filters(trace_id=trace_id, until_ms=until_ms + SECOND)

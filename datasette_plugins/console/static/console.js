@@ -106,14 +106,14 @@ async function copy(button) {
   setTimeout(() => (button.textContent = button.dataset.label), 1500);
 }
 
-function unfold(button) {
-  const folds = all(".json details details", button.closest(".panel"));
-  const open = folds.some((fold) => !fold.open);
-  for (const fold of folds) fold.open = open;
-  button.textContent = open ? "Fold all" : "Unfold all";
+function expand(button) {
+  const sections = all(".json details details", button.closest(".panel"));
+  const open = sections.some((section) => !section.open);
+  for (const section of sections) section.open = open;
+  button.textContent = open ? "Collapse all" : "Expand all";
 }
 
-const ACTIONS = { theme: toggleTheme, zone: toggleZone, copy, unfold };
+const ACTIONS = { theme: toggleTheme, zone: toggleZone, copy, expand };
 
 document.addEventListener("click", ({ target }) => {
   for (const popover of all(".popover[open]")) popover.open = popover.contains(target);

@@ -32,9 +32,9 @@ async function fill(link) {
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     for (const part of all(link.dataset.fills)) {
       const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
-      const opened = all("details", part).map((fold) => fold.open);
+      const opened = all("details", part).map((section) => section.open);
       part.replaceChildren(...page.getElementById(part.id).childNodes);
-      all("details", part).forEach((fold, at) => (fold.open = opened[at]));
+      all("details", part).forEach((section, at) => (section.open = opened[at]));
       all("a", part).find((a) => a.getAttribute("href") === focused)?.focus();
     }
   } catch { // The link leads to the page that says what went wrong.
