@@ -57,7 +57,7 @@ class _Row(NamedTuple):
         return not (self.name or self.opts or whole_number(self.created_at))
 
 
-class Source:
+class DashFile:
     def __init__(self, db: sqlite3.Connection, path: Path, settings: Settings) -> None:
         self._db = db
         self._path = path
@@ -149,7 +149,7 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path, settings: Settings) -> Iterator[Source]:
+def opened(path: Path, settings: Settings) -> Iterator[DashFile]:
     """Open the database without changing it or its folder."""
     with ExitStack() as stack:
         with _reading(path):
@@ -163,7 +163,7 @@ def opened(path: Path, settings: Settings) -> Iterator[Source]:
                 f"{path} is not a bull-der-dash database ({lack}). "
                 "A Hoofprint file needs no import: point STORE_DB_PATH at it."
             )
-        yield Source(db, path, settings)
+        yield DashFile(db, path, settings)
 
 
 def _connect(path: Path, stack: ExitStack) -> sqlite3.Connection:

@@ -93,7 +93,7 @@ def test_an_id_without_a_queue_leads_to_its_namesakes(console, page):
 def test_the_overview_leads_to_the_errors_it_leaves_out_and_those_can_be_narrowed(console, page):
     page.goto(console.url)
     page.get_by_role("link", name="And 2 more").click()
-    expect(page.get_by_role("status")).to_have_text("8 errors")
+    expect(page.get_by_role("status")).to_have_text("8 new errors")
     page.get_by_label("Error contains").fill("DELAI")
     page.keyboard.press("Enter")
     expect(page.locator(".pattern")).to_have_text(["New Délai dépassé"])
