@@ -1,6 +1,7 @@
 """The shape of the code and of the docs."""
 
 import ast
+import graphlib
 import re
 import tomllib
 from collections import Counter
@@ -72,6 +73,27 @@ def test_imports_point_one_way(layer):
     sources = list((ROOT / "collector" / layer).rglob("*.py"))
     assert sources
     assert not [(p.name, name) for p in sources for name in imports(p) if name.startswith(later)]
+
+
+def test_no_module_is_in_an_import_cycle():
+    """Imports inside functions count too."""
+    paths = [*ROOT.glob("collector/**/*.py"), *ROOT.glob("datasette_plugins/**/*.py")]
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in modules.items()
+    }
+    assert "collector.query.tree" in graph["collector.query.parser"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_server_never_imports_the_command_line():
+    sources = [p for p in ROOT.glob("datasette_plugins/**/*.py") if p.name != "__main__.py"]
+    assert sources
+    assert not [(p, n) for p in sources for n in imports(p) if n.startswith("collector.cli.")]
 
 
 def test_no_folder_holds_over_25_modules():

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import Query, Value, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import Query, Value
 
 WINDOW_SIZE = 1000
 SLOWEST_WINDOW_SIZE = 200

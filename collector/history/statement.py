@@ -14,7 +14,8 @@ from collector.history import HistoryReader
 from collector.history.coverage import GapRow, Report
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
-from collector.query.tree import from_filters, named_values
+from collector.query.search import from_filters
+from collector.query.tree import named_values
 
 # What the answer holds. Counts and charts outlive the rows that the others need.
 Subject = Literal["counts", "finishes", "attempts", "unfinished", "flow"]

@@ -13,8 +13,9 @@ from collector.history.finishes import JobRef, Run
 from collector.history.page import Page
 from collector.query.columns import has_element
 from collector.query.filters import Filters
+from collector.query.search import from_filters
 from collector.query.text import tokens
-from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, Words, from_filters
+from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, Words
 
 # A job that goes on retrying alternates between these.
 RETRY_STATUSES = ("retrying", "active")

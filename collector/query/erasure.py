@@ -14,6 +14,7 @@ from collector.core.errors import UsageError
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
+from collector.query.search import from_filters
 from collector.query.text import fold, tokens, unescape
 from collector.query.tree import AllOf, AnyOf, AtPath, Not, OneOf, Query, WholeValue, Words
 from collector.query.words import whole_value
@@ -51,7 +52,7 @@ class Erasure:
     def __init__(self, filters: Filters, substring: bool = False) -> None:
         self.filters = filters
         self.has_words = filters.q is not None or filters.query is not None
-        self.query = tree.from_filters(Filters(q=filters.q, query=filters.query))
+        self.query = from_filters(Filters(q=filters.q, query=filters.query))
         if filters.q is not None and not tree.is_positive(self.query):
             raise UsageError(f"{filters.q!r} has no letter or digit to look for. Give a word.")
         if self.has_words and not tree.is_positive(self.query):
@@ -80,7 +81,7 @@ class Erasure:
             return not any(part in self._tokens for part in _parts(term))
 
         terms = list(tree.all_terms(self.query))
-        others = tree.from_filters(replace(filters, q=None, query=None), _TIME_FIELDS[table])
+        others = from_filters(replace(filters, q=None, query=None), _TIME_FIELDS[table])
         scope = AllOf((others, *filter(is_for_the_store, terms)))
         words = AllOf(tuple(term for term in terms if not is_for_the_store(term)))
         if not words.terms:

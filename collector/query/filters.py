@@ -134,14 +134,6 @@ def _query(text: str) -> str:
     return text
 
 
-def _readable_query(text: str) -> str:
-    # Imported here, so that the collector, which parses no query, does not load the parser.
-    from collector.query.parser import parse
-
-    parse(text)
-    return text
-
-
 def _state(text: str) -> str | None:
     listed = [] if text in _EVERYTHING else _split_names(text)
     if text.startswith("{"):
@@ -197,7 +189,7 @@ def _amount(text: str, expected: str) -> int:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "q": _query,
-    "query": _readable_query,
+    "query": str,
     "state": _state,
     "errored": values.boolean,
     "stalled": values.boolean,

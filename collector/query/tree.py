@@ -1,7 +1,7 @@
 """The query tree: what a search asks for, in terms that no store is tied to.
 
-`q` and the filters are parsed into it here, and `query` in query_parser.py. Each store has one
-compiler for it. SQLite's is compiler.py. Nothing that a user types is ever syntax of the store.
+search.py builds it, and each store has one compiler for it.
+Nothing that a user types is ever syntax of the store.
 """
 
 import re
@@ -9,18 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from collector.query.filters import Filters
 from collector.query.omissions import HEAD
 from collector.query.payloads import shortest
 from collector.query.text import tokens
 
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]*)?")
 _TOKEN_BYTE = rb"0-9a-z\x80-\xff"
-# The filters that name a field and give its value, or several values of which one must fit.
-_EXACT_FILTERS = (
-    *("queue", "name", "trace_id", "error_group", "state", "errored", "stalled"),
-    *("id", "worker", "scheduler_id"),
-)
 # The field of the filter `instance`, which a single file ignores. It refuses the term `instance:`.
 CHOSEN_INSTANCE = "chosen_instance"
 
@@ -190,31 +184,3 @@ def _start_of(string: str, *, is_prefix: bool = False) -> Phrase | None:
     """Only the head of a long string is sure to be indexed, and JSON in a string is decoded."""
     words = () if string.startswith(("{", "[")) else tuple(tokens(string[:HEAD]))
     return Phrase(words, is_prefix or len(string) > HEAD) if words else None
-
-
-def from_filters(filters: Filters, time_field: str = "finished_at") -> AllOf:
-    """The filters as a tree. `since_ms` and `until_ms` apply to `time_field`."""
-    return AllOf(tuple(_terms(filters, time_field)))
-
-
-def _terms(filters: Filters, time_field: str) -> Iterator[Query]:
-    for field in _EXACT_FILTERS:
-        if (value := getattr(filters, field)) not in (None, "", ()):
-            yield OneOf(field, value if isinstance(value, tuple) else (value,))
-    if filters.instance:
-        yield OneOf(CHOSEN_INSTANCE, filters.instance)
-    if filters.min_duration_ms is not None:
-        yield Compare("duration_ms", "gte", filters.min_duration_ms)
-    if filters.since_ms is not None:
-        yield Compare(time_field, "gte", filters.since_ms)
-    if filters.until_ms is not None:
-        yield Compare(time_field, "lt", filters.until_ms)
-    if filters.q is not None:
-        from collector.query.words import parse_words
-
-        yield parse_words(filters.q)
-    if filters.query is not None:
-        # Imported here, so that the collector, which parses no query, does not load the parser.
-        from collector.query.parser import parse
-
-        yield parse(filters.query)

@@ -15,7 +15,7 @@ from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
 from collector.query.filters import Filters
-from collector.query.tree import from_filters
+from collector.query.search import from_filters
 from datasette_plugins.console import unfinished_rows
 from datasette_plugins.console.display import is_stack
 from datasette_plugins.console.job_rows import job_rows

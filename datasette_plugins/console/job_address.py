@@ -11,7 +11,8 @@ from collector.history.instances import Instances
 from collector.history.unfinished import UnfinishedDetail, UnfinishedRow
 from collector.model.record import ENDED_STATUSES, OPEN_STATUSES
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, Compare, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, Compare
 from datasette_plugins.console.display import own_instance
 
 _MOST_UNFINISHED = 50

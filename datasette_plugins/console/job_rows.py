@@ -8,7 +8,7 @@ from markupsafe import Markup
 from collector.history import HistoryReader
 from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import MAX_QUERY_LENGTH, Filters, parse_filters
-from collector.query.tree import from_filters
+from collector.query.search import from_filters
 from datasette_plugins.console.display import outcome, uncoloured
 from datasette_plugins.console.job_address import job_address
 from datasette_plugins.console.page_url import PageUrl

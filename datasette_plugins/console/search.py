@@ -6,7 +6,8 @@ from collector.history import HistoryReader
 from collector.query.columns import column_filter
 from collector.query.filters import Filters
 from collector.query.query_text import bare_id
-from collector.query.tree import AllOf, Query, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, Query
 from datasette_plugins.console.page_url import PageUrl
 
 

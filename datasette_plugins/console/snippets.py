@@ -7,16 +7,9 @@ from itertools import accumulate
 from markupsafe import Markup
 
 from collector.query.filters import Filters
+from collector.query.search import from_filters
 from collector.query.text import decode_escapes, fold, query_tokens
-from collector.query.tree import (
-    AtPath,
-    Phrase,
-    Query,
-    WholeValue,
-    Words,
-    from_filters,
-    positive_terms,
-)
+from collector.query.tree import AtPath, Phrase, Query, WholeValue, Words, positive_terms
 
 _BEFORE = 14
 _LENGTH = 200

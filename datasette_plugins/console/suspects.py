@@ -4,7 +4,8 @@ from datasette import Request, Response
 
 from collector.history.suspects import SELECTIONS, Selection
 from collector.query.filters import PARAMETERS as FILTERS
-from collector.query.tree import Compare, from_filters, positive_terms
+from collector.query.search import from_filters
+from collector.query.tree import Compare, positive_terms
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import chosen, link, render
 from datasette_plugins.site import Site

@@ -10,7 +10,7 @@ from collector.history.flows import MAX_TRACE_FINISHES as MAX_KEYS
 from collector.model.keys import first_seq
 from collector.model.record import storable
 from collector.query.filters import PARAMETERS, FilterError, Filters
-from collector.query.tree import from_filters
+from collector.query.search import from_filters
 from collector.store.database import as_json
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection

@@ -16,7 +16,8 @@ from collector.grouping.groups import group_of
 from collector.history import HistoryReader
 from collector.query.columns import column_filter
 from collector.query.filters import FilterError, Filters, parse_filters
-from collector.query.tree import AllOf, AnyOf, OneOf, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, AnyOf, OneOf
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_reader
 from collector.store.read import suspects as file_suspects

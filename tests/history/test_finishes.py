@@ -11,7 +11,8 @@ from datasette.filters import Filters as DatasetteFilters
 from collector.core.clock import HOUR, now_ms
 from collector.history.finishes import WINDOW_SIZE
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, Compare, OneOf, Operator, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, Compare, OneOf, Operator
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_reader
 from collector.store.read.connection import Connection

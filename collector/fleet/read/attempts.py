@@ -11,7 +11,8 @@ from collector.fleet.search.searched_tables import ATTEMPTS
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import Compare, OneOf, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import Compare, OneOf
 
 _ROW = f"""id, queue, name, attempt, outcome, started_at, ended_at, worker, error, error_group,
 created_at, {KEY_TEXT} as key, instance"""

@@ -16,7 +16,8 @@ from collector.history.facets import MAX_VALUES, SECONDS, Facet, Facets, Field, 
 from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
 from collector.query import payloads
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, Query, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, Query
 
 _IN_TOTALS = ("name", "queue", "state", "instance")
 # Any other field is counted among so many of the newest matches.

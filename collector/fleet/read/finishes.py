@@ -31,7 +31,8 @@ from collector.history.finishes import (
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import Query, Value, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import Query, Value
 from collector.store.schema import SEARCH_ROW
 
 SEARCH_COLUMNS = ", ".join(

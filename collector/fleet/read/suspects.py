@@ -20,7 +20,8 @@ from collector.history.causes.strata import StratifiedSuspects
 from collector.model.keys import LAST_MS, first_seq
 from collector.model.record import COMPLETED
 from collector.query.filters import Filters
-from collector.query.tree import OneOf, Query, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import OneOf, Query
 
 # A budget here is time on the clock, and includes the round trips to a much larger history.
 _PATIENCE = 10

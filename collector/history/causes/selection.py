@@ -11,6 +11,7 @@ import orjson
 from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
+from collector.query.search import from_filters
 from collector.query.text import searchable
 from collector.query.tree import (
     AllOf,
@@ -24,7 +25,6 @@ from collector.query.tree import (
     WholeValue,
     Words,
     all_terms,
-    from_filters,
 )
 
 Item = TypeVar("Item")

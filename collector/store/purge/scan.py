@@ -7,6 +7,7 @@ from itertools import islice
 
 from collector.query import tree
 from collector.query.erasure import Erasure
+from collector.query.search import from_filters
 from collector.query.text import tokens
 from collector.query.tree import AllOf, AnyOf, AtPath, Query
 from collector.query.user_text import COLUMNS
@@ -76,5 +77,5 @@ def _cut_with_the_values(db: sqlite3.Connection, erasure: Erasure) -> set[int]:
     if not phrases:
         return set()
     is_cut = AnyOf(tuple(AtPath(root, (MARK,), "exact", "cut") for root in ("data", "result")))
-    others = tree.from_filters(replace(erasure.filters, query=None))
+    others = from_filters(replace(erasure.filters, query=None))
     return set(matches(db, JOBS, AllOf((others, AnyOf(phrases), is_cut)), NO_LIMIT))

@@ -6,7 +6,7 @@ from typing import cast
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import from_filters
+from collector.query.search import from_filters
 from collector.store.read.connection import Connection
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import ATTEMPTS

@@ -10,7 +10,8 @@ from collector.history.facets import SECONDS, Facet, Facets, Field, Hint, parse_
 from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
 from collector.query import payloads
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, OneOf, Query, from_filters
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, OneOf, Query
 from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Connection
 from collector.store.search.compiler import column_sql

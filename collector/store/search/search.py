@@ -9,16 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from collector.query.filters import Filters
-from collector.query.tree import (
-    AllOf,
-    AnyOf,
-    AtPath,
-    OneOf,
-    Query,
-    WholeValue,
-    Words,
-    from_filters,
-)
+from collector.query.search import from_filters
+from collector.query.tree import AllOf, AnyOf, AtPath, OneOf, Query, WholeValue, Words
 from collector.store.database import as_json
 from collector.store.search.compiler import Compiled, compile_query
 from collector.store.search.index_search import IndexSearch
