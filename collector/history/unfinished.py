@@ -59,7 +59,7 @@ class UnfinishedDetail(UnfinishedRow):
 
 
 def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
-    """The filters apart from `id`, which also selects the rows of `folded_query`."""
+    """The filters apart from `id`, which also selects the rows of `dropped_query`."""
     if filters.state or filters.min_duration_ms is not None:
         return Nothing()
     terms: list[Query] = [from_filters(replace(filters, id=None, since_ms=None, until_ms=None))]
@@ -72,8 +72,8 @@ def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Quer
     return AllOf(tuple(terms))
 
 
-def folded_query(id: str) -> Query:
-    """The rows of deduplicated jobs into which this id was folded."""
+def dropped_query(id: str) -> Query:
+    """The rows of deduplicated jobs that list this id."""
     terms: list[Query] = [
         OneOf("status", ("deduplicated",)),
         has_element("dropped_ids", id),

@@ -17,7 +17,7 @@ from collector.history.unfinished import (
     UnfinishedDetail,
     UnfinishedJobs,
     UnfinishedRow,
-    folded_query,
+    dropped_query,
     unfinished_query,
 )
 from collector.query.filters import Filters
@@ -56,7 +56,7 @@ class ClickHouseUnfinishedJobs(UnfinishedJobs):
     ) -> list[int]:
         query = unfinished_query(filters, statuses)
         if filters.id is not None:
-            query = AllOf((query, AnyOf((OneOf("id", (filters.id,)), folded_query(filters.id)))))
+            query = AllOf((query, AnyOf((OneOf("id", (filters.id,)), dropped_query(filters.id)))))
         return self._search().keys(query, limit, before)
 
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:

@@ -11,7 +11,7 @@ from collector.history.unfinished import (
     UnfinishedDetail,
     UnfinishedJobs,
     UnfinishedRow,
-    folded_query,
+    dropped_query,
     unfinished_query,
 )
 from collector.query.filters import Filters
@@ -23,7 +23,7 @@ from collector.store.search.searched_tables import UNFINISHED
 # Up to this many jobs of the wanted statuses are listed from their index. More are soon met by
 # reading the table from its end.
 _MOST_CANDIDATES = 50_000
-_MOST_FOLDED = 100
+_MOST_DROPPED = 100
 _WANTED_TOTALS = """
 select queue, status, jobs from unfinished_totals
 where jobs and status in (select value from json_each(:statuses))
@@ -147,7 +147,7 @@ def _with_status(
 
 
 def _with_id(db: sqlite3.Connection, id: str, queues: tuple[str, ...] | None) -> list[int]:
-    """The rows of this id, and those of deduplicated jobs into which it was folded."""
+    """The rows of this id, and those of deduplicated jobs that list it."""
     own = [seq for (seq,) in db.execute("select seq from unfinished where id = ?", (id,))]
     among = _with_status(db, ("deduplicated",), queues)
-    return own + list(matches(db, UNFINISHED, folded_query(id), _MOST_FOLDED, among=among))
+    return own + list(matches(db, UNFINISHED, dropped_query(id), _MOST_DROPPED, among=among))
