@@ -6,10 +6,12 @@ TEST_PROCESSES ?= 4
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python scripts/install_programs.py
+# The oldest ClickHouse that collector/fleet/schema.py accepts, as an embedded engine.
+OLDEST_ENGINE := .tools/chdb-core-26.3.0
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 .PRECIOUS: %/node_modules/.package-lock.json
-.PHONY: demo test lint bench programs tools bullmq grafana-packages
+.PHONY: demo test test-oldest-engine lint bench programs tools bullmq grafana-packages
 
 demo: .venv/.has-demo $(if $(filter --fleet,$(ARGS)),.venv/.has-chdb)
 	@$(INSTALL) redis-server
@@ -17,6 +19,14 @@ demo: .venv/.has-demo $(if $(filter --fleet,$(ARGS)),.venv/.has-chdb)
 
 test: programs lint
 	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadscope $(ARGS)
+	$(if $(ARGS),,@$(MAKE) --no-print-directory test-oldest-engine)
+
+test-oldest-engine: .venv/.has-dev $(OLDEST_ENGINE)
+	PYTHONPATH=$(CURDIR)/$(OLDEST_ENGINE) $(BIN)/pytest --numprocesses 2 --dist loadscope -m each_engine tests/fleet
+
+.tools/chdb-core-%: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $@.part chdb-core==$*
+	@mv $@.part $@
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check
@@ -30,7 +40,7 @@ bench: bullmq benchmarks/baseline/node_modules/better-sqlite3/build/Release/bett
 # These mostly wait for downloads. Node comes first, since only one apt can run at a time.
 programs: | $(BIN)/pip
 	@$(INSTALL) node npm
-	@$(MAKE) --no-print-directory --jobs 4 bullmq grafana-packages tools
+	@$(MAKE) --no-print-directory --jobs 4 bullmq grafana-packages tools $(OLDEST_ENGINE)
 
 tools: | $(BIN)/pip
 	@$(INSTALL)

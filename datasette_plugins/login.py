@@ -6,11 +6,14 @@ the running process, so a page that was left open across a restart still works.
 
 import re
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from datasette import Request, Response, hookimpl
 from jinja2 import Environment
 
+from datasette_plugins.error_pages import error_page
+from datasette_plugins.refusal import Refusal
 from datasette_plugins.sessions import PASSWORD_USER
 from datasette_plugins.site import Site
 from datasette_plugins.web import access_log, cookies
@@ -18,6 +21,10 @@ from datasette_plugins.web.access import LOGIN, LOGOUT, visitor_of
 from datasette_plugins.web.asgi import Scope, is_from_browser
 
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+_NOT_TOLD = (
+    "This browser is logged out, but the other replicas could not be told, so a copy of its cookie "
+    "would still work there. Changing CONSOLE_SESSION_SECRET ends every session."
+)
 
 
 @hookimpl  # type: ignore[untyped-decorator]
@@ -53,7 +60,8 @@ async def _log_in(datasette: Site, request: Request) -> Response:
         return await _form(datasette, request, "password_login.html", problem="wrong")
     access_log.note(request, "logged in", PASSWORD_USER)
     session = cookies.of(request).session
-    datasette.sessions.end(session.value)
+    with suppress(Refusal):  # Whoever knows the password gets in, also while ClickHouse is away.
+        await datasette.sessions.end(session.value)
     wanted = request.args.get("next", "")
     reply = Response.redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else "/")
     reply.set_cookie(session.name, datasette.sessions.begin())
@@ -71,7 +79,12 @@ async def _log_out(datasette: Site, request: Request) -> Response:
     if not _has_token(request, form):
         return await _form(datasette, request, "log_out.html", 403, "expired")
     access_log.note(request, "logged out", PASSWORD_USER)
-    datasette.sessions.end(session.value)
+    try:
+        await datasette.sessions.end(session.value)
+    except Refusal as refusal:
+        reply = await error_page(
+            datasette, refusal.status, f"{_NOT_TOLD} {refusal.message}", "Logged out here only"
+        )
     reply.set_cookie(session.name, "", max_age=0)
     return reply
 

@@ -42,7 +42,11 @@ class Site(BaseSite):
             if is_fleet
             else HistoryFile(settings, partial(prepare_connection, self, name=DATABASE))
         )
-        self.sessions = SignedSessions(settings) if is_fleet else Sessions()
+        self.sessions = (
+            SignedSessions(settings, self.history)
+            if isinstance(self.history, FleetHistory)
+            else Sessions()
+        )
         self.queue_names = QueueNames(settings, None if is_fleet else _recorded_prefix(settings))
         super().__init__(
             _credentials(settings),

@@ -23,7 +23,7 @@ _REMEDIES = {
     "AUTHENTICATION_FAILED": "Check the user and the password in CLICKHOUSE_URL.",
     "REQUIRED_PASSWORD": "Give a user and a password in CLICKHOUSE_URL.",
     "ACCESS_DENIED": "Grant that to the user in CLICKHOUSE_URL; docs/fleet.md lists the grants.",
-    "READONLY": "The shipper needs a user who may write; docs/fleet.md lists the grants.",
+    "READONLY": "This needs a user who may write; docs/fleet.md lists the grants.",
     "CLUSTER_DOESNT_EXIST": "Set CLICKHOUSE_CLUSTER to a name in ClickHouse's `system.clusters`.",
     "UNKNOWN_DATABASE": _NO_TABLES,
     "UNKNOWN_TABLE": _NO_TABLES,

@@ -48,7 +48,7 @@ def statements(store: ClickHouse, existing: list[str]) -> Iterator[str]:
     if "jobs" in existing:
         yield f"alter table {store.stored('jobs')} {_ADD_WORDS} {_IN_THE_BACKGROUND}"
     for name in existing:
-        parts = _parts(TABLES[name])
+        parts = TABLES[name].parts()
         builds = [f"materialize {kind} {part}" for kind, part, _ in parts if kind != "column"]
         if builds:
             # Nobody waits for it: until it is done, ClickHouse reads the old rows themselves.
@@ -69,7 +69,7 @@ def _alterations(store: ClickHouse, name: str, table: Table) -> Iterator[str]:
     columns: list[str] = []
     additions: list[str] = []
     places: dict[str, str] = {}
-    for kind, part, definition in _parts(table):
+    for kind, part, definition in table.parts():
         addition = f"add {kind} if not exists {part} {definition} {places.get(kind, 'first')}"
         places[kind] = f"after {part}"
         (columns if kind == "column" else additions).append(addition)
@@ -78,23 +78,8 @@ def _alterations(store: ClickHouse, name: str, table: Table) -> Iterator[str]:
     for removed in REMOVED.get(name, ()):
         kind, part = removed.split()
         (columns if kind == "column" else drops).append(f"drop {kind} if exists {part}")
-    for commands in filter(None, (drops, columns, additions)):
+    settings = [f"modify setting {', '.join(schema.DURABLE)}"]
+    for commands in filter(None, (drops, columns, additions, settings)):
         yield f"alter table {store.stored(name)} {', '.join(commands)}"
     if store.cluster:
         yield f"alter table {name} {store.on_cluster} {', '.join(columns)}"
-
-
-def _parts(table: Table) -> Iterator[tuple[str, str, str]]:
-    """The kind, name and definition of each column, index and projection."""
-    part, depth = "", 0
-    for piece in table.columns.split(","):
-        part += piece
-        depth += piece.count("(") - piece.count(")")
-        if depth:
-            part += ","
-            continue
-        if part.split()[0] not in ("index", "projection"):
-            part = f"column {part}"
-        kind, name, definition = part.strip().split(maxsplit=2)
-        yield kind, name, definition
-        part = ""

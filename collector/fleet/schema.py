@@ -15,7 +15,12 @@ from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.model.record import OPEN_STATUSES
 
 FORMAT = 2  # migrations.py brings the tables of earlier ones here.
-OLDEST_SERVER = (26, 4)  # Text indexes are generally available from 26.2, and hasPhrase from 26.4.
+# The first long-term release with text indexes. `make test` runs on it too.
+OLDEST_SERVER = (26, 3)
+# By default ClickHouse confirms an insert before it is on the disk, and the file lets go of it.
+DURABLE = ("fsync_after_insert = 1", "fsync_part_directory = 1")
+# The columns that say where a row came from and whether it still counts.
+_BOOKKEEPING = ("instance", "file", "claim", "version", "deleted")
 
 
 class Table(NamedTuple):
@@ -27,6 +32,29 @@ class Table(NamedTuple):
     # Rows that never change are kept in a partition for each day of `expires_from`. Of the rows
     # of any other table, the highest `version` of each key counts, so they are read with `final`.
     is_daily: bool = False
+
+    def parts(self) -> Iterator[tuple[str, str, str]]:
+        """The kind, name and definition of each column, index and projection."""
+        part, depth = "", 0
+        for piece in self.columns.split(","):
+            part += piece
+            depth += piece.count("(") - piece.count(")")
+            if depth:
+                part += ","
+                continue
+            if part.split()[0] not in ("index", "projection"):
+                part = f"column {part}"
+            kind, name, definition = part.strip().split(maxsplit=2)
+            yield kind, name, definition
+            part = ""
+
+    def shipped(self) -> list[str]:
+        """The columns that the shipper reads from the file."""
+        return [
+            name
+            for kind, name, definition in self.parts()
+            if kind == "column" and name not in _BOOKKEEPING and " alias " not in definition
+        ]
 
 
 _SOURCE = "instance LowCardinality(String), file UInt32"
@@ -47,9 +75,9 @@ _JOB = """
 def _words(usual: str, more: str, *columns: str) -> str:
     """A row's folded words. `search_text` holds them only where they are not the usual columns.
 
-    The index is on `terms`, which adds the words of results and logs. shipping/folding.py
-    fills the folded form of each of the `columns`. Before 26.9,
-    ClickHouse passes over an index whose expression has `x = ''` in place of `empty(x)`.
+    The index is on `terms`, which adds the words of results and logs. shipping/folding.py fills
+    the folded form of each of the `columns`. Before 26.9, ClickHouse passes over an index whose
+    expression has `x = ''` in place of `empty(x)`.
     """
     return f"""
       search_text String, words String alias lower(if(empty(search_text), {usual}, search_text)),
@@ -165,6 +193,13 @@ TABLES = {
         """,
         key="file, queue",
     ),
+    # See model/action.py. An action that concerns the whole fleet has no instance.
+    "actions": Table(
+        f"""
+        {_VERSIONED}, id String, kind String, who String, at Int64, subject String, details String
+        """,
+        key="kind, at, id",
+    ),
     # Which file ships under each name, and how far it has come. See shipping/claim.py.
     "claims": Table(
         f"""
@@ -247,6 +282,7 @@ def statements(store: ClickHouse) -> Iterator[str]:
 
 def _definition(store: ClickHouse, table: Table) -> str:
     settings = ["default_compression_codec = 'ZSTD(3)'", "materialize_ttl_recalculate_only = 1"]
+    settings += DURABLE
     if table.is_daily:
         engine, arguments = "MergeTree", []
         partitions = f"partition by intDiv({table.expires_from}, {DAY})"

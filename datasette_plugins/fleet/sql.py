@@ -27,9 +27,11 @@ _HARMLESS = {"numbers", "zeros", "values", "generate_series", "generateseries", 
 _REACHES_OUT = re.compile(
     r"file|catboostEvaluate|hasColumnInTable|(dict|join|ai)[A-Z]\w*|get(Server|ClientHTTP)\w*"
 )
+# ClickHouse lists its own databases only to some users, but lets all read parts of them.
 _NAMES = """
     select 'function', lower(name) from system.table_functions
     union all select 'database', name from system.databases where name != currentDatabase()
+    union all select 'database', arrayJoin(['system', 'information_schema', 'INFORMATION_SCHEMA'])
 """
 # The user may not be allowed to set limits, so the statement itself bounds what comes back.
 _BOUNDED = f"""

@@ -5,16 +5,20 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
 from collector.core.settings import Settings
-from collector.fleet import schema
+from collector.fleet import actions, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed
 from collector.fleet.read import clickhouse_reader
+from collector.fleet.shipping.shipper import for_writing
 from collector.history import HistoryReader
+from collector.model.action import Action
 from datasette_plugins.history.fleet_incidents import FleetIncidents
 from datasette_plugins.history.pools import REQUEST, History
 from datasette_plugins.metrics import QUERY_SECONDS
@@ -42,6 +46,8 @@ class FleetHistory(History):
         super().__init__(settings, _THREADS)
         self._thread = threading.local()  # Holds the thread's connection, as `store`.
         self._format_checked_until = 0.0
+        # Apart from the pools, so that slow searches cannot hold up a logout.
+        self._action_threads = ThreadPoolExecutor(2, thread_name_prefix="actions")
 
     async def read(self, ask: Callable[[HistoryReader], T], operation: str = "console") -> T:
         def work(store: ClickHouse) -> T:
@@ -58,12 +64,26 @@ class FleetHistory(History):
             with QUERY_SECONDS.labels(operation).time():
                 return work(self._store())
 
+        return await self._wait_for(context.pool.threads, in_thread)
+
+    async def actions(self, kind: str, since_ms: int) -> list[Action]:
+        return await self._wait_for(
+            self._action_threads, lambda: actions.since(self._store(), kind, since_ms)
+        )
+
+    async def record(self, action: Action) -> None:
+        def write() -> None:
+            # On a connection of its own, since those that read are barred from writing.
+            with closing(for_writing(self._settings, _WAIT_SECONDS + 1)) as store:
+                actions.add(store, action)
+
+        await self._wait_for(self._action_threads, write)
+
+    async def _wait_for(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         try:
             async with asyncio.timeout(_WAIT_SECONDS):
                 loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(
-                    context.pool.threads, copy_context().run, in_thread
-                )
+                return await loop.run_in_executor(threads, copy_context().run, work)
         except TimeoutError:
             message = f"ClickHouse gave no answer in {_WAIT_SECONDS} seconds. Check that it runs."
             raise Refusal(503, f"{message} If it does, narrow the time range.") from None
@@ -77,13 +97,16 @@ class FleetHistory(History):
             self._thread.store = self._connect()
         store: ClickHouse = self._thread.store
         if time.monotonic() > self._format_checked_until:
-            if not schema.stored_format(store):
+            if not (format := schema.stored_format(store)):
                 raise Refusal(
                     503,
                     f"ClickHouse at {store.address} has no history in the database "
                     f"{store.database} yet. It appears when `hoofprint ship` starts with the "
                     "same database in CLICKHOUSE_URL.",
                 )
+            if format < schema.FORMAT:
+                message = f"The tables in ClickHouse have format {format}, which is too old."
+                raise Refusal(503, f"{message} Upgrade a shipper, which brings them up to date.")
             self._format_checked_until = time.monotonic() + _FORMAT_CHECK_SECONDS
         return store
 

@@ -11,6 +11,7 @@ from collector.core.settings import Settings
 from datasette_plugins.error_pages import error_page
 from datasette_plugins.internals import actor_of
 from datasette_plugins.metrics import REJECTED
+from datasette_plugins.refusal import Refusal
 from datasette_plugins.sessions import ANONYMOUS, PASSWORD_USER, Visitor
 from datasette_plugins.site import Site
 from datasette_plugins.web import access_log, cookies
@@ -52,7 +53,11 @@ def wrap(site: Site, app: App) -> App:
         raise UsageError("API_TOKEN takes printable ASCII, since it travels in an HTTP header.")
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        request = await _identified(site, Request(scope, receive))
+        try:
+            request = await _identified(site, Request(scope, receive))
+        except Refusal as refusal:
+            await _refuse(site, scope, refusal, send)
+            return
         visitor = visitor_of(request)
         access_log.note(request, visitor=visitor)
         if local_only and not _is_loopback(re.sub(r":\d*$", "", request.host).strip("[]")):
@@ -94,13 +99,31 @@ async def _identified(site: Site, request: Request) -> Request:
     """The request with its visitor, and with no credentials but those that Datasette needs."""
     ours = cookies.read(site, request)
     user = _named_by_proxy(site.settings, request)
-    if not user and site.sessions.resume(ours.session.value):
+    if not user and await _has_session(site, request, ours.session.value):
         user = PASSWORD_USER
     scope = {**request.scope, "headers": _for_datasette(site, request, user)}
     if not user and (actor := await actor_of(site, Request(scope, request.receive))):
         user = Visitor(str(actor.get("id", "")), "token")
     scope |= {_VISITOR: user or ANONYMOUS, cookies.SCOPE_KEY: ours}
     return Request(scope, request.receive)
+
+
+async def _has_session(site: Site, request: Request, session: str) -> bool:
+    """Logging in and out shows no history, so it works while logouts cannot be read."""
+    if site.sessions.resume(session) and not (
+        _PUBLIC.match(request.path) or request.path == LOGOUT
+    ):
+        await site.sessions.hear_of_logouts()
+    return site.sessions.resume(session)
+
+
+async def _refuse(site: Site, scope: Scope, refusal: Refusal, send: Send) -> None:
+    if is_from_browser(scope):
+        reply = await error_page(site, refusal.status, refusal.message)
+    else:
+        reply = json_response({"error": refusal.message}, refusal.status)
+    reply.headers["retry-after"] = "1"
+    await reply.asgi_send(send)
 
 
 def _named_by_proxy(settings: Settings, request: Request) -> Visitor | None:

@@ -2,6 +2,14 @@ import pytest
 
 from tests.support.clickhouse import FaultyEngine, Fleet
 
+# These put the same questions to the same engine as the others, but through whole processes.
+ONLY_ON_THE_NEWEST = ("chart", "console", "dashboards", "demo", "grants", "links", "ship_command")
+
+
+def pytest_itemcollected(item):
+    if item.path.stem.removeprefix("test_") not in ONLY_ON_THE_NEWEST:
+        item.add_marker("each_engine")
+
 
 @pytest.fixture(scope="session")
 def engine(tmp_path_factory):

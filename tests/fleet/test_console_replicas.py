@@ -4,10 +4,12 @@ import asyncio
 import re
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from time import time_ns
 
 import httpx
 import pytest
 
+from collector.core.clock import HOUR, now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import load
 from collector.fleet.schema import FORMAT
@@ -76,13 +78,14 @@ def test_an_outage_is_a_503_that_fails_no_probe_and_recovers(console, tables):
     assert console.json("/v1/queues")
 
 
-def test_tables_of_a_newer_format_are_refused_while_they_are_there(console, tables):
-    tables.store.execute(f"insert into meta values ('format', {FORMAT + 1}, 100)")
+@pytest.mark.parametrize(("step", "remedy"), [(1, "Upgrade Hoofprint"), (-1, "Upgrade a shipper")])
+def test_tables_of_another_format_are_refused_while_they_are_there(console, tables, step, remedy):
+    tables.store.execute(f"insert into meta values ('format', {FORMAT + step}, {time_ns()})")
     try:
         wait_for(lambda: console.get("/v1/queues").status_code == 503)
-        assert "Upgrade Hoofprint" in console.get("/v1/queues").text
+        assert remedy in console.get("/v1/queues").text
     finally:
-        tables.store.execute(f"insert into meta values ('format', {FORMAT}, 101)")
+        tables.store.execute(f"insert into meta values ('format', {FORMAT}, {time_ns()})")
     assert console.json("/v1/queues")
 
 
@@ -108,42 +111,68 @@ def test_the_wait_is_bounded_for_a_user_who_cannot_set_limits(console, tables, m
     assert "no answer in 0.2 seconds" in refused.value.message
 
 
-def test_replicas_share_a_login_and_one_starts_without_clickhouse(
-    console, make_hoofprint, tmp_path
-):
+def test_replicas_share_a_login_and_a_logout(console, tables, make_hoofprint):
     """The second was not running at the login, which is all that a restart means to it."""
-    browser = httpx.Client(headers={"host": "fleet.test", "accept": "text/html"}, trust_env=False)
-    token = re.search(r'"csrftoken" value="(.+?)"', browser.get(f"{console.url}/-/login").text)[1]
-    browser.post(f"{console.url}/-/login", data={"password": "horse", "csrftoken": token})
-    assert browser.get(f"{console.url}/v1/instances").status_code == 200
+    headers = {"host": "fleet.test", "accept": "text/html"}
 
-    away = f"http://reader:hunter2@{console.env['REDIS_ADDR']}"  # Nothing listens there.
-    settings = LOGIN | {"CLICKHOUSE_URL": away, "CONSOLE_SQL_ENABLED": "false"}
-    other = make_hoofprint("serve", "--fleet", **settings).start()
-    outage = browser.get(f"{other.url}/v1/instances")
-    assert outage.status_code == 503
-    assert "hunter2" not in outage.text + other.log
-    assert "turned off" in browser.get(f"{other.url}/history").text
-    assert browser.get(f"{other.url}/history.json?sql=select+1").status_code == 403
+    def log_in():
+        form = browser.get(f"{console.url}/-/login").text
+        token = re.search(r'"csrftoken" value="(.+?)"', form)[1]
+        browser.post(f"{console.url}/-/login", data={"password": "horse", "csrftoken": token})
+        return {"csrftoken": token}, dict(browser.cookies)
 
-    assert browser.post(f"{other.url}/-/logout", data={"csrftoken": "x"}).status_code == 403
-    assert browser.post(f"{other.url}/-/logout", data={"csrftoken": token}).status_code == 302
-    assert browser.get(f"{console.url}/v1/instances").headers["location"].startswith("/-/login")
-    browser.close()
+    def status(server, cookies):
+        url = f"{server.url}/v1/instances"
+        return httpx.get(url, headers=headers, cookies=cookies, trust_env=False).status_code
+
+    with httpx.Client(headers=headers, trust_env=False) as browser:
+        _, bystander = log_in()
+        browser.cookies.clear()
+        form, copy = log_in()
+        settings = LOGIN | {"CLICKHOUSE_URL": tables.reader_url, "CONSOLE_SQL_ENABLED": "false"}
+        other = make_hoofprint("serve", "--fleet", **settings).start()
+        assert [status(console, copy), status(other, copy)] == [200, 200]
+        assert "turned off" in browser.get(f"{other.url}/history").text
+        assert browser.get(f"{other.url}/history.json?sql=select+1").status_code == 403
+
+        assert browser.post(f"{console.url}/-/logout", data={"csrftoken": "x"}).status_code == 403
+        assert browser.post(f"{console.url}/-/logout", data=form).status_code == 302
+        assert status(console, copy) == 302
+        wait_for(lambda: status(other, copy) == 302)
+        assert status(other, bystander) == 200
+        assert tables.rows("select kind, who, details from actions") == [
+            ("logout", "console", "{}")
+        ]
+
+        # The other replica's user may not write.
+        form, copy = log_in()
+        refused = browser.post(f"{other.url}/-/logout", data=form)
+        assert "other replicas could not be told" in refused.text
+        assert "lists the grants" in refused.text
+        assert (status(other, copy), status(console, dict(browser.cookies))) == (302, 302)
+
+    # A session that may have ended is not let in, even where the history can be read.
+    tables.set_fault(lambda sql, run: hang_up(sql, run) if b"from actions" in sql else run())
+    try:
+        wait_for(lambda: status(console, bystander) == 503)
+    finally:
+        tables.set_fault(None)
+    assert status(console, bystander) == 200
 
 
 def test_a_session_ends_with_time_or_with_either_secret(monkeypatch):
     def of(**changes):
-        return sessions.SignedSessions(load(LOGIN | changes))
+        return sessions.SignedSessions(load(LOGIN | changes), history=None)
 
-    session = of().begin()
+    session, now = of().begin(), now_ms()
     assert of().resume(session)
-    assert not any(map(of().resume, ("", ".", f"9{session}", session[:-1])))
+    assert not any(map(of().resume, ("", ".", "é.é.é", f"9{session}", session[:-2])))
     assert not of(CONSOLE_PASSWORD="mule").resume(session)
     assert not of(CONSOLE_SESSION_SECRET="t4" * 16).resume(session)
     assert not of(CONSOLE_PASSWORD="").resume(of(CONSOLE_PASSWORD="").begin())
-    monkeypatch.setattr(sessions, "now_ms", lambda: int(session.partition(".")[0]))
-    assert not of().resume(session)
+    for hours, is_open in ((-1, True), (11, True), (12, False)):
+        monkeypatch.setattr(sessions, "now_ms", lambda hours=hours: now + hours * HOUR)
+        assert of().resume(session) == is_open
     for secret in ("", "short"):
         with pytest.raises(UsageError, match="CONSOLE_SESSION_SECRET"):
             of(CONSOLE_SESSION_SECRET=secret)

@@ -9,9 +9,13 @@ import pytest
 from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouseError
 from collector.fleet.read import clickhouse_reader
+from collector.fleet.read.search import Search
+from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
+from collector.query.tree import from_filters
 from tests.support import ROOT, wait_for
+from tests.support.history import finish, seed
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 FROZEN = ROOT / "tests/frozen"
@@ -82,8 +86,9 @@ def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
     assert found(new_fleet, "creme") == ids != []
 
     path = shutil.copyfile(FROZEN / "format-2.db", tmp_path / "history.db")
+    seed(path, [finish("new", data={"dessert": "Crème"})])
     new_fleet.ship(path, "us", CLICKHOUSE_TTL_DAYS=0)
-    assert found(new_fleet, "creme") == sorted(2 * ids)
+    assert found(new_fleet, "creme") == [*ids, "new"]
 
 
 def test_rows_from_a_file_of_format_1_get_their_words_and_trace(new_fleet):
@@ -98,3 +103,13 @@ def test_rows_from_a_file_of_format_1_get_their_words_and_trace(new_fleet):
     store.insert("jobs", list(row), json.dumps(list(row.values())).encode())
     connect(new_fleet.settings()).close()
     wait_for(lambda: found(new_fleet, f"archived {TRACE}") == ["old"])
+
+
+@pytest.mark.parametrize("table", [JOBS, ATTEMPTS, UNFINISHED], ids=lambda table: table.name)
+def test_a_word_search_uses_the_text_index(fleet, table, tmp_path):
+    fleet.ship(shutil.copyfile(FROZEN / "format-2.db", tmp_path / "h.db"), CLICKHOUSE_TTL_DAYS=0)
+    query = 'error:"nowhere"' if table is ATTEMPTS else '"nowhere"'  # Or else also in its job.
+    where = Search(fleet.store, table).where(from_filters(Filters(query=query)))
+    sql = f"""select seq from {table.name} where {where.sql}
+    settings force_data_skipping_indices = 'by_term'"""
+    assert fleet.rows(sql, **where.values) == []

@@ -12,7 +12,7 @@ from collector.core.settings import load
 from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.shipping import claim as claims
-from collector.fleet.shipping import rows, shipper
+from collector.fleet.shipping import copies, rows, shipper
 from collector.fleet.shipping.claim import NameTaken
 from collector.fleet.shipping.shipper import connect
 from collector.model.record import Batch, Gap
@@ -281,7 +281,85 @@ def test_a_restored_backup_goes_on_and_its_original_is_then_refused(fleet, path)
         fleet.ship(path)
 
 
-def test_it_begins_again_if_either_side_has_lost_track(fleet, path):
+def test_one_stale_read_of_the_claim_is_read_again(fleet, path):
+    replies = []
+
+    def replica(statement, run):
+        """It answers the first question about the claim as it did a batch ago."""
+        if b"from latest_claims" not in statement:
+            return run()
+        replies.append(run())
+        return replies[0] if len(replies) == 2 else replies[-1]
+
+    seed(path, [finish(1)], unfinished=[unfinished("w")])
+    fleet.ship(path)
+    fleet.set_fault(replica)
+    for id in (2, 3):
+        seed(path, [finish(id)])
+        assert fleet.ship(path) == 1
+    assert claims.latest(fleet.store, "eu").generation == 1
+
+
+@pytest.mark.parametrize("is_at_once", [False, True])
+def test_a_finish_that_two_collectors_saw_counts_once(fleet, tmp_path, caplog, is_at_once):
+    copies._warn_once.cache_clear()
+    both = [finish(1), finish("repeat:nightly:5")]
+    for name in ("a", "b"):
+        seed(tmp_path / name, [finish(f"only {name}")], recorded_since=1)
+        fleet.ship(tmp_path / name, name)
+        seed(tmp_path / name, both, attempts=[attempt(both[0], 1, both[0].finished_at - 9)])
+
+    def overtake(statement, run):
+        if statement.startswith(b"INSERT INTO jobs"):
+            fleet.set_fault(None)
+            fleet.ship(tmp_path / "a", "a")
+        return run()
+
+    fleet.set_fault(overtake if is_at_once else None)
+    for name in ("b", "a"):
+        fleet.ship(tmp_path / name, name)
+
+    assert ids(fleet) == ["1", "only a", "only b", "repeat:nightly:5"]
+    assert ids(fleet, "attempts") == ["1"]
+    assert "follows the same queue 'emails'" in caplog.text
+
+
+def test_jobs_of_two_regions_that_end_in_the_same_millisecond_both_count(fleet, tmp_path):
+    now = now_ms()
+    for name, delay in (("eu", 0), ("us", 7)):
+        first = [finish("repeat:n:1", now - HOUR + delay), finish(1, now, created_at=now - delay)]
+        for rows_ in (first, [finish("repeat:n:2", now)]):
+            seed(tmp_path / name, rows_, recorded_since=1)
+            fleet.ship(tmp_path / name, name)
+
+    assert ids(fleet) == sorted(2 * ["1", "repeat:n:1", "repeat:n:2"])
+
+
+def test_an_insert_is_on_the_disk_before_it_is_confirmed(fleet, path):
+    def syncs():
+        sql = "select sum(value) from system.events where event in ('FileSync', 'DirectorySync')"
+        return fleet.rows(sql)[0][0]
+
+    counts = []
+
+    def count(statement, run):
+        if not statement.startswith(b"INSERT"):
+            return run()
+        before, reply = syncs(), run()
+        counts.append(syncs() - before)
+        return reply
+
+    connect(fleet.settings()).close()
+    seed(path, [finish(1)], unfinished=[unfinished(2)])
+    fleet.set_fault(count)
+    fleet.ship(path)
+
+    assert len(counts) > 2
+    assert all(counts)
+
+
+def test_it_begins_again_if_either_side_has_lost_track(fleet, path, monkeypatch):
+    monkeypatch.setattr(claims, "_CATCH_UP_SECONDS", (0,))
     seed(path, [finish(1)], unfinished=[unfinished("w"), unfinished("x", "removed")])
     fleet.ship(path)
     with closing(open_for_writing(path)) as db:
@@ -314,7 +392,11 @@ def test_shippers_start_at_once_and_the_longest_ttl_counts(new_fleet, tmp_path):
     fleet, now = new_fleet, now_ms()
     wishes = {"a": 10, "b": 30, "c": 20}
     for name in wishes:
-        seed(tmp_path / name, [finish("kept", now - 25 * DAY), finish("old", now - 35 * DAY)])
+        finishes = [
+            finish("kept", now - 25 * DAY, queue=name),
+            finish("old", now - 35 * DAY, queue=name),
+        ]
+        seed(tmp_path / name, finishes)
 
     with ThreadPoolExecutor() as pool:
         ship = lambda name: fleet.ship(tmp_path / name, name, CLICKHOUSE_TTL_DAYS=30)  # noqa: E731

@@ -4,6 +4,8 @@ import itertools
 import threading
 from contextlib import closing
 
+import chdb
+
 from collector.cli.shop.engine import Engine
 from collector.core.settings import load
 from collector.fleet import schema
@@ -12,13 +14,31 @@ from collector.fleet.shipping.shipper import Shipper, connect
 from collector.store.database import open_for_writing
 
 _NUMBERS = itertools.count(1)
+# They let a test create users and act as them.
+_CONFIG = """<clickhouse>
+  <users_config>{folder}/users.xml</users_config>
+  <user_directories>
+    <users_xml><path>{folder}/users.xml</path></users_xml><memory/>
+  </user_directories>
+  <access_control_improvements>
+    <allow_impersonate_user>true</allow_impersonate_user>
+  </access_control_improvements>
+</clickhouse>"""
+_USERS = """<clickhouse>
+  <profiles><default/></profiles>
+  <users><default><password/><access_management>1</access_management></default></users>
+</clickhouse>"""
 
 
 class FaultyEngine(Engine):
     """`fault(statement, run)` may refuse a request, hold it, or run it and lose the reply."""
 
     def __init__(self, folder):
-        super().__init__(folder)
+        (folder / "users.xml").write_text(_USERS)
+        (folder / "config.xml").write_text(_CONFIG.format(folder=folder))
+        # The first connection starts the engine.
+        with closing(chdb.connect(f"{folder}?config-file={folder}/config.xml")):
+            super().__init__(folder)
         self.faults = {}  # By database.
 
     def run(self, user, fields, statement):
@@ -64,7 +84,9 @@ class Fleet:
         """`meta` describes the tables, so it stays with them."""
         self.set_fault(None)
         if schema.stored_format(self.store):
-            self.store.execute(f"truncate tables from {self.database} not like 'meta'")
+            sql = "select name from system.tables where database = currentDatabase() and total_rows"
+            for (table,) in set(self.rows(sql)) - {("meta",)}:
+                self.store.execute(f"truncate table {table}")
 
     def drop(self):
         self.set_fault(None)

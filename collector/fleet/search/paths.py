@@ -12,10 +12,12 @@ from collector.query.tree import AtPath
 SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _MOST_NESTED_ARRAYS = 64
 # ClickHouse refuses a whole document for half a surrogate pair, which a cut string may end in, or
-# for a NaN. It also respells exponents. A document that may have any of these is rewritten first.
+# for a NaN, and before 26.9 for an integer beyond 64 bits. It also respells exponents. A document
+# that may have any of these is rewritten first.
 _SURROGATE = r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
-_IS_UNUSUAL = rf"{_SURROGATE}|[0-9][eE][-+]?[0-9]+\s*[,\]}}]|NaN|Infinity"
-_UNUSUAL_NUMBER = r"^-?(?:[0-9.]+[eE]|NaN|Infinity)"
+_LONG_INTEGER = "(?:-9[0-9]{18}|[0-9]{20,})"
+_IS_UNUSUAL = rf"{_SURROGATE}|(?:[0-9][eE][-+]?[0-9]+|{_LONG_INTEGER})\s*[,\]}}]|NaN|Infinity"
+_UNUSUAL_NUMBER = rf"^-?(?:[0-9.]+[eE]|{_LONG_INTEGER}$|NaN|Infinity)"
 _JSON_TOKEN = r'(?s)"(?:[^"\\]|\\.)*"|[-+.\w]+|.'
 _TEXT = """if(startsWith(v, '"'), JSONExtractString(v), v)"""
 _IS_SCALAR = "left(v, 1) not in ('', '[', '{')"
@@ -53,16 +55,17 @@ def _found(bind: Bound, document: str, keys: Sequence[str]) -> str:
     is_index = f"match(step, {bind('^[0-9]{1,9}$')})"
     inner = """if(startsWith(v, '['),
       JSONExtractRaw(v, toInt64OrZero(step) + 1), JSONExtractRaw(v, step))"""
-    holders = f"if({is_index}, outer, {_elements(_opened('outer'))})"
+    holders = f"if({is_index}, outer, {_elements(_opened(bind, 'outer'))})"
     return f"""arrayFold(
-      (outer, step) -> arrayMap(v -> {inner}, {_opened(holders)}),
+      (outer, step) -> arrayMap(v -> {inner}, {_opened(bind, holders)}),
       {bind(list(keys), "Array(String)")}, [{_readable(bind, document)}])"""
 
 
-def _opened(values: str) -> str:
+def _opened(bind: Bound, values: str) -> str:
     """The values, with each string that holds JSON replaced by that JSON."""
-    holds_json = """left(v, 2) in ('"{', '"[') and isValidJSON(JSONExtractString(v))"""
-    return f"arrayMap(v -> if({holds_json}, JSONExtractString(v), v), {values})"
+    text = _readable(bind, "JSONExtractString(v)")
+    opened = f"arrayMap(text -> if(isValidJSON(text), text, v), [{text}])[1]"
+    return f"""arrayMap(v -> if(left(v, 2) in ('"{{', '"['), {opened}, v), {values})"""
 
 
 def _elements(values: str) -> str:

@@ -24,6 +24,8 @@ from collector.store.write.bulk_insert import paced
 
 _STATE = "ship_state"  # Keys of `meta`.
 _REPLACES = "ship_replaces"  # A claim from which this file may take the name.
+# A replica may lag for a moment, which must not be taken for a restored ClickHouse.
+_CATCH_UP_SECONDS = (0.1, 0.5, 2)
 
 
 class NameTaken(HoofprintError):
@@ -139,6 +141,11 @@ def allow_replacing(db: sqlite3.Connection, found: Claim) -> None:
 def confirm(store: ClickHouse, db: sqlite3.Connection, state: State) -> Claim:
     """The file's claim, which is a new one unless both sides agree."""
     found = latest(store, state.instance)
+    for pause in _CATCH_UP_SECONDS:
+        if not _is_behind(found, state, replaceable(db)):
+            break
+        time.sleep(pause)
+        found = latest(store, state.instance)
     if reason := refusal(state, replaceable(db), found):
         raise NameTaken(reason)
     if found and found.claim == state.claim and state.is_confirmed and not found.is_retired:
@@ -147,6 +154,13 @@ def confirm(store: ClickHouse, db: sqlite3.Connection, state: State) -> Claim:
         if ahead == 0 or (ahead == 1 and state.batch_end):
             return found
     return _claim_anew(store, db, state, found)
+
+
+def _is_behind(found: Claim | None, state: State, replaced: int | None) -> bool:
+    """Whether ClickHouse shows less than it has confirmed to this file."""
+    if found and found.claim == state.claim:
+        return state.is_confirmed and found.batches < state.batches
+    return state.is_confirmed and (not found or found.claim == replaced)
 
 
 def _claim_anew(

@@ -11,19 +11,14 @@ from collector.store.search.searched_tables import Source
 # Most jobs have none of these texts, and a call into Python costs more than the test for that.
 # In `runs`, an error follows the name of its worker.
 _HAS_ERROR = """last_error != '' or runs glob '*",*"*'"""
-_OF_JOB = {
+# These columns of ClickHouse, with their SQL on the file.
+COLUMNS = {
     "folded_last_error": f"iif({_HAS_ERROR}, folded_errors(last_error, runs), '')",
     "folded_stacktrace": "iif(stacktrace = '[]', '', folded_json(stacktrace))",
     "folded_logs": "iif(logs = '', '', folded_json(logs))",
-}
-# For each table, these columns of ClickHouse with their SQL on the file.
-COLUMNS = {
-    "jobs": _OF_JOB | {"folded_result": "folded_json(result)"},
-    "unfinished": _OF_JOB,
-    "attempts": {
-        "folded_error": "folded_errors(error, '')",
-        "folded_stack": "folded_text(stack)",
-    },
+    "folded_result": "folded_json(result)",
+    "folded_error": "folded_errors(error, '')",
+    "folded_stack": "folded_text(stack)",
 }
 
 

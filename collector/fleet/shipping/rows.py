@@ -2,22 +2,21 @@
 
 import hashlib
 import sqlite3
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
 from collector.core.clock import DAY, now_ms
-from collector.fleet.connection import ClickHouse, in_parameters
+from collector.fleet.connection import ClickHouse
 from collector.fleet.schema import TABLES, USUAL_ATTEMPT_WORDS, USUAL_JOB_WORDS
 from collector.fleet.shipping import folding
 from collector.fleet.shipping.claim import Claim, State
+from collector.fleet.shipping.copies import Copies
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.record import ENDED_STATUSES
 from collector.store import outbox
@@ -27,40 +26,12 @@ from collector.store.write.identity import NEAR_MS
 
 _INSERT_BYTES = 12 * 2**20
 
-
-class Source(NamedTuple):
-    tables: str
-    columns: str  # They have the same names in ClickHouse.
-    usual_words: str = ""
-    # What tells a row from all others, whichever file holds it: its id, two more fields that must
-    # be equal, the id of its event, and two times of which one must be equal without an event.
-    identity: str = ""
-
-
-_JOB = """seq id queue name created_at attempts stalls error_group last_error payload trace_id
-    otel_trace_id execution_depth parent_queue parent_id root_queue root_id worker scheduler_id data
-    opts stacktrace runs logs progress more_words"""
-SOURCES = {
-    "jobs": Source(
-        "jobs join job_details using (seq)",
-        f"{_JOB} state finished_at duration_ms wait_ms errored source stream_id finished_on result",
-        USUAL_JOB_WORDS,
-        "id, queue, state, stream_id, finished_at, finished_on",
-    ),
-    "attempts": Source(
-        "attempts",
-        """seq id queue name created_at attempt outcome started_at ended_at worker error_group
-        trace_id event_id error stack""",
-        USUAL_ATTEMPT_WORDS,
-        "id, queue, attempt, event_id, ended_at, ended_at as again",
-    ),
-    "resolutions": Source("jobs", "seq resolved_at"),
-    "unfinished": Source(
-        "unfinished join unfinished_details using (seq)",
-        f"""{_JOB} status status_since due_at max_attempts deduplication_id kept_id count
-        dropped_ids""",
-        USUAL_JOB_WORDS,
-    ),
+# Where the file has the rows of each table. Its columns have the same names as in ClickHouse.
+_SOURCES = {
+    "jobs": "jobs join job_details using (seq)",
+    "attempts": "attempts",
+    "resolutions": "jobs",
+    "unfinished": "unfinished join unfinished_details using (seq)",
 }
 
 
@@ -77,7 +48,7 @@ class RowSender:
     def send(self, last_id: int, *, is_repeat: bool) -> int:
         """Send a batch, of which a repeat may have arrived in part. Returns the rows sent."""
         sent = 0
-        for name in SOURCES:
+        for name in _SOURCES:
             seqs = outbox.keys(self._db, last_id, name)
             if TABLES[name].is_daily:
                 sent += self._send_once(name, seqs, is_repeat)
@@ -92,7 +63,10 @@ class RowSender:
         same token, for which ClickHouse drops it. An insert covers one day, so it arrives whole.
         """
         overlap = first_seq(self._state.overlap_to + NEAR_MS) if self._state.overlap_to else 0
-        known = self._known(name, [seq for seq in seqs if is_repeat or seq < overlap])
+        copies = Copies(self._store, self._db, self._state, name)
+        known = copies.of_this_file([seq for seq in seqs if is_repeat or seq < overlap])
+        theirs = copies.of_other_collectors([seq for seq in seqs if seq not in known])
+        seqs = [seq for seq in seqs if seq not in theirs]
         source = {"instance": self._claim.instance, "file": self._claim.file}
         sent = 0
         new = (seq for seq in seqs if seq not in known)
@@ -107,6 +81,7 @@ class RowSender:
                     under_way = sender.submit(insert, lines, insert_deduplication_token=token)
                     sent += len(found)
             under_way.result()
+        copies.keep_one(seqs)
         return sent
 
     def _send_versions(self, name: str, seqs: list[int]) -> int:
@@ -143,12 +118,8 @@ class RowSender:
         self, name: str, seqs: list[int], constants: dict[str, Any]
     ) -> Iterator[tuple[list[int], bytes]]:
         """The keys and lines of each insert. No read stays open while ClickHouse answers."""
-        source = SOURCES[name]
-        columns = [*source.columns.split(), *folding.COLUMNS.get(name, {}).values()]
-        if source.usual_words:
-            words = f"select words from {name}_text as text where text.seq = {name}.seq"
-            columns.append(f"coalesce(nullif(({words}), {source.usual_words}), '')")
-        sql = f"select {', '.join(columns)} from {source.tables} where {GIVEN} order by seq"
+        columns = ", ".join(_in_the_file(name, column) for column in TABLES[name].shipped())
+        sql = f"select {columns} from {_SOURCES[name]} where {GIVEN} order by seq"
         start = orjson.dumps(list(constants.values()))[:-1] + b","
         while seqs:
             found, lines = [], bytearray()
@@ -164,38 +135,15 @@ class RowSender:
             yield found, bytes(lines)
             seqs = [seq for seq in seqs if seq > found[-1]]
 
-    def _known(self, name: str, seqs: list[int]) -> set[int]:
-        """Those of the rows that ClickHouse has, under whichever key."""
-        identity = SOURCES[name].identity
-        known = set()
-        for part in in_parameters(seqs):
-            sql = f"select seq, {identity} from {name} where {GIVEN}"
-            ours = self._db.execute(sql, (as_json(part),)).fetchall()
-            theirs = defaultdict(list)
-            for row in self._store.tuples(
-                f"select {identity} from {name} where seq between {{low:Int64}} and {{high:Int64}}"
-                " and (instance = {instance:String} or file in {former:Array(UInt32)})"
-                " and CRC32(id) in {ids:Array(UInt32)}",
-                low=part[0] - first_seq(NEAR_MS),
-                high=part[-1] + first_seq(NEAR_MS),
-                instance=self._state.instance,
-                former=self._state.former_files,
-                ids=[zlib.crc32(row[1].encode()) for row in ours],
-            ):
-                theirs[tuple(row[:3])].append(row[3:])
-            for seq, *row in ours:
-                if any(_is_same(row[3:], other) for other in theirs.get(tuple(row[:3]), ())):
-                    known.add(seq)
-        return known
-
-
-def _is_same(one: Sequence[Any], other: Sequence[Any]) -> bool:
-    if one[0] and other[0]:
-        return bool(one[0] == other[0])
-    return any(a is not None and a == b for a, b in zip(one[1:], other[1:], strict=True))
-
 
 def _columns(name: str, constants: dict[str, Any]) -> list[str]:
-    source = SOURCES[name]
-    computed = [*folding.COLUMNS[name], "search_text"] if source.usual_words else []
-    return [*constants, *source.columns.split(), *computed]
+    return [*constants, *TABLES[name].shipped()]
+
+
+def _in_the_file(table: str, column: str) -> str:
+    """The SQL of one of ClickHouse's columns."""
+    if column != "search_text":
+        return folding.COLUMNS.get(column, column)
+    words = f"select words from {table}_text as text where text.seq = {table}.seq"
+    usual = USUAL_ATTEMPT_WORDS if table == "attempts" else USUAL_JOB_WORDS
+    return f"coalesce(nullif(({words}), {usual}), '')"

@@ -36,6 +36,8 @@ _ON_A_CLUSTER = {
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
 }
+# ClickHouse Cloud spreads requests over its replicas. A single server ignores this.
+_OTHERWISE = {"select_sequential_consistency": 1}
 
 
 def instance_name(settings: Settings) -> str:
@@ -46,9 +48,14 @@ def instance_name(settings: Settings) -> str:
     return settings.instance_name
 
 
+def for_writing(settings: Settings, reply_seconds: int = 120) -> ClickHouse:
+    options = _WRITING | (_ON_A_CLUSTER if settings.clickhouse_cluster else _OTHERWISE)
+    return ClickHouse(settings, options, reply_seconds)
+
+
 def connect(settings: Settings, *, may_create: bool = True) -> ClickHouse:
     """A connection for writing, with the tables in place."""
-    store = ClickHouse(settings, _WRITING | (_ON_A_CLUSTER if settings.clickhouse_cluster else {}))
+    store = for_writing(settings)
     try:
         if not may_create and not schema.stored_format(store):
             raise UsageError(

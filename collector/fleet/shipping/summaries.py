@@ -8,28 +8,16 @@ import sqlite3
 import orjson
 
 from collector.fleet.connection import ClickHouse
+from collector.fleet.schema import TABLES
 from collector.fleet.shipping.claim import Claim
 
-_SELECTS = {
-    "error_groups": "select id, first_seen, last_seen, pattern, sample from error_groups",
-    "error_queues": "select error_group, queue, first_seen, last_seen, sample from error_queues",
-    "earlier_groups": "select earlier, error_group from earlier_groups",
-    "schedulers": """
-        select queue, scheduler_id, name, pattern, every_ms, tz, status, problem, next_run_at,
-          next_job_id, last_run_at, last_state, recent_runs, first_seen, removed_at
-        from schedulers""",
-    "incidents": """
-        select id, kind, queue, subject, summary, url, opened_at, closed_at, started_at, seen_at,
-          jobs, error_group
-        from incidents""",
-    "gaps": """
-        select id, queue, from_ms, to_ms, reason, status, events_lost, jobs_recovered, jobs_missing
-        from gaps""",
-    "queues": """
-        select queue, min(recorded_since) as recorded_since, scanned_at,
-          problem as unfinished_problem
-        from streams left join unfinished_coverage using (queue) group by queue""",
-}
+_QUEUES = """(
+  select queue, min(recorded_since) as recorded_since, scanned_at, problem as unfinished_problem
+  from streams left join unfinished_coverage using (queue) group by queue
+)"""
+_SAME = ("error_groups", "error_queues", "earlier_groups", "schedulers", "incidents", "gaps")
+# Where the file has the rows of each table. Its columns have the same names as in ClickHouse.
+_SOURCES = {name: name for name in _SAME} | {"queues": _QUEUES}
 
 
 class SummarySender:
@@ -42,11 +30,11 @@ class SummarySender:
         self._schedulers = {tuple(row) for row in store.tuples(sql, claim=claim)}
 
     def send(self, claim: Claim) -> None:
-        for table, select in _SELECTS.items():
-            cursor = self._db.execute(select)
+        for table, source in _SOURCES.items():
+            columns = TABLES[table].shipped()
+            cursor = self._db.execute(f"select {', '.join(columns)} from {source}")
             rows = {hash(row): row for row in cursor}
             sent = self._sent.get(table, ())
-            columns = [column for column, *_ in cursor.description]
             changed = [row for key, row in rows.items() if key not in sent]
             self._insert(claim, table, columns, changed)
             self._sent[table] = set(rows)

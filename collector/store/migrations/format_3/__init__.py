@@ -2,11 +2,12 @@
 
 from sqlite_utils import Database
 
-from collector.store.migrations.format_3 import errors, search_text, unknown_runs
+from collector.store.migrations.format_3 import actions, errors, search_text, unknown_runs
 
 
 def migrate(db: Database) -> None:
     errors.migrate(db)
     unknown_runs.migrate(db)
     search_text.migrate(db)
+    actions.migrate(db)
     db.executescript("pragma user_version = 3")
