@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import yaml
 from datasette import Request, Response, hookimpl
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.facets import Facet
 from collector.history.statement import Subject, read_coverage
 from collector.history.suspects import Findings
@@ -102,7 +102,7 @@ def _view(answer: View) -> View:
 async def _instances(site: Site, request: Request) -> Response:
     refuse_other_filters(["instance"], REQUEST.get().arguments)
     chosen = parameters.parse("instance", REQUEST.get().arguments)
-    rows = await site.history.read(lambda reader: reader.coverage.instances(), "instances")
+    rows = await site.history.read(lambda history: history.coverage.instances(), "instances")
     return json_response([row for row in rows if not chosen or row["instance"] in chosen])
 
 
@@ -115,7 +115,7 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
         names = (name for name in PARAMETERS if name != "instance")
         raise FilterError(f"Give at least one filter: {', '.join(names)}.")
     page = await site.history.read(
-        lambda reader: endpoint.read(reader, arguments), endpoint.operation
+        lambda history: endpoint.read(history, arguments), endpoint.operation
     )
     if endpoint.query == "job":
         if not page.rows:
@@ -136,10 +136,10 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
 async def _coverage(site: Site, filters: Filters, subject: Subject) -> str:
     """What an empty reply could not see."""
 
-    def read(reader: HistoryReader) -> list[str]:
+    def read(history: History) -> list[str]:
         of_jobs = subject == "finishes"
-        coverage = read_coverage(reader, filters, subject, with_unfinished=of_jobs, is_empty=True)
-        if of_jobs and reader.unfinished.keys(filters, None, 1):
+        coverage = read_coverage(history, filters, subject, with_unfinished=of_jobs, is_empty=True)
+        if of_jobs and history.unfinished.keys(filters, None, 1):
             return ["An unfinished job matches, which /v1/unfinished lists.", *coverage.texts()]
         return coverage.texts()
 

@@ -13,7 +13,7 @@ from datasette_plugins.history.database import HistoryDatabase
 from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.history.file import TIME_LIMIT_MS, HistoryFile
 from datasette_plugins.history.fleet import FleetHistory
-from datasette_plugins.history.pools import History
+from datasette_plugins.history.pools import ServedHistory
 from datasette_plugins.internals import BaseSite, prepare_connection
 from datasette_plugins.sessions import Sessions, SignedSessions
 
@@ -37,7 +37,7 @@ class Site(BaseSite):
         self.settings = settings
         self.is_fleet = is_fleet
         self.has_history = is_fleet or settings.store_enabled
-        self.history: History = (
+        self.history: ServedHistory = (
             FleetHistory(settings)
             if is_fleet
             else HistoryFile(settings, partial(prepare_connection, self, name=DATABASE))

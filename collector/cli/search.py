@@ -16,13 +16,13 @@ from collector.cli.terminal import Table, say
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
 from collector.core.wording import show_time
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.page import Page
 from collector.history.statement import Names, read_coverage
 from collector.model.record import storable
 from collector.query.filters import STATUSES, Filters
 from collector.store.database import open_for_reading
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 
 _PAGE = 1000
@@ -78,23 +78,23 @@ def search(
     is_for_finishes = bool(filters.state) or filters.min_duration_ms is not None
     if (status or unfinished) and is_for_finishes:
         raise UsageError("An unfinished job has no --state or --min-duration-ms. Use --status.")
-    with _reader(settings, fleet) as reader:
+    with _history(settings, fleet) as history:
         printed = 0
         if status or unfinished:
-            find_unfinished = partial(reader.unfinished.search, filters, status or None)
+            find_unfinished = partial(history.unfinished.search, filters, status or None)
             table = None if as_json else Table(of_unfinished=True, is_fleet=fleet)
             printed += _print_pages(find_unfinished, "key", table, limit)
         if not status:
-            find = partial(reader.finishes.search, filters)
+            find = partial(history.finishes.search, filters)
             if printed and not as_json and find(1).rows:
                 say("")
             printed += _print_pages(
                 find, "record", None if as_json else Table(is_fleet=fleet), limit
             )
         if not printed:
-            _say_none_matches(reader, filters, has_searched_unfinished=bool(status or unfinished))
+            _say_none_matches(history, filters, has_searched_unfinished=bool(status or unfinished))
         coverage = read_coverage(
-            reader,
+            history,
             filters,
             "unfinished" if status else "finishes",
             with_unfinished=unfinished or not printed,
@@ -106,25 +106,23 @@ def search(
 
 
 @contextmanager
-def _reader(settings: Settings, is_fleet: bool) -> Iterator[HistoryReader]:
+def _history(settings: Settings, is_fleet: bool) -> Iterator[History]:
     if is_fleet:
         # Imported here, so that a search of the file starts as quickly as it can.
         from collector.fleet import schema
         from collector.fleet.connection import ClickHouse
-        from collector.fleet.read import clickhouse_reader
+        from collector.fleet.read import clickhouse_history
 
         with closing(ClickHouse(settings)) as store:
             schema.stored_format(store)  # It refuses a newer one.
-            yield clickhouse_reader(store)
+            yield clickhouse_history(store)
     else:
         with closing(open_for_reading(settings.store_db_path)) as db:
-            yield sqlite_reader(Connection(db))
+            yield sqlite_history(Connection(db))
 
 
-def _say_none_matches(
-    reader: HistoryReader, filters: Filters, has_searched_unfinished: bool
-) -> None:
-    if not has_searched_unfinished and reader.unfinished.keys(filters, None, 1):
+def _say_none_matches(history: History, filters: Filters, has_searched_unfinished: bool) -> None:
+    if not has_searched_unfinished and history.unfinished.keys(filters, None, 1):
         say("No finished job matches, but an unfinished one does. Add --unfinished.", err=True)
     else:
         say("No stored job matches.", err=True)

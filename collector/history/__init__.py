@@ -1,7 +1,7 @@
-"""The history reader: all that the pages, the API and `hoofprint search` can ask of a history.
+"""`History`: all that the pages, the API and `hoofprint search` can ask of a history.
 
 Each module here is one topic, with the types of its rows and an abstract class of its questions.
-A store implements every topic in a folder of its own, as sqlite/ does. A reader takes values that
+A store implements every topic in a folder of its own, as store/read/ does. It takes values that
 are already parsed, knows no HTTP, and blocks until it has the answer.
 """
 
@@ -21,7 +21,7 @@ from collector.history.unfinished import UnfinishedJobs
 
 
 @dataclass(frozen=True)
-class HistoryReader:
+class History:
     finishes: Finishes
     unfinished: UnfinishedJobs
     attempts: Attempts

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from collector.core.clock import HOUR, MINUTE, SECOND
 from collector.core.wording import counted, iso, some_of
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.coverage import GapRow, Report
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
@@ -89,7 +89,7 @@ class Statement:
 
 
 def read_coverage(
-    reader: HistoryReader,
+    history: History,
     filters: Filters,
     subject: Subject = "counts",
     *,
@@ -102,51 +102,51 @@ def read_coverage(
     `with_unfinished` is for an answer that has unfinished jobs besides its subject. An empty one
     ends with what it did see. `has_other_filters` means some that `filters` cannot hold.
     """
-    report = reader.coverage.report(filters)
+    report = history.coverage.report(filters)
     with_unfinished = with_unfinished or subject == "unfinished"
     warnings = [
-        *unknown_names(reader, filters),
-        *lateness(reader, filters),
+        *unknown_names(history, filters),
+        *lateness(history, filters),
         *_gaps(report.gaps, subject),
     ]
     if report.starts and filters.until_ms and filters.until_ms <= report.starts[0][1]:
         warnings.append(Note("This range ends before recording began."))
     if with_unfinished:
-        warnings += _unfinished_problems(reader, filters)
+        warnings += _unfinished_problems(history, filters)
     remarks = list(_late_starts(report, filters, subject, is_empty))
-    remarks += _expired(reader, filters, subject, report, has_other_filters)
+    remarks += _expired(history, filters, subject, report, has_other_filters)
     if subject == "attempts" and (repaired := sum(map(_is_repaired, report.gaps))):
         gaps = counted(repaired, "repaired gap")
         remarks.append(Note(f"Repair brings back finishes only, so attempts in {gaps} are lost."))
-    held, lacks = _payloads(reader, filters, subject, report, with_unfinished, is_empty)
+    held, lacks = _payloads(history, filters, subject, report, with_unfinished, is_empty)
     remarks += lacks
     if is_empty:
-        remarks.append(_extent(reader, filters, report, held, bool(warnings or remarks)))
+        remarks.append(_extent(history, filters, report, held, bool(warnings or remarks)))
     return Statement(warnings, remarks, is_empty, report)
 
 
-def unknown_names(reader: HistoryReader, filters: Filters) -> Iterator[Note]:
+def unknown_names(history: History, filters: Filters) -> Iterator[Note]:
     """The chosen queues and instances that are misspelt, or else retired."""
-    known = {row["instance"] for row in reader.coverage.instances()} if filters.instance else ()
+    known = {row["instance"] for row in history.coverage.instances()} if filters.instance else ()
     if unknown := [name for name in filters.instance or () if known and name not in known]:
         yield Note("No collector ships as ", Names("instance", unknown), " that you chose.")
     queues = tuple(dict.fromkeys(named_values(from_filters(filters), "queue")))
-    rows = reader.coverage.queues(replace(filters, queue=queues)).rows if queues else []
+    rows = history.coverage.queues(replace(filters, queue=queues)).rows if queues else []
     known = {row["queue"] for row in rows}
     if unknown := [name for name in queues if name not in known]:
         yield Note("Nothing is recorded of ", Names("queue", unknown), " that you chose.")
 
 
-def lateness(reader: HistoryReader, filters: Filters) -> Iterator[Note]:
+def lateness(history: History, filters: Filters) -> Iterator[Note]:
     """Why the end of the time range has not arrived."""
-    silent = reader.coverage.silent(filters)
+    silent = history.coverage.silent(filters)
     for instance, complete_to, reason in silent[:_INSTANCES_NAMED]:
         extent = ("is complete only up to ", complete_to) if complete_to else ("may be incomplete",)
         who = Names("instance", [instance])
         yield Note(who, f" {_SILENCES[reason]}, so its history ", *extent, ".")
     if others := [silence.instance for silence in silent[_INSTANCES_NAMED:]]:
         yield Note("The latest history of ", Names("other instance", others), " is missing too.")
-    if not silent and (since := reader.coverage.unread_since(filters)):
+    if not silent and (since := history.coverage.unread_since(filters)):
         yield Note(
             *("No collector has been reading every queue to its end since ", since),
             ", so later jobs may not be here yet. `hoofprint check` tells why.",
@@ -197,8 +197,8 @@ def _gaps(all_gaps: list[GapRow], subject: Subject) -> Iterator[Note]:
     )
 
 
-def _unfinished_problems(reader: HistoryReader, filters: Filters) -> Iterator[Note]:
-    for problem, queues in reader.unfinished.problems(filters).items():
+def _unfinished_problems(history: History, filters: Filters) -> Iterator[Note]:
+    for problem, queues in history.unfinished.problems(filters).items():
         whose = () if problem == "off" else (" of ", Names("queue", queues))
         yield Note("Unfinished jobs", *whose, f" may be missing: {_UNFINISHED_PROBLEMS[problem]}.")
 
@@ -227,7 +227,7 @@ def _late_starts(
 
 
 def _expired(
-    reader: HistoryReader,
+    history: History,
     filters: Filters,
     subject: Subject,
     report: Report,
@@ -235,7 +235,7 @@ def _expired(
 ) -> Iterator[Note]:
     expired = {f"{state} jobs": time_ms for state, time_ms in report.expired.items()}
     if subject == "attempts":
-        reached = reader.coverage.attempts_expired_to(filters.instance)
+        reached = history.coverage.attempts_expired_to(filters.instance)
         expired = {"Failed attempts": reached} if reached > (filters.since_ms or 0) else {}
     if subject == "unfinished" or not expired:
         return
@@ -246,33 +246,33 @@ def _expired(
         parts += [" They are not counted here either."] * (subject == "counts")
     elif subject == "counts":
         parts += [" They are still counted here, so a list may hold fewer than its number."]
-    elif not has_other_filters and (count := _counted(reader, filters, subject)):
+    elif not has_other_filters and (count := _counted(history, filters, subject)):
         parts += [f" Counts and charts still include them, and give {count:,} for this list."]
     if subject == "counts" and report.starts:
-        oldest = reader.coverage.oldest_count(filters.instance)
+        oldest = history.coverage.oldest_count(filters.instance)
         if oldest and oldest > max(filters.since_ms or 0, report.starts[0][1]) + HOUR:
             parts += [" No count is kept from before ", oldest, "."]
     yield Note(*parts)
 
 
-def _counted(reader: HistoryReader, filters: Filters, subject: Subject) -> int | None:
+def _counted(history: History, filters: Filters, subject: Subject) -> int | None:
     """The number that led to this list, if the totals know all of its filters."""
     rest = replace(filters, queue=None, since_ms=None, until_ms=None)
     if not (filters.since_ms or filters.until_ms):
         return None
     if subject == "attempts" and rest.is_empty():
-        return sum(reader.attempts.per_queue(filters).values())
+        return sum(history.attempts.per_queue(filters).values())
     rest = replace(rest, name=None, state=None, errored=None, error_group=None)
     if subject != "finishes" or not rest.is_empty():
         return None
-    steps = reader.statistics.timeseries(filters).rows
+    steps = history.statistics.timeseries(filters).rows
     finished = sum(step["completed"] + step["failed"] for step in steps)
     errored = sum(step["recovered"] + step["failed"] for step in steps)
     return {None: finished, True: errored, False: finished - errored}[filters.errored]
 
 
 def _payloads(
-    reader: HistoryReader,
+    history: History,
     filters: Filters,
     subject: Subject,
     report: Report,
@@ -288,12 +288,12 @@ def _payloads(
         missed.append((report.stored.without_payload, kind))
         if has_words and subject == "finishes":
             most = _FINISHES_CHECKED_IF_EMPTY if is_empty else _ROWS_CHECKED
-            payloads, among_newest = reader.coverage.cut_payloads(filters, most)
+            payloads, among_newest = history.coverage.cut_payloads(filters, most)
             cut.append((payloads, kind))
             checked.append((among_newest or 0, "finished job"))
     if with_unfinished and not filters.state and (has_words or is_empty):
         most = _UNFINISHED_CHECKED_IF_EMPTY if is_empty else _ROWS_CHECKED
-        found, kind = reader.coverage.stored_unfinished(filters, most), "unfinished job"
+        found, kind = history.coverage.stored_unfinished(filters, most), "unfinished job"
         held.append("at least " * bool(found.among_newest) + counted(found.rows, kind))
         if has_words:
             missed.append((found.without_payload, kind))
@@ -316,7 +316,7 @@ def _listed(counts: list[tuple[int, str]]) -> str:
 
 
 def _extent(
-    reader: HistoryReader, filters: Filters, report: Report, held: list[str], lacks_some: bool
+    history: History, filters: Filters, report: Report, held: list[str], lacks_some: bool
 ) -> Note:
     """The one line that an empty answer always has."""
     holds = f"This range holds {' and '.join(held)}. " if held else ""
@@ -324,7 +324,7 @@ def _extent(
         which = "any of these queues" if filters.queue else "a queue yet"
         return Note(f"{holds}No collector has followed {which}. `hoofprint check` tells why.")
     start = (f"{holds}History is recorded since ", report.starts[0][1])
-    if not (complete_to := reader.coverage.complete_to(filters.instance)):
+    if not (complete_to := history.coverage.complete_to(filters.instance)):
         return Note(*start, ". No collector has noted up to when it is complete.")
     complete_to = max(report.starts[0][1], complete_to - _WRITTEN_WITHIN_MS)
     return Note(*start, f", and is {'otherwise ' * lacks_some}complete up to ", complete_to, ".")

@@ -4,7 +4,7 @@ from typing import Any
 
 from datasette import Request, Response
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.statement import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
@@ -22,12 +22,12 @@ async def attempts(site: Site, request: Request) -> Response:
     here = PageUrl.of(site.urls.path("/attempts"), request)
     filters, before = here.filters(), parameters.parse("_next", here.arguments())
 
-    def read(reader: HistoryReader) -> dict[str, Any]:
+    def read(history: History) -> dict[str, Any]:
         group = filters.error_group
         return {
-            "found": reader.attempts.search(filters, _PAGE, before),
-            "coverage": read_coverage(reader, filters, "attempts"),
-            "error_pattern": group and reader.error_groups.pattern(group),
+            "found": history.attempts.search(filters, _PAGE, before),
+            "coverage": read_coverage(history, filters, "attempts"),
+            "error_pattern": group and history.error_groups.pattern(group),
         }
 
     return await render(site, request, "attempts.html", here=here, **await site.history.read(read))

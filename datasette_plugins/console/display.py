@@ -23,7 +23,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def when(time_ms: int | None, precision: str = "second") -> str:
-    """A time with date and zone. The browser rewrites it in the reader's zone."""
+    """A time with date and zone. The browser rewrites it in the viewer's zone."""
     if not time_ms:
         return UNKNOWN
     text = iso(time_ms)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from datasette import Request, Response
 
 from collector.grouping.stacks import own_stack
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.error_groups import is_counted_by_attempts
 from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
@@ -49,45 +49,45 @@ async def error_group(site: Site, request: Request) -> Response:
     filters = here.filters()
     if not (id := filters.error_group):
         return Response.redirect(str(here.at(site.urls.path("/errors"), *PARAMETERS[1:])))
-    found = await site.history.read(lambda reader: _read(reader, id, filters))
+    found = await site.history.read(lambda history: _read(history, id, filters))
     if not found:
         raise Refusal(404, "No error group has this id. It may have expired. See the Errors page.")
     return await render(site, request, "error_group.html", here=here, **found)
 
 
-def _read(reader: HistoryReader, id: str, filters: Filters) -> dict[str, Any] | None:
-    if (pattern := reader.error_groups.pattern(id)) is None:
+def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
+    if (pattern := history.error_groups.pattern(id)) is None:
         return None
-    group = next(iter(reader.error_groups.seen(filters, 1).rows), None)
-    attempts = reader.attempts.search(filters, _COUNTED)
-    finishes = reader.finishes.keys(from_filters(filters), _COUNTED + 1)
+    group = next(iter(history.error_groups.seen(filters, 1).rows), None)
+    attempts = history.attempts.search(filters, _COUNTED)
+    finishes = history.finishes.keys(from_filters(filters), _COUNTED + 1)
     by_attempts = bool(group and is_counted_by_attempts(group))
     if by_attempts:
         names = _most_common(row["name"] for row in attempts.rows)
         workers = _most_common(row["worker"] for row in attempts.rows)
         spread = Spread(len(attempts.rows), attempts.has_more, names, workers)
     else:
-        spread = _spread_of_finishes(reader, filters, finishes)
-    attempt = reader.attempts.newest_with_stack([int(row["key"]) for row in attempts.rows])
+        spread = _spread_of_finishes(history, filters, finishes)
+    attempt = history.attempts.newest_with_stack([int(row["key"]) for row in attempts.rows])
     if attempt and is_stack(attempt["stack"]):
         stack: Stack | None = Stack(attempt["stack"], attempt)
     else:
-        stack = _stack_of_finishes(reader, finishes[:_JOBS_SHOWN])
+        stack = _stack_of_finishes(history, finishes[:_JOBS_SHOWN])
     now = Filters(error_group=id, instance=filters.instance, queue=filters.queue, name=filters.name)
-    times = reader.error_groups.trend_times(filters)
+    times = history.error_groups.trend_times(filters)
     counts = group["attempts_trend" if by_attempts else "trend"] if group else []
     return {
         "pattern": pattern,
         "group": group,
-        "coverage": read_coverage(reader, filters, with_unfinished=True),
+        "coverage": read_coverage(history, filters, with_unfinished=True),
         "by_attempts": by_attempts,
         "times": times,
         "trend": list(zip(times, counts, strict=False)),  # A new step may have begun meanwhile.
-        "sightings": reader.error_groups.sightings(id, filters.instance),
+        "sightings": history.error_groups.sightings(id, filters.instance),
         "spread": spread,
         "stack": stack,
-        "retrying": unfinished_rows.by_status(reader, now, RETRY_STATUSES, _JOBS_SHOWN),
-        "finishes": job_rows(reader, finishes[:_JOBS_SHOWN], Filters()),
+        "retrying": unfinished_rows.by_status(history, now, RETRY_STATUSES, _JOBS_SHOWN),
+        "finishes": job_rows(history, finishes[:_JOBS_SHOWN], Filters()),
     }
 
 
@@ -95,18 +95,18 @@ def _most_common(values: Iterable[str]) -> list[tuple[Any, int]]:
     return Counter(values).most_common(_VALUES_SHOWN)
 
 
-def _spread_of_finishes(reader: HistoryReader, filters: Filters, keys: list[int]) -> Spread:
+def _spread_of_finishes(history: History, filters: Filters, keys: list[int]) -> Spread:
     counted = keys[:_COUNTED]
     # A job that recovered names the worker that completed it, not the one where it threw.
-    failures = reader.finishes.keys(from_filters(replace(filters, state=FAILED)), _COUNTED)
-    names = reader.finishes.facet(counted, "name", _VALUES_SHOWN).rows
-    workers = reader.finishes.facet(sorted({*failures} & {*counted}), "worker", _VALUES_SHOWN).rows
+    failures = history.finishes.keys(from_filters(replace(filters, state=FAILED)), _COUNTED)
+    names = history.finishes.facet(counted, "name", _VALUES_SHOWN).rows
+    workers = history.finishes.facet(sorted({*failures} & {*counted}), "worker", _VALUES_SHOWN).rows
     return Spread(len(counted), len(keys) > _COUNTED, names, workers)
 
 
-def _stack_of_finishes(reader: HistoryReader, keys: list[int]) -> Stack | None:
+def _stack_of_finishes(history: History, keys: list[int]) -> Stack | None:
     for key in keys:
-        if job := reader.finishes.get(None, record=key):
+        if job := history.finishes.get(None, record=key):
             throws = job["attempts"] - (job["state"] != FAILED)
             text = own_stack(job["last_error"], json.dumps(job["stacktrace"] or []), throws)
             if is_stack(text):

@@ -23,7 +23,7 @@ async def errors(site: Site, request: Request) -> Response:
         here = here.replace(since_ms=here.get("new_since_ms"), page=here.get("page"))
     sort = chosen(here, "sort", "failed_attempts", "count", "recovered", "first_seen", "last_seen")
     found = await site.history.read(
-        lambda reader: reader.error_groups.seen(
+        lambda history: history.error_groups.seen(
             here.filters(), MOST_LISTED, offset or 0, new_since, new_in_any_queue=True
         )
     )
@@ -38,7 +38,7 @@ async def errors(site: Site, request: Request) -> Response:
         here=here,
         asked=asked,
         groups=groups[paging.start : paging.end],
-        coverage=await site.history.read(lambda reader: read_coverage(reader, here.filters())),
+        coverage=await site.history.read(lambda history: read_coverage(history, here.filters())),
         paging=paging,
         sort=sort,
         new_since=new_since,

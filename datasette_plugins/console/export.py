@@ -32,8 +32,8 @@ async def export(site: Site, request: Request) -> Download:
     fields: tuple[str, ...] = (*EXPORT_FIELDS, "stacktrace") if wants_all else EXPORT_FIELDS
     fields += ("instance",) * site.is_fleet
     # Parsed once, so that a range such as "the last hour" stays put during the download.
-    query = await site.history.read(lambda reader: parse_search(reader, here))
-    keys = await site.history.read(lambda reader: reader.finishes.keys(query, _KEYS_AT_ONCE + 1))
+    query = await site.history.read(lambda history: parse_search(history, here))
+    keys = await site.history.read(lambda history: history.finishes.keys(query, _KEYS_AT_ONCE + 1))
     if len(keys) > _KEYS_AT_ONCE and not wants_all:
         REQUEST.get().is_truncated = True
         del keys[_KEYS_AT_ONCE:]
@@ -65,11 +65,11 @@ async def _batches(
     site: Site, query: Query, keys: Sequence[int], wants_all: bool
 ) -> AsyncIterator[list[Row]]:
     async def read_rows(keys: Sequence[int]) -> tuple[list[Row], Sequence[int]]:
-        return await site.history.read(lambda reader: reader.finishes.export(keys, wants_all))
+        return await site.history.read(lambda history: history.finishes.export(keys, wants_all))
 
     async def read_keys(before: int) -> list[int]:
         return await site.history.read(
-            lambda reader: reader.finishes.keys(query, _KEYS_AT_ONCE, before)
+            lambda history: history.finishes.keys(query, _KEYS_AT_ONCE, before)
         )
 
     while keys:

@@ -7,7 +7,7 @@ itself with `_wait`, and that counts them all or says that it took a sample.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.facets import COLUMNS, Facet, Field, parse_field
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.model.record import storable
@@ -47,12 +47,12 @@ class Counts(NamedTuple):
 
 
 def count(
-    reader: HistoryReader, here: PageUrl, window: ResultWindow, *, waits: bool, is_fleet: bool
+    history: History, here: PageUrl, window: ResultWindow, *, waits: bool, is_fleet: bool
 ) -> Counts:
     filters, size = here.filters(), _size(here)
     added = _added(here, "_facet")
     always = ("instance", *_ALWAYS) if is_fleet else _ALWAYS
-    columns = reader.finishes.fields() if added else always
+    columns = history.finishes.fields() if added else always
     paths = [field for field in added if field not in columns and _path("_facet", field)]
     fields = list(dict.fromkeys((*always, *added)))
     is_whole = window.covers == "all" and not here.get("_next")
@@ -62,8 +62,8 @@ def count(
     ]
     found: dict[str, Facet] = {}
     if asked:
-        also = parse_search(reader, here, Filters()) if here.column_filters() else None
-        found = reader.facets.count(filters, asked, size, also=also)
+        also = parse_search(history, here, Filters()) if here.column_filters() else None
+        found = history.facets.count(filters, asked, size, also=also)
     facets = {}
     for field in fields:
         counts: dict[Value, int | None]
@@ -71,11 +71,11 @@ def count(
             counts = {row["value"]: row["count"] for row in found[field].rows}
             has_more, note = found[field].has_more, found[field].note
         else:
-            page = reader.finishes.facet(window.keys, field, size)
+            page = history.finishes.facet(window.keys, field, size)
             counts, has_more = dict(page.rows), page.has_more
             note = f"Counted in {len(window.keys):,} of the matches." if counts_all else ""
             if window.covers != "all":
-                for name in _beyond_window(reader, filters, field)[:_QUEUES_OFFERED]:
+                for name in _beyond_window(history, filters, field)[:_QUEUES_OFFERED]:
                     counts.setdefault(name, None)
         values = [
             _of_path(here, field, *item)
@@ -88,24 +88,24 @@ def count(
     return Counts(facets, matches, not (is_whole or waits))
 
 
-def _beyond_window(reader: HistoryReader, filters: Filters, field: str) -> list[str]:
+def _beyond_window(history: History, filters: Filters, field: str) -> list[str]:
     """A quiet queue or instance may have older matches, and must stay one click away."""
     if field == "queue" and filters.queue is None:
-        return reader.coverage.followed_queues(filters.instance)
+        return history.coverage.followed_queues(filters.instance)
     if field == "instance" and filters.instance is None:
-        return [row["instance"] for row in reader.coverage.instances()]
+        return [row["instance"] for row in history.coverage.instances()]
     return []
 
 
 def columns(
-    reader: HistoryReader, here: PageUrl, keys: Sequence[int]
+    history: History, here: PageUrl, keys: Sequence[int]
 ) -> dict[str, dict[str, list[str]]]:
     """For each path that `_column` names, the values of each row by its `record`."""
     paths = {name: _path("_column", name) for name in _added(here, "_column")}
     cells: dict[str, dict[str, list[str]]] = {name: {} for name in paths}
     unread: Sequence[int] = sorted(keys, reverse=True) if paths else ()
     while unread:
-        rows, unread = reader.finishes.export(unread)
+        rows, unread = history.finishes.export(unread)
         for row in rows:
             documents = {root: payloads.decode(row[root] or "{}") for root in ("data", "result")}
             for name, path in paths.items():

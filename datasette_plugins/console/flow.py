@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from datasette import Request, Response
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.flows import Family, FlowJob, Trace
 from collector.history.statement import read_coverage
 from collector.model.record import storable
@@ -40,7 +40,7 @@ async def flow(site: Site, request: Request) -> Response:
     if not (trace_id := filters.trace_id):
         raise Refusal(400, "Name a flow by ?trace_id=.")
     trace, is_shared = await site.history.read(
-        lambda reader: _narrowed(reader, trace_id, filters, here)
+        lambda history: _narrowed(history, trace_id, filters, here)
     )
     if not trace.flows:
         raise Refusal(404, _NOT_STORED)
@@ -48,7 +48,7 @@ async def flow(site: Site, request: Request) -> Response:
         return await render(site, request, "flow_choices.html", here=here, trace=trace)
     root, instance = trace.flows[0].root, trace.flows[0].instance
     found = await site.history.read(
-        lambda reader: reader.flows.outline(trace_id, root, _MOST_FINISHES, instance)
+        lambda history: history.flows.outline(trace_id, root, _MOST_FINISHES, instance)
     )
     if not found:  # Retention has just deleted it.
         raise Refusal(404, _NOT_STORED)
@@ -64,7 +64,7 @@ async def flow(site: Site, request: Request) -> Response:
     for child in tree.below(top)[paging.start : paging.end]:
         _add_lines(lines, tree, Line(1, child), chain)
     drawn = await site.history.read(
-        lambda reader: _drawn(reader, tree, {root, *blocking[-1:], *(line.job for line in lines)})
+        lambda history: _drawn(history, tree, {root, *blocking[-1:], *(line.job for line in lines)})
     )
     ends = [span.end for job in drawn.values() if "status" in job for span in job["spans"]]
     queues = tuple({queue for queue, _ in tree.last_below})
@@ -73,7 +73,7 @@ async def flow(site: Site, request: Request) -> Response:
     # A job that is missing may be in any queue.
     span = Filters(since_ms=axis.start, until_ms=None if is_open else axis.start + axis.length + 1)
     coverage = await site.history.read(
-        lambda reader: read_coverage(reader, span, "flow", with_unfinished=is_open)
+        lambda history: read_coverage(history, span, "flow", with_unfinished=is_open)
     )
     return await render(
         site,
@@ -101,11 +101,11 @@ async def flow(site: Site, request: Request) -> Response:
 
 
 def _narrowed(
-    reader: HistoryReader, trace_id: str, filters: Filters, here: PageUrl
+    history: History, trace_id: str, filters: Filters, here: PageUrl
 ) -> tuple[Trace, bool]:
     """The trace's flows, and whether it has several. Of those, `record` or else the root picks."""
     trace = partial(
-        reader.flows.trace,
+        history.flows.trace,
         trace_id,
         _MOST_FINISHES,
         with_unfinished=True,
@@ -142,17 +142,17 @@ def _typical(children: Family | None) -> dict[str, tuple[float, int]]:
     return {label: (median(ms), max(ms)) for label, ms in times.items() if ms}
 
 
-def _drawn(reader: HistoryReader, tree: Tree, jobs: set[FlowJob]) -> dict[FlowJob, Row]:
+def _drawn(history: History, tree: Tree, jobs: set[FlowJob]) -> dict[FlowJob, Row]:
     """The jobs on the page with their spans: each one's unfinished row, or its latest finish."""
     wanted = {tree.latest[job]: job for job in jobs if job in tree.latest}
     drawn: dict[FlowJob, Row] = {}
-    for row in reader.flows.timelines(list(wanted)):
+    for row in history.flows.timelines(list(wanted)):
         job = wanted[row["seq"]]
         has_children = bool(tree.below(job))
         spans = timeline.spans(row, has_children=has_children, has_attempts=row["has_attempts"])
         drawn[job] = {**row, "record": row["seq"], "spans": spans}
     for job in jobs.intersection(tree.unfinished):
-        if found := reader.unfinished.get(tree.unfinished[job].key):
+        if found := history.unfinished.get(tree.unfinished[job].key):
             spans = timeline.unfinished_spans(found, has_children=bool(tree.below(job)))
             # Hundreds of payloads would take much memory, and none is shown.
             drawn[job] = {**found, "spans": spans, "data": "", "stacktrace": [], "logs": []}

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from datasette import Request, Response
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.facets import parse_field
 from collector.model.record import STATES, storable
 from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters
@@ -41,35 +41,33 @@ async def hints(site: Site, request: Request) -> Response:
     last = next((m[0] for m in _TERM.finditer(typed) if m.end() == len(typed)), "")
     last = last.removeprefix("-")
     known = FLEET_FIELDS if site.is_fleet else FIELDS
-    options = await site.history.read(lambda reader: _options(reader, filters, last, known))
+    options = await site.history.read(lambda history: _options(history, filters, last, known))
     options = [option for option in options if option["text"] != last]
     return Response.json({"replaces": last, "options": options})
 
 
-def _options(
-    reader: HistoryReader, filters: Filters, last: str, known: tuple[str, ...]
-) -> list[Option]:
+def _options(history: History, filters: Filters, last: str, known: tuple[str, ...]) -> list[Option]:
     if parts := _FIELD_AND_VALUE.fullmatch(last):
         field, start = parts.groups()
-        values = _values(reader, filters, field, start)
+        values = _values(history, filters, field, start)
         return [Option(text=term(field, value), note="") for value in values]
     fields = [field for field in known if field.startswith(last.lower())]
-    paths = reader.facets.paths(filters, last, _SHOWN)
+    paths = history.facets.paths(filters, last, _SHOWN)
     return [
         *(Option(text=f"{field}:", note=_MEANINGS.get(field, "")) for field in fields),
         *(Option(text=f"{path.text}:", note="") for path in paths),
     ]
 
 
-def _values(reader: HistoryReader, filters: Filters, field: str, start: str) -> list[str]:
+def _values(history: History, filters: Filters, field: str, start: str) -> list[str]:
     if field in _CHOICES:
         return [choice for choice in _CHOICES[field] if choice.startswith(start.lower())]
     if field == "instance":
-        names = [row["instance"] for row in reader.coverage.instances()]
+        names = [row["instance"] for row in history.coverage.instances()]
         return [name for name in names if name.startswith(start)][:_SHOWN]
     try:
         if field not in EXACT_FIELDS and not parse_field(field).keys:
             return []
     except FilterError:  # It is text with a colon in it, such as a URL.
         return []
-    return [hint.text for hint in reader.facets.values(filters, field, start, _SHOWN)]
+    return [hint.text for hint in history.facets.values(filters, field, start, _SHOWN)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from datasette import Request, Response
 
 from collector.core.clock import MINUTE, SECOND, now_ms
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.incidents import IncidentRow
 from collector.history.instances import Silence
 from collector.history.page import Page
@@ -29,12 +29,12 @@ class Watch(NamedTuple):
     silent: list[Silence]
 
     @classmethod
-    def of(cls, reader: HistoryReader, filters: Filters) -> "Watch":
+    def of(cls, history: History, filters: Filters) -> "Watch":
         """It heeds only `instance`."""
         now = Filters(instance=filters.instance)
-        last = reader.incidents.last_watched_at(now.instance)
-        if unread_since := reader.coverage.unread_since(now):
-            return cls(False, min(last, unread_since), reader.coverage.silent(now))
+        last = history.incidents.last_watched_at(now.instance)
+        if unread_since := history.coverage.unread_since(now):
+            return cls(False, min(last, unread_since), history.coverage.silent(now))
         return cls(last > now_ms() - MINUTE, last, [])
 
     def has_looked_since(self, time_ms: int) -> bool:
@@ -51,9 +51,9 @@ async def attention(site: Site, here: PageUrl) -> Attention:
     """What is wrong now in the page's queues, whatever its time range."""
     filters = here.at("", "instance", "queue").filters()
     return await site.history.read(
-        lambda reader: Attention(
-            Watch.of(reader, filters),
-            reader.incidents.search(filters, _SHOWN_ON_OVERVIEW, is_open=True),
+        lambda history: Attention(
+            Watch.of(history, filters),
+            history.incidents.search(filters, _SHOWN_ON_OVERVIEW, is_open=True),
         )
     )
 
@@ -63,9 +63,9 @@ async def incidents(site: Site, request: Request) -> Response:
     filters, given = here.filters(), here.arguments()
     offset, is_open, kinds = (parameters.parse(name, given) for name in ("offset", "open", "kind"))
     watch, found = await site.history.read(
-        lambda reader: (
-            Watch.of(reader, filters),
-            reader.incidents.search(filters, _PAGE, offset or 0, is_open=is_open, kinds=kinds),
+        lambda history: (
+            Watch.of(history, filters),
+            history.incidents.search(filters, _PAGE, offset or 0, is_open=is_open, kinds=kinds),
         )
     )
     here = here.replace(offset=None)

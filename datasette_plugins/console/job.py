@@ -8,7 +8,7 @@ from datasette import Request, Response
 
 from collector.core import values
 from collector.core.clock import now_ms
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.finishes import JobDetail, Preview, SearchRow
 from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
@@ -37,12 +37,12 @@ async def job(site: Site, request: Request) -> Response:
     attempt = parameters.parse("key", {"key": here.all("attempt")})
     queue = storable(here.get("queue"))
     address = Address(id, queue, instances, record, key, created_at, at, attempt)
-    found = await site.history.read(lambda reader: _read(reader, address))
+    found = await site.history.read(lambda history: _read(history, address))
     filters = address.filters
     if not found:
         coverage = await site.history.read(
-            lambda reader: read_coverage(
-                reader, filters, "finishes", with_unfinished=True, is_empty=True
+            lambda history: read_coverage(
+                history, filters, "finishes", with_unfinished=True, is_empty=True
             )
         )
         return await render(
@@ -58,7 +58,7 @@ async def job(site: Site, request: Request) -> Response:
         )
     shown = found["job"]
     if site.is_fleet and record is None and key is None:
-        choices = await site.history.read(lambda reader: instances_with(reader, filters))
+        choices = await site.history.read(lambda history: instances_with(history, filters))
         if len(choices) > 1:
             return await render(site, request, "job_choices.html", here=here, choices=choices)
     times = [ms for span in found["spans"] for ms in (span.start, span.end)]
@@ -76,12 +76,12 @@ async def job(site: Site, request: Request) -> Response:
     )
 
 
-def instances_with(reader: HistoryReader, filters: Filters) -> dict[str, Row]:
+def instances_with(history: History, filters: Filters) -> dict[str, Row]:
     """In a fleet, the instances that have a job with this id, each with a row to know it by."""
-    rows: list[Any] = reader.unfinished.previews(
-        reader.unfinished.keys(filters, None, _MOST_ROWS), 0
+    rows: list[Any] = history.unfinished.previews(
+        history.unfinished.keys(filters, None, _MOST_ROWS), 0
     )
-    rows += reader.finishes.search(filters, _MOST_ROWS).rows
+    rows += history.finishes.search(filters, _MOST_ROWS).rows
     return dict(sorted({row["instance"]: row for row in reversed(rows)}.items()))
 
 
@@ -98,15 +98,15 @@ def _list_before(site: Site, request: Request, id: str) -> PageUrl:
     return search.replace(query=None) if bare_id(search.get("query")) == id else search
 
 
-def _read(reader: HistoryReader, address: Address) -> dict[str, Any] | None:
-    job: Any = find(reader, address)
-    return job and (_unfinished if "status" in job else _finished)(reader, job)
+def _read(history: History, address: Address) -> dict[str, Any] | None:
+    job: Any = find(history, address)
+    return job and (_unfinished if "status" in job else _finished)(history, job)
 
 
-def _finished(reader: HistoryReader, job: JobDetail) -> dict[str, Any]:
-    found = _shared(reader, job, job["finished_at"])
-    same_queue = _in_queue(reader, job["other_finishes"], job)
-    open_keys = reader.unfinished.keys(same_job(job), OPEN_STATUSES, 1)
+def _finished(history: History, job: JobDetail) -> dict[str, Any]:
+    found = _shared(history, job, job["finished_at"])
+    same_queue = _in_queue(history, job["other_finishes"], job)
+    open_keys = history.unfinished.keys(same_job(job), OPEN_STATUSES, 1)
     later = [other for other in same_queue if other["finished_at"] > job["finished_at"]]
     if job["state"] == FAILED and (later or open_keys):
         # The attempts of a manual retry belong on its own page.
@@ -119,35 +119,35 @@ def _finished(reader: HistoryReader, job: JobDetail) -> dict[str, Any]:
         ),
         "others": same_queue,
         "later": next(iter(later), None),
-        "reopened": next(iter(reader.unfinished.previews(open_keys, 0)), None),
+        "reopened": next(iter(history.unfinished.previews(open_keys, 0)), None),
         "earlier_failure": next((other for other in earlier if _is_failure_of(job, other)), None),
     }
 
 
-def _unfinished(reader: HistoryReader, job: UnfinishedDetail) -> dict[str, Any]:
-    found = _shared(reader, job, now_ms())
-    finish = reader.finishes.get(job["id"], (job["queue"],), None, same_job(job).instance)
+def _unfinished(history: History, job: UnfinishedDetail) -> dict[str, Any]:
+    found = _shared(history, job, now_ms())
+    finish = history.finishes.get(job["id"], (job["queue"],), None, same_job(job).instance)
     others = [finish, *finish["other_finishes"]] if finish else []
     return found | {
         "spans": timeline.unfinished_spans(job, has_children=found["has_children"]),
-        "others": _in_queue(reader, others, job),
+        "others": _in_queue(history, others, job),
         "earlier_failure": finish if finish and _is_failure_of(job, finish) else None,
         "is_open": job["status"] in OPEN_STATUSES,
     }
 
 
-def _shared(
-    reader: HistoryReader, job: JobDetail | UnfinishedDetail, until_ms: int
-) -> dict[str, Any]:
+def _shared(history: History, job: JobDetail | UnfinishedDetail, until_ms: int) -> dict[str, Any]:
     queue, id, created_at = job["queue"], job["id"], job["created_at"]
     instance = job.get("instance")
-    attempts = reader.attempts.of_job(queue, id, created_at, _MOST_ATTEMPTS, instance)
+    attempts = history.attempts.of_job(queue, id, created_at, _MOST_ATTEMPTS, instance)
     return {
         "job": job,
         "attempts": attempts.rows,
         "has_more_attempts": attempts.has_more,
-        "has_children": reader.flows.has_children(job["trace_id"], (queue, id), until_ms, instance),
-        "dropped": reader.unfinished.dropped_for([job])[0],
+        "has_children": history.flows.has_children(
+            job["trace_id"], (queue, id), until_ms, instance
+        ),
+        "dropped": history.unfinished.dropped_for([job])[0],
     }
 
 
@@ -158,11 +158,11 @@ def same_job(job: JobDetail | UnfinishedDetail) -> Filters:
 
 
 def _in_queue(
-    reader: HistoryReader, finishes: Sequence[SearchRow], job: JobDetail | UnfinishedDetail
+    history: History, finishes: Sequence[SearchRow], job: JobDetail | UnfinishedDetail
 ) -> list[Preview]:
     place = job["queue"], job.get("instance")
     keys = [int(row["record"]) for row in finishes if (row["queue"], row.get("instance")) == place]
-    return reader.finishes.previews(keys, 0)
+    return history.finishes.previews(keys, 0)
 
 
 def _is_failure_of(job: JobDetail | UnfinishedDetail, finish: SearchRow) -> bool:

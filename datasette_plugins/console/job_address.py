@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from collector.core.clock import SECOND
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.finishes import JobDetail
 from collector.history.instances import Instances
 from collector.history.unfinished import UnfinishedDetail, UnfinishedRow
@@ -50,22 +50,22 @@ def job_address(row: Mapping[str, Any]) -> dict[str, Any]:
     return address | {"at": row.get("ended_at") or row["status_since"]}
 
 
-def find(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetail | None:
+def find(history: History, address: Address) -> JobDetail | UnfinishedDetail | None:
     filters = address.filters
     if address.attempt is not None:
-        rows = reader.attempts.search(filters, 1, before=address.attempt + 1).rows
+        rows = history.attempts.search(filters, 1, before=address.attempt + 1).rows
         if not rows or int(rows[0]["key"]) != address.attempt:
             return None
         address = address._replace(created_at=rows[0]["created_at"], at=rows[0]["ended_at"])
     if address.record is None and (address.created_at or address.at):
-        return _find_by_time(reader, address)
-    finish = reader.finishes.get(filters.id, filters.queue, address.record, filters.instance)
+        return _find_by_time(history, address)
+    finish = history.finishes.get(filters.id, filters.queue, address.record, filters.instance)
     if address.record is not None:
         return finish
     id, key = address.id, address.key
     # The row with that key, or the open one, or else the last to have ended.
     row = max(
-        _unfinished_rows(reader, filters),
+        _unfinished_rows(history, filters),
         key=lambda row: (
             int(row["key"]) == key,
             row["status"] in OPEN_STATUSES,
@@ -76,7 +76,7 @@ def find(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetai
     )
     if not row or (finish and not _is_shown_instead(row, finish, key)):
         return finish
-    if job := reader.unfinished.get(int(row["key"])):
+    if job := history.unfinished.get(int(row["key"])):
         job["id"] = id or ""  # It may be one of those that the row stands for.
     return job or finish
 
@@ -87,14 +87,14 @@ def _is_shown_instead(job: UnfinishedRow, finish: JobDetail, key: int | None) ->
     return job["kept_id"] != finish["id"] and job["status_since"] > finish["finished_at"]
 
 
-def _find_by_time(reader: HistoryReader, address: Address) -> JobDetail | UnfinishedDetail | None:
+def _find_by_time(history: History, address: Address) -> JobDetail | UnfinishedDetail | None:
     """The job that was added at that time, or else the first to have ended after it."""
     time_ms = address.created_at or address.at or 0
     added_by = time_ms if address.created_at else time_ms + _CLOCKS_DIFFER_MS
     filters = replace(address.filters, since_ms=max(0, time_ms - _CLOCKS_DIFFER_MS))
     query = AllOf((from_filters(filters), Compare("created_at", "lte", added_by)))
-    finishes = reader.finishes.previews(reader.finishes.keys(query, _MOST_FINISHES), 0)
-    unfinished = _unfinished_rows(reader, replace(filters, until_ms=added_by + 1))
+    finishes = history.finishes.previews(history.finishes.keys(query, _MOST_FINISHES), 0)
+    unfinished = _unfinished_rows(history, replace(filters, until_ms=added_by + 1))
     ends: list[tuple[float, Mapping[str, Any]]] = [(row["finished_at"], row) for row in finishes]
     ends += [
         (float("inf") if row["status"] in OPEN_STATUSES else row["status_since"], row)
@@ -108,11 +108,11 @@ def _find_by_time(reader: HistoryReader, address: Address) -> JobDetail | Unfini
     if not rows:
         return None
     if "record" in rows[0]:
-        return reader.finishes.get(None, record=int(rows[0]["record"]))
-    return reader.unfinished.get(int(rows[0]["key"]))
+        return history.finishes.get(None, record=int(rows[0]["record"]))
+    return history.unfinished.get(int(rows[0]["key"]))
 
 
-def _unfinished_rows(reader: HistoryReader, filters: Filters) -> list[UnfinishedRow]:
-    keys = reader.unfinished.keys(filters, OPEN_STATUSES, 1)
-    keys += reader.unfinished.keys(filters, None, _MOST_UNFINISHED)
-    return reader.unfinished.previews(keys, 0)
+def _unfinished_rows(history: History, filters: Filters) -> list[UnfinishedRow]:
+    keys = history.unfinished.keys(filters, OPEN_STATUSES, 1)
+    keys += history.unfinished.keys(filters, None, _MOST_UNFINISHED)
+    return history.unfinished.previews(keys, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import MAX_QUERY_LENGTH, Filters, parse_filters
 from collector.query.search import from_filters
@@ -26,15 +26,15 @@ _PREVIEW_LENGTH = 400
 _SEARCHED_PER_PAGE = 4_000_000
 
 
-def job_rows(reader: HistoryReader, keys: list[int], search: Filters) -> list[Row]:
+def job_rows(history: History, keys: list[int], search: Filters) -> list[Row]:
     matcher = Matcher(search.q, search.query)
-    jobs = reader.finishes.previews(keys, preview_length(keys, matcher))
-    return [row | {"outcome": outcome(row)} for row in listed(reader, jobs, matcher)]
+    jobs = history.finishes.previews(keys, preview_length(keys, matcher))
+    return [row | {"outcome": outcome(row)} for row in listed(history, jobs, matcher)]
 
 
-def listed(reader: HistoryReader, jobs: Sequence[Mapping[str, Any]], matcher: Matcher) -> list[Row]:
+def listed(history: History, jobs: Sequence[Mapping[str, Any]], matcher: Matcher) -> list[Row]:
     """A dropped duplicate has no payload to be found by, so it shows beside the job that stayed."""
-    pairs = zip(jobs, reader.unfinished.dropped_for(jobs), strict=True)
+    pairs = zip(jobs, history.unfinished.dropped_for(jobs), strict=True)
     return [_marked(job, matcher) | {"dropped": dropped} for job, dropped in pairs]
 
 
@@ -49,8 +49,8 @@ def preview_length(keys: list[int], matcher: Matcher) -> int:
 async def newest_rows(site: Site, words: str, limit: int) -> list[Row]:
     filters = parse_filters({"q": words[:MAX_QUERY_LENGTH]})
 
-    def read(reader: HistoryReader) -> list[Row]:
-        return job_rows(reader, reader.finishes.keys(from_filters(filters), limit), filters)
+    def read(history: History) -> list[Row]:
+        return job_rows(history, history.finishes.keys(from_filters(filters), limit), filters)
 
     return await site.history.read(read)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from datasette import Request, Response
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.history.statement import read_coverage
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
@@ -26,10 +26,10 @@ _OF_ONE_ID = 10
 async def jobs(site: Site, request: Request) -> Response:
     here = result_window.search_url(site.urls.path("/console"), request.query_string)
     if here.get("status"):
-        found = await site.history.read(lambda reader: _read_unfinished(reader, here))
+        found = await site.history.read(lambda history: _read_unfinished(history, here))
         return await render(site, request, "jobs_unfinished.html", here=here, **found)
     waits = bool(request.args.get("_wait"))
-    found = await site.history.read(lambda reader: _read(site, reader, here, waits))
+    found = await site.history.read(lambda history: _read(site, history, here, waits))
     return await render(
         site,
         request,
@@ -41,7 +41,7 @@ async def jobs(site: Site, request: Request) -> Response:
     )
 
 
-def _read_unfinished(reader: HistoryReader, here: PageUrl) -> dict[str, Any]:
+def _read_unfinished(history: History, here: PageUrl) -> dict[str, Any]:
     filters = here.filters()
     statuses, before = (parameters.parse(name, here.arguments()) for name in ("status", "_next"))
     taken = [name for name in PARAMETERS if name not in ("state", "min_duration_ms")]
@@ -51,33 +51,35 @@ def _read_unfinished(reader: HistoryReader, here: PageUrl) -> dict[str, Any]:
                 f"{name[:80]!r} is no filter of unfinished jobs. Use {', '.join(taken)}."
             )
     return {
-        "unfinished": unfinished_rows.by_status(reader, filters, statuses, page_size(here), before),
-        "coverage": read_coverage(reader, filters, "unfinished"),
+        "unfinished": unfinished_rows.by_status(
+            history, filters, statuses, page_size(here), before
+        ),
+        "coverage": read_coverage(history, filters, "unfinished"),
         "statuses": statuses,
         "all_statuses": STATUSES,
-        "error_pattern": filters.error_group and reader.error_groups.pattern(filters.error_group),
+        "error_pattern": filters.error_group and history.error_groups.pattern(filters.error_group),
     }
 
 
-def _read(site: Site, reader: HistoryReader, here: PageUrl, waits: bool) -> dict[str, Any]:
+def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str, Any]:
     filters, size = here.filters(), page_size(here)
-    window = result_window.find(reader, here, waits=waits)
-    keys, next_page = page_of_window(reader, here, window, size)
+    window = result_window.find(history, here, waits=waits)
+    keys, next_page = page_of_window(history, here, window, size)
     by_id = id_search(filters)
     # The job with exactly this id leads the first page, and is left out where it would else stand.
-    own = reader.finishes.keys(parse_search(reader, here, by_id), _OF_ONE_ID) if by_id else []
+    own = history.finishes.keys(parse_search(history, here, by_id), _OF_ONE_ID) if by_id else []
     if not here.get("_next") or not set(keys) <= set(own):  # No page may end up empty.
         keys = ([] if here.get("_next") else own) + [key for key in keys if key not in own]
     found: dict[str, Any] = {
         "window": window,
-        "rows": job_rows(reader, keys, filters),
+        "rows": job_rows(history, keys, filters),
         "exact_id": by_id and by_id.id,
-        "unfinished": unfinished_rows.above_finishes(reader, here),
+        "unfinished": unfinished_rows.above_finishes(history, here),
         "next_page": next_page,
-        "error_pattern": filters.error_group and reader.error_groups.pattern(filters.error_group),
+        "error_pattern": filters.error_group and history.error_groups.pattern(filters.error_group),
     }
     found["coverage"] = coverage = read_coverage(
-        reader,
+        history,
         filters,
         "finishes",
         with_unfinished=found["unfinished"] is not None,
@@ -85,8 +87,8 @@ def _read(site: Site, reader: HistoryReader, here: PageUrl, waits: bool) -> dict
         has_other_filters=bool(here.column_filters()),
     )
     if found["rows"]:
-        found["counts"] = facets.count(reader, here, window, waits=waits, is_fleet=site.is_fleet)
-        found["columns"] = facets.columns(reader, here, keys)
+        found["counts"] = facets.count(history, here, window, waits=waits, is_fleet=site.is_fleet)
+        found["columns"] = facets.columns(history, here, keys)
     elif coverage.is_empty:
         found["suggestion"] = suggest(site, here, coverage.report.followed_queues)
         found["looser"] = filters.query and looser(filters.query)
@@ -106,7 +108,7 @@ def page_size(here: PageUrl) -> int:
 
 
 def page_of_window(
-    reader: HistoryReader, here: PageUrl, window: ResultWindow, size: int
+    history: History, here: PageUrl, window: ResultWindow, size: int
 ) -> tuple[list[int], PageUrl | None]:
     """The keys on this page of the window, and the URL of the next page."""
     order = result_window.order_of(here)
@@ -119,7 +121,7 @@ def page_of_window(
     if order.field == "seq":
         rows = [Cursor(key, key) for key in window.keys]
     else:
-        numbers = reader.finishes.numbers(window.keys, order.field)
+        numbers = history.finishes.numbers(window.keys, order.field)
         rows = [Cursor(value, key) for key, value in numbers.items()]
     rows.sort(key=rank)
     if previous := result_window.cursor_of(here):

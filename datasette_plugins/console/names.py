@@ -5,7 +5,7 @@ from dataclasses import replace
 from datasette import Request, Response
 
 from collector.core.clock import HOUR, MINUTE, now_ms
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.statement import read_coverage
 from collector.history.statistics import Durations
 from collector.query.filters import Filters
@@ -28,9 +28,9 @@ async def names(site: Site, request: Request) -> Response:
     sort = chosen(here, "sort", *_SORTS)
     filters, offset = here.filters(), parameters.parse("offset", here.arguments()) or 0
     found = await site.history.read(
-        lambda reader: reader.statistics.durations(filters, _MOST_NAMES, offset)
+        lambda history: history.statistics.durations(filters, _MOST_NAMES, offset)
     )
-    before = await site.history.read(lambda reader: _period_before(reader, filters))
+    before = await site.history.read(lambda history: _period_before(history, filters))
     rows: list[Row] = [
         {
             **row,
@@ -54,7 +54,7 @@ async def names(site: Site, request: Request) -> Response:
         "names.html",
         here=here,
         rows=rows[paging.start : paging.end],
-        coverage=await site.history.read(lambda reader: read_coverage(reader, filters)),
+        coverage=await site.history.read(lambda history: read_coverage(history, filters)),
         paging=paging,
         sort=sort,
         further=found.has_more and further,
@@ -62,16 +62,16 @@ async def names(site: Site, request: Request) -> Response:
     )
 
 
-def _period_before(reader: HistoryReader, filters: Filters) -> dict[tuple[str, str], Durations]:
+def _period_before(history: History, filters: Filters) -> dict[tuple[str, str], Durations]:
     """The equally long period before, cut to whole minutes so that no rows need be read."""
     since = filters.since_ms or 0
     start = max(since - ((filters.until_ms or now_ms()) - since), 0)
     end = since // MINUTE * MINUTE
-    if reader.coverage.expired(replace(filters, since_ms=max(end - 1, 0))):
+    if history.coverage.expired(replace(filters, since_ms=max(end - 1, 0))):
         # Only whole hours are left there, and this one counts towards the later period.
         end = since // HOUR * HOUR
     period = replace(filters, since_ms=-(-start // MINUTE) * MINUTE, until_ms=end)
-    rows = reader.statistics.durations(period, _MOST_NAMES).rows
+    rows = history.statistics.durations(period, _MOST_NAMES).rows
     return {(row["queue"], row["name"]): row for row in rows}
 
 

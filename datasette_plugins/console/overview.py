@@ -8,7 +8,7 @@ from typing import Any
 from datasette import Request, Response
 
 from collector.core.clock import HOUR
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.error_groups import MOST_LISTED
 from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
@@ -35,24 +35,24 @@ async def overview(site: Site, request: Request) -> Response:
     return await render(site, request, "overview.html", here=here, **activity, **errors, **coverage)
 
 
-def _activity(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
-    steps = reader.statistics.timeseries(filters).rows
-    retrying = reader.unfinished.retrying(filters)
+def _activity(history: History, filters: Filters) -> dict[str, Any]:
+    steps = history.statistics.timeseries(filters).rows
+    retrying = history.unfinished.retrying(filters)
     now_retrying = Filters(instance=filters.instance, queue=filters.queue, errored=True)
     outcomes = ("completed", "failed", "recovered")
     return {
         "steps": steps,
         "totals": {outcome: sum(map(itemgetter(outcome), steps)) for outcome in outcomes},
-        "queues": _queues(reader, filters, retrying, steps[0]["step_ms"] if steps else HOUR),
+        "queues": _queues(history, filters, retrying, steps[0]["step_ms"] if steps else HOUR),
         "retrying_count": sum(retrying.values()),
         "retrying": unfinished_rows.by_status(
-            reader, now_retrying, RETRY_STATUSES, _RETRYING_SHOWN
+            history, now_retrying, RETRY_STATUSES, _RETRYING_SHOWN
         ),
     }
 
 
-def _errors(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
-    groups = reader.error_groups.seen(filters, MOST_LISTED).rows
+def _errors(history: History, filters: Filters) -> dict[str, Any]:
+    groups = history.error_groups.seen(filters, MOST_LISTED).rows
     groups.sort(key=lambda group: max(group["count"], group["failed_attempts"]), reverse=True)
     since = filters.since_ms or 0
     # As on /errors, an error is also new if it has just reached another queue.
@@ -61,33 +61,33 @@ def _errors(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
     return {
         "new_errors": sorted(new, key=itemgetter("queue_first_seen"), reverse=True),
         "old_errors": [group for group in groups if group["error_group"] not in new_ids],
-        "failed_attempts": sum(reader.attempts.per_queue(filters).values()),
+        "failed_attempts": sum(history.attempts.per_queue(filters).values()),
     }
 
 
-def _coverage(reader: HistoryReader, filters: Filters) -> dict[str, Any]:
+def _coverage(history: History, filters: Filters) -> dict[str, Any]:
     return {
-        "coverage": read_coverage(reader, filters, with_unfinished=True),
-        "instances": _instances(reader),
+        "coverage": read_coverage(history, filters, with_unfinished=True),
+        "instances": _instances(history),
     }
 
 
-def _instances(reader: HistoryReader) -> list[Row]:
+def _instances(history: History) -> list[Row]:
     """All of a fleet, whichever are chosen. Those whose latest history is missing come first."""
-    silent = {silence.instance: silence for silence in reader.coverage.silent(Filters())}
-    rows = [{**row, "silence": silent.get(row["instance"])} for row in reader.coverage.instances()]
+    silent = {silence.instance: silence for silence in history.coverage.silent(Filters())}
+    rows = [{**row, "silence": silent.get(row["instance"])} for row in history.coverage.instances()]
     return sorted(rows, key=lambda row: not row["silence"])
 
 
 def _queues(
-    reader: HistoryReader, filters: Filters, retrying: dict[str, int], step_ms: int
+    history: History, filters: Filters, retrying: dict[str, int], step_ms: int
 ) -> list[Row]:
     """Those with the most failed and retrying jobs first."""
-    counts = reader.statistics.per_queue(filters, step_ms)
+    counts = history.statistics.per_queue(filters, step_ms)
     queues: list[Row] = [
         {**row, **counts.get(row["queue"], QueueCount())._asdict()}
         | {"retrying": retrying.get(row["queue"], 0)}
-        for row in reader.coverage.queues(filters).rows
+        for row in history.coverage.queues(filters).rows
     ]
     return sorted(
         queues, key=lambda row: (row["failed"] + row["retrying"], row["finished"]), reverse=True

@@ -10,7 +10,7 @@ from datasette import Request, Response
 
 from collector.core import values
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.statement import Note, lateness
 from collector.model.queues import Queue
 from collector.query.filters import FilterError, Filters, parse_parameter
@@ -82,19 +82,19 @@ async def with_time_range(site: Site, here: PageUrl) -> PageUrl:
     """If the URL has no time range, add the shortest that covers the history, up to a day."""
     if here.get("since_ms") or here.get("until_ms"):
         return here
-    age = await site.history.read(lambda reader: _age(reader, here.at("", "instance").filters()))
+    age = await site.history.read(lambda history: _age(history, here.at("", "instance").filters()))
     span = next(span for span in QUICK_RANGES.values() if span >= min(age, DAY))
     return here.replace(since_ms=span, page=here.get("page"))
 
 
-def _age(reader: HistoryReader, filters: Filters) -> int:
+def _age(history: History, filters: Filters) -> int:
     """How far back the history goes. Totals outlive expired rows, so that counts as a day."""
-    oldest = reader.coverage.oldest_finish(filters.instance)
-    return now_ms() - oldest if oldest and not reader.coverage.expired(filters) else DAY
+    oldest = history.coverage.oldest_finish(filters.instance)
+    return now_ms() - oldest if oldest and not history.coverage.expired(filters) else DAY
 
 
 async def late_notes(site: Site, here: PageUrl) -> list[Note]:
-    return await site.history.read(lambda reader: list(lateness(reader, here.filters())))
+    return await site.history.read(lambda history: list(lateness(history, here.filters())))
 
 
 def chosen(here: PageUrl, name: str, *options: str) -> str:

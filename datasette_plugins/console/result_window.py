@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.finishes import ResultWindow
 from collector.query.filters import FilterError
 from datasette_plugins.console.page_url import PageUrl
@@ -69,12 +69,12 @@ def cursor_of(here: PageUrl) -> Cursor | None:
     return Cursor(value, int(parts["key"] or value or 0))
 
 
-def find(reader: HistoryReader, here: PageUrl, *, waits: bool) -> ResultWindow:
+def find(history: History, here: PageUrl, *, waits: bool) -> ResultWindow:
     """With `waits`, the search goes on to its end or to the time limit of all queries."""
-    query, order = parse_search(reader, here), order_of(here)
+    query, order = parse_search(history, here), order_of(here)
     seconds = math.inf if waits else SEARCH_SECONDS
     if order == ("duration_ms", True):
-        return reader.finishes.slowest_window(query, seconds)
+        return history.finishes.slowest_window(query, seconds)
     # In the default order the window moves along with the pages, so that they reach every match.
     cursor = cursor_of(here) if order == ("seq", True) else None
-    return reader.finishes.newest_window(query, cursor.value if cursor else None, seconds)
+    return history.finishes.newest_window(query, cursor.value if cursor else None, seconds)

@@ -18,9 +18,9 @@ async def schedulers(site: Site, request: Request) -> Response:
     filters, offset = here.filters(), parameters.parse("offset", here.arguments()) or 0
     wanted = parameters.parse("scheduler_status", {"scheduler_status": here.all("status")})
     watch, found = await site.history.read(
-        lambda reader: (
-            Watch.of(reader, filters),
-            reader.schedulers.search(filters, _PAGE, offset, wanted),
+        lambda history: (
+            Watch.of(history, filters),
+            history.schedulers.search(filters, _PAGE, offset, wanted),
         )
     )
     return await render(

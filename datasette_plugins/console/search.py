@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.query.columns import column_filter
 from collector.query.filters import Filters
 from collector.query.query_text import bare_id
@@ -11,11 +11,11 @@ from collector.query.tree import AllOf, Query
 from datasette_plugins.console.page_url import PageUrl
 
 
-def parse_search(reader: HistoryReader, here: PageUrl, filters: Filters | None = None) -> Query:
+def parse_search(history: History, here: PageUrl, filters: Filters | None = None) -> Query:
     """The page's search, or its column filters together with other `filters`."""
     pairs = here.column_filters()
     # The last two name a finish's root, which tells apart the flows that share a trace id.
-    fields = [*reader.finishes.fields(), "flow_queue", "flow_id"] if pairs else []
+    fields = [*history.finishes.fields(), "flow_queue", "flow_id"] if pairs else []
     columns = (column_filter(name, text, fields) for name, text in pairs)
     return AllOf((from_filters(filters or here.filters()), *columns))
 

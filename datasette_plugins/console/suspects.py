@@ -34,9 +34,9 @@ async def suspects(site: Site, request: Request) -> Response:
     filters, is_slow = here.filters(), chosen(here, "selection", *SELECTIONS) == "slow"
     selection: Selection = "slow" if is_slow else "failed"
     found, error_pattern = await site.history.read(
-        lambda reader: (
-            reader.suspects.find(filters, selection),
-            filters.error_group and reader.error_groups.pattern(filters.error_group),
+        lambda history: (
+            history.suspects.find(filters, selection),
+            filters.error_group and history.error_groups.pattern(filters.error_group),
         )
     )
     search = here.at(site.urls.path("/console"), *FILTERS)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import STATUSES, Filters
 from datasette_plugins.console.job_rows import listed, preview_length
@@ -21,7 +21,7 @@ class UnfinishedList(NamedTuple):
     problems: dict[str, list[str]]
 
 
-def above_finishes(reader: HistoryReader, here: PageUrl) -> UnfinishedList | None:
+def above_finishes(history: History, here: PageUrl) -> UnfinishedList | None:
     """None unless this is the first page of a search that an unfinished job could match."""
     filters = here.filters()
     is_for_finishes = here.column_filters() or filters.state or filters.min_duration_ms is not None
@@ -31,28 +31,28 @@ def above_finishes(reader: HistoryReader, here: PageUrl) -> UnfinishedList | Non
     if is_for_finishes or filters == only_time or here.get("_next"):
         return None
     by_id = id_search(filters)
-    keys = reader.unfinished.keys(by_id, None, _SHOWN_ABOVE) if by_id else []
+    keys = history.unfinished.keys(by_id, None, _SHOWN_ABOVE) if by_id else []
     # A backlog must not bury the few jobs that run or retry.
-    keys += reader.unfinished.keys(filters, RETRY_STATUSES, _SHOWN_ABOVE + 1)
+    keys += history.unfinished.keys(filters, RETRY_STATUSES, _SHOWN_ABOVE + 1)
     if len(set(keys)) <= _SHOWN_ABOVE:
-        keys += reader.unfinished.keys(filters, _OTHER_STATUSES, _SHOWN_ABOVE + 1)
-    return _listed(reader, filters, list(dict.fromkeys(keys)), _SHOWN_ABOVE)
+        keys += history.unfinished.keys(filters, _OTHER_STATUSES, _SHOWN_ABOVE + 1)
+    return _listed(history, filters, list(dict.fromkeys(keys)), _SHOWN_ABOVE)
 
 
 def by_status(
-    reader: HistoryReader,
+    history: History,
     filters: Filters,
     statuses: tuple[str, ...] | None,
     size: int,
     before: int | None = None,
 ) -> UnfinishedList:
     return _listed(
-        reader, filters, reader.unfinished.keys(filters, statuses, size + 1, before), size
+        history, filters, history.unfinished.keys(filters, statuses, size + 1, before), size
     )
 
 
-def _listed(reader: HistoryReader, filters: Filters, keys: list[int], size: int) -> UnfinishedList:
+def _listed(history: History, filters: Filters, keys: list[int], size: int) -> UnfinishedList:
     matcher = Matcher(filters.q, filters.query)
-    jobs = reader.unfinished.previews(keys[:size], preview_length(keys, matcher))
-    rows = listed(reader, jobs, matcher)
-    return UnfinishedList(rows, len(keys) > size, reader.unfinished.problems(filters))
+    jobs = history.unfinished.previews(keys[:size], preview_length(keys, matcher))
+    rows = listed(history, jobs, matcher)
+    return UnfinishedList(rows, len(keys) > size, history.unfinished.problems(filters))

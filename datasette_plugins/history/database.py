@@ -51,7 +51,7 @@ class HistoryDatabase(BaseDatabase):
         """A canned query of the API has its route's checks and pages, and nested values as text."""
         arguments = endpoint.parse(context.arguments)
         page = await self._file.run(
-            lambda session: endpoint.read(session.reader, arguments), endpoint.operation
+            lambda session: endpoint.read(session.history, arguments), endpoint.operation
         )
         context.next_page = endpoint.next_page(arguments, page)
         columns = endpoint.columns

@@ -1,4 +1,4 @@
-"""The API's endpoints: each one's parameters, page size and question to the history reader.
+"""The API's endpoints: each one's parameters, page size and question to `History`.
 
 An endpoint answers both its route under /v1 and its canned query under /history/.
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from collector.core.wording import some_of
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.attempts import AttemptRow
 from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
 from collector.history.error_groups import ErrorGroup
@@ -53,7 +53,7 @@ class Endpoint:
     path: str
     query: str  # Its canned query in metadata.yml, whose parameters it takes.
     row_type: type
-    read: Callable[[HistoryReader, Arguments], Page[Any]]
+    read: Callable[[History, Arguments], Page[Any]]
     limits: tuple[int, int] | None = None  # The default and the largest page size.
     key: str = "record"  # The field of the last row that becomes `before`.
     # The parser of a parameter whose name means something else on other routes.
@@ -120,51 +120,53 @@ def refuse_other_filters(taken: Sequence[str], given: parameters.Given) -> None:
             )
 
 
-def _search(reader: HistoryReader, asked: Arguments) -> Page[SearchRow]:
+def _search(history: History, asked: Arguments) -> Page[SearchRow]:
     if asked.sort == "newest":
-        return reader.finishes.search(asked.filters, asked.limit, asked.before)
+        return history.finishes.search(asked.filters, asked.limit, asked.before)
     if asked.before is not None:
         raise FilterError("sort=slowest gives one page, so it takes no before. Leave that out.")
-    return reader.finishes.slowest(asked.filters, asked.limit)
+    return history.finishes.slowest(asked.filters, asked.limit)
 
 
-def _unfinished(reader: HistoryReader, asked: Arguments) -> Page[UnfinishedRow]:
-    return reader.unfinished.search(asked.filters, asked.status, asked.limit, asked.before)
+def _unfinished(history: History, asked: Arguments) -> Page[UnfinishedRow]:
+    return history.unfinished.search(asked.filters, asked.status, asked.limit, asked.before)
 
 
-def _attempts(reader: HistoryReader, asked: Arguments) -> Page[AttemptRow]:
-    return reader.attempts.search(asked.filters, asked.limit, asked.before)
+def _attempts(history: History, asked: Arguments) -> Page[AttemptRow]:
+    return history.attempts.search(asked.filters, asked.limit, asked.before)
 
 
-def _job(reader: HistoryReader, asked: Arguments) -> Page[JobDetail]:
+def _job(history: History, asked: Arguments) -> Page[JobDetail]:
     filters = asked.filters
-    job = reader.finishes.get(filters.id, filters.queue, asked.record, filters.instance)
+    job = history.finishes.get(filters.id, filters.queue, asked.record, filters.instance)
     return Page([job] if job else [])
 
 
-def _facets(reader: HistoryReader, asked: Arguments) -> Facet:
-    return reader.facets.count(asked.filters, [asked.field], asked.limit, asked.offset)[asked.field]
+def _facets(history: History, asked: Arguments) -> Facet:
+    return history.facets.count(asked.filters, [asked.field], asked.limit, asked.offset)[
+        asked.field
+    ]
 
 
-def _suspects(reader: HistoryReader, asked: Arguments) -> Findings:
-    found = reader.suspects.find(asked.filters, asked.selection)
+def _suspects(history: History, asked: Arguments) -> Findings:
+    found = history.suspects.find(asked.filters, asked.selection)
     return found.page(asked.limit, asked.offset)
 
 
-def _job_names(reader: HistoryReader, asked: Arguments) -> Page[NameCount]:
-    return reader.statistics.job_names(asked.filters, asked.limit, asked.offset)
+def _job_names(history: History, asked: Arguments) -> Page[NameCount]:
+    return history.statistics.job_names(asked.filters, asked.limit, asked.offset)
 
 
-def _timeseries(reader: HistoryReader, asked: Arguments) -> Page[Step]:
-    return reader.statistics.timeseries(asked.filters, asked.step_ms)
+def _timeseries(history: History, asked: Arguments) -> Page[Step]:
+    return history.statistics.timeseries(asked.filters, asked.step_ms)
 
 
-def _durations(reader: HistoryReader, asked: Arguments) -> Page[Durations]:
-    return reader.statistics.durations(asked.filters, asked.limit, asked.offset)
+def _durations(history: History, asked: Arguments) -> Page[Durations]:
+    return history.statistics.durations(asked.filters, asked.limit, asked.offset)
 
 
-def _errors(reader: HistoryReader, asked: Arguments) -> Page[ErrorGroup]:
-    return reader.error_groups.seen(
+def _errors(history: History, asked: Arguments) -> Page[ErrorGroup]:
+    return history.error_groups.seen(
         asked.filters,
         asked.limit,
         asked.offset,
@@ -173,10 +175,10 @@ def _errors(reader: HistoryReader, asked: Arguments) -> Page[ErrorGroup]:
     )
 
 
-def _flow(reader: HistoryReader, asked: Arguments) -> Page[FlowRow]:
+def _flow(history: History, asked: Arguments) -> Page[FlowRow]:
     if not (trace_id := asked.filters.trace_id):
         return Page([])
-    trace = reader.flows.trace(
+    trace = history.flows.trace(
         trace_id,
         MAX_TRACE_FINISHES,
         queues=asked.filters.queue,
@@ -197,7 +199,7 @@ def _flow(reader: HistoryReader, asked: Arguments) -> Page[FlowRow]:
     if not trace.flows:
         return Page([])
     [flow] = trace.flows
-    return reader.flows.finishes(trace_id, flow.root, asked.limit, asked.offset, flow.instance)
+    return history.flows.finishes(trace_id, flow.root, asked.limit, asked.offset, flow.instance)
 
 
 def flow_address(trace: Trace) -> str:
@@ -205,22 +207,22 @@ def flow_address(trace: Trace) -> str:
     return "instance, queue and root_id" if trace.flows[0].instance else "queue and root_id"
 
 
-def _queues(reader: HistoryReader, asked: Arguments) -> Page[QueueRow]:
-    return reader.coverage.queues(asked.filters, asked.limit, asked.offset)
+def _queues(history: History, asked: Arguments) -> Page[QueueRow]:
+    return history.coverage.queues(asked.filters, asked.limit, asked.offset)
 
 
-def _gaps(reader: HistoryReader, asked: Arguments) -> Page[GapRow]:
-    return reader.coverage.gaps(asked.filters, asked.limit, asked.offset)
+def _gaps(history: History, asked: Arguments) -> Page[GapRow]:
+    return history.coverage.gaps(asked.filters, asked.limit, asked.offset)
 
 
-def _incidents(reader: HistoryReader, asked: Arguments) -> Page[IncidentRow]:
-    return reader.incidents.search(
+def _incidents(history: History, asked: Arguments) -> Page[IncidentRow]:
+    return history.incidents.search(
         asked.filters, asked.limit, asked.offset, is_open=asked.open, kinds=asked.kind
     )
 
 
-def _schedulers(reader: HistoryReader, asked: Arguments) -> Page[SchedulerRow]:
-    return reader.schedulers.search(asked.filters, asked.limit, asked.offset, asked.status)
+def _schedulers(history: History, asked: Arguments) -> Page[SchedulerRow]:
+    return history.schedulers.search(asked.filters, asked.limit, asked.offset, asked.status)
 
 
 ENDPOINTS = {

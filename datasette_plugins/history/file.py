@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
-from collector.history import HistoryReader
+from collector.history import History
 from collector.store import disk
 from collector.store.database import add_functions, connect_to_read, is_ready
 from collector.store.file_watch import file_identities
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from datasette_plugins.history import functions
-from datasette_plugins.history.pools import REQUEST, History
+from datasette_plugins.history.pools import REQUEST, ServedHistory
 from datasette_plugins.internals import was_interrupted
 from datasette_plugins.metrics import QUERY_SECONDS
 from datasette_plugins.refusal import Refusal
@@ -34,10 +34,10 @@ class Session(NamedTuple):
     """A connection to the file, which one thread uses at a time."""
 
     connection: Connection
-    reader: HistoryReader
+    history: History
 
 
-class HistoryFile(History):
+class HistoryFile(ServedHistory):
     def __init__(self, settings: Settings, prepare: Callable[[sqlite3.Connection], None]) -> None:
         super().__init__(settings, _THREADS)
         self._prepare = prepare
@@ -46,9 +46,9 @@ class HistoryFile(History):
         self._in_use = 0
         self._files: list[tuple[int, int] | None] = []
 
-    async def read(self, ask: Callable[[HistoryReader], T], operation: str = "console") -> T:
+    async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
         try:
-            return await self.run(lambda session: ask(session.reader), operation)
+            return await self.run(lambda session: ask(session.history), operation)
         except sqlite3.Error as error:
             raise unavailable(error) from error
 
@@ -129,7 +129,7 @@ class HistoryFile(History):
         sqlite3.enable_callback_tracebacks(False)  # Datasette turns them on. We report our own.
         connection = Connection(db)
         functions.register(connection)
-        return Session(connection, sqlite_reader(connection))
+        return Session(connection, sqlite_history(connection))
 
 
 def unavailable(error: Exception) -> Refusal:

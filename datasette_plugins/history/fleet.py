@@ -15,12 +15,12 @@ from typing import TypeVar
 from collector.core.settings import Settings
 from collector.fleet import actions, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed
-from collector.fleet.read import clickhouse_reader
+from collector.fleet.read import clickhouse_history
 from collector.fleet.shipping.shipper import for_writing
-from collector.history import HistoryReader
+from collector.history import History
 from collector.model.action import Action
 from datasette_plugins.history.fleet_incidents import FleetIncidents
-from datasette_plugins.history.pools import REQUEST, History
+from datasette_plugins.history.pools import REQUEST, ServedHistory
 from datasette_plugins.metrics import QUERY_SECONDS
 from datasette_plugins.refusal import Refusal
 
@@ -40,7 +40,7 @@ _PAST_LIMIT = {
 }
 
 
-class FleetHistory(History):
+class FleetHistory(ServedHistory):
     def __init__(self, settings: Settings) -> None:
         check_installed(settings)
         super().__init__(settings, _THREADS)
@@ -49,9 +49,9 @@ class FleetHistory(History):
         # Apart from the pools, so that slow searches cannot hold up a logout.
         self._action_threads = ThreadPoolExecutor(2, thread_name_prefix="actions")
 
-    async def read(self, ask: Callable[[HistoryReader], T], operation: str = "console") -> T:
+    async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
         def work(store: ClickHouse) -> T:
-            return ask(replace(clickhouse_reader(store), incidents=FleetIncidents(store)))
+            return ask(replace(clickhouse_history(store), incidents=FleetIncidents(store)))
 
         return await self.run(work, operation)
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import orjson
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.flows import MAX_TRACE_FINISHES as MAX_KEYS
 from collector.model.keys import first_seq
 from collector.model.record import storable
 from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.query.search import from_filters
 from collector.store.database import as_json
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
@@ -29,7 +29,7 @@ def register(connection: Connection) -> None:
     for computes in (search_words, seq_at):
         connection.add_function(computes.__name__, computes)
     for answers in (route_rows, route_keys):
-        connection.add_function(answers.__name__, partial(answers, sqlite_reader(connection)))
+        connection.add_function(answers.__name__, partial(answers, sqlite_history(connection)))
 
 
 def newest_matches(
@@ -52,15 +52,15 @@ def query_matches(connection: Connection, query: object, limit: int, table: str 
     return as_json(list(search.matches(connection.db, _TABLES[table], tree, limit)))
 
 
-def route_rows(reader: HistoryReader, query: str, given: str) -> str:
+def route_rows(history: History, query: str, given: str) -> str:
     """The rows of a canned query's route, for a JSON object of its parameters."""
     endpoint = ENDPOINTS[query]
     arguments = endpoint.parse({name: _text(text) for name, text in orjson.loads(given).items()})
-    return as_json(endpoint.read(reader, arguments).rows)
+    return as_json(endpoint.read(history, arguments).rows)
 
 
-def route_keys(reader: HistoryReader, query: str, given: str) -> str:
-    rows = orjson.loads(route_rows(reader, query, given))
+def route_keys(history: History, query: str, given: str) -> str:
+    rows = orjson.loads(route_rows(history, query, given))
     return as_json([int(row[ENDPOINTS[query].key]) for row in rows])
 
 
@@ -82,7 +82,7 @@ def seq_at(time_ms: float) -> int:
 
 
 def parameter(connection: Connection, name: str, text: object) -> Any:
-    """A URL's parameter as the history reader would bind it."""
+    """A URL's parameter as `History` would bind it."""
     value = _parse(connection, name, text)
     return as_json(value) if isinstance(value, tuple) else value
 

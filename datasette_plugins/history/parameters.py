@@ -1,4 +1,4 @@
-"""Parsing the parameters of a request into the values that the history reader takes."""
+"""Parsing the parameters of a request into the values that `History` takes."""
 
 import json
 import re

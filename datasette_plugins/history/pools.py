@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from collector.core.settings import Settings
-from collector.history import HistoryReader
+from collector.history import History
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
 
@@ -34,7 +34,7 @@ class QueryPool:
         self._admitted.discard(context)
 
 
-class History(ABC):
+class ServedHistory(ABC):
     """What the server reads, with its pools: one file, or a fleet's tables."""
 
     def __init__(self, settings: Settings, threads: int) -> None:
@@ -54,8 +54,8 @@ class History(ABC):
         )
 
     @abstractmethod
-    async def read(self, ask: Callable[[HistoryReader], T], operation: str = "console") -> T:
-        """Ask the history reader. This is the only way in which pages and routes read history."""
+    async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
+        """Ask `History`. This is the only way in which pages and routes read history."""
 
 
 @dataclass(eq=False)

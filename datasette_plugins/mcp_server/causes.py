@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from collector.core.wording import iso
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.error_groups import ErrorGroup as ErrorGroupRow
 from collector.history.incidents import IncidentRow, has_various_errors
 from collector.history.suspects import Selection
@@ -36,10 +36,10 @@ class Incidents(Tool):
     limit: Limit = 10
     offset: Offset = 0
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters, is_open = self.filters(), self.only_open or None
-        found = reader.incidents.search(filters, self.limit, self.offset, is_open=is_open)
-        notes = watch_notes(reader, filters)
+        found = history.incidents.search(filters, self.limit, self.offset, is_open=is_open)
+        notes = watch_notes(history, filters)
         if found.has_more:
             notes.append(MORE_ROWS)
         if not found.rows:
@@ -78,12 +78,12 @@ class Errors(Tool):
     limit: Limit = 10
     offset: Offset = 0
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
         new_since_ms = filters.since_ms if self.only_new else None
-        found = reader.error_groups.seen(filters, self.limit, self.offset, new_since_ms)
+        found = history.error_groups.seen(filters, self.limit, self.offset, new_since_ms)
         notes = [MORE_ROWS] * found.has_more + coverage_notes(
-            reader, filters, is_empty=not found.rows
+            history, filters, is_empty=not found.rows
         )
         rows = [
             _error_group(row, link("/error", replace(filters, error_group=row["error_group"])))
@@ -119,11 +119,11 @@ class Suspects(Tool):
         Selection, Field(description="Jobs of which a run threw, or each name's slowest 5%.")
     ] = "failed"
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
-        found = reader.suspects.find(filters, self.selection)
+        found = history.suspects.find(filters, self.selection)
         columns = ("summary", "term", "selected", "selected_total", "others", "others_total")
         rows = [pick(row, *columns) for row in found.rows]
-        notes = [found.note, *coverage_notes(reader, filters, "finishes", is_empty=not rows)]
+        notes = [found.note, *coverage_notes(history, filters, "finishes", is_empty=not rows)]
         url = link("/console", filters, errored=self.selection == "failed" and "true")
         return Reply(url, {"suspects": rows}, notes)

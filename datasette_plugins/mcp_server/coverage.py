@@ -1,7 +1,7 @@
 """What the history lacks: the tool `coverage`, and the notes that the other tools add."""
 
 from collector.core.wording import counted, iso
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.statement import Subject, lateness, read_coverage, unknown_names, unrepaired
 from collector.query.filters import Filters
 from datasette_plugins.console.incidents import Watch
@@ -21,10 +21,10 @@ class Coverage(Tool):
     limit: Limit = 30
     offset: Offset = 0
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
-        coverage = read_coverage(reader, filters, "finishes", with_unfinished=True, is_empty=True)
-        queues = reader.coverage.queues(filters, self.limit, self.offset)
+        coverage = read_coverage(history, filters, "finishes", with_unfinished=True, is_empty=True)
+        queues = history.coverage.queues(filters, self.limit, self.offset)
         notes, open_gaps = coverage.texts(), unrepaired(coverage.report.gaps)
         if queues.has_more:
             notes.append("There are more queues. Raise `offset` by the number that you got.")
@@ -38,26 +38,26 @@ class Coverage(Tool):
         ]
         rows = [pick(row, *columns, "unfinished_problem") for row in queues.rows]
         data = {"queues": rows, "gaps": gaps}
-        if instances := _instances(reader, filters):
+        if instances := _instances(history, filters):
             data["instances"] = instances
         return Reply(link("/", filters), data, notes)
 
 
-def _instances(reader: HistoryReader, filters: Filters) -> list[Row]:
+def _instances(history: History, filters: Filters) -> list[Row]:
     """All of a fleet, so that their names can be learnt. Those with a problem come first."""
     problems = {
         silence.instance: {"problem": silence.reason, "complete_to": iso(silence.complete_to)}
-        for silence in reader.coverage.silent(Filters(until_ms=filters.until_ms))
+        for silence in history.coverage.silent(Filters(until_ms=filters.until_ms))
     }
     rows = [
         pick(row, "instance", "last_seen", "lag_ms") | problems.get(row["instance"], {})
-        for row in reader.coverage.instances()
+        for row in history.coverage.instances()
     ]
     return sorted(rows, key=lambda row: "problem" not in row)
 
 
 def coverage_notes(
-    reader: HistoryReader,
+    history: History,
     filters: Filters,
     subject: Subject = "counts",
     *,
@@ -66,16 +66,16 @@ def coverage_notes(
 ) -> list[str]:
     """Why an answer about these queues and this range may not be whole."""
     return read_coverage(
-        reader, filters, subject, with_unfinished=with_unfinished, is_empty=is_empty
+        history, filters, subject, with_unfinished=with_unfinished, is_empty=is_empty
     ).texts()
 
 
-def watch_notes(reader: HistoryReader, filters: Filters) -> list[str]:
+def watch_notes(history: History, filters: Filters) -> list[str]:
     """Why the incidents and schedulers may not be current."""
-    watch = Watch.of(reader, filters)
-    notes = [note.text() for note in unknown_names(reader, filters)]
+    watch = Watch.of(history, filters)
+    notes = [note.text() for note in unknown_names(history, filters)]
     if watch.silent:
-        notes += [note.text() for note in lateness(reader, Filters(instance=filters.instance))]
+        notes += [note.text() for note in lateness(history, Filters(instance=filters.instance))]
     elif not watch.last_at:
         notes.append("No collector has watched these queues, so finding nothing proves nothing.")
     elif not watch.is_current:

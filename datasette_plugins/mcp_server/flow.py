@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from collector.core.wording import counted
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.flows import FlowJob, Trace
 from collector.model.record import storable
 from collector.query.filters import FilterError, Filters
@@ -31,12 +31,12 @@ class Flow(Tool):
     root_id: Annotated[str, Field(description="Likewise.")] = ""
     limit: Limit = 10
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
         if not (trace_id := filters.trace_id):
             raise FilterError("Name a flow by its trace_id.")
         root_id = storable(self.root_id) or None
-        trace = reader.flows.trace(
+        trace = history.flows.trace(
             trace_id,
             _MOST_FINISHES,
             queues=filters.queue,
@@ -54,9 +54,9 @@ class Flow(Tool):
             (trace.flows[0].root, trace.flows[0].instance) if trace.flows else (None, None)
         )
         if not (
-            root and (outline := reader.flows.outline(trace_id, root, _MOST_FINISHES, instance))
+            root and (outline := history.flows.outline(trace_id, root, _MOST_FINISHES, instance))
         ):
-            notes = coverage_notes(reader, filters, "flow", with_unfinished=True, is_empty=True)
+            notes = coverage_notes(history, filters, "flow", with_unfinished=True, is_empty=True)
             return Reply(url, {}, ["No job of this flow is stored.", *notes])
         tree = Tree(root, outline)
         # While the root waits for children, a child that has finished is not to blame.
@@ -65,7 +65,7 @@ class Flow(Tool):
         places = _places(tree)
         others = [job for job in places if job not in chain]
         notes = coverage_notes(
-            reader, Filters(since_ms=outline.added_at), "flow", with_unfinished=tree.waits(root)
+            history, Filters(since_ms=outline.added_at), "flow", with_unfinished=tree.waits(root)
         )
         if trace.is_cut:
             notes.append(f"Only the trace's newest {_MOST_FINISHES:,} finishes were read.")
@@ -76,8 +76,8 @@ class Flow(Tool):
             )
         data = {
             "counts": dict(Counter(_state(tree, job) for job in places)),
-            "chain": [_row(reader, tree, job) | places[job] for job in chain],
-            "other_jobs": [_row(reader, tree, job) | places[job] for job in others[: self.limit]],
+            "chain": [_row(history, tree, job) | places[job] for job in chain],
+            "other_jobs": [_row(history, tree, job) | places[job] for job in others[: self.limit]],
         }
         return Reply(url, data, notes)
 
@@ -114,10 +114,10 @@ def _state(tree: Tree, job: FlowJob) -> str:
     return tree.unfinished[job].status if job in tree.unfinished else "not stored"
 
 
-def _row(reader: HistoryReader, tree: Tree, job: FlowJob) -> Row:
+def _row(history: History, tree: Tree, job: FlowJob) -> Row:
     rows = []
     if job in tree.latest:
-        rows = [finish_row(row) for row in reader.finishes.previews([tree.latest[job]], 0)]
+        rows = [finish_row(row) for row in history.finishes.previews([tree.latest[job]], 0)]
     elif node := tree.unfinished.get(job):
-        rows = [unfinished_row(row) for row in reader.unfinished.previews([node.key], 0)]
+        rows = [unfinished_row(row) for row in history.unfinished.previews([node.key], 0)]
     return rows[0] if rows else {"queue": job[0], "id": job[1], "status": "not stored"}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from collector.core.wording import counted
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.finishes import JobDetail
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
@@ -53,17 +53,17 @@ class Search(Tool):
     limit: Limit = 10
     before: Annotated[str, Field(description="The last row's `record` or `key`, to go on.")] = ""
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
-        return self._counts(reader, filters) if self.count_by else self._rows(reader, filters)
+        return self._counts(history, filters) if self.count_by else self._rows(history, filters)
 
-    def _rows(self, reader: HistoryReader, filters: Filters) -> Reply:
+    def _rows(self, history: History, filters: Filters) -> Reply:
         before = parameters.parse("before", {"before": self.before})
         if before is not None and self.among == "jobs":
             raise FilterError("before needs among=finished, unfinished or attempts.")
         data, notes = {}, []
         for among in ("finished", "unfinished") if self.among == "jobs" else (self.among,):
-            data[among], has_more = _page(reader, filters, among, self.limit, before)
+            data[among], has_more = _page(history, filters, among, self.limit, before)
             if has_more:
                 key = "record" if among == "finished" else "key"
                 notes.append(
@@ -72,7 +72,7 @@ class Search(Tool):
                 )
         is_of_attempts = self.among == "attempts"
         notes += coverage_notes(
-            reader,
+            history,
             filters,
             "attempts" if is_of_attempts else "finishes" if "finished" in data else "unfinished",
             with_unfinished="unfinished" in data,
@@ -80,30 +80,30 @@ class Search(Tool):
         )
         return Reply(link("/attempts" if is_of_attempts else "/console", filters), data, notes)
 
-    def _counts(self, reader: HistoryReader, filters: Filters) -> Reply:
+    def _counts(self, history: History, filters: Filters) -> Reply:
         if self.among in ("unfinished", "attempts") or self.before:
             raise FilterError("count_by counts finished jobs only. Leave out among and before.")
-        [facet] = reader.facets.count(filters, [self.count_by], self.limit).values()
+        [facet] = history.facets.count(filters, [self.count_by], self.limit).values()
         notes = ["Only finished jobs are counted.", *filter(None, [facet.note])]
         if facet.has_more:
             notes.append("Rarer values are left out. Raise `limit`, or narrow the search.")
-        notes += coverage_notes(reader, filters, "finishes", is_empty=not facet.rows)
+        notes += coverage_notes(history, filters, "finishes", is_empty=not facet.rows)
         counts = [{"value": row["value"], "count": row["count"]} for row in facet.rows]
         return Reply(link("/console", filters), {"matches": facet.matches, "counts": counts}, notes)
 
 
 def _page(
-    reader: HistoryReader, filters: Filters, among: str, limit: int, before: int | None
+    history: History, filters: Filters, among: str, limit: int, before: int | None
 ) -> tuple[list[Row], bool]:
     """The newest matches, and whether there are more."""
     if among == "finished":
-        finishes = reader.finishes.search(filters, limit, before)
-        return _listed(reader, finish_row, finishes.rows), finishes.has_more
+        finishes = history.finishes.search(filters, limit, before)
+        return _listed(history, finish_row, finishes.rows), finishes.has_more
     if among == "unfinished":
-        keys = reader.unfinished.keys(filters, None, limit + 1, before)
-        jobs = reader.unfinished.previews(keys[:limit], 0)
-        return _listed(reader, unfinished_row, jobs), len(keys) > limit
-    attempts = reader.attempts.search(filters, limit, before)
+        keys = history.unfinished.keys(filters, None, limit + 1, before)
+        jobs = history.unfinished.previews(keys[:limit], 0)
+        return _listed(history, unfinished_row, jobs), len(keys) > limit
+    attempts = history.attempts.search(filters, limit, before)
     columns = (
         *("instance", "queue", "id", "name", "attempt", "outcome", "ended_at"),
         *("worker", "error", "key"),
@@ -113,13 +113,13 @@ def _page(
 
 
 def _listed(
-    reader: HistoryReader,
+    history: History,
     as_row: Callable[[Mapping[str, Any]], Row],
     jobs: Sequence[Mapping[str, Any]],
 ) -> list[Row]:
     return [
         as_row(job) | pick({}, duplicates_dropped=sum(row["count"] for row in dropped) or None)
-        for job, dropped in zip(jobs, reader.unfinished.dropped_for(jobs), strict=True)
+        for job, dropped in zip(jobs, history.unfinished.dropped_for(jobs), strict=True)
     ]
 
 
@@ -146,21 +146,23 @@ class JobTool(Tool):
     queue: Annotated[str, Field(description="Ids repeat from queue to queue.")] = ""
     record: str = ""
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters, record = self.filters(), parameters.parse("record", {"record": self.record})
         if record is None and filters.id is None:
             raise FilterError("Name a job by id and queue, or by record.")
-        finish = reader.finishes.get(filters.id, filters.queue, record, filters.instance)
+        finish = history.finishes.get(filters.id, filters.queue, record, filters.instance)
         if finish and record is not None:
             filters = same_job(finish)
-        keys = _unfinished_keys(reader, filters) if filters.id else []
-        unfinished = reader.unfinished.get(keys[0]) if keys and record is None else None
+        keys = _unfinished_keys(history, filters) if filters.id else []
+        unfinished = history.unfinished.get(keys[0]) if keys and record is None else None
         if not (finish or unfinished):
-            notes = coverage_notes(reader, filters, "finishes", with_unfinished=True, is_empty=True)
+            notes = coverage_notes(
+                history, filters, "finishes", with_unfinished=True, is_empty=True
+            )
             url = link("/console", filters, id=filters.id)
             return Reply(url, {}, ["No such job is stored.", *notes])
         if record is None and "instance" in (finish or unfinished or {}):
-            choices = instances_with(reader, filters).values()
+            choices = instances_with(history, filters).values()
             if len(choices) > 1:
                 rows = [(finish_row if "state" in row else unfinished_row)(row) for row in choices]
                 note = "Several instances have a job with this id. Give `instance` to choose one."
@@ -168,34 +170,34 @@ class JobTool(Tool):
         data: Row = {}
         notes = []
         if unfinished:
-            data["unfinished"] = _listed(reader, unfinished_row, [unfinished])[0] | _story(
-                reader, unfinished, notes
+            data["unfinished"] = _listed(history, unfinished_row, [unfinished])[0] | _story(
+                history, unfinished, notes
             )
         if finish:
-            data["finished"] = _listed(reader, finish_row, [finish])[0] | _story(
-                reader, finish, notes
+            data["finished"] = _listed(history, finish_row, [finish])[0] | _story(
+                history, finish, notes
             )
         if finish and unfinished and finish["queue"] != unfinished["queue"]:
             notes.append("These are two jobs of different queues. Give `queue` to choose one.")
         url = next(iter(data.values()))["url"]
         others = [finish_row(row) for row in finish["other_finishes"]] if finish else []
         other_keys = keys[1:] if unfinished else keys
-        others[:0] = map(unfinished_row, reader.unfinished.previews(other_keys, 0))
+        others[:0] = map(unfinished_row, history.unfinished.previews(other_keys, 0))
         if others:
             data["same_id"] = others[:_MOST_OTHERS]
             notes.append("This id has other rows. `same_id` has some, and `search` finds all.")
         return Reply(url, data, notes, longest_text=3000)
 
 
-def _unfinished_keys(reader: HistoryReader, filters: Filters) -> list[int]:
+def _unfinished_keys(history: History, filters: Filters) -> list[int]:
     """An open job comes before those with its id that will never finish."""
-    keys = reader.unfinished.keys(filters, OPEN_STATUSES, _MOST_OTHERS)
-    return list(dict.fromkeys(keys + reader.unfinished.keys(filters, None, _MOST_OTHERS)))
+    keys = history.unfinished.keys(filters, OPEN_STATUSES, _MOST_OTHERS)
+    return list(dict.fromkeys(keys + history.unfinished.keys(filters, None, _MOST_OTHERS)))
 
 
-def _story(reader: HistoryReader, job: JobDetail | UnfinishedDetail, notes: list[str]) -> Row:
+def _story(history: History, job: JobDetail | UnfinishedDetail, notes: list[str]) -> Row:
     """A job's details. What is left out of them is added to `notes`."""
-    attempts = reader.attempts.of_job(
+    attempts = history.attempts.of_job(
         job["queue"], job["id"], job["created_at"], _MOST_ATTEMPTS, job.get("instance")
     )
     stacks = [*(row["stack"] for row in attempts.rows), *reversed(job["stacktrace"])]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from collector.core.clock import HOUR, now_ms
-from collector.history import HistoryReader
+from collector.history import History
 from collector.history.statistics import Step
 from collector.query.filters import Filters
 from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
@@ -25,15 +25,15 @@ class Statistics(Tool):
     limit: Limit = 10
     offset: Offset = 0
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
-        steps = _steps(reader, filters)
-        names = reader.statistics.durations(filters, self.limit, self.offset)
+        steps = _steps(history, filters)
+        names = history.statistics.durations(filters, self.limit, self.offset)
         times = ("duration_avg_ms", "wait_avg_ms")
         rows = [pick(step, *_COUNTS, *times, starts_at=step["time_ms"]) for step in steps]
         total = {count: sum(row[count] for row in rows) for count in _COUNTS}
-        total["failed_attempts"] = sum(reader.attempts.per_queue(filters).values())
-        notes = coverage_notes(reader, filters, is_empty=not names.rows)
+        total["failed_attempts"] = sum(history.attempts.per_queue(filters).values())
+        notes = coverage_notes(history, filters, is_empty=not names.rows)
         if names.has_more:
             notes.append("There are more names. Raise `offset` by the number that you got.")
         percentiles = ("duration_p50_ms", "duration_p95_ms", "duration_max_ms", "wait_p95_ms")
@@ -48,13 +48,13 @@ class Statistics(Tool):
         return Reply(link("/names", filters), data, notes)
 
 
-def _steps(reader: HistoryReader, filters: Filters) -> list[Step]:
+def _steps(history: History, filters: Filters) -> list[Step]:
     """They start with the oldest count, since zeros before it would read as a quiet time."""
     start = max(
-        filters.since_ms or 0, reader.coverage.oldest_count(filters.instance) or now_ms() - HOUR
+        filters.since_ms or 0, history.coverage.oldest_count(filters.instance) or now_ms() - HOUR
     )
     step_ms = max(((filters.until_ms or now_ms()) - start) // _STEPS, 1)
-    return reader.statistics.timeseries(replace(filters, since_ms=start), step_ms).rows
+    return history.statistics.timeseries(replace(filters, since_ms=start), step_ms).rows
 
 
 class Schedulers(Tool):
@@ -66,10 +66,10 @@ class Schedulers(Tool):
     limit: Limit = 20
     offset: Offset = 0
 
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         filters = self.filters()
-        found = reader.schedulers.search(filters, self.limit, self.offset)
-        notes = watch_notes(reader, filters)
+        found = history.schedulers.search(filters, self.limit, self.offset)
+        notes = watch_notes(history, filters)
         if found.has_more:
             notes.append(MORE_ROWS)
         columns = (

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.query.filters import FilterError, Filters, parse_filters, parse_time
 from datasette_plugins.history.parameters import exact
 from datasette_plugins.mcp_server.reply import Reply
@@ -30,7 +30,7 @@ class Tool(BaseModel):
     instance: Annotated[str, Field(description="One collector's exact name. Empty means all.")] = ""
 
     @abstractmethod
-    def read(self, reader: HistoryReader) -> Reply:
+    def read(self, history: History) -> Reply:
         """Runs in one of the history's threads, within its time limit."""
 
     def filters(self) -> Filters:

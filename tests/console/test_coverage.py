@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import Gap
 from collector.query.filters import Filters
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from tests.support import Hoofprint
 from tests.support.history import attempt, finish, random_finishes, seed, sweep, unfinished
@@ -165,7 +165,7 @@ def test_a_search_says_what_it_could_not_look_at(console, query, said, unsaid):
 
 def test_a_count_of_cut_payloads_says_if_it_stopped_early(console):
     with closing(sqlite3.connect(console.db_path)) as db:
-        coverage = sqlite_reader(Connection(db)).coverage
+        coverage = sqlite_history(Connection(db)).coverage
         assert coverage.cut_payloads(Filters(), 10_000) == (2, None)
         assert coverage.cut_payloads(Filters(), 3) == (0, 3)
 

@@ -6,11 +6,11 @@ import pytest
 
 from collector.core.clock import now_ms
 from collector.fleet.connection import ClickHouse
-from collector.fleet.read import clickhouse_reader
+from collector.fleet.read import clickhouse_history
 from collector.query.filters import Filters, parse_filters
 from collector.query.query_text import term
 from collector.store.database import open_for_reading
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from tests.support import pasted
 from tests.support.clickhouse import Fleet
@@ -23,12 +23,12 @@ def reader(request, tmp_path_factory):
     seed(path, pasted.records(now_ms()))
     if request.param == "file":
         with closing(open_for_reading(path)) as db:
-            yield sqlite_reader(Connection(db))
+            yield sqlite_history(Connection(db))
     else:
         fleet = Fleet(request.getfixturevalue("engine"))
         fleet.ship(path, "eu")
         with closing(ClickHouse(fleet.settings())) as store:
-            yield clickhouse_reader(store)
+            yield clickhouse_history(store)
         fleet.drop()
 
 

@@ -9,17 +9,17 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, SECOND, now_ms
 from collector.fleet.connection import ClickHouse
-from collector.fleet.read import clickhouse_reader, keys
+from collector.fleet.read import clickhouse_history, keys
 from collector.fleet.read import facets as fleet_facets
 from collector.fleet.read import suspects as fleet_suspects
 from collector.grouping.groups import group_of
-from collector.history import HistoryReader
+from collector.history import History
 from collector.query.columns import column_filter
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, AnyOf, OneOf
 from collector.store.database import open_for_reading
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read import suspects as file_suspects
 from collector.store.read.connection import Connection
 from tests.support.clickhouse import Fleet
@@ -110,8 +110,8 @@ ATTEMPTS = [
 
 
 class Readers(NamedTuple):
-    file: HistoryReader
-    fleet: HistoryReader
+    file: History
+    fleet: History
     number: int  # The file's, in the fleet's keys.
 
     def key(self, seq):
@@ -161,7 +161,7 @@ def both(shipped):
     ((number,),) = fleet.rows("select distinct file from jobs where instance = 'eu'")
     settings = fleet.settings(CLICKHOUSE_URL=fleet.reader_url)
     with closing(open_for_reading(path)) as db, closing(ClickHouse(settings)) as store:
-        yield Readers(sqlite_reader(Connection(db)), clickhouse_reader(store), number)
+        yield Readers(sqlite_history(Connection(db)), clickhouse_history(store), number)
 
 
 def eu(**parameters):

@@ -11,11 +11,11 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
-from collector.fleet.read import clickhouse_reader, coverage, keys
+from collector.fleet.read import clickhouse_history, coverage, keys
 from collector.history import time_ranges
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from datasette_plugins.console.flow_tree import Tree
 from tests.fleet import summarized
@@ -50,9 +50,9 @@ def history(engine, tmp_path_factory):
         store = ClickHouse(fleet.settings(CLICKHOUSE_URL=fleet.reader_url))
         stack.callback(store.close)
         dbs = {name: stack.enter_context(closing(sqlite3.connect(p))) for name, p in paths.items()}
-        files = {name: sqlite_reader(Connection(db)) for name, db in dbs.items()}
+        files = {name: sqlite_history(Connection(db)) for name, db in dbs.items()}
         yield SimpleNamespace(
-            fleet=fleet, store=store, reader=clickhouse_reader(store), files=files, dbs=dbs
+            fleet=fleet, store=store, reader=clickhouse_history(store), files=files, dbs=dbs
         )
     fleet.drop()
 

@@ -8,7 +8,7 @@ import pytest
 
 from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouseError
-from collector.fleet.read import clickhouse_reader
+from collector.fleet.read import clickhouse_history
 from collector.fleet.read.search import Search
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from collector.fleet.shipping.shipper import connect
@@ -44,7 +44,7 @@ def cut_after(changes):
 
 
 def found(fleet, words):
-    rows = clickhouse_reader(fleet.store).finishes.search(Filters(q=words), 10).rows
+    rows = clickhouse_history(fleet.store).finishes.search(Filters(q=words), 10).rows
     return sorted(row["id"] for row in rows)
 
 

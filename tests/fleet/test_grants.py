@@ -8,7 +8,7 @@ import pytest
 
 from collector.fleet import actions
 from collector.fleet.connection import ClickHouse, ClickHouseError
-from collector.fleet.read import clickhouse_reader
+from collector.fleet.read import clickhouse_history
 from collector.model.action import Action
 from collector.query.filters import Filters
 from datasette_plugins.fleet import sql
@@ -49,7 +49,7 @@ def test_the_documented_grants(granted, new_fleet, tmp_path):
 
     granted.append("console")
     with closing(ClickHouse(new_fleet.settings())) as store:
-        assert len(clickhouse_reader(store).finishes.search(Filters(q="ann"), 10).rows) == 1
+        assert len(clickhouse_history(store).finishes.search(Filters(q="ann"), 10).rows) == 1
         action = Action("note", "ann@example.com", "7", {"text": 'a "quote"'})
         for _ in range(2):
             actions.add(store, action)

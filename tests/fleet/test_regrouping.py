@@ -2,7 +2,7 @@
 
 import json
 
-from collector.fleet.read import clickhouse_reader
+from collector.fleet.read import clickhouse_history
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
 from tests.support import ROOT, wait_for
@@ -30,7 +30,7 @@ def test_rows_of_format_1_get_todays_group_and_every_earlier_id_selects_them(new
 
     connect(new_fleet.settings()).close()
 
-    reader = clickhouse_reader(store)
+    reader = clickhouse_history(store)
     groups = "select distinct error_group from {} where error_group = '{}'"
     for table in ("jobs", "attempts"):
         wait_for(lambda table=table: not store.tuples(groups.format(table, DECLINED_IN_FORMAT_1)))

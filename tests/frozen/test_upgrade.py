@@ -15,7 +15,7 @@ from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.database import add_functions, format_of, open_for_writing
 from collector.store.lock import collector_lock
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.schema import FORMAT
 
@@ -70,7 +70,7 @@ def test_a_search_upgrades_the_file_but_not_under_an_older_collector(path, make_
 
 
 def found(db, query):
-    reader = sqlite_reader(Connection(db))
+    reader = sqlite_history(Connection(db))
     tables = (reader.finishes.search, reader.attempts.search)
     return [[row["id"] for row in search(Filters(query=query), 9).rows] for search in tables]
 

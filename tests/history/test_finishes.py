@@ -14,7 +14,7 @@ from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, Compare, OneOf, Operator
 from collector.store.database import open_for_reading
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.search import index_search
 from datasette_plugins.console.page_url import PageUrl
@@ -47,7 +47,7 @@ def db(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reader(db):
-    return sqlite_reader(Connection(db))
+    return sqlite_history(Connection(db))
 
 
 def words_and(words, *terms):

@@ -10,7 +10,7 @@ from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters, parse_statuses
 from collector.store.database import open_for_reading
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read import unfinished as sqlite_unfinished
 from collector.store.read.connection import Connection
 from collector.store.search import search
@@ -38,7 +38,7 @@ def history(tmp_path_factory):
             attempts.append((attempt(job, number + 1, at + number, error, worker=worker), job))
     seed(path, records, unfinished=jobs, attempts=[each for each, _ in attempts])
     with closing(open_for_reading(path)) as db:
-        yield SimpleNamespace(reader=sqlite_reader(Connection(db)), jobs=jobs, attempts=attempts)
+        yield SimpleNamespace(reader=sqlite_history(Connection(db)), jobs=jobs, attempts=attempts)
 
 
 def every_page(find):

@@ -14,7 +14,7 @@ from collector.core.clock import HOUR, SECOND, now_ms
 from collector.model.record import Batch
 from collector.query.filters import Filters
 from collector.store.database import open_for_writing
-from collector.store.read import sqlite_reader
+from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.write import store
 from tests.support.history import finish
@@ -33,7 +33,7 @@ NAMES = {"charge": 6, "refund": 3, "audit": 1}
 
 
 def reader_of(db):
-    return sqlite_reader(Connection(db))
+    return sqlite_history(Connection(db))
 
 
 def _payload(chance, number, name, tenant):

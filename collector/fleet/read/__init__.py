@@ -1,4 +1,4 @@
-"""The history reader on a fleet's ClickHouse. It only reads, and binds every value."""
+"""`History` on a fleet's ClickHouse. It only reads, and binds every value."""
 
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read.attempts import ClickHouseAttempts
@@ -12,11 +12,11 @@ from collector.fleet.read.schedulers import ClickHouseSchedulers
 from collector.fleet.read.statistics import ClickHouseStatistics
 from collector.fleet.read.suspects import ClickHouseSuspects
 from collector.fleet.read.unfinished import ClickHouseUnfinishedJobs
-from collector.history import HistoryReader
+from collector.history import History
 
 
-def clickhouse_reader(store: ClickHouse) -> HistoryReader:
-    return HistoryReader(
+def clickhouse_history(store: ClickHouse) -> History:
+    return History(
         finishes=ClickHouseFinishes(store),
         unfinished=ClickHouseUnfinishedJobs(store),
         attempts=ClickHouseAttempts(store),

@@ -1,6 +1,6 @@
-"""The history reader on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
+"""`History` on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
 
-from collector.history import HistoryReader
+from collector.history import History
 from collector.store.read import functions
 from collector.store.read.attempts import SqliteAttempts
 from collector.store.read.connection import Connection
@@ -16,9 +16,9 @@ from collector.store.read.suspects import SqliteSuspects
 from collector.store.read.unfinished import SqliteUnfinishedJobs
 
 
-def sqlite_reader(connection: Connection) -> HistoryReader:
+def sqlite_history(connection: Connection) -> History:
     functions.register(connection)
-    return HistoryReader(
+    return History(
         finishes=SqliteFinishes(connection),
         unfinished=SqliteUnfinishedJobs(connection),
         attempts=SqliteAttempts(connection),

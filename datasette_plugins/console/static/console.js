@@ -1,4 +1,4 @@
-// What the server cannot do: the reader's zone and theme, the clipboard, and keys.
+// What the server cannot do: the viewer's zone and theme, the clipboard, and keys.
 // Without it, pages are in UTC and only the quick time ranges can be chosen.
 
 const saved = (name) => { try { return localStorage.getItem(`hoofprint-${name}`); } catch { return null; } };
