@@ -118,9 +118,9 @@ def cluster_name(text: str) -> str:
 
 def redact_keys(text: str) -> tuple[str, ...]:
     keys = tuple(filter(None, (re.sub("[_-]", "", key).lower() for key in items(text))))
-    if not keys or " " in "".join(keys) or keys in (("true",), ("false",)):
+    if not keys or " " in "".join(keys) or "!" in keys or keys in (("true",), ("false",)):
         raise ValueError("key names separated by commas, or none")
-    return () if keys == ("none",) else keys
+    return keys
 
 
 def pause_millis(text: str) -> int:

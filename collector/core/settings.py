@@ -31,16 +31,14 @@ def _setting(
     secret: bool = False,
 ) -> Any:
     spec = Spec(parse, default, help, flag, secret)
-    unset: Any = {str: "", items: (), parsers.addresses: (), parsers.networks: ()}.get(parse)
+    lists = (items, parsers.addresses, parsers.networks, parsers.redact_keys)
+    unset: Any = "" if parse is str else () if parse in lists else None
     value = parse(default) if default else unset
     return field(default=value, repr=not secret, metadata={"spec": spec})
 
 
 _port = integer(1, 65535)
 _seconds = number(0.01, 86400)
-_SECRET_KEYS = (
-    "password,passwordhash,secret,secretkey,accesskey,privatekey,apikey,token,authorization,cookie"
-)
 
 
 @dataclass(frozen=True)
@@ -233,9 +231,9 @@ class Settings:
     )
     store_redact_keys: tuple[str, ...] = _setting(
         parsers.redact_keys,
-        _SECRET_KEYS,
-        "Redact the values of keys, headers and parameters whose names end in one of these, "
-        "ignoring case, `_` and `-`. `none` turns all redaction off.",
+        "",
+        "More names to [redact](redaction.md), by their endings, ignoring case, `_` and `-`. "
+        "`!name` exempts a name, and `none` turns redaction off.",
     )
     store_skip_payload_queues: tuple[str, ...] = _setting(
         items, "", "Queues, as names or globs, of which no payload or result is kept."

@@ -11,7 +11,8 @@ from collector.history.facets import Facet, FacetRow, Hint
 from collector.model.record import storable
 from collector.query import payloads, query_text
 from collector.query.filters import Filters
-from collector.redaction.privacy import MARK, REDACTED
+from collector.redaction.cutting import true_size
+from collector.redaction.privacy import REDACTED
 
 HINT_ROWS = 1000
 _MOST_ENTRIES = 1000  # Of one payload, for hints.
@@ -48,7 +49,7 @@ def path_hints(jobs: Iterable[dict[str, Any]], prefix: str, limit: int) -> list[
     found: Counter[tuple[str, payloads.Keys]] = Counter()
     for documents in jobs:
         for root, document in documents.items():
-            if not (type(document) is dict and MARK in document):
+            if true_size(document) is None:
                 entries = islice(payloads.entries(document), _MOST_ENTRIES)
                 found.update({(root, path) for path, value in entries if value is not None})
     start = prefix.lower()

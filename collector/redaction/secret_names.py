@@ -1,84 +1,158 @@
-"""Which names of keys, headers and parameters introduce a secret."""
+"""What the words of a name say about its value.
 
+The last noun decides: `resetToken` is a token, and `tokenId` is an id. The word before it may make
+it surer or harmless, as in `apiKey` and `cacheKey`. Words such as `hash` and `confirmation` after
+it change nothing.
+"""
+
+import functools
 import re
-from collections.abc import Iterable
+from typing import NamedTuple
 
-# Other names for a configured key. They count only while that key is configured.
-_SYNONYMS = {
-    "password": ("passwd", "passphrase", "pwd"),
-    "cookie": ("cookies",),
-    "secretkey": ("accountkey", "subscriptionkey"),
+from collector.redaction import secret_values as values
+from collector.redaction.secret_values import Test
+
+
+class Rule(NamedTuple):
+    hides: Test  # For the name's own value.
+    inside: Test | None = None  # For what a list or an object under the name holds.
+    is_plural: bool = False  # Then a number is a count, as in `tokens: 1200`.
+
+
+LISTED = Rule(values.is_anything)  # By STORE_REDACT_KEYS. Its whole value goes, whatever it is.
+HARMLESS = Rule(lambda text: False)
+LINK = Rule(lambda text: False)  # Only the token in the link goes.
+LIKELY_CODE = Rule(values.is_likely_code)  # It depends on what stands around it.
+KEY = Rule(values.is_key, values.is_key)
+PASSWORD = Rule(values.is_anything, values.is_anything)
+CODE = Rule(values.is_code, values.is_code)
+CARD = Rule(values.has_card_digits)
+_CREDENTIAL = Rule(values.is_token, values.is_token)
+_TOKEN = Rule(values.is_token, values.is_opaque)
+_OPAQUE = Rule(values.is_opaque)
+
+
+def _names(rule: Rule, nouns: str, before: str = "") -> dict[str, Rule]:
+    return {word + noun: rule for noun in nouns.split() for word in before.split() or [""]}
+
+
+_SIGN_IN = """reset recovery verify verification confirm confirmation activate activation invite
+    invitation magic login signin password"""
+
+# By the last one to three words of a name, written together.
+ENDINGS = {
+    **_names(PASSWORD, "password passwd pwd pw passphrase secret mnemonic psk"),
+    **_names(PASSWORD, "phrase", "seed recovery secret"),
+    **_names(PASSWORD, "answer", "security secret"),
+    **_names(
+        PASSWORD,
+        "key",
+        """api secret access private priv encryption decryption signing hmac master license
+        licence ssh auth account subscription aes""",
+    ),
+    **_names(
+        PASSWORD,
+        "pass",
+        "admin auth db email mail ftp imap key ldap mongo mysql pg proxy redis root sftp smtp ssh"
+        " store user",
+    ),
+    **_names(PASSWORD, "token", f"access refresh auth api session {_SIGN_IN}"),
+    **_names(_CREDENTIAL, "credential cred cookie"),
+    **_names(_TOKEN, "token authorization bearer jwt"),
+    **_names(_OPAQUE, "auth pass"),
+    **_names(CODE, "otp totp pin passcode cvv cvc"),
+    **_names(
+        CODE,
+        "code",
+        """otp totp mfa 2fa twofactor onetime sms auth authorization security access backup oob
+        reset recovery verify verification activation invite invitation magic login signin
+        password secret door""",
+    ),
+    **_names(Rule(values.is_likely_code), "code", "confirm confirmation email phone your"),
+    **_names(CARD, "card pan cc"),
+    **_names(CARD, "number num no", "card cc"),
+    **_names(KEY, "key"),
+    **_names(Rule(values.is_key), "salt pat session sessionid codeverifier"),
+    **_names(LINK, "url link", f"{_SIGN_IN} verifyemail accept signing unsubscribe"),
+    **_names(HARMLESS, "token", "per page next sync continuation pagination cursor idempotency"),
+    **_names(HARMLESS, "token", "max min total"),
+    **_names(HARMLESS, "pass", "boarding"),
+    **_names(
+        HARMLESS,
+        "key",
+        """public pub publishable idempotency cache lock dedup dedupe deduplication partition
+        routing shard sort primary foreign row object file storage s3 image asset job group""",
+    ),
+    **_names(HARMLESS, "code", "post postal zip pin error status exit promo coupon product"),
 }
-# `pass` ends many ordinary names (`bypass`, `boardingPass`), so it counts only in these forms.
-_PASS = re.compile(
-    r"(?:.*[.\[])?(?i:(?:admin|auth|db|e?mail|ftp|imap|key|ldap|mongo|mysql|pg|proxy|redis|root"
-    r"|sftp|smtp|ssh|store|user)?[_-]*pass)|.*_PASS"
+_ALONE = {"pass": _CREDENTIAL, "code": LIKELY_CODE, "number": Rule(values.is_card)}
+# These are also found at the end of a longer word, as in `PGPASSWORD`.
+_JOINED = re.compile(
+    r"(?:pass(?:word|wd|phrase)|pwd|secret|token|authorization|cookie"
+    r"|(?:api|secret|access|private|account|subscription)key)\Z"
 )
-# Words as prose and code write them: `expired`, `AccessDenied`, `job.data.token`, `ECONNRESET`.
-_WORD = re.compile(
-    r"[A-Za-z][a-z]{0,19}+(?:[A-Z][a-z]{2,19}+|[_.'-][A-Za-z][a-z]{0,19}+)*+"
-    r"|E[A-Z]{3,14}|[A-Z]++(?:_[A-Z]++)++"
+# Another form of the same thing: `password_confirmation`, `privateKeyPem`, `API_KEY_PROD`.
+FORMS = frozenset(
+    """confirmation confirm repeat again new old current hash digest value plain plaintext raw text
+    string json hex base pem encrypted header set list prod production staging dev live
+    test""".split()  # noqa: SIM905
 )
-_LOOSE = bytes.maketrans(b"=,}>", b"::::").lower()
-_IGNORED = b"_- \t\r\n\"'\\])"
-_PERCENT = ord("%")  # Bytes are searched five times as fast for a number as for one byte.
-
-
-def is_word(text: str) -> bool:
-    return _WORD.fullmatch(text) is not None
-
-
-def fold(raw: bytes) -> bytes:
-    """Text in lower case, in which a colon directly follows any name that may have a value."""
-    folded = raw.translate(_LOOSE, _IGNORED)
-    return folded.replace(b"%5d", b"").replace(b"%3d", b":") if _PERCENT in folded else folded
+# What describes a secret and is none, as in `credentials: {username, type}`.
+_DESCRIPTIONS = frozenset(
+    """id name username user login email title label description type kind provider status state
+    reason message scope symbol address host domain port path region at on date expires expiry
+    length count version algorithm channel method ids number barcode reference""".split()  # noqa: SIM905
+)
+# Too general to mean much without the word or the key before them.
+GENERAL = frozenset(("key", "code", "number", "url", "link", "phrase"))
+_WORDS = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+_MOST_CHARACTERS = 128
 
 
 class SecretNames:
-    """The endings in STORE_REDACT_KEYS, and their other spellings."""
+    """Our own rules, and the names that STORE_REDACT_KEYS adds or, after a `!`, exempts."""
 
-    def __init__(self, suffixes: tuple[str, ...]) -> None:
-        self._suffixes = suffixes
-        self._synonyms = tuple(name for key in suffixes for name in _SYNONYMS.get(key, ()))
-        self._pass = "password" in suffixes
-        self._auth = "authorization" in suffixes
-        self.endings = (*suffixes, *self._synonyms, *["pass"] * self._pass, *["auth"] * self._auth)
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        self.is_off = keys == ("none",)
+        self.listed = tuple(key for key in keys if not key.startswith("!"))
+        self._exempt = tuple(key[1:] for key in keys if key.startswith("!"))
+        self._cached = functools.lru_cache(maxsize=4096)(self._rule)
 
-    def is_secret(self, name: str) -> bool:
-        return _bare(name).endswith(self._suffixes + self._synonyms) or (
-            self._pass and _PASS.fullmatch(name[-64:]) is not None
-        )
+    def rule(self, name: str, parent: str = "") -> Rule | None:
+        """None if the name says nothing. `parent` is the key above it, or the word before it."""
+        return self._cached(name[-_MOST_CHARACTERS:], parent[-_MOST_CHARACTERS:])
 
-    def hides(self, name: str, value: object) -> bool:
-        """Whether the value under this name is to be redacted."""
-        bare = _bare(name)
-        if not bare.endswith(self.endings):
-            # A form's field keeps its brackets as a key: `user[password]`.
-            return name.endswith("]") and self.hides(name.rstrip("]"), value)
-        if bare.endswith(self._suffixes):
-            return True
-        if bare == "auth":  # It may be `user:password`, or only the name of a method.
-            return self._auth and isinstance(value, str) and (":" in value or len(value) >= 20)
-        # A flag or a count, as in `"pass": 2`, is no secret.
-        trivial = value is None or isinstance(value, bool) or value == ""
-        return not (trivial or (type(value) is int and value < 1000)) and self.is_secret(name)
-
-
-def backwards(endings: Iterable[str]) -> re.Pattern[bytes]:
-    """Finds these endings in folded, reversed text, where a search skips from colon to colon."""
-    return re.compile(b":" + _any_of({fold(ending.encode())[::-1] for ending in endings}))
+    def _rule(self, name: str, parent: str) -> Rule | None:
+        bare = re.sub(r"[_\]-]", "", name.lower())
+        if self.is_off or bare.endswith(self._exempt):
+            return HARMLESS
+        if bare.endswith(self.listed):
+            return LISTED
+        words = _words(name)
+        if bare in GENERAL and (rule := _by_words([*_words(parent), bare])):
+            return rule
+        if name.endswith("_PASS"):
+            return PASSWORD
+        if rule := _ALONE.get("".join(_words(re.split(r"[.\[]", name)[-1]))):
+            return rule
+        return _by_words(words) or (HARMLESS if words and words[-1] in _DESCRIPTIONS else None)
 
 
-def _any_of(words: set[bytes]) -> bytes:
-    """A pattern that branches letter by letter, which takes half the time of trying each word."""
-    if b"" in words or len(words) == 1:
-        return re.escape(min(words))
-    branches = (
-        re.escape(first) + _any_of({word[1:] for word in words if word.startswith(first)})
-        for first in sorted({word[:1] for word in words})
-    )
-    return b"(?:%s)" % b"|".join(branches)
+def _words(name: str) -> list[str]:
+    words = [word.lower() for word in _WORDS.findall(name)]
+    while words and (words[-1] in FORMS or words[-1].isdecimal()):
+        words.pop()
+    return words
 
 
-def _bare(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
+def _by_words(words: list[str]) -> Rule | None:
+    for count in (3, 2, 1):
+        ending = "".join(words[-count:])
+        singular = ending.removesuffix("s")
+        if count == 1 and singular not in ENDINGS and (joined := _JOINED.search(singular)):
+            ending, singular = ending[joined.start() :], joined[0]
+        if rule := ENDINGS.get(ending):
+            return rule
+        if rule := ENDINGS.get(singular):
+            return rule._replace(is_plural=True) if rule.inside else rule
+    return None

@@ -1,83 +1,43 @@
-"""Finds secrets inside text, by the name before them or by their own shape.
+"""Finds secrets inside text, by the name before them or by their shape, in linear time."""
 
-Every pattern starts at a literal and either consumes what it reads or reads a bounded stretch,
-so the time is linear in the length of the text.
-"""
-
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from collector.redaction.secret_names import SecretNames, backwards, fold, is_word
+from collector.redaction.quick_test import NAMED, quick_test
+from collector.redaction.secret_names import (
+    CODE,
+    GENERAL,
+    HARMLESS,
+    LIKELY_CODE,
+    LISTED,
+    PASSWORD,
+    Rule,
+    SecretNames,
+)
+from collector.redaction.secret_shapes import SHAPES, Span, group
+from collector.redaction.secret_values import is_key, is_likely_code, is_word
 
 REDACTED = "[redacted]"
+# A shorter secret is masked only as a whole word, so that the PIN 1234 spares the order 912345.
+UNMISTAKABLE_LENGTH = 8
 
-Span = tuple[int, int]
-
-
-def _after(separator: str, *prefixes: str) -> str:
-    return "|".join(f"(?<={prefix}{separator})" for prefix in prefixes)
-
-
-def _prefixed(separator: str, *prefixes: str) -> str:
-    """Tokens such as `ghp_…`. The prefix stays, and tells which kind of token it was."""
-    behind = _after(separator, *(f"(?<![A-Za-z0-9]){prefix}" for prefix in prefixes))
-    # Lower-case words after a prefix make a name, such as `npm_package_version`.
-    return rf"{separator}(?=[\w-]{{16}})(?:{behind})(?=[\w-]{{0,64}}?[A-Za-z0-9]{{13}})([\w-]++)"
-
-
-_UNDERSCORED = ("gh[pousr]", "github_pat", "[sr]k_live", "[sr]k_test", "whsec", "shp(?:at|ss|ca)")
-_DASHED = ("sk", "xox[abeprs]", "xapp", "glpat", "xkeysib")
-
-# In each pattern, the group that matched is the secret.
-_SHAPES = tuple(
-    re.compile(pattern, re.ASCII)
-    for pattern in (
-        # A URL's password, which people also write with a bare `@`, `/` or `#` in it.
-        r"://(?:[^\s/:?#\"<>\[]*+:(?:([^\s/?#\"<>]+)@"
-        r"|(?!\d{1,5}(?![\w+=]))((?:(?!://)[^\s@\"<>]){1,256}+)@)"
-        r"|([\w%~+=-]{20,}+):?@"
-        r"|hooks\.slack\.com/(?:services|workflows|triggers)/\w++/\w++/([\w/]++)"
-        r"|discord(?:app)?\.com/api/webhooks/\d++/([\w-]++)"
-        r"|api\.telegram\.org/bot\d++:([\w-]++))",
-        _prefixed("_", *_UNDERSCORED) + r"|_(?:(?<=\bnpm_)|(?<=\bhf_))([A-Za-z0-9]{30,}+)",
-        _prefixed("-", *_DASHED),
-        # A key that was cut short has no END line, and is redacted to the end of the text.
-        r"BEGIN [A-Z0-9 ]{0,16}PRIVATE KEY(?: BLOCK)?-----((?s:.+?))(?:-----END|\Z)",
-        r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]*+\.[\w.-]{8,}+)",
-        r"AIza([\w-]{35})",
-        r"SG\.([\w-]{22}\.[\w-]{43})",
-        r" (?:-u|--user) ['\"]?[^\s:]{1,128}+:(?!\d++(?!\S))([^\s'\"]++)",
-    )
-)
-# What the shapes begin with. These hold for text inside JSON too, so they ignore word boundaries.
-_SHAPE_HINTS = tuple(
-    re.compile(pattern.encode()).search
-    for pattern in (
-        r"://(?:[^/:@]*+[:@]|hooks\.s|discord|api\.tele)",
-        rf"_(?=[\w-]{{16}})(?:{_after('_', *_UNDERSCORED, 'npm', 'hf')})",
-        rf"-(?<=[^\dA-Z]-)(?:(?<=--)|(?<= -)u|{_after('-', *_DASHED)})",
-    )
-)
-_A, _J, _Z = b"AJz"
-# Most keys and values are one short word, which leaves no room for a name and a secret.
-_TOO_PLAIN = re.compile(r"[\w.@]{0,19}").fullmatch
-_BEARER = re.compile(r"bearer(?: ++|%20)([\w.~+/=%-]{8,}+)")
-
-# Names that are ordinary elsewhere, but carry a credential in a URL's query.
-_PARAMETERS = ("?key", "&key", "?sig", "&sig", ";sig", "signature")
-_PARAMETER = re.compile(
-    r"[?&;](?:(?:sig|(?:x-amz-|x-goog-|oauth_)?signature)=([\w%+/=~-]++)"
-    r"|(?<!;)key=([a-z0-9]{20,}+)(?![\w./%-]))"
-)
-
+# A long text, such as a mail, is read for names only in the stretches that the quick test suspects.
+_STRETCH, _OVERLAP = 1000, 300
 _QUOTE = r"\\{0,7}+[\"']"
-_SEPARATOR = (
-    rf"(?:(?P<assign>(?:\]|%5d)?=(?![=>~ ]))|(?:%5d)?(?P<encoded>%3d)|(?P<key>\)=\()|(?P<tag>>)"
-    rf"|{_QUOTE}, ?(?:{_QUOTE})?value(?:{_QUOTE})?: ?(?={_QUOTE})"
+_NAMED = re.compile(
+    r"(?<![\w-])(?:(?<=%)[0-9A-F]{2})?(?P<name>(?P<dashes>--)?[\w-]++)"
+    r"(?:(?P<assign>(?:\]|%5[dD])?=(?![=>~ ]))|(?:%5[dD])?(?P<encoded>%3[dD])"
+    r"|(?P<key>\)=\()|(?P<tag>>)"
+    rf"|{_QUOTE}, ?(?:{_QUOTE})?(?i:value)(?:{_QUOTE})?: ?(?={_QUOTE})"
     rf"|(?P<pair>{_QUOTE}, ?(?={_QUOTE}))"
-    rf"|(?P<label>(?:{_QUOTE})?\]? {{0,32}}+(?::|=>|=(?= ))[ \t]{{0,32}}+)|(?P<flag> (?!-)))"
+    rf"|(?P<label>(?:{_QUOTE})?\]? {{0,32}}+(?::|=>|=(?= ))[ \t]{{0,32}}+)"
+    r"|(?= (?P<prose>is[: ] ?))|(?P<flag> (?(dashes)(?!-)|(?=\d{4}))))"
 )
-_NAME_BEFORE = re.compile(r"[\w-]*+")
+_WORD_BEFORE = re.compile(r"[\w-]++(?= \Z)")
+# Between "Your code:" and the code, a mail has line breaks and tags.
+_CODE_IN_PROSE = re.compile(r"(?:[\s*]|<[^<>]{1,400}+>){0,24}+(\d{3}[ -]\d{3}\b|[A-Z\d]{4,10}\b)")
 _OPENING = re.compile(rf"b?({_QUOTE})")
 _BARE = re.compile(r"(?:(?!,\w{1,32}=)[^\s&;\"'<>])++")
 _VALUES = {
@@ -95,84 +55,96 @@ _SCHEME = re.compile(
 _END_OF_CLAUSE = re.compile(r"[.)]? ?(?:[\r\n,;}\"']|\Z)")
 _NOT_A_VALUE = re.compile(r"\$?[\d:]{1,5}|\d++:\d++|[\w.]++[(\[].*|https?://.*|[{\[(].*")
 _ABSENT = frozenset(("", "undefined", "null", "none", "true", "false", "required", "missing"))
+_LONGEST_VALUE = 256
 _PASSWORD = ("password", "passwd", "passphrase", "pwd")
 
 
 class SecretFinder:
     def __init__(self, names: SecretNames) -> None:
-        self._names = names
-        self._name_hint = backwards((*names.endings, *_PARAMETERS)).search
-        # Bytes cannot be put in lower case beyond ASCII, so such names leave no shortcut.
-        self._no_hints = not "".join(names.endings).isascii()
-        spelled = ("[_-]?".join(map(re.escape, ending)) for ending in names.endings)
-        self._named = re.compile(f"(?:{'|'.join(spelled)})(?P<end>){_SEPARATOR}")
-
-    def suspects(self, raw: bytes) -> bool:
-        """A quick test that is never false for text, or JSON, with a secret in it."""
-        folded = fold(raw)
-        url, underscored, dashed = _SHAPE_HINTS
-        return bool(
-            self._no_hints
-            or self._name_hint(folded[::-1])
-            or url(raw)
-            or underscored(raw)
-            or dashed(raw)
-            or b"bearer" in folded
-            # One byte is found far faster than three, and most text lacks these letters.
-            or (_J in raw and b"eyJ" in raw)
-            or (_A in raw and _Z in raw and b"AIza" in raw)
-            or b"SG." in raw
-        )
+        self.names = names
+        self.suspects = quick_test(names)
 
     def find(self, text: str) -> list[Span]:
         """Where the secrets are, in order and without overlaps."""
-        if _TOO_PLAIN(text):
-            return []
-        return self.search(text) if self.suspects(text.encode(errors="replace")) else []
+        hints = self.suspects(text.encode(errors="replace"))
+        return self.search(text, hints) if hints else []
 
-    def search(self, text: str) -> list[Span]:
+    def search(self, text: str, hints: Iterable[int] = range(NAMED + 1)) -> list[Span]:
         """The same as `find`, without the quick test."""
-        lower = text.replace("İ", "I").lower()  # That letter alone would become two.
-        spans = [_group(match) for shape in _SHAPES for match in shape.finditer(text)]
-        spans += map(_group, _PARAMETER.finditer(lower))
-        for start, end in map(_group, _BEARER.finditer(lower)):
-            if not is_word(text[start:end].rstrip(".")):
-                spans.append((start, end))
-        spans += self._named_values(text, lower)
-        merged: list[Span] = []
-        for start, end in sorted(spans):
-            if merged and start <= merged[-1][1]:
-                merged[-1] = merged[-1][0], max(end, merged[-1][1])
-            elif text[start:end] != REDACTED:
-                merged.append((start, end))
-        return merged
+        found = (self._named_values(text) if n == NAMED else SHAPES[n].find(text) for n in hints)
+        return merged(text, chain.from_iterable(found))
 
-    def _named_values(self, text: str, lower: str) -> Iterator[Span]:
+    def _named_values(self, text: str) -> Iterator[Span]:
         position = 0
-        while match := self._named.search(lower, position):
-            position, end = match.end(), match.start("end")
-            before = text[max(0, end - 128) : end]
-            name = _matched(_NAME_BEFORE, before[::-1], 0)[::-1]
-            before = before.removesuffix(name)
-            whole = text[match.start() : end] if len(name) < end - match.start() else name
-            if not self._names.is_secret(whole) and whole.lower() != "auth":
+        for start in range(0, len(text), _STRETCH):
+            end = start + _STRETCH + _OVERLAP
+            if len(text) > 2 * _STRETCH and not self._has_name(
+                text[max(0, start - _OVERLAP) : end]
+            ):
                 continue
-            start, stop, secret = _value(text, position, match.lastgroup, whole.lower(), before)
-            value = text[start:stop]
-            secret = secret and value.lower() not in _ABSENT
-            # A long value goes in any case: to read it again for each name in it is quadratic.
-            if len(value) > 256 or (secret and self._names.hides(whole, _typed(value))):
-                yield start, stop
-                position = stop
+            position = max(position, start)
+            while (
+                match := _NAMED.search(text, position, end)
+            ) and match.start() < start + _STRETCH:
+                position = match.end()
+                if span := self._named_value(text, match):
+                    yield span
+                    position = span[1]
+
+    def _has_name(self, text: str) -> bool:
+        return NAMED in (self.suspects(text.encode(errors="replace")) or ())
+
+    def _named_value(self, text: str, match: re.Match[str]) -> Span | None:
+        name, form = match["name"], match.lastgroup
+        before = text[max(0, match.start() - 32) : match.start()]
+        word = _WORD_BEFORE.search(before) if name.lower() in GENERAL else None
+        rule = self.names.rule(name, word[0] if word else "")
+        if rule is None or rule is HARMLESS:
+            return None
+        at = match.end("prose") if form == "prose" else match.end()
+        return _secret_after(text, at, form, name.lower(), before, rule)
+
+
+@functools.cache
+def secret_finder(keys: tuple[str, ...]) -> SecretFinder:
+    """For a value of STORE_REDACT_KEYS. Its patterns take some milliseconds to compile."""
+    return SecretFinder(SecretNames(keys))
+
+
+def _secret_after(
+    text: str, at: int, form: str | None, name: str, before: str, rule: Rule
+) -> Span | None:
+    if rule is LIKELY_CODE:  # Errors have codes too: "exited with code 1234".
+        if form == "assign" and before.endswith(("?", "&")):
+            rule = Rule(is_key)
+        elif form in ("label", "prose") and re.search(r"(?i)\byour [\w -]*\Z", before):
+            rule = Rule(is_likely_code)
+        else:
+            return None
+    is_code = rule is CODE or rule.hides is is_likely_code
+    is_sentence = form == "prose" or (form == "flag" and not name.startswith("--"))
+    if is_code and (is_sentence or form == "label"):
+        code = _CODE_IN_PROSE.match(text, at)
+        if code and is_likely_code(code[1]) and (form != "flag" or name == "code"):
+            return code.span(1)
+    if is_sentence and (form == "flag" or rule is not PASSWORD):
+        return None
+    start, end, is_secret = _value(text, at, form, name, before)
+    value = text[start:end]
+    # A long value goes in any case: to read it again for each name in it is quadratic.
+    if len(value) > _LONGEST_VALUE:
+        return start, end
+    is_count = rule.is_plural and value.replace(",", "").isdecimal()
+    if not is_secret or is_count or value.lower() in _ABSENT:
+        return None
+    return (start, end) if rule is LISTED or rule.hides(value) else None
 
 
 def _value(text: str, at: int, form: str | None, name: str, before: str) -> tuple[int, int, bool]:
     """The start and end of the value after a name, and whether its setting marks it as secret."""
     opener = before[-1:]
-    if (
-        (form == "flag" and not name.startswith("--"))
-        or (form == "tag" and not re.search(r"<(?:\w+:)?\Z", before))
-        or (form == "label" and opener == ":" and text[at - 1] == ":")  # An ARN or a Redis key.
+    if (form == "tag" and not re.search(r"<(?:\w+:)?\Z", before)) or (
+        form == "label" and opener == ":" and text[at - 1] == ":"  # An ARN or a Redis key.
     ):
         return at, at, False
     if text.startswith(REDACTED, at):
@@ -186,7 +158,7 @@ def _value(text: str, at: int, form: str | None, name: str, before: str) -> tupl
         listed = form == "pair" and not header and "-" not in name and is_word(text[start:end])
         return start, end, not listed and not (form == "assign" and opener in ("?", "&"))
     if name.endswith("authorization") and (credential := _SCHEME.match(text, at)):
-        return *_group(credential), True
+        return *group(credential), True
     if name.endswith("cookie") and (cookies := _COOKIES.match(text, at)):
         return *cookies.span(), True
     in_connection_string = form == "assign" and (opener == ";" or text.startswith("{", at))
@@ -194,6 +166,8 @@ def _value(text: str, at: int, form: str | None, name: str, before: str) -> tupl
         return at, at + len(value), True
     value = _matched(_BARE, text, at).rstrip(",.:)]}\\")
     end = at + len(value)
+    if form == "prose":  # "Your password is Xk3v9q", but not "The password is too short".
+        return at, end, len(value) >= 6 and not is_word(value) and not value.isalpha()
     if form != "label":
         return at, end, True
     # A colon also ends a phrase: "Could not refresh token: connection refused".
@@ -211,23 +185,36 @@ def _closing(text: str, start: int, quote: str) -> int:
     mark, escapes = quote[-1], len(quote) - 1
     closing = re.compile(rf"(?<!\\)(?:\\{{{2 * escapes + 2}}})*+(\\{{{escapes}}}{mark})|(\n|\Z)")
     match = closing.search(text, start)
-    return _group(match)[0] if match else len(text)
+    return group(match)[0] if match else len(text)
 
 
 def _matched(pattern: re.Pattern[str], text: str, at: int) -> str:
     return match[0] if (match := pattern.match(text, at)) else ""
 
 
-def _group(match: re.Match[str]) -> Span:
-    return match.span(match.lastindex or 0)
+def merged(text: str, spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif text[start:end] != REDACTED:
+            joined.append((start, end))
+    return joined
 
 
-def _typed(value: str) -> str | int:
-    return int(value) if len(value) < 4 and value.isdecimal() else value
+def quoted(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    """Where the text repeats a secret that is known from elsewhere."""
+    for secret in secrets:
+        if secret in text:
+            pattern = re.escape(secret)
+            if len(secret) < UNMISTAKABLE_LENGTH:
+                kind = r"\d" if secret.isdecimal() else "[A-Za-z]"
+                pattern = rf"(?<!{kind}){pattern}(?!{kind})"
+            yield from (match.span() for match in re.finditer(pattern, text))
 
 
-def replace(text: str, spans: list[Span], mark: str = REDACTED) -> str:
+def replace(text: str, spans: list[Span]) -> str:
     if not spans:
         return text
     kept = zip((0, *(end for _, end in spans)), (*(start for start, _ in spans), None), strict=True)
-    return mark.join(text[start:end] for start, end in kept)
+    return REDACTED.join(text[start:end] for start, end in kept)

@@ -17,7 +17,7 @@ from collector.core.settings import Settings
 from collector.model.queues import Queue
 from collector.model.record import Gone, Scan
 from collector.model.snapshot import JobSnapshot, whole_number
-from collector.redaction.privacy import label
+from collector.redaction.labels import label, original
 from collector.service.buffer import Buffer
 from collector.service.scan_schedule import ScanSchedule
 from collector.sources.answers import Place
@@ -217,7 +217,7 @@ class Scanner:
         asked_at = self._source.now_ms()
         if not self._source.names.wants(queue):
             return [Gone(queue.label, row[1], asked_at, has_vanished=False) for row in rows]
-        jobs = [(queue, row[1].encode()) for row in rows]
+        jobs = [(queue, original(row[1])) for row in rows]
         found = self._source.peek(jobs, ("created_at", "finished_on"))
         gone = []
         for (_, id, created_at, payload), job in zip(rows, found, strict=True):

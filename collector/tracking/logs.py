@@ -42,13 +42,18 @@ def logs_as_text(lines: Sequence[bytes], job: JobSnapshot, privacy: Privacy) -> 
     return orjson.dumps(kept[::-1]).decode()
 
 
+def masked_logs(logs: str, secrets: Sequence[str], privacy: Privacy) -> str:
+    """Lines that were read before the job returned these secrets."""
+    if not (logs and secrets):
+        return logs
+    lines = [privacy.error(line.encode(), secrets) for line in orjson.loads(logs)]
+    return orjson.dumps(lines).decode()
+
+
 def progress_as_text(progress: Raw, secrets: Sequence[str], privacy: Privacy) -> str:
-    """A job's progress as JSON. One that quotes a secret of the payload becomes a masked string."""
-    text = privacy.json(raw(progress)).text
-    if any(secret in text for secret in secrets):
-        return orjson.dumps(privacy.error(text.encode(), secrets)).decode()
-    return text
+    return privacy.json(raw(progress), secrets).text
 
 
 def secrets_of(job: JobSnapshot, privacy: Privacy) -> tuple[str, ...]:
-    return privacy.json(raw(job.data)).secrets + privacy.json(raw(job.opts)).secrets
+    values = (job.data, job.opts, job.result)
+    return tuple(secret for value in values for secret in privacy.json(raw(value)).secrets)

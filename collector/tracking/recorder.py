@@ -8,11 +8,11 @@ from collector.core.clock import MINUTE
 from collector.core.settings import Settings
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import FAILED, Attempt, JobFields, OpenStatus, Record, Unfinished
-from collector.model.snapshot import JobSnapshot, Lineage, whole_number
+from collector.model.snapshot import JobSnapshot, Lineage, raw, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
-from collector.tracking.logs import LogPolicy, progress_as_text
+from collector.tracking.logs import LogPolicy, masked_logs, progress_as_text
 from collector.tracking.records import add_outcome, describe, final_stack
 from collector.tracking.tracker import Ending, Finish
 
@@ -156,7 +156,7 @@ class Recorder:
             record.final_stack = final_stack(record, self._privacy) if final else ""
         is_errored = has_failed or bool(record.has_thrown or record.last_error or record.stalls)
         record.runs = runs.as_text(job.runs)
-        self._add_logs(record, job, is_errored)
+        self._add_logs(record, job, is_errored, None if has_failed else event.outcome)
         return record, attempts
 
     def _judge_finish(
@@ -262,11 +262,14 @@ class Recorder:
             job.name, job.secrets = known.name, secrets
         row.has_secrets = None if job.secrets is None else bool(job.secrets)
 
-    def _add_logs(self, row: JobFields, job: Job, is_errored: bool) -> None:
+    def _add_logs(
+        self, row: JobFields, job: Job, is_errored: bool, result: bytes | None = None
+    ) -> None:
         if (job.logs or job.progress) and self._logs.keeps(row.queue, is_errored):
-            row.logs = job.logs
+            returned = self._privacy.json(raw(result)).secrets
+            row.logs = masked_logs(job.logs, returned, self._privacy)
             if job.secrets is not None:  # Otherwise it could not be masked.
-                row.progress = progress_as_text(job.progress, job.secrets, self._privacy)
+                row.progress = progress_as_text(job.progress, job.secrets + returned, self._privacy)
 
 
 def restored(row: Unfinished) -> Job:

@@ -47,7 +47,7 @@ def describe(
     own_secrets = secrets and tuple(dict.fromkeys(secrets))
     error = outcome
     if isinstance(record, Record) and record.state == COMPLETED:
-        result = privacy.payload(queue, raw(outcome))
+        result = privacy.payload(queue, raw(outcome), secrets)
         record.result = result.text
         secrets += result.secrets
         error = job.failed_reason if max_stacks != 0 else None

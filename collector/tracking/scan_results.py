@@ -4,6 +4,7 @@ import time
 
 from collector.model.events import Event
 from collector.model.record import Gone
+from collector.redaction.labels import original
 from collector.tracking.messages import Listed
 from collector.tracking.stream import Poll, Stream
 
@@ -38,7 +39,7 @@ def apply_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
 
 def apply_gone(stream: Stream, jobs: list[Gone]) -> None:
     for gone in jobs:
-        job = stream.tracker.get(gone.id.encode())
+        job = stream.tracker.get(original(gone.id))
         if not job or job.seen_ms < gone.seen_at:
-            stream.tracker.drop(gone.id.encode())
+            stream.tracker.drop(original(gone.id))
             stream.gone.append(gone)

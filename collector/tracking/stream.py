@@ -10,6 +10,7 @@ from collector.model.depths import Depths
 from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.record import Batch, Cursor, Gap, Gone, Scan, Unfinished
+from collector.redaction.labels import is_redacted
 from collector.tracking.job import Job
 from collector.tracking.recorder import restored
 from collector.tracking.series import QueueSeries
@@ -136,7 +137,8 @@ class Stream:
         """
         self.tracker.clear()
         stored_to: dict[bytes | None, Any] = {}
-        for job in map(restored, self.stored_jobs):
+        # Events name a job by its whole id. One whose id was redacted finds its row as it changes.
+        for job in (restored(row) for row in self.stored_jobs if not is_redacted(row.id)):
             # One that was stored ahead of the cursor learns its events as they are read again.
             if (seen := order(job.seen_position)) <= order(self.last_id):
                 stored_to[self.tracker.put(job).id] = seen

@@ -8,7 +8,8 @@ from markupsafe import Markup
 
 from collector.core.wording import counted
 from collector.query import payloads, query_text
-from collector.redaction.privacy import MARK, REDACTED
+from collector.redaction.cutting import MARK, TRUE_SIZE, true_size
+from collector.redaction.privacy import REDACTED
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search_box import value_link
 
@@ -35,20 +36,24 @@ def json_tree(text: str, root: str | None = None, search: PageUrl | None = None)
         value = json.loads(text, parse_int=_Number, parse_float=_Number)
     except (ValueError, RecursionError):
         return Markup("<pre>%s</pre>") % text
-    if isinstance(value, dict) and value.get(MARK) in ("cut", "withheld"):
-        return _shortened(value)
+    note = Markup()
+    if (size := true_size(value)) is not None:
+        if isinstance(value, dict) and value[MARK] == "withheld":
+            return Markup("<i>Withheld: %s bytes, %s.</i>") % (size, value.get("reason"))
+        note = Markup("<i>Cut from %s bytes by STORE_MAX_FIELD_BYTES.</i>") % size
+        value = _without_mark(value)
     if text.count(",") > _MAX_VALUES:
-        return Markup("<pre>%s</pre>") % text
+        return note + Markup("<pre>%s</pre>") % text
     # A lone surrogate is legal in JSON, but not in UTF-8.
     place = _Place(search, root) if root and search else None
-    return Markup(_node("", value, 0, place).encode(errors="backslashreplace").decode())
+    return note + Markup(_node("", value, 0, place).encode(errors="backslashreplace").decode())
 
 
-def _shortened(value: dict[str, Any]) -> Markup:
-    if value[MARK] == "withheld":
-        return Markup("<i>Withheld: %s bytes, %s.</i>") % (value.get("bytes"), value.get("reason"))
-    note = Markup("<i>Cut from %s bytes by STORE_MAX_FIELD_BYTES. It began:</i><pre>%s</pre>")
-    return note % (value.get("bytes"), value.get("head", ""))
+def _without_mark(value: Any) -> Any:
+    if isinstance(value, list):
+        return value[1:]
+    ours = (MARK, TRUE_SIZE if TRUE_SIZE in value else "bytes")
+    return {key: item for key, item in value.items() if key not in ours}
 
 
 def _node(label: str, value: Any, depth: int, place: _Place | None) -> str:

@@ -11,6 +11,7 @@ from collector.core.errors import Refused, SourceDown
 from collector.model.depths import STATES, Depths
 from collector.model.queues import Queue
 from collector.model.record import storable
+from collector.redaction.labels import original
 from collector.sources.source import Source
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.page_url import PageUrl
@@ -121,7 +122,7 @@ async def job(reads: Reads, site: Site, request: Request) -> Response:
         return await render(site, request, "live_job.html", 404, queue=owner, id=id)
     children = child_jobs = None
     if found.state == "waiting_children":
-        children, child_jobs = await reads.read(read_children, reads.privacy, owner, id.encode())
+        children, child_jobs = await reads.read(read_children, reads.privacy, owner, original(id))
     return await render(
         site,
         request,
@@ -148,7 +149,7 @@ async def _job(reads: Reads, request: Request) -> tuple[Queue, str, LiveJob | No
     if not (name and id):
         raise Refusal(400, "Name a job by ?queue= and ?id=.")
     owner = _queue(reads, name)
-    return owner, id, await reads.read(find_job, reads.privacy, owner, id.encode())
+    return owner, id, await reads.read(find_job, reads.privacy, owner, original(id))
 
 
 def _queue(reads: Reads, label: str) -> Queue:

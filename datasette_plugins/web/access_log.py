@@ -69,7 +69,7 @@ class _Redactor:
     """Hides our own credentials, and what would be redacted in a job even if that is turned off."""
 
     def __init__(self, settings: Settings) -> None:
-        keys = (*Settings.store_redact_keys, *settings.store_redact_keys)
+        keys = tuple(key for key in settings.store_redact_keys if key != "none" and key[0] != "!")
         self._privacy = Privacy(replace(Settings(), store_redact_keys=keys))
         own = (settings.api_token, settings.console_password, settings.redis_password)
         self._credentials = tuple(filter(None, own))

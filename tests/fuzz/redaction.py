@@ -7,7 +7,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["collector.store"]):
+with atheris.instrument_imports(include=["collector.redaction"]):
     from tests.redaction.redaction_promises import check
 
 from tests.redaction.test_secrets import JSON_TEXTS, TEXTS, filled

@@ -16,11 +16,12 @@ class WithoutShortcuts(Privacy):
     def _is_plain(self, raw):
         return False
 
-    def _find(self, text):
-        return FINDER.search(text)
+    def __init__(self, settings):
+        super().__init__(settings)
+        self._finder = SecretFinder(SecretNames(settings.store_redact_keys))
+        self._finder.find = self._finder.search
 
 
-FINDER = SecretFinder(SecretNames(SETTINGS.store_redact_keys))
 GUARD, THOROUGH = Privacy(SETTINGS), WithoutShortcuts(SETTINGS)
 
 

@@ -1,12 +1,15 @@
 """Redact, then cut; and withhold what cannot be redacted."""
 
 import json
+import random
 
 import pytest
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import load
 from collector.model.snapshot import Oversize
+from collector.redaction.cutting import true_size
+from collector.redaction.labels import label, original
 from collector.redaction.privacy import Privacy
 
 
@@ -45,16 +48,39 @@ def test_a_payload_without_secrets_is_kept_to_the_letter(text):
     assert privacy().json(text.encode())[:2] == (text, "full")
 
 
-def test_redaction_can_be_changed_or_turned_off():
-    raw = b'{"password":"a","card_number":"b"}'
+def test_names_can_be_added_or_exempted_and_redaction_turned_off():
+    raw = b'{"password":"a","payer_iban":{"n":1},"gameToken":"hunter22"}'
     assert privacy(STORE_REDACT_KEYS="None").json(raw).text == raw.decode()
-    changed = privacy(STORE_REDACT_KEYS="CardNumber").json(raw).text
-    assert json.loads(changed) == {"password": "a", "card_number": "[redacted]"}
+    changed = json.loads(privacy(STORE_REDACT_KEYS="IBAN, !game_token").json(raw).text)
+    assert changed == {
+        "password": "[redacted]",
+        "payer_iban": "[redacted]",
+        "gameToken": "hunter22",
+    }
+
+
+def test_numbers_beside_a_secret_keep_every_digit():
+    numbers = (
+        '"a":0.1234567890123456789012345,"b":1.10,"c":1e400,"d":123456789012345678901234567890'
+    )
+    raw = f'{{"costPerToken":0.0000025,{numbers},"half":"\\ud800","password":"hunter22"}}'
+    assert privacy().json(raw.encode()).text == raw.replace("hunter22", "[redacted]")
+
+
+def test_a_secret_is_masked_where_the_payload_or_the_result_repeats_it():
+    guard = privacy()
+    payload = guard.json(b'{"pin":"4821","sms":"Use 4821 today","order":948211}')
+    assert json.loads(payload.text) == {
+        **{"pin": "[redacted]", "sms": "Use [redacted] today", "order": 948211}
+    }
+    result = guard.json(b'{"sent":[4821,"4821!"],"cost":1.10}', payload.secrets)
+    assert result.text == '{"sent":["[redacted]","[redacted]!"],"cost":1.10}'
+    assert guard.error(b"order 948211: bad 4821", payload.secrets) == "order 948211: bad [redacted]"
 
 
 def test_redacted_values_are_masked_in_errors_and_stacks():
     guard = privacy()
-    secrets = guard.json(b'{"authorization":"Bearer abc\\"def","pin":"1234"}').secrets
+    secrets = guard.json(b'{"authorization":"Bearer abc\\"def","lot":"1234"}').secrets
     assert guard.error(b'bad key abc"def for 1234', secrets) == "bad key [redacted] for 1234"
     stack = json.dumps(['Error: sent {"k":"abc\\"def"}']).encode()
     assert guard.stacks(stack, secrets) == ['Error: sent {"k":"[redacted]"}']
@@ -65,9 +91,62 @@ def test_a_cut_value_is_json_within_the_limit_with_its_true_size(filler):
     raw = f'{{"token":"hunter22","text":"{filler * 3000}"}}'.encode()
     cleaned = privacy(STORE_MAX_FIELD_BYTES="1KiB").json(raw)
     cut = json.loads(cleaned.text)
-    assert (cleaned.status, cut["_hoofprint"], cut["bytes"]) == ("cut", "cut", len(raw))
-    assert cut["head"].startswith('{"token":"[redacted]","text":"')
+    assert (cleaned.status, cut["_hoofprint"], true_size(cut)) == ("cut", "cut", len(raw))
+    assert cut["token"] == "[redacted]"
+    assert cut["text"].startswith(json.loads(f'"{filler * 10}"'))
     assert 512 < len(cleaned.text.encode()) <= 1024
+
+
+def test_cutting_keeps_the_small_fields_at_their_paths():
+    file = {"type": "Buffer", "data": [255] * 120_000, "name": "a.pdf"}
+    payload = {
+        "file": file,
+        "html": "x" * 300_000,
+        "customerId": "c7",
+        "bytes": 3,
+        "o": {"id": [1]},
+    }
+    raw = json.dumps(payload).encode()
+    text = privacy().json(raw).text
+    cut = json.loads(text)
+    assert 250 * 1024 < len(text) <= 256 * 1024
+    assert (cut["customerId"], cut["bytes"], cut["o"]) == ("c7", 3, {"id": [1]})
+    assert (cut["file"]["name"], cut["file"]["data"][-1]) == ("a.pdf", "[cut from 120000 items]")
+    assert cut["html"].endswith("x [cut from 300000 bytes]")
+    assert true_size(cut) == len(raw)
+
+
+@pytest.mark.parametrize("limit", [256, 1024, 5000])
+def test_any_value_is_cut_to_the_limit_and_keeps_its_smallest_field(limit):
+    rng = random.Random(limit)
+
+    def value(depth):
+        size = rng.choice([0, 1, 3, 40] if depth else [0, 5, 90, 3000])
+        if not depth:
+            return rng.choice(["é" * size, "\ud800" * size, 10**size, 0.5, None])
+        items = [value(depth - 1 if size < 40 else 0) for _ in range(size)]
+        keys = ("k" * rng.choice([1, 300]) + str(place) for place in range(size))
+        return rng.choice([items, dict(zip(keys, items, strict=True))])
+
+    guard = privacy(STORE_MAX_FIELD_BYTES=str(limit))
+    for _ in range(40):
+        big = value(rng.randrange(5))
+        for whole in (big, {"big": big, "id": 7}):
+            raw = json.dumps(whole, separators=(",", ":")).encode()
+            text, status, _ = guard.json(raw)
+            assert len(text.encode()) <= limit
+            assert true_size(json.loads(text)) == (len(raw) if status == "cut" else None)
+        assert json.loads(text)["id"] == 7
+
+
+def test_an_id_that_is_a_url_loses_its_token_and_stays_its_own():
+    ids = [b"https://example.com/a?token=hunter2%d&page=2" % n for n in range(2)]
+    stored = [label(id) for id in ids]
+    assert [id[:-12] for id in stored] == ["https://example.com/a?token=[redacted]&page=2~"] * 2
+    assert [original(id) for id in stored] == ids
+    assert [label(id.encode()) for id in stored] == stored
+    for plain in ("reset-password:u42x7", "https://example.com/a?page=2"):
+        assert label(plain.encode()) == plain
 
 
 def test_long_errors_and_stacks_are_cut_and_marked():

@@ -1,6 +1,7 @@
 """Secrets inside strings and lists go, and ordinary words and ids stay."""
 
 import json
+import re
 import time
 
 import pytest
@@ -9,6 +10,8 @@ from collector.core.settings import load
 from collector.model.snapshot import Oversize
 from collector.redaction.privacy import Privacy
 from tests.redaction.redaction_promises import check
+from tests.redaction.score import JOBS, score
+from tests.redaction.score import filled as filled_line
 
 GUARD = Privacy(load({}))
 OFF = Privacy(load({"STORE_REDACT_KEYS": "none"}))
@@ -60,6 +63,13 @@ TEXTS = [
     "https://hooks.slack.com/services/T01/B02/§",
     "https://discord.com/api/webhooks/123/§",
     "https://api.telegram.org/bot123:§/sendMessage",
+    "Command failed: mysqldump -u root -p§ shop",
+    "Open https://crm.example.com/reset-password/¶ or https://crm.example.com/orders/1f2e3d4c5b6a",
+    "<a href='/users/accept-invitation/§?utm_source=a1b2c3d4'>Join</a>",
+    "https://host/#/verify?uid=a1b2c3d4e5&t=§.",
+    "https://host/oauth/callback?code=¶&scope=read",
+    "Your temporary password is § until Monday",
+    "Invalid API key: §",
     "-----BEGIN RSA PRIVATE KEY-----§-----END RSA PRIVATE KEY----- is invalid",
 ]
 
@@ -98,6 +108,11 @@ def test_only_the_secret_is_taken_out_of_a_text(text):
         ("Login with password: swordfish", "Login with password: [redacted]"),
         ('got {"password":"a\\"b c","n":1}', 'got {"password":"[redacted]","n":1}'),
         ('got {"password":"cut sho', 'got {"password":"[redacted]'),
+        ("Your Acme code is 493021.", "Your Acme code is [redacted]."),
+        ("493021 is your login code", "[redacted] is your login code"),
+        ("Enter the verification code 493021", "Enter the verification code [redacted]"),
+        ("<p>Your OTP:</p>\n<b>493 021</b>", "<p>Your OTP:</p>\n<b>[redacted]</b>"),
+        ("Card 4242 4242 4242 4242 was declined", "Card [redacted] was declined"),
         ("İİ token=abc def", "İİ token=[redacted] def"),
         ("jwt eyJhbGciOiJub25lIn0.eyJhIjoxfQ.c2lnbmF0dXJl bad", "jwt [redacted] bad"),
         ("AIza" + "a1" * 17 + "b", "AIza[redacted]"),
@@ -131,6 +146,11 @@ def test_a_secret_is_taken_out_whole(text, expected):
         "missing fields ['password', 'email']",
         "arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod/db-AbC123",
         "-----BEGIN PUBLIC KEY-----\nMIIB\n-----END PUBLIC KEY-----",
+        "https://shop.example.com/order-confirmation/0c1f7a5233de4b0a9d116a2b7e90c4f1",
+        "https://host/login/bg-3f9a2c1d.png https://host/reset-password/how-it-works-in-2026",
+        "exited with code 1234; error code: 21211; your promo code is 202603; ?token=USDC",
+        "The password is incorrect. Invalid credentials: ann@example.com",
+        "order 4242424242424241 at 1772440000123",
         "docker run -u 1000:1000 image",
     ],
 )
@@ -149,6 +169,9 @@ JSON_TEXTS = [
     '{"user[name]":"ann","user[password]":"§","smtp[pass]":"§"}',
     '{"smtpPass":"§","MQ_PASS":"§","passphrase":"§","db_pwd":"§","cookies":"§"}',
     '{"body":"[[\\"x-api-key\\",\\"§\\"]]"}',
+    '{"password_confirmation":"§","apiKeys":["§"],"tokens":["§"],"secrets":{"a":"§"}}',
+    '{"credentials":{"user":"ann","key":"§"},"encryptionKey":"§","privateKeyPem":"§","otp":"§"}',
+    '{"encryption":{"mode":"gcm","key":"§"},"magicLink":"https://host/m/§"}',
     '{"url":"https:\\/\\/ann:§@host"}',
     '{"url":"https://host?a=1\\u0026token\\u003d§"}',
 ]
@@ -172,10 +195,47 @@ def test_a_secret_in_json_is_taken_out_and_masked_in_errors(text):
         '{"pass": 2, "fail": 0, "a": {"pass": true}, "auth": "oauth2", "acceptsCookies": false}',
         '{"fields": ["password", "email"], "changed": ["id", "token", "line1"]}',
         '{"name": "Reset password", "value": 3, "key": "photos/a.jpg", "signature": "Ann"}',
+        '{"token": "USDC", "authorization": {"status": "failed"}, "costPerToken": 0.0000025}',
+        '{"tokens": 120433, "tokenId": "4412", "nextPageToken": "a1b2c3d4", "passwordAge": "3d"}',
+        '{"idempotencyKey": "0c1f7a5233de4b0a9d116a2b7e90c4f1", "orderId": "4242424242424242"}',
+        '{"email": "a@b.example", "code": "SPRING10", "error": {"code": 21211}}',
     ],
 )
 def test_ordinary_json_is_kept_to_the_letter(text):
     assert GUARD.json(text.encode()) == (text, "full", ())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"card":{"number":"«4242424242424241»","cvv":«123»,"last4":"4241"}}',
+        '{"number":«4242424242424242»,"securityCode":"«1234»"}',
+        '{"email":"ann@example.com","code":"«493021»"}',
+        '{"otp":«493021»,"backupCodes":["«a1b2-c3d4»"],"pin":"«0042»"}',
+        '{"mailgunKey":"«0c1f7a5233de4b0a9d116a2b7e90c4f1»","tenantKey":"acme"}',
+    ],
+)
+def test_codes_cards_and_keys_go(text):
+    assert score([text])[1::2] == ([], [])
+
+
+def test_the_corpus_keeps_its_rates():
+    secrets, leaked, others, lost = score(JOBS)
+    assert len(JOBS) >= 200
+    assert len(leaked) / len(secrets) <= 0.02, leaked
+    assert len(lost) / len(others) <= 0.005, lost
+
+
+def test_the_quick_test_changes_nothing_in_the_corpus():
+    for line in JOBS:
+        for part in re.split(" !! | => ", re.sub("[«»]", "", filled_line(line))):
+            check(part.encode())
+
+
+def test_a_name_is_found_at_any_place_of_a_long_text():
+    for place in range(960, 1020):
+        text = f"{'a ' * 1000:.{place}}\nclient_secret: {SECRET}\n{'b ' * 1000}"
+        assert GUARD.error(text.encode()) == text.replace(SECRET, "[redacted]")
 
 
 def test_keys_that_differ_only_in_their_secrets_both_stay():
@@ -191,7 +251,7 @@ def test_a_password_from_a_url_is_masked_in_its_decoded_form():
 def test_configured_keys_count_in_text_too():
     guard = Privacy(load({"STORE_REDACT_KEYS": "iban,пароль"}))
     text = "payer_iban=DE02&token=t1&Пароль=abc&pass=word at ftp://a:b@c"
-    expected = "payer_iban=[redacted]&token=t1&Пароль=[redacted]&pass=word at ftp://a:[redacted]@c"
+    expected = "payer_iban=[redacted]&token=[redacted]&Пароль=[redacted]&pass=[redacted] at ftp://a:[redacted]@c"
     assert guard.error(text.encode()) == expected
 
 
@@ -212,6 +272,16 @@ def test_the_head_of_a_huge_error_may_end_inside_a_password():
         *("eyJ", "-eyJ", "sk-", "_", "-", "bearer ", "<token>", "(token)=(", ";pwd=", "pwd={"),
         *("token','", "pass='", "auth=", "auth%3d", "cookie:", "authorization: a ", " -u ", "\\"),
         *("?key=", "BEGIN PRIVATE KEY-----", "&token='", "t_"),
+        *(
+            "/reset/",
+            "/reset/a1b2c3d4 ",
+            "mysql ",
+            "otp:<",
+            "your code is ",
+            "1234 ",
+            "key=",
+            "--a ",
+        ),
     ],
 )
 def test_time_is_linear_in_the_length_of_hostile_text(unit):

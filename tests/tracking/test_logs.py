@@ -18,7 +18,7 @@ def test_lines_and_progress_are_masked_with_the_payloads_secrets():
     progress = logs.progress_as_text(
         b'{"using":"zqsecret"}', logs.secrets_of(JOB, PRIVACY), PRIVACY
     )
-    assert json.loads(progress) == '{"using":"[redacted]"}'
+    assert json.loads(progress) == {"using": "[redacted]"}
 
 
 @pytest.mark.parametrize(("count", "length", "kept"), [(101, 5, 100), (20, 4000, 8)])

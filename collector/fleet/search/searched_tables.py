@@ -67,7 +67,11 @@ _OF_EVERY_JOB = {
     "lacks_stack": "(last_error != '' and stacktrace in ('', '[]'))",
     # The payload's bytes. One that was cut or withheld says how large it was.
     "size": """if(payload = 'cut',
-      JSONExtract(data, 'bytes', 'Nullable(Int64)'), nullIf(toInt64(length(data)), 0))""",
+      coalesce(
+        JSONExtract(data, '_hoofprint_bytes', 'Nullable(Int64)'),
+        JSONExtract(data, 'bytes', 'Nullable(Int64)'),
+        JSONExtract(data, 1, '_hoofprint_bytes', 'Nullable(Int64)')
+      ), nullIf(toInt64(length(data)), 0))""",
 }
 _WORDS = Text("words", "concat(id, ' ', name, ' ', trace_id, ' ', data)")
 _ERRORS = Text(folded("last_error"), "last_error || ' ' || runs")

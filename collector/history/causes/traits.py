@@ -9,7 +9,7 @@ from collector.core.wording import show_size
 from collector.history.suspects import Relation
 from collector.model.record import storable
 from collector.query import payloads, query_text
-from collector.redaction.privacy import MARK
+from collector.redaction.cutting import true_size
 
 _MOST_ENTRIES = 1000  # A payload with more is compared by its size only.
 _ORIGIN = re.compile(r"https?://[^/\s]{1,200}/")
@@ -76,8 +76,8 @@ def read_payload(text: str, error: str) -> Payload:
     if not text:
         return Payload(None, None)
     document = payloads.decode(text)
-    if type(document) is dict and MARK in document and str(document.get("bytes")).isdecimal():
-        return Payload(int(document["bytes"]), None)
+    if (size := true_size(document)) is not None:
+        return Payload(size, None)
     size = len(text.encode())
     entries = list(islice(payloads.entries(document), _MOST_ENTRIES + 1))
     if len(entries) > _MOST_ENTRIES:

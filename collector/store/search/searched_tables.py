@@ -126,7 +126,9 @@ _ERRORS = (Source("last_error", "error"), Source("runs", "runs"))
 _DATA, _LOGS, _STACKS = (Source(name, "json") for name in ("data", "logs", "stacktrace"))
 _JOB_TEXT = (*_LABELS, Source("otel_trace_id"), _DATA, _LOGS, *_ERRORS)
 # The payload's bytes. One that was cut or withheld says how large it was.
-_SIZE = "iif(payload = 'cut', data ->> 'bytes', nullif(length(cast(data as blob)), 0))"
+_SIZE = """iif(payload = 'cut',
+  coalesce(data ->> '_hoofprint_bytes', data ->> 'bytes', data ->> '$[0]._hoofprint_bytes'),
+  nullif(length(cast(data as blob)), 0))"""
 _LACKS_STACK = "last_error != '' and stacktrace in ('', '[]')"
 # Whether a job finished again after a retry by hand. Only its id's next finish can be the same
 # job, and the index of ids finds that at once, among those with `finished_on` and those without.
