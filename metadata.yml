@@ -131,7 +131,8 @@ databases:
           created_at: When the job was added; 0 if unknown.
           duration_ms: How long the last run took; null if unknown.
           wait_ms: How long the job was ready before a worker took it; null if unknown.
-          attempts: BullMQ's count of attempts.
+          attempts: BullMQ's count of attempts. It may be short by unknown_runs.
+          unknown_runs: How many of its runs may or may not have thrown.
           stalls: How often a worker lost the job.
           errored: 1 if the job failed or one of its runs threw.
           last_error: The latest error, also of a job that then completed.

@@ -452,7 +452,7 @@ components:
       type: object
       description: Unknown text is empty, and an unknown number is 0 unless it may be null.
       required: [id, name, state, attempts, execution_depth, trace_id, created_at, finished_at,
-        last_error, queue, record, duration_ms, wait_ms, payload]
+        last_error, queue, record, duration_ms, wait_ms, payload, unknown_runs]
       properties:
         instance: *of_instance
         id: *text
@@ -469,6 +469,9 @@ components:
         duration_ms: &maybe {type: [integer, "null"], format: int64}
         wait_ms: *maybe
         payload: &payloads {type: string, enum: [full, cut, skipped, missed]}
+        unknown_runs:
+          type: integer
+          description: Runs that may or may not have thrown. `attempts` may be short by so many.
     JobKey:
       type: [object, "null"]
       required: [queue, id]

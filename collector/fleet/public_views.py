@@ -20,7 +20,8 @@ PUBLIC_VIEWS = {
           finished_at, created_at, duration_ms, wait_ms, attempts, stalls, errored, last_error,
           error_group, trace_id, execution_depth, parent_queue, parent_id, worker, scheduler_id,
           source, payload, {_null_if_empty("data", "opts", "result")}, stacktrace,
-          {_null_if_empty("logs", "progress")}, nullIf(resolved, 0) as resolved_at, otel_trace_id
+          {_null_if_empty("logs", "progress")}, nullIf(resolved, 0) as resolved_at, otel_trace_id,
+          unknown_runs
         from jobs
         global left any join (
           select seq, file, resolved_at as resolved from resolutions final

@@ -92,12 +92,16 @@ _JOB_TEXTS = ("last_error", "stacktrace", "logs")
 _MORE_WORDS = "ifNull(more_words, '')"
 USUAL_JOB_WORDS = "id || ' ¶ ' || name || ' ¶ ' || data"
 USUAL_ATTEMPT_WORDS = "id || ' ¶ ' || name || ' ¶ ' || error"
+UNKNOWN_RUNS = (
+    "toInt64(arrayCount(run -> JSONExtractString(run, 4) = 'unknown', JSONExtractArrayRaw(runs)))"
+)
 
 TABLES = {
     "jobs": Table(
         f"""
         {_SOURCE}, {_JOB}, state LowCardinality(String), finished_at Int64 codec(Delta, ZSTD(3)),
         duration_ms Nullable(Int64), wait_ms Nullable(Int64), errored UInt8,
+        unknown_runs Int64 default {UNKNOWN_RUNS},
         source LowCardinality(String), stream_id Nullable(String),
         finished_on Nullable(Int64) codec(Delta, ZSTD(3)), result String,
         more_words Nullable(String), {_words(USUAL_JOB_WORDS, _MORE_WORDS, *_JOB_TEXTS, "result")},

@@ -21,7 +21,7 @@ EXPORT_CHARACTERS = 2**20
 EXPORT_FIELDS = (
     *("finished", "queue", "name", "id", "state", "attempts", "stalls", "duration_ms", "wait_ms"),
     *("last_error", "trace_id", "worker", "created_at", "finished_at", "payload", "data", "result"),
-    "record",
+    *("record", "unknown_runs"),
 )
 
 
@@ -45,6 +45,7 @@ class SearchRow(TypedDict):
     duration_ms: int | None
     wait_ms: int | None
     payload: str
+    unknown_runs: int  # Runs that may or may not have thrown.
     instance: NotRequired[str]
 
 

@@ -13,6 +13,7 @@ SEARCH_ROW = {
     for name in (
         *("id", "name", "state", "attempts", "execution_depth", "trace_id", "created_at"),
         *("finished_at", "last_error", "queue", "record", "duration_ms", "wait_ms", "payload"),
+        "unknown_runs",
     )
 }
 SEARCH_COLUMNS = ", ".join(

@@ -11,7 +11,15 @@ from typing import TypeVar
 import orjson
 
 from collector.model import packing
-from collector.model.record import FAILED, OPEN_STATUSES, Attempt, JobFields, Record, Unfinished
+from collector.model.record import (
+    FAILED,
+    MAX_RUNS,
+    OPEN_STATUSES,
+    Attempt,
+    JobFields,
+    Record,
+    Unfinished,
+)
 from collector.model.snapshot import JobSnapshot
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
@@ -137,6 +145,8 @@ def _life(row: Unfinished, later: Record | Unfinished, end_ms: int, after_gap: b
         run.is_settled = run.ended_ms is not None and run.ended_ms <= row.seen_at
     earlier = [run for run in stored if not new or run.started_ms < new[0].started_ms]
     starts = row.starts or len(stored)
+    if len(new) >= MAX_RUNS:  # Those in between are no longer kept, and the tracker has seen them.
+        earlier = []
     if earlier and (cut_off := earlier[-1]).ended_ms is None:
         if isinstance(later, Record) and not new and not after_gap:
             cut_off.ended_ms = end_ms

@@ -34,6 +34,7 @@ class Search(Tool):
     - error: stack: log: result: (words in that field)
     - duration:>5s, wait:>=1m, attempts:>2
     - is:unresolved (failed and not completed since), is:recovered, is:stalled
+    - is:uncertain (has `unknown_runs`, which may have thrown, so `attempts` may be too low)
     - -term, a OR b, (brackets)"""
 
     query: str = ""
@@ -125,7 +126,8 @@ def _listed(
 
 def finish_row(job: Mapping[str, Any]) -> Row:
     columns = ("instance", "queue", "id", "name", "state", "finished_at", "attempts", "duration_ms")
-    return pick(job, *columns, "last_error", "record", url=link("/job", record=job["record"]))
+    more = {"unknown_runs": job["unknown_runs"] or None, "url": link("/job", record=job["record"])}
+    return pick(job, *columns, "last_error", "record", **more)
 
 
 def unfinished_row(job: Mapping[str, Any]) -> Row:

@@ -40,7 +40,8 @@ SEARCH_COLUMNS = ", ".join(
 )
 _FIELDS = """seq id queue name state finished_at created_at duration_ms wait_ms attempts stalls
 errored error_group payload trace_id execution_depth parent_queue parent_id worker scheduler_id
-source root_queue root_id stream_id finished_on last_error resolved_at otel_trace_id instance"""
+source root_queue root_id stream_id finished_on last_error resolved_at otel_trace_id
+unknown_runs instance"""
 _MOST_OTHER_FINISHES = 50
 _DETAIL = f"""{SEARCH_COLUMNS}, data, result, worker, source, errored, {DETAILS}, otel_trace_id"""
 _EXPORTED = {

@@ -12,6 +12,18 @@ update jobs set unknown_runs = found.runs from (
 
 create index jobs_uncertain on jobs (seq) where unknown_runs > 0;
 
+drop view job_records;
+create view job_records as
+select
+  seq, strftime('%Y-%m-%d %H:%M:%fZ', finished_at / 1000.0, 'unixepoch') as finished,
+  id, queue, name, state, finished_at, created_at, duration_ms, wait_ms, attempts, stalls,
+  errored, last_error, error_group, trace_id, execution_depth, parent_queue, parent_id, worker,
+  scheduler_id, source, payload,
+  nullif(data, '') as data, nullif(opts, '') as opts, nullif(result, '') as result, stacktrace,
+  nullif(logs, '') as logs, nullif(progress, '') as progress, resolved_at, otel_trace_id,
+  unknown_runs
+from jobs join job_details using (seq);
+
 -- Of the events that Hoofprint itself has lost, those that were a job's fate and not an attempt.
 alter table gaps add column jobs_lost integer;
 update gaps set jobs_lost = events_lost where reason in ('dropped', 'write_failed');
