@@ -29,7 +29,7 @@ def read_depths(redis: Redis, queues: Sequence[Queue]) -> dict[Queue, Depths]:
         replies = iter(redis.pipeline("depths", [c for queue in group for c in _commands(queue)]))
         depths = {queue: _parse(replies) for queue in group}
         _date(redis, depths, _sample(redis, depths))
-        _read_windows(redis, {queue: d for queue, d in depths.items() if d.limits.window})
+        _read_windows(redis, depths)
         found |= depths
     return found
 
@@ -38,7 +38,6 @@ def _commands(queue: Queue) -> list[Command]:
     return [
         *(count_command(queue, state) for state in STATES),
         ("HMGET", keys.of(queue, keys.META), *_META_FIELDS),
-        ("TYPE", keys.of(queue, keys.LIMITER)),
         StreamInfo.command(keys.events(queue)),
     ]
 
@@ -47,12 +46,11 @@ def _parse(replies: Iterator[Any]) -> Depths:
     counts = {state: count for state in STATES if type(count := next(replies)) is int}
     paused, max_events, *numbers = _list(next(replies)) or [None] * len(_META_FIELDS)
     concurrency, max_jobs, period_ms = map(whole_number, numbers)
-    window = Window(None, None) if next(replies) == b"string" else None
     stream = None
     if reply := _list(next(replies)):
         length, first_id, last_id, _ = StreamInfo.parse(reply)
         stream = Extent(length, id_ms(first_id) if first_id else None, last_id)
-    limits = Limits(concurrency, max_jobs, period_ms, window)
+    limits = Limits(concurrency, max_jobs, period_ms)
     return Depths(counts, paused is not None, keys.max_events(max_events), stream, limits)
 
 
@@ -96,16 +94,20 @@ def _date(redis: Redis, depths: dict[Queue, Depths], sample: list[Place]) -> Non
 
 
 def _read_windows(redis: Redis, depths: dict[Queue, Depths]) -> None:
-    commands = [(name, keys.of(q, keys.LIMITER)) for q in depths for name in ("GET", "PTTL")]
+    """An empty queue without a global limit is not asked, so that idle queues stay cheap."""
+    asked = [q for q, depth in depths.items() if depth.unfinished or depth.limits.max_jobs]
+    kinds = redis.pipeline("depths", [("TYPE", keys.of(q, keys.LIMITER)) for q in asked])
+    limited = [q for q, kind in zip(asked, kinds, strict=True) if kind == b"string"]
+    commands = [(name, keys.of(q, keys.LIMITER)) for q in limited for name in ("GET", "PTTL")]
     replies = redis.pipeline("depths", commands)
-    for depth, count, ttl in zip(depths.values(), replies[::2], replies[1::2], strict=True):
+    for queue, count, ttl in zip(limited, replies[::2], replies[1::2], strict=True):
         window = Window(
             int(count) if isinstance(count, bytes) and count.isdigit() else None,
             ttl if type(ttl) is int and ttl >= 0 else None,
             acl.lacking(acl.FOR_LIMITS, (count, ttl)),
         )
-        has_ended = count is None or ttl == -2
-        depth.limits = depth.limits._replace(window=None if has_ended else window)
+        if count is not None and ttl != -2:  # Otherwise it has just ended.
+            depths[queue].limits = depths[queue].limits._replace(window=window)
 
 
 def _list(reply: Any) -> list[Any]:
