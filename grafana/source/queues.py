@@ -63,7 +63,7 @@ def build() -> Dashboard:
         figure("Longest run", "Age of the oldest active job.", "s", f"max({_LONGEST_RUN})"),
         figure(
             "Rate-limited queues",
-            "Queues in which jobs wait while a rate limit applies.",
+            "Queues under a rate limit, as BullMQ's getRateLimitTtl() tells it.",
             "short",
             f"sum({_LIMITED})",
         ),
@@ -135,8 +135,8 @@ def build() -> Dashboard:
         ),
         per_queue(
             "Rate limited",
-            "Whether jobs wait while a rate limit applies. Redis does not hold a worker's limit, "
-            "so this also shows a limited queue whose workers are merely busy.",
+            "Whether a rate limit applies. Redis does not hold a worker's own limit, "
+            "so this also shows any window in which such a limiter counts jobs.",
             "bool_yes_no",
             _LIMITED,
         ),
