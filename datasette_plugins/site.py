@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from collector.core.settings import Settings
-from collector.sources.redis.keys import QueueNames
+from collector.model.queues import QueueNames
 from collector.store.prefix import recorded_prefix
 from collector.store.read import canned
 from datasette_plugins.history.database import HistoryDatabase

@@ -17,12 +17,6 @@ LAYERS = (
     *("core", "model", "redaction", "grouping", "query", "tracking", "sources"),
     *("history", "store", "fleet", "incidents", "service", "cli"),
 )
-# The imports that still point the other way. The list may only shrink.
-UPWARD = {
-    "tracking": {"sources"},
-    "sources": {"store", "service"},
-    "incidents": {"service"},
-}
 # What Datasette's documentation offers to plugins. All else goes through internals.py.
 DOCUMENTED_DATASETTE = {
     *(f"datasette.{name}" for name in ("hookimpl", "Request", "Response", "NotFound")),
@@ -68,7 +62,7 @@ def test_pages_routes_and_tools_reach_a_store_only_through_history():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    names = set(LAYERS[LAYERS.index(layer) + 1 :]) - UPWARD.get(layer, set())
+    names = LAYERS[LAYERS.index(layer) + 1 :]
     later = tuple(f"collector.{name}." for name in names)
     sources = list((ROOT / "collector" / layer).rglob("*.py"))
     assert sources
@@ -94,6 +88,19 @@ def test_the_server_never_imports_the_command_line():
     sources = [p for p in ROOT.glob("datasette_plugins/**/*.py") if p.name != "__main__.py"]
     assert sources
     assert not [(p, n) for p in sources for n in imports(p) if n.startswith("collector.cli.")]
+
+
+def test_only_the_choice_of_a_source_imports_from_redis_folder():
+    importers = {
+        str(path.relative_to(ROOT))
+        for package in ("collector", "datasette_plugins")
+        for path in (ROOT / package).rglob("*.py")
+        if not path.is_relative_to(ROOT / "collector/sources/redis")
+        for name in imports(path)
+        if name.startswith(("collector.sources.redis", "redis", "hiredis"))
+    }
+    # The settings have redis-py parse REDIS_URL.
+    assert importers == {"collector/sources/connect.py", "collector/core/redis_url.py"}
 
 
 def test_no_folder_holds_over_25_modules():

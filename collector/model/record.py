@@ -102,6 +102,11 @@ class Record(JobFields):
     # For a failure that is also to be stored as an attempt: its stack, or "" if it left none.
     final_stack: str | None = None
 
+    @property
+    def is_errored(self) -> bool:
+        has_thrown = self.attempts > 1 if self.has_thrown is None else self.has_thrown
+        return has_thrown or bool(self.last_error) or self.state == FAILED
+
 
 @dataclass(slots=True, kw_only=True)
 class Unfinished(JobFields):

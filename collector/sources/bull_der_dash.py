@@ -16,7 +16,6 @@ from collector.model.queues import QueueNames
 from collector.model.record import FAILED, STATES, Record
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, Raw, label
-from collector.store.database import peek
 from collector.tracking.records import describe
 
 _BATCH_ROWS = 500
@@ -169,7 +168,8 @@ def opened(path: Path, settings: Settings) -> Iterator[DashFile]:
 def _connect(path: Path, stack: ExitStack) -> sqlite3.Connection:
     log = Path(f"{path}-wal")
     if not log.exists():
-        return peek(path)
+        options = "mode=ro" if Path(f"{path}-journal").exists() else "immutable=1"
+        return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
     if Path(f"{path}-shm").exists():
         return sqlite3.connect(f"{path.as_uri()}?mode=ro&readonly_shm=1", uri=True)
     # The newest rows are in the log, and reading it would create the `-shm` file.

@@ -13,7 +13,6 @@ from collector.model.record import COMPLETED, Origin, Record
 from collector.model.snapshot import JobSnapshot, Lineage, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.sources.source import Pause, Source
-from collector.store.write.rows import is_errored
 from collector.tracking.job_reader import ALL_FIELDS, Lookup
 from collector.tracking.lineage import Ancestry
 from collector.tracking.logs import (
@@ -97,7 +96,7 @@ class RetainedJobs:
         wanted = [
             (record, job, (lookup.queue, lookup.id))
             for record, job, lookup in zip(records, jobs, lookups, strict=True)
-            if record.opts and self._logs.keeps(record.queue, is_errored(record))
+            if record.opts and self._logs.keeps(record.queue, record.is_errored)
         ]
         found = self._source.logs([key for *_, key in wanted], LINES_TO_READ)
         for (record, job, _), lines in zip(wanted, found, strict=True):

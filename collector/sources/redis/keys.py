@@ -3,7 +3,6 @@
 import re
 
 from collector.model.queues import Queue
-from collector.model.queues import QueueNames as QueueNames
 from collector.model.snapshot import whole_number
 
 EVENTS = "events"

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from collector.model.keys import SEQ_BITS
-from collector.model.record import COMPLETED, FAILED, STATES, Record
+from collector.model.record import COMPLETED, STATES, Record
 from collector.store import indexes, meta
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
@@ -47,17 +47,12 @@ def add(
     return Added(new, known=len(current) - len(new), expired=len(records) - len(current))
 
 
-def is_errored(record: Record) -> bool:
-    has_thrown = record.attempts > 1 if record.has_thrown is None else record.has_thrown
-    return has_thrown or bool(record.last_error) or record.state == FAILED
-
-
 def _insert(db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None]) -> None:
     seqs = time_keys.allocate(db, "jobs", [record.finished_at for record in records])
     for record, seq in zip(records, seqs, strict=True):
         record.finished_at = seq >> SEQ_BITS
     groups = job_errors.of_finishes(db, records)
-    errored = list(map(is_errored, records))
+    errored = [record.is_errored for record in records]
     jobs = zip(seqs, errored, groups, map(_job_values, records), strict=True)
     insert_rows(db, _INSERT_JOBS, [(seq, int(e), group, *rest) for seq, e, group, rest in jobs])
     on_progress()
