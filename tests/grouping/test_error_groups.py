@@ -204,6 +204,16 @@ def test_a_purge_reaches_the_sample_of_each_queue(db):
     assert pattern == "TypeError: No user <email> (send in mail.js)"
 
 
+def test_a_purge_puts_no_other_jobs_value_into_a_pattern(db):
+    for slug in ("acme", "globex"):
+        add(db, failure(slug, NOW, f"No workspace {slug}", "load", data={"slug": slug}))
+    erasure = Erasure(Filters(q="globex"))
+    purge.erase(db, find(db, erasure), erasure)
+    assert db.execute("select pattern, sample from error_groups").fetchall() == [
+        ("TypeError: No workspace <value> (load in mail.js)", "No workspace acme")
+    ]
+
+
 def test_queues_and_earlier_ids_expire(db):
     add(db, failure(1, NOW, function="send"))
     add(db, failure(2, NOW + 50 * DAY, function="send", queue="orders"))

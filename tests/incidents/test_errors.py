@@ -126,7 +126,9 @@ def test_one_outage_that_is_thrown_in_two_places_is_one_incident(replay):
 def test_errors_that_all_differ_are_one_incident(replay):
     healthy(replay)
     words = map("".join, itertools.product("ghjklmnp", repeat=4))
-    errors = lambda: [replay.finish("mail", f"No {next(words)} here") for _ in range(10)]  # noqa: E731
+    # Messages that differ in one word alone would become one error.
+    texts = (f"No {word} in {next(words)}" for word in words)
+    errors = lambda: [replay.finish("mail", next(texts)) for _ in range(10)]  # noqa: E731
     [incident] = replay.run(2 * MINUTE, errors)
     assert "jobs have failed on various errors" in incident["summary"]
     assert "errored=true" in incident["url"]
