@@ -1,6 +1,6 @@
 # Datasette's configuration, and the SQL behind /v1.
 #
-# A query with an `operation` (its label in the metrics) is run by the history reader, in
+# A query with an `operation` (its label in the metrics) is run by `History`, in
 # collector/store/read/, which also has the private SQL functions. The reader binds parsed
 # values: null for an absent parameter, and a JSON array for `queue` and `name`. It decodes the
 # `json_columns`. Under /history/ each parameter is wrapped in a call that parses it, so that the

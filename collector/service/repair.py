@@ -16,7 +16,7 @@ from collector.query.filters import Filters
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
 from collector.service.writer import culprits
-from collector.sources.retained import Page, RetainedJobs
+from collector.sources.retained import RetainedJobs, RetainedPart
 from collector.sources.source import Source
 from collector.store import gap_account, gaps
 from collector.store.database import as_json, transaction
@@ -181,7 +181,7 @@ class Repairer:
             return min(self._source.time_of(saved[0].encode()), now)
         return now - SECOND
 
-    def _store(self, gap: OpenGap, state: str, page: Page) -> None:
+    def _store(self, gap: OpenGap, state: str, page: RetainedPart) -> None:
         try:
             with transaction(self._db):
                 added = len(rows.add(self._db, page.records).new)

@@ -55,7 +55,7 @@ class _Interrupted(Exception):
     """The collector stops, or the reader is too far behind for a scan to be of use now."""
 
 
-class Page(NamedTuple):
+class ScannedJobs(NamedTuple):
     """Jobs of one state. Joined into strings, because a million separate ids would take 50 MB."""
 
     state: State
@@ -63,7 +63,7 @@ class Page(NamedTuple):
     due_times: bytes
 
     @classmethod
-    def of(cls, places: list[Place]) -> "Page":
+    def of(cls, places: list[Place]) -> "ScannedJobs":
         due_times = b" ".join(b"%d" % job.due_ms for job in places if job.due_ms is not None)
         return cls(STATE_OF[places[0].state], _SEPARATOR.join(job.id for job in places), due_times)
 
@@ -131,26 +131,26 @@ class Scanner:
         self._find_gone(queue, started_at)
         return Scan(max(scan.started_at, started_at), is_whole=is_whole)
 
-    def _list(self, queue: Queue) -> list[Page]:
+    def _list(self, queue: Queue) -> list[ScannedJobs]:
         status = self._reader.streams.get(queue)
         if status and status.poll and status.poll.depths.unfinished > 10 * JOBS_PER_SECOND:
             # Listing all of these takes a while, and the workers will not wait for that.
             listed_at = self._source.now_ms()
             fronts = (self._source.places(queue, state, 0, _FRONT - 1) for state in STATE_OF)
-            front = [Page.of(places) for places in fronts if places]
+            front = [ScannedJobs.of(places) for places in fronts if places]
             self._await_reader(queue)
             self._compare(queue, front, listed_at)
-        pages: list[Page] = []
+        pages: list[ScannedJobs] = []
         for state in STATE_OF:
             backwards = []
             for places in self._source.unfinished(queue, state, int(self._limit.jobs) + 1):
-                backwards.append(Page.of(places))
+                backwards.append(ScannedJobs.of(places))
                 if self._stop.wait(len(places) / _IDS_PER_SECOND):
                     raise _Interrupted
             pages += reversed(backwards)
         return pages
 
-    def _compare(self, queue: Queue, pages: Iterable[Page], listed_at: int) -> bool:
+    def _compare(self, queue: Queue, pages: Iterable[ScannedJobs], listed_at: int) -> bool:
         """Tell the reader of listed jobs that the file lacks or has wrong. False if it is full."""
         doubt = unfinished.doubt(self._db, queue.label)
         is_whole = True
@@ -188,7 +188,7 @@ class Scanner:
         self._db.execute(sql, (as_json([row[1] for row in found]),))
         return {place: values for place, _, *values in found}
 
-    def _room(self, page: Page) -> float:
+    def _room(self, page: ScannedJobs) -> float:
         """About how many more jobs the writer would take. Reading more would be in vain."""
         usage = unfinished.usage(self._db)
         share = 1 if page.state == "active" else WAITING_SHARE

@@ -30,7 +30,7 @@ JOBS_PER_SECOND = 4000  # About a twentieth of one Redis core.
 Needed = Callable[[list[Record]], list[Record]]
 
 
-class Page(NamedTuple):
+class RetainedPart(NamedTuple):
     records: list[Record]
     listed: int  # Jobs dealt with, needed or not.
     read_to: int  # Starting again at this finish time misses nothing.
@@ -48,7 +48,7 @@ class RetainedJobs:
 
     def pages(
         self, queue: Queue, state: str, from_ms: int, to_ms: int, needed: Needed
-    ) -> Iterator[Page]:
+    ) -> Iterator[RetainedPart]:
         """The jobs that finished in a span, ends included, oldest first."""
         for members in self._source.finished(queue, state, from_ms, to_ms):
             started = time.monotonic()
@@ -64,8 +64,8 @@ class RetainedJobs:
                 for record, job, lineage in zip(records, jobs, lineages, strict=True):
                     self._fill(record, job, lineage)
                 self._add_logs(records, jobs, read)
-                yield Page(records, 0, members[0][1])
-            yield Page([], len(members), members[-1][1])
+                yield RetainedPart(records, 0, members[0][1])
+            yield RetainedPart([], len(members), members[-1][1])
             if self._pause(max(0, len(members) / JOBS_PER_SECOND - (time.monotonic() - started))):
                 return
 

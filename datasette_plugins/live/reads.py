@@ -41,11 +41,11 @@ class Reads:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="live")
         self._readings: dict[Hashable, _Reading] = {}
 
-    async def read(self, reader: Callable[..., T], *arguments: Hashable) -> T:
-        """`reader(source, *arguments)`, or what it gave or raised a moment ago."""
+    async def read(self, ask: Callable[..., T], *arguments: Hashable) -> T:
+        """`ask(source, *arguments)`, or what it gave or raised a moment ago."""
         now = time.monotonic()
         self._readings = {key: kept for key, kept in self._readings.items() if kept.expires > now}
-        key = (reader, arguments)
+        key = (ask, arguments)
         if key not in self._readings:
             done = [old for old, kept in self._readings.items() if kept.result.done()]
             if len(self._readings) - len(done) >= _MOST_WAITING:
@@ -55,16 +55,16 @@ class Reads:
             if len(self._readings) >= _MOST_KEPT:
                 del self._readings[done[0]]
             reading = self._readings[key] = _Reading()
-            reading.result = self._thread.submit(self._run, reading, reader, arguments)
+            reading.result = self._thread.submit(self._run, reading, ask, arguments)
         result: T = await asyncio.shield(asyncio.wrap_future(self._readings[key].result))
         return result
 
-    def _run(self, reading: _Reading, reader: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _run(self, reading: _Reading, ask: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         rest = 0.0
         try:
             started = time.monotonic()
             self._source.look_again()
-            result = reader(self._source, *arguments)
+            result = ask(self._source, *arguments)
             rest = min(_REST_PER_SECOND_READ * (time.monotonic() - started), _MOST_FRESH_SECONDS)
             return result
         finally:

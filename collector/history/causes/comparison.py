@@ -24,7 +24,7 @@ _PREFERRED = ("missing", "equals", "starts_with", "at_least", "present")
 _NOUNS = {"failed": "failures", "slow": "slow jobs"}
 
 
-class Job(NamedTuple):
+class ComparedJob(NamedTuple):
     kind: Kind
     stratum: int  # Shared by jobs of one kind and time.
     is_selected: bool
@@ -40,7 +40,7 @@ class _Split(NamedTuple):
     known: set[int]
 
 
-def compare(jobs: Sequence[Job], selection: Selection) -> list[SuspectRow]:
+def compare(jobs: Sequence[ComparedJob], selection: Selection) -> list[SuspectRow]:
     """Each suspect's jobs are set aside, so that a trait which only goes with it is not listed."""
     splits = dict(_splits(jobs))
     selected = {place for place, job in enumerate(jobs) if job.is_selected}
@@ -65,7 +65,7 @@ def compare(jobs: Sequence[Job], selection: Selection) -> list[SuspectRow]:
     return rows
 
 
-def _splits(jobs: Sequence[Job]) -> Iterator[tuple[Trait, _Split]]:
+def _splits(jobs: Sequence[ComparedJob]) -> Iterator[tuple[Trait, _Split]]:
     """Every comparison. Which ones are made does not depend on which jobs are selected."""
     having: defaultdict[Trait, set[int]] = defaultdict(set)
     known: defaultdict[tuple[str, Kind], set[int]] = defaultdict(set)
@@ -82,12 +82,12 @@ def _splits(jobs: Sequence[Job]) -> Iterator[tuple[Trait, _Split]]:
     for trait, places in having.items():
         if len(places) < _LEAST_JOBS:
             continue
-        if (path := (trait.source, trait.keys)) not in by_path:
+        if (path := (trait.origin, trait.keys)) not in by_path:
             with_path = having.get(Trait(*path, "present"), set()) | places
             kinds = {jobs[place].kind for place in with_path}
-            if trait.source == "worker":
+            if trait.origin == "worker":
                 kinds = {job.kind for job in jobs}
-            by_path[path] = set().union(*(known[trait.source, kind] for kind in kinds))
+            by_path[path] = set().union(*(known[trait.origin, kind] for kind in kinds))
         comparable = by_path[path]
         if len(places) < len(comparable):
             yield trait, _Split(places & comparable, comparable)
@@ -96,7 +96,7 @@ def _splits(jobs: Sequence[Job]) -> Iterator[tuple[Trait, _Split]]:
     yield from _size_splits(jobs)
 
 
-def _size_splits(jobs: Sequence[Job]) -> Iterator[tuple[Trait, _Split]]:
+def _size_splits(jobs: Sequence[ComparedJob]) -> Iterator[tuple[Trait, _Split]]:
     """Sizes are split at powers of two, where the larger side is typically twice as large."""
     sizes = {place: job.payload.size for place, job in enumerate(jobs) if job.payload.size}
     bound, previous = _LEAST_LARGE_BYTES, None
@@ -125,7 +125,7 @@ def _leads(table: Table) -> bool:
 
 
 def _strongest(
-    jobs: Sequence[Job], candidates: dict[Trait, _Split], comparisons: int
+    jobs: Sequence[ComparedJob], candidates: dict[Trait, _Split], comparisons: int
 ) -> tuple[Trait, float] | None:
     """The best candidate whose p-value holds after Bonferroni's correction, and that value."""
     cells = [(job.stratum, job.is_selected) for job in jobs]
@@ -151,7 +151,7 @@ def _strongest(
     return None
 
 
-def _marks_the_runs(jobs: Sequence[Job], split: _Split) -> bool:
+def _marks_the_runs(jobs: Sequence[ComparedJob], split: _Split) -> bool:
     """Whether the trait begins where the runs of selected jobs begin, and covers them.
 
     In an outage all jobs fail in a row, and the others are from before it. A batch number or a

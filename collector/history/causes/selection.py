@@ -112,7 +112,7 @@ def _describe(
     for table in TABLES:
         time_column = "finished_at" if table == "jobs" else "status_since"
         columns = ("id", "created_at", time_column, "worker", "runs", *population.kind_fields)
-        keys = [key for source, key in rows if source == table]
+        keys = [key for origin, key in rows if origin == table]
         newest_first = reversed(list(population.columns(table, columns, keys)))
         for key, id, created_at, time_ms, worker, text, *kind in newest_first:
             runs = orjson.loads(text)

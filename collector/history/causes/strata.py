@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from collector.core.clock import SECOND
 from collector.history.budget import Budget
 from collector.history.causes import selection as select
-from collector.history.causes.comparison import Job, compare
+from collector.history.causes.comparison import ComparedJob, compare
 from collector.history.causes.samples import Kind, Population, Sample, Selected
 from collector.history.causes.traits import read_payload
 from collector.history.suspects import Findings, Selection, Suspects
@@ -103,7 +103,7 @@ class StratifiedSuspects(Suspects):
             span *= 8
         return keys[::-1][:count]
 
-    def _read(self, strata: list[_Stratum]) -> Iterator[Job]:
+    def _read(self, strata: list[_Stratum]) -> Iterator[ComparedJob]:
         """In random order, so that large payloads leave a fair sample when the time is up."""
         budget = self._population.budget(_READING_SECONDS)
         shuffled = random.Random(0).sample(strata, len(strata))
@@ -116,6 +116,8 @@ class StratifiedSuspects(Suspects):
                 is_selected = row in workers
                 is_nearest = not is_selected and row[1] in stratum.others[:_LEAST_OTHERS]
                 kind, payload = stratum.selected[0].kind, read_payload(data, error)
-                yield Job(kind, number, is_selected, is_nearest, workers.get(row, worker), payload)
+                yield ComparedJob(
+                    kind, number, is_selected, is_nearest, workers.get(row, worker), payload
+                )
             if budget.is_spent():
                 return

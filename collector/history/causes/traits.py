@@ -23,14 +23,14 @@ _OF_SUCCESS = re.compile(
 
 
 class Trait(NamedTuple):
-    source: str  # `data`, `worker` or `size`.
+    origin: str  # `data`, `worker` or `size`.
     keys: payloads.Keys
     relation: Relation
     value: str = ""
 
     @property
     def field(self) -> str:
-        return storable(query_text.path(self.source, self.keys))
+        return storable(query_text.path(self.origin, self.keys))
 
     @property
     def term(self) -> str:
@@ -63,7 +63,7 @@ class Trait(NamedTuple):
     def may_follow_from_outcome(self) -> bool:
         if self.relation == "missing":
             return any(map(_OF_SUCCESS.search, self.keys))
-        is_status = self.source == "data" and self.value.lower() in _FAILED_STATUSES
+        is_status = self.origin == "data" and self.value.lower() in _FAILED_STATUSES
         return is_status or any(map(_OF_FAILURE.search, self.keys))
 
 
