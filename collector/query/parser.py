@@ -54,6 +54,7 @@ FLEET_FIELDS = (*FIELDS, "instance")
 PROPERTIES: dict[str, Query] = {
     "recovered": AllOf((OneOf("state", (COMPLETED,)), OneOf("errored", (True,)))),
     "stalled": OneOf("stalled", (True,)),
+    "uncertain": Compare("unknown_runs", "gt", 0),
     "unresolved": AllOf(
         (OneOf("state", (FAILED,)), Compare("resolved_at", "isnull"), OneOf("ran_again", (False,)))
     ),

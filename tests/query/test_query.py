@@ -100,7 +100,7 @@ def test_a_query_selects_exactly_these_jobs(history, query, ids):
         ("a) b", 2, "a term must stand here"),
         ("a OR", 5, "a term must follow"),
         ("x state:done", 9, "completed, failed, waiting"),
-        ("is:late", 4, "recovered, stalled, unresolved"),
+        ("is:late", 4, "recovered, stalled, uncertain, unresolved"),
         ("duration:>5y", 10, "duration:>5s"),
         ("data.a:>x", 8, "takes a number"),
         ("queue:(a OR b)", 7, "one value"),

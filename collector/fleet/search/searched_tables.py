@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from collector.fleet.schema import UNKNOWN_RUNS
 from collector.model.keys import LAST_MS
 from collector.model.record import OPEN_STATUSES
 from collector.query.text import FIELD_BREAK
@@ -13,7 +14,7 @@ NUMBERS = (
     *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
     *("errored", "stalled", "execution_depth", "finished_on", "resolved_at"),
     *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
-    *("lacks_stack", "ran_again"),
+    *("lacks_stack", "ran_again", "unknown_runs"),
 )
 _UNKNOWN = "cast(null, 'Nullable(Int64)')"
 
@@ -92,6 +93,7 @@ JOBS = SearchedTable(
         **_columns(f"{_JOB} state finished_at duration_ms wait_ms errored"),
         **_columns("source stream_id finished_on"),
         "ran_again": _RAN_AGAIN,
+        "unknown_runs": "unknown_runs",
         "flow_queue": "if(root_id = '', queue, root_queue)",
         "flow_id": "if(root_id = '', id, root_id)",
         **_OF_EVERY_JOB,
@@ -116,6 +118,7 @@ UNFINISHED = SearchedTable(
         "open_until": f"if(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
         "state": "status",
         "ran_again": "0",
+        "unknown_runs": UNKNOWN_RUNS,
     },
     texts={
         **_JOB_TEXTS,

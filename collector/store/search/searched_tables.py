@@ -139,6 +139,7 @@ order by finished_on, seq limit 1
 """
 _RAN_AGAIN = f"""created_at != 0 and (created_at is ({_NEXT_FINISH.format("is null")})
   or created_at is ({_NEXT_FINISH.format(">= coalesce(jobs.finished_on, jobs.created_at)")}))"""
+_UNKNOWN_RUNS = "(select count(*) from json_each(runs) where value ->> 3 = 'unknown')"
 
 JOBS = SearchedTable(
     name="jobs",
@@ -184,6 +185,7 @@ UNFINISHED = SearchedTable(
         " where details.seq = unfinished.seq",
         "state": "status",
         "ran_again": "false",
+        "unknown_runs": _UNKNOWN_RUNS,
         "size": f"select {_SIZE} from unfinished_details as details"
         " where details.seq = unfinished.seq",
         "lacks_stack": f"select {_LACKS_STACK} from unfinished_details as details"
@@ -234,6 +236,7 @@ ATTEMPTS = SearchedTable(
         "resolved_at": _of_job("resolved_at", "null"),
         "ran_again": "false",  # An attempt is tested by its job's latest finish.
         "scheduler_id": _of_job("scheduler_id"),
+        "unknown_runs": _of_job("unknown_runs", _UNKNOWN_RUNS),
         "otel_trace_id": _JOB_TRACE.sql,
         "size": _of_job(_SIZE),
     },
