@@ -6,7 +6,7 @@ from typing import Literal
 
 from collector.query.text import FIELD_BREAK, fold
 from collector.store.search.row_tests import texts_of
-from collector.store.search.searched_tables import Source
+from collector.store.search.searched_tables import StoredText
 
 # Most jobs have none of these texts, and a call into Python costs more than the test for that.
 # In `runs`, an error follows the name of its worker.
@@ -31,11 +31,11 @@ def register(db: sqlite3.Connection) -> None:
 def _folded(kind: Literal["json", "plain"], stored: str) -> str:
     if stored in ("", "[]"):
         return ""
-    return _unless_stored(stored, texts_of(Source("", kind), stored))
+    return _unless_stored(stored, texts_of(StoredText("", kind), stored))
 
 
 def _folded_errors(error: str, runs: str) -> str:
-    texts = texts_of(Source("", "error"), error) + texts_of(Source("", "runs"), runs)
+    texts = texts_of(StoredText("", "error"), error) + texts_of(StoredText("", "runs"), runs)
     return _unless_stored(error, tuple(dict.fromkeys(texts))) if texts else ""
 
 

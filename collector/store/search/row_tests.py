@@ -20,7 +20,7 @@ from collector.query.tree import (
     WholeValue,
     Words,
 )
-from collector.store.search.searched_tables import SearchedTable, Source
+from collector.store.search.searched_tables import SearchedTable, StoredText
 from collector.store.write.more_words import run_errors
 
 # A row's columns by their SQL, and what has been worked out from them so far.
@@ -92,7 +92,7 @@ class RowTest:
         return test
 
 
-def texts_of(source: Source, value: str | None) -> tuple[str, ...]:
+def texts_of(source: StoredText, value: str | None) -> tuple[str, ...]:
     if not value:
         return ()
     match source.kind:

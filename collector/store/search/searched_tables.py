@@ -31,7 +31,7 @@ class Tags(NamedTuple):
 Tagger = Callable[[Condition], Tags | None]
 
 
-class Source(NamedTuple):
+class StoredText(NamedTuple):
     """Some of a row's text, and how it is stored."""
 
     sql: str
@@ -59,7 +59,7 @@ class SearchedTable:
     # The table with the rest of each row, which the SQL below may read.
     details: str | None = None
     # Where `query` looks for the words of each text field, and for `data` and `result` as JSON.
-    texts: Mapping[str, tuple[Source, ...]] = field(default_factory=dict)
+    texts: Mapping[str, tuple[StoredText, ...]] = field(default_factory=dict)
     documents: Mapping[str, str] = field(default_factory=dict)
     # Whether the index holds the words of `texts["any"]` and of the documents.
     has_indexed_texts: bool = True
@@ -121,10 +121,10 @@ _TEXT_TAGGERS = {
     "error_group": _text_tags("g"),
 }
 
-_LABELS = (Source("id"), Source("name"), Source("trace_id"))
-_ERRORS = (Source("last_error", "error"), Source("runs", "runs"))
-_DATA, _LOGS, _STACKS = (Source(name, "json") for name in ("data", "logs", "stacktrace"))
-_JOB_TEXT = (*_LABELS, Source("otel_trace_id"), _DATA, _LOGS, *_ERRORS)
+_LABELS = (StoredText("id"), StoredText("name"), StoredText("trace_id"))
+_ERRORS = (StoredText("last_error", "error"), StoredText("runs", "runs"))
+_DATA, _LOGS, _STACKS = (StoredText(name, "json") for name in ("data", "logs", "stacktrace"))
+_JOB_TEXT = (*_LABELS, StoredText("otel_trace_id"), _DATA, _LOGS, *_ERRORS)
 # The payload's bytes. One that was cut or withheld says how large it was.
 _SIZE = """iif(payload = 'cut',
   coalesce(data ->> '_hoofprint_bytes', data ->> 'bytes', data ->> '$[0]._hoofprint_bytes'),
@@ -164,11 +164,11 @@ JOBS = SearchedTable(
     },
     details="job_details",
     texts={
-        "any": (*_JOB_TEXT, Source("result", "json")),
+        "any": (*_JOB_TEXT, StoredText("result", "json")),
         "error": _ERRORS,
         "stack": (_STACKS,),
         "log": (_LOGS,),
-        "result": (Source("result", "json"),),
+        "result": (StoredText("result", "json"),),
     },
     documents={"data": "data", "result": "result"},
 )
@@ -194,7 +194,7 @@ UNFINISHED = SearchedTable(
     },
     details="unfinished_details",
     texts={
-        "any": (*_JOB_TEXT, Source("deduplication_id"), Source("dropped_ids")),
+        "any": (*_JOB_TEXT, StoredText("deduplication_id"), StoredText("dropped_ids")),
         "error": _ERRORS,
         "stack": (_STACKS,),
         "log": (_LOGS,),
@@ -216,9 +216,9 @@ def _of_job(finished: str, unfinished: str | None = None) -> str:
     return f"coalesce(({of_finish}), ({of_other}))"
 
 
-_JOB_DATA, _JOB_LOGS = (Source(_of_job(name), "json") for name in ("data", "logs"))
-_JOB_RESULT = Source(_of_job("result", "null"), "json")
-_JOB_TRACE = Source(_of_job("otel_trace_id"))
+_JOB_DATA, _JOB_LOGS = (StoredText(_of_job(name), "json") for name in ("data", "logs"))
+_JOB_RESULT = StoredText(_of_job("result", "null"), "json")
+_JOB_TRACE = StoredText(_of_job("otel_trace_id"))
 
 ATTEMPTS = SearchedTable(
     name="attempts",
@@ -241,9 +241,16 @@ ATTEMPTS = SearchedTable(
         "size": _of_job(_SIZE),
     },
     texts={
-        "any": (*_LABELS, Source("error", "error"), _JOB_DATA, _JOB_LOGS, _JOB_RESULT, _JOB_TRACE),
-        "error": (Source("error", "error"),),
-        "stack": (Source("stack"),),
+        "any": (
+            *_LABELS,
+            StoredText("error", "error"),
+            _JOB_DATA,
+            _JOB_LOGS,
+            _JOB_RESULT,
+            _JOB_TRACE,
+        ),
+        "error": (StoredText("error", "error"),),
+        "stack": (StoredText("stack"),),
         "log": (_JOB_LOGS,),
         "result": (_JOB_RESULT,),
     },
