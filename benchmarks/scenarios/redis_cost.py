@@ -19,14 +19,14 @@ from benchmarks.report import Row, at_most, number
 from tests.support import RedisServer
 
 _SHARE_OF_BULLMQ = 15
-_SHARE_OF_CORE = 3  # A hurried queue may cost this much, where that is more.
+_SHARE_OF_CORE = 3  # For a queue that removes its jobs at once, where that is more.
 
 
 class _Case(NamedTuple):
     kind: str
     rate: int
-    handler_ms: int = 50  # Long enough for unhurried early reads to find every payload.
-    is_hurried: bool = False
+    handler_ms: int = 50  # Long enough for early reads at the usual pace to find every payload.
+    removes_at_once: bool = False
 
 
 _CASES = (
@@ -34,9 +34,9 @@ _CASES = (
     _Case("retained", 500, 5),
     _Case("auto-removed", 1000),
     _Case("auto-removed", 100),
-    _Case("auto-removed", 500, 10, is_hurried=True),
-    _Case("auto-removed", 500, 5, is_hurried=True),
-    _Case("auto-removed", 100, 10, is_hurried=True),
+    _Case("auto-removed", 500, 10, removes_at_once=True),
+    _Case("auto-removed", 500, 5, removes_at_once=True),
+    _Case("auto-removed", 100, 10, removes_at_once=True),
 )
 
 
@@ -71,7 +71,7 @@ def _measure(folder: Path, case: _Case, count: int) -> Row:
     )
     measure = f"Redis CPU spent on us, {case.kind} jobs of {case.handler_ms} ms at {rate:,}/s"
     row = at_most(measure, share, _SHARE_OF_BULLMQ, "%", detail)
-    if case.is_hurried:
+    if case.removes_at_once:
         target = f"{row.target}, or {_SHARE_OF_CORE}% of a core"
         return row._replace(target=target, met=row.met or of_core <= _SHARE_OF_CORE)
     return row

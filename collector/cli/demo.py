@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from collector.cli.options import with_settings
-from collector.cli.run import Side, supervise
+from collector.cli.run import ChildProcess, supervise
 from collector.cli.shop.processes import free_port, is_listening, shop_on_private_redis
 from collector.core import extras
 from collector.core.lifetime import stop_signals
@@ -79,7 +79,7 @@ def _run_fleet(settings: Settings, folder: Path) -> None:
             "CLICKHOUSE_URL": engine.url("console"),
             "CONSOLE_SESSION_SECRET": secrets.token_hex(32),
         }
-        sides = [Side("serve --fleet", reading)]
+        children = [ChildProcess("serve --fleet", reading)]
         places: dict[str, object] = {}
         for name, port in (("eu", settings.metrics_port), ("us", free_port())):
             (folder / name).mkdir()
@@ -90,12 +90,12 @@ def _run_fleet(settings: Settings, folder: Path) -> None:
                 "STORE_DB_PATH": str(folder / name / "history.db"),
                 "METRICS_PORT": str(port),
             }
-            sides += [Side("collect", own), Side("ship", own)]
+            children += [ChildProcess("collect", own), ChildProcess("ship", own)]
             places[f"Metrics of {name}"] = f"http://{_metrics(settings, port)}/metrics"
             places[f"Redis of {name}"] = redis_url
         tour = f"{_TOUR}\nThat trouble is in eu only. Choose us, or search for instance:us."
         _announce_when_open(settings, "The shops eu and us are open", tour, places)
-        supervise(settings, sides)
+        supervise(settings, children)
 
 
 def _announce_when_open(
@@ -114,7 +114,7 @@ def _announce_when_open(
             "Ctrl-C stops the demo and removes its data."
         )
 
-    # A port that answers already is another program's; the side that wants it will say so.
+    # A port that answers already is another program's; the child that wants it will say so.
     if not (is_listening(*console) or is_listening(*metrics)):
         threading.Thread(target=announce, daemon=True).start()
 

@@ -22,8 +22,8 @@ _STOP_SECONDS = 25
 
 
 @dataclass(frozen=True)
-class Side:
-    """A child process: a command of `hoofprint`, and the settings that differ from ours."""
+class ChildProcess:
+    """A command of `hoofprint`, and the settings that differ from ours."""
 
     command: str
     settings: dict[str, str] = field(default_factory=dict)
@@ -38,42 +38,42 @@ def run(settings: Settings) -> None:
     supervise(settings)
 
 
-def supervise(settings: Settings, sides: Sequence[Side] = ()) -> None:
-    """Run the sides until a signal or until one ends. By default they are those of `run`."""
+def supervise(settings: Settings, children: Sequence[ChildProcess] = ()) -> None:
+    """Run the children until a signal or until one ends. By default they are those of `run`."""
     if settings.server_port == settings.metrics_port:
         raise UsageError("SERVER_PORT and METRICS_PORT are the same. Give each its own port.")
     stop = threading.Event()
     stop_on_signals(stop)
     shipper = ["ship"] if settings.clickhouse_url else []
-    sides = sides or [Side(command) for command in ("collect", "serve", *shipper)]
-    processes = {_start(side): side for side in sides}
+    children = children or [ChildProcess(command) for command in ("collect", "serve", *shipper)]
+    processes = {_start(child): child for child in children}
     try:
         while not stop.wait(0.1):
-            for process, side in list(processes.items()):
+            for process, child in list(processes.items()):
                 if (code := process.poll()) is None:
                     continue
-                if side.command != "ship" or code >= 0:
-                    _report_death(side.command, code)
+                if child.command != "ship" or code >= 0:
+                    _report_death(child.command, code)
                 # Recording must not stop because the shipper was killed, as for its memory.
                 log.warning("`hoofprint ship` ended with signal %d. Starting it again.", -code)
                 _reap(process)
-                processes[_start(side)] = processes.pop(process)
+                processes[_start(child)] = processes.pop(process)
     finally:
         for process in processes:
             process.terminate()
-        codes = [(side.command, _reap(process)) for process, side in processes.items()]
+        codes = [(child.command, _reap(process)) for process, child in processes.items()]
     for command, code in codes:
-        # A side that gets SIGTERM before it has set its handler dies of it, which is no failure.
+        # A child that gets SIGTERM before it has set its handler dies of it, which is no failure.
         if code not in (0, -signal.SIGTERM):
             _report_death(command, code)
 
 
-def _start(side: Side) -> subprocess.Popen[bytes]:
+def _start(child: ChildProcess) -> subprocess.Popen[bytes]:
     # -P keeps a folder named `collector` in the working directory from shadowing ours.
-    # In its own session, a side gets one SIGTERM from us and no Ctrl-C from the terminal.
+    # In its own session, a child gets one SIGTERM from us and no Ctrl-C from the terminal.
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "collector", *side.command.split()],
-        env=os.environ | side.settings | {PARENT_PIPE: "1"},
+        [sys.executable, "-P", "-m", "collector", *child.command.split()],
+        env=os.environ | child.settings | {PARENT_PIPE: "1"},
         stdin=subprocess.PIPE,
         start_new_session=True,
     )
@@ -90,6 +90,6 @@ def _reap(process: subprocess.Popen[bytes]) -> int:
 
 def _report_death(command: str, code: int) -> None:
     if code in (HoofprintError.exit_code, UsageError.exit_code):
-        sys.exit(code)  # The side has said why.
+        sys.exit(code)  # The child has said why.
     how = f"signal {-code}" if code < 0 else f"exit code {code}"
     raise HoofprintError(f"`hoofprint {command}` ended with {how}, so the rest were stopped.")

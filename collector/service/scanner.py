@@ -19,6 +19,7 @@ from collector.model.record import Gone, Scan
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.labels import label, original
 from collector.service.buffer import Buffer
+from collector.service.payload_check import PayloadCheck
 from collector.service.scan_schedule import ScanSchedule
 from collector.sources.answers import Place
 from collector.sources.source import Source
@@ -92,6 +93,7 @@ class Scanner:
         self._stop = stop
         self._limit = unfinished.limit(settings)
         self._schedule = ScanSchedule(db, source, reader, self._limit)
+        self._payloads = PayloadCheck(settings, db, source, reader)
         db.execute("create temp table listed (seq integer primary key)")
 
     def run(self) -> None:
@@ -99,6 +101,11 @@ class Scanner:
             try:
                 for queue, is_empty in self._schedule.due():
                     self._scan_once(queue, is_empty)
+                for message in self._payloads.changed_jobs():
+                    self._await_reader(message.queue)
+                    self._send(message, len(message.jobs))
+            except _Interrupted:
+                pass
             except SourceDown as error:
                 log.warning(
                     "The search for unfinished jobs waits for %s. %s", self._source.name, error
@@ -152,7 +159,7 @@ class Scanner:
 
     def _compare(self, queue: Queue, pages: Iterable[ScannedJobs], listed_at: int) -> bool:
         """Tell the reader of listed jobs that the file lacks or has wrong. False if it is full."""
-        doubt = unfinished.doubt(self._db, queue.label)
+        reuse = unfinished.ids_may_be_reused_until(self._db, queue.label)
         is_whole = True
         for page in pages:
             jobs = page.jobs()
@@ -167,7 +174,7 @@ class Scanner:
                     continue
                 status, due_at, payload, has_custom_id, seen_at = rows[place]
                 state = ("delayed" if due_at else "waiting") if status == "retrying" else status
-                is_wrong = state != job.state or doubt.covers(has_custom_id, seen_at)
+                is_wrong = state != job.state or reuse.covers(has_custom_id, seen_at)
                 if payload == "missed" or (is_wrong and seen_at < listed_at):
                     wanted.append(job)
             for start in range(0, len(wanted), _JOBS_PER_MESSAGE):

@@ -90,7 +90,7 @@ class _Slice:
         self._left_out: dict[str, int] = {}
         self._attempts: list[Attempt] = []
         self._new_by_kept_id: dict[Key, set[int]] = {}
-        self._reuse = functools.cache(functools.partial(unfinished.doubt, db))
+        self._reuse = functools.cache(functools.partial(unfinished.ids_may_be_reused_until, db))
 
     def apply(self) -> list[Record]:
         finishes = []

@@ -171,7 +171,7 @@ def note_left_out(db: sqlite3.Connection, times: Iterable[tuple[str, int]]) -> N
     )
 
 
-class Doubt(NamedTuple):
+class IdReuse(NamedTuple):
     """Until when a queue's ids may have passed to other jobs without our seeing it."""
 
     custom_ids: int
@@ -181,9 +181,9 @@ class Doubt(NamedTuple):
         return seen_at < (self.custom_ids if has_custom_id else self.own_ids)
 
 
-def doubt(db: sqlite3.Connection, queue: str) -> Doubt:
+def ids_may_be_reused_until(db: sqlite3.Connection, queue: str) -> IdReuse:
     sql = """
     select coalesce(max(to_ms), 0), coalesce(max(to_ms) filter (where reason = 'reset'), 0)
     from gaps where queue = ? and reason != 'unshipped'
     """
-    return Doubt(*db.execute(sql, (queue,)).fetchone())
+    return IdReuse(*db.execute(sql, (queue,)).fetchone())

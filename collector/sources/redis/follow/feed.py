@@ -77,10 +77,10 @@ class RedisFeed(Feed):
                 self._settle([stream for stream in lane.streams if not stream.needs_check])
 
     def _place(self, stream: RedisStream) -> None:
-        """Hurried streams have lanes of their own, so that no other is read as often."""
-        slot, is_hurried = self._redis.slot(stream.key), stream.pace.is_hurried
-        if (lane := next((x for x in self._lanes if x.takes(slot, is_hurried)), None)) is None:
-            self._lanes.append(lane := Lane(self._settings, self._redis, slot, is_hurried))
+        """Queues that remove their jobs at once have lanes apart, which are read more often."""
+        slot, removes_at_once = self._redis.slot(stream.key), stream.pace.removes_at_once
+        if (lane := next((x for x in self._lanes if x.takes(slot, removes_at_once)), None)) is None:
+            self._lanes.append(lane := Lane(self._settings, self._redis, slot, removes_at_once))
         lane.streams.append(stream)
         self._interrupt(lane)
 

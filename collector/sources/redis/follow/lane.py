@@ -42,7 +42,7 @@ class Read(NamedTuple):
 
 
 class Lane:
-    def __init__(self, settings: Settings, redis: Redis, slot: int, is_hurried: bool) -> None:
+    def __init__(self, settings: Settings, redis: Redis, slot: int, removes_at_once: bool) -> None:
         self.streams: list[RedisStream] = []
         self.wire: Wire | None = None
         self.due_at = 0.0
@@ -51,7 +51,7 @@ class Lane:
         self.is_down = False
         self._redis = redis
         self._slot = slot
-        self._is_hurried = is_hurried
+        self._removes_at_once = removes_at_once
         self._block_seconds = settings.workload_metrics_block_seconds
         self._max_count = settings.workload_metrics_batch_size
         self._count = min(_FIRST_COUNT, self._max_count)
@@ -60,13 +60,15 @@ class Lane:
         self._commands_sent = 0
         self._sent_at = 0.0
 
-    def takes(self, slot: int, is_hurried: bool) -> bool:
-        is_alike = (slot, is_hurried) == (self._slot, self._is_hurried)
+    def takes(self, slot: int, removes_at_once: bool) -> bool:
+        is_alike = (slot, removes_at_once) == (self._slot, self._removes_at_once)
         return is_alike and len(self.streams) < MAX_STREAMS
 
     def release_other_paces(self) -> list[RedisStream]:
         """Give up the streams whose pace has changed."""
-        changed = [each for each in self.streams if each.pace.is_hurried != self._is_hurried]
+        changed = [
+            each for each in self.streams if each.pace.removes_at_once != self._removes_at_once
+        ]
         for stream in changed:
             self.streams.remove(stream)
         return changed
@@ -110,11 +112,11 @@ class Lane:
         return id_before(stream.last_id) if with_anchor else stream.last_id
 
     def _anchor_read(self, now: float) -> list[Command]:
-        """A read that names its anchor cannot block, so a hurried lane asks for anchors apart.
+        """With the short pause, anchors are asked for apart: a read that names one cannot block.
 
         Redis runs this as soon as the blocking read ends, and answers both in one round trip.
         """
-        if self._is_busy or not self._is_hurried:
+        if self._is_busy or not self._removes_at_once:
             return []
         flowing = {
             key: id_before(start)
@@ -185,8 +187,8 @@ class Lane:
         for stream, _ in self._asked.values():
             stream.is_behind = stream in behind
         self.is_behind = bool(behind)
-        # A hurried lane's pause is so short that most polls of thin traffic would find nothing.
-        self._is_busy = self.is_behind or (bool(reads) and not self._is_hurried)
+        # With the short pause, most polls of thin traffic would find nothing.
+        self._is_busy = self.is_behind or (bool(reads) and not self._removes_at_once)
         self._resize(max((len(read.entries) for read in reads), default=1), len(behind), size)
         return reads
 

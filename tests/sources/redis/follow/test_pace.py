@@ -1,4 +1,4 @@
-"""Which streams are hurried, and what a hurried lane asks of Redis."""
+"""Which streams get the short pause, and what their lane asks of Redis."""
 
 import math
 from contextlib import closing
@@ -10,7 +10,7 @@ from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.record import Cursor
 from collector.sources.redis.follow.lane import Lane
-from collector.sources.redis.follow.pace import FIRST_EVENTS, HURRY_EVENTS, Pace
+from collector.sources.redis.follow.pace import FIRST_EVENTS, SHORT_PAUSE_EVENTS, Pace
 from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.streams import parse_event
@@ -21,32 +21,37 @@ from tests.support.acl import least_privilege
 from tests.support.checks import calls, gaps, wait_until_read
 
 
-@pytest.mark.parametrize(("added_ms", "is_hurried"), [(961, True), (960, False), (None, False)])
-def test_only_a_job_that_is_known_to_be_quick_hurries_its_stream(added_ms, is_hurried):
+@pytest.mark.parametrize(
+    ("added_ms", "removes_at_once"), [(961, True), (960, False), (None, False)]
+)
+def test_only_a_job_that_is_known_to_be_quick_shortens_the_pause(added_ms, removes_at_once):
     pace, job = Pace(), Job(b"1", 0, added_ms=added_ms)
     pace.note_removed(Finish(job, "Completed", Event("completed", b"1", 1000), 0))
-    pace.note_events(HURRY_EVENTS - 1)
-    assert (pace.is_hurried, pace.pause_seconds) == (is_hurried, 0.003 if is_hurried else 0.02)
+    pace.note_events(SHORT_PAUSE_EVENTS - 1)
+    assert (pace.removes_at_once, pace.pause_seconds) == (
+        removes_at_once,
+        0.003 if removes_at_once else 0.02,
+    )
     pace.note_events(1)
-    assert not pace.is_hurried
+    assert not pace.removes_at_once
 
 
 def test_only_the_first_events_of_any_stream_get_the_short_pause():
     pace = Pace()
     pace.note_events(FIRST_EVENTS - 1)
-    assert (pace.is_hurried, pace.pause_seconds) == (False, 0.003)
+    assert (pace.removes_at_once, pace.pause_seconds) == (False, 0.003)
     pace.note_events(1)
     assert pace.pause_seconds == 0.02
 
 
 @pytest.mark.parametrize("binary", ["redis-6.2", "redis-8"])
-def test_a_hurried_lane_blocks_and_learns_of_its_anchor_in_the_same_round_trip(
+def test_a_lane_with_the_short_pause_blocks_and_learns_of_its_anchor_in_the_same_round_trip(
     start_redis, cleanup, binary
 ):
     server = start_redis(binary=binary)
     settings = load({"REDIS_URL": server.url, "WORKLOAD_METRICS_BLOCK_SECONDS": "30"})
     redis = cleanup.enter_context(closing(Redis(settings)))
-    lane = Lane(settings, redis, 0, is_hurried=True)
+    lane = Lane(settings, redis, 0, removes_at_once=True)
     cleanup.callback(lane.hang_up)
     queue = Queue("bull", "q", "q")
     cursor = Cursor("bull:q:events", "bull", "q", "q", 0, "0-0")
@@ -69,7 +74,7 @@ def test_a_hurried_lane_blocks_and_learns_of_its_anchor_in_the_same_round_trip(
     assert not calls(server)["xrange"]
 
 
-def test_only_a_queue_that_removes_quick_jobs_is_hurried_and_only_while_it_does(
+def test_only_a_queue_that_removes_quick_jobs_gets_it_and_only_while_it_does(
     redis_server, bullmq, start_hoofprint
 ):
     client, queues = redis_server.client, ("quick", "slow", "retained")
@@ -99,7 +104,7 @@ def test_only_a_queue_that_removes_quick_jobs_is_hurried_and_only_while_it_does(
     assert run_jobs() == apart
 
     with client.pipeline(transaction=False) as pipeline:
-        for _ in range(HURRY_EVENTS):
+        for _ in range(SHORT_PAUSE_EVENTS):
             pipeline.xadd("bull:quick:events", {"event": "drained"})
         pipeline.execute()
     hoofprint.wait_until(lambda: lanes() == {frozenset(queues)})
