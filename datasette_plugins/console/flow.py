@@ -8,13 +8,13 @@ from datasette import Request, Response
 
 from collector.history import History
 from collector.history.flows import Family, FlowJob, Trace
-from collector.history.statement import read_coverage
+from collector.history.statement import Names, read_coverage
 from collector.model.record import storable
 from collector.query.filters import Filters
 from datasette_plugins.console import timeline
 from datasette_plugins.console.flow_tree import Tree
 from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Paging, Row, render
+from datasette_plugins.console.pages import Paging, Row, late_notes, render
 from datasette_plugins.history.parameters import is_key
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
@@ -43,7 +43,9 @@ async def flow(site: Site, request: Request) -> Response:
         lambda history: _narrowed(history, trace_id, filters, here)
     )
     if not trace.flows:
-        raise Refusal(404, _NOT_STORED)
+        late = await late_notes(site, here.at("", "instance"))
+        reasons = [note.text(names=Names.named) for note in late]
+        raise Refusal(404, " ".join([_NOT_STORED, *reasons]))
     if trace.flow_count > 1:
         return await render(site, request, "flow_choices.html", here=here, trace=trace)
     root, instance = trace.flows[0].root, trace.flows[0].instance

@@ -16,6 +16,7 @@ from collector.model.record import FAILED, OPEN_STATUSES, storable
 from collector.query.filters import PARAMETERS, Filters, parse_parameter
 from collector.query.query_text import bare_id
 from datasette_plugins.console import timeline
+from datasette_plugins.console.instances import instances_of_relatives
 from datasette_plugins.console.job_address import Address, find
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, retry_url
@@ -33,7 +34,8 @@ async def job(site: Site, request: Request) -> Response:
     if record is None and id is None:
         raise Refusal(400, "Name a job by ?record=, or by ?queue= and ?id=.")
     created_at, at = (_time(here, name) for name in ("created_at", "at"))
-    instances = here.at("", "instance").filters().instance
+    # A record names its job, which in a flow need not be of the chosen instance.
+    instances = here.at("", "instance").filters().instance if record is None else None
     attempt = parameters.parse("key", {"key": here.all("attempt")})
     queue = storable(here.get("queue"))
     address = Address(id, queue, instances, record, key, created_at, at, attempt)
@@ -141,7 +143,7 @@ def _shared(history: History, job: JobDetail | UnfinishedDetail, until_ms: int) 
     instance = job.get("instance")
     attempts = history.attempts.of_job(queue, id, created_at, _MOST_ATTEMPTS, instance)
     return {
-        "job": job,
+        "job": {**job, **instances_of_relatives(history, job)},
         "attempts": attempts.rows,
         "has_more_attempts": attempts.has_more,
         "has_children": history.flows.has_children(

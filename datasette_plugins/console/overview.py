@@ -15,6 +15,7 @@ from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import Filters
 from datasette_plugins.console import unfinished_rows
+from datasette_plugins.console.instances import with_silences
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, with_time_range
 from datasette_plugins.site import Site
@@ -74,9 +75,7 @@ def _coverage(history: History, filters: Filters) -> dict[str, Any]:
 
 def _instances(history: History) -> list[Row]:
     """All of a fleet, whichever are chosen. Those whose latest history is missing come first."""
-    silent = {silence.instance: silence for silence in history.coverage.silent(Filters())}
-    rows = [{**row, "silence": silent.get(row["instance"])} for row in history.coverage.instances()]
-    return sorted(rows, key=lambda row: not row["silence"])
+    return sorted(with_silences(history), key=lambda row: not row["silence"])
 
 
 def _queues(

@@ -15,6 +15,7 @@ from collector.history.statement import Note, lateness
 from collector.model.queues import Queue
 from collector.query.filters import FilterError, Filters, parse_parameter
 from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -49,7 +50,12 @@ def refusing_bad_input() -> Iterator[None]:
 
 
 def link(site: Site, path: str, **parameters: Any) -> PageUrl:
-    return PageUrl(site.urls.path(path)).replace(**parameters)
+    """In a fleet it keeps the chosen instances, unless `instance` is among the parameters."""
+    is_bare_page = "?" not in path and not path.startswith("/static/")
+    request = REQUEST.get(None) if site.is_fleet and is_bare_page else None
+    chosen = request.arguments.get("instance", ()) if request else ()
+    pairs = tuple(("instance", name) for name in chosen if name)
+    return PageUrl(site.urls.path(path), pairs).replace(**parameters)
 
 
 def retry_url(site: Site, queue: Queue, id: str, instance: str | None = None) -> str | None:

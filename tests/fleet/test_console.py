@@ -134,7 +134,7 @@ def test_the_list_of_jobs_goes_on_to_its_next_page(console, order):
 def test_the_same_queue_and_id_in_two_instances_are_two_jobs(console):
     choice = console.get("/job", queue="emails", id="twice")
     assert "2 instances have a job with the id twice" in text_of(choice)
-    eu, us = (console.get(link) for link in sorted(links_of(choice)) if "instance=" in link)
+    eu, us = (console.get(link) for link in sorted(links_of(choice)) if link.startswith("/job?"))
     assert "Crème" in text_of(eu)
     assert not re.search("american|Refund", text_of(eu))
     assert "american" in text_of(us)
@@ -170,12 +170,70 @@ def test_a_silent_instance_is_missing_coverage_and_no_all_clear(console):
     assert "Nothing needs attention" not in misspelt
 
 
+def test_a_silent_instance_s_rows_are_marked_and_not_found_names_it(console):
+    def rows(path, **filters):
+        table = console.get(path, **filters).text.partition("<tbody>")[2]
+        return " ".join(re.sub(r"<[^>]*>", " ", table).split())
+
+    assert "Not known hourly us Silent" in rows("/schedulers", instance="us")
+    assert "us Silent" in rows("/console", instance="us", status="retrying")
+    assert "Silent" not in rows("/schedulers", instance="eu") + rows("/console", instance="eu")
+    for path, name in (("/job", "id"), ("/flow", "trace_id")):
+        asked = {name: "nowhere"}
+        assert "The instance us is silent" in text_of(console.get(path, **asked), 404)
+        assert "is silent" not in text_of(console.get(path, instance="eu", **asked), 404)
+    assert "to be shipped from us" in text_of(console.get("/job", id="nowhere"), 404)
+
+
+def test_every_section_keeps_the_chosen_instance_and_can_change_it(console):
+    def header(url):
+        found = re.findall(r'href="(/[^"]*)"', console.get(url).text.partition("</header>")[0])
+        return [html.unescape(link) for link in found if "/static/" not in link]
+
+    sections = [link for link in header("/?instance=us") if urlsplit(link).path != "/"]
+    assert len(sections) > 5
+    for url in [
+        *sections,
+        "/?instance=us",
+        "/job?id=twice&instance=us",
+        "/flow?trace_id=small&instance=us",
+    ]:
+        everywhere, other = [link for link in header(url) if "instance=us" not in link]
+        assert "instance" not in everywhere
+        assert "instance=eu" in other
+        text_of(console.get(other))
+
+
+def test_parent_and_trace_lead_to_the_job_s_own_flow(console, fleet, tmp_path):
+    def link(reply, label):
+        return html.unescape(re.search(f'<dt>{label}</dt><dd><a [^>]*href="(.+?)"', reply.text)[1])
+
+    regional = console.get("/job", id="us-part")
+    listed = console.json(link(regional, "Trace").replace("/console", "/v1/search"))
+    assert {row["instance"] for row in listed} == {"us"}
+    assert "instance=us" in link(regional, "Parent")
+
+    # Two collectors divide the queues of one Redis.
+    below = {"parent_queue": "orders", "parent_id": "7", "root_queue": "orders", "root_id": "7"}
+    now = now_ms()
+    jobs = {"mail": finish("c", now, trace_id="7", execution_depth=1, **below)}
+    jobs["shop"] = finish("7", now + 5, queue="orders", created_at=now - 30, data={"is": "parent"})
+    for name, job in jobs.items():
+        seed(tmp_path / name, [job], recorded_since=START)
+        fleet.ship(tmp_path / name, name)
+    with Hoofprint(tmp_path, "serve", "--fleet", CLICKHOUSE_URL=fleet.reader_url) as divided:
+        child = divided.get("/job", id="c", instance="mail")
+        assert "Instanceshop" in text_of(divided.get(link(child, "Parent")))
+        listed = divided.json(link(child, "Trace").replace("/console", "/v1/search"))
+        assert sorted(row["id"] for row in listed) == ["7", "c"]
+
+
 def test_an_incident_leads_to_the_jobs_of_its_instance(console):
     [stuck] = console.json("/v1/incidents", instance="us")
     jobs = console.get(stuck["url"])
     assert stuck["url"] in links_of(console.get("/incidents"))
     assert "instance=us" in stuck["url"]
-    assert "instance=eu" not in jobs.text
+    assert "instance=eu" not in jobs.text.partition("<main")[2]
     text_of(jobs)
 
 
@@ -259,3 +317,14 @@ def test_from_the_overview_to_a_job_in_a_browser(console, page):  # noqa: F811
     page.get_by_role("link", name="SQL").click()
     page.get_by_role("button", name="Run SQL").click()
     expect(page.get_by_role("region", name="Result")).to_contain_text("us")
+
+    chooser = page.get_by_title("Choose an instance")
+    page.get_by_role("link", name="Schedulers").click()
+    expect(chooser).to_have_text("us")
+    chooser.click()
+    page.get_by_role("banner").get_by_role("link", name="eu").click()
+    expect(page).to_have_url(f"{console.url}/schedulers?instance=eu")
+    page.get_by_label("Search jobs").fill("twice")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="twice", exact=True).first).to_be_visible()
+    expect(chooser).to_have_text("eu")
