@@ -306,7 +306,7 @@ def test_a_search_that_runs_out_of_time_does_not_blame_sql(make_hoofprint):
               select count(*) from endless
             )
         """)
-    reply = hoofprint.start().get("/history/jobs.json", worker="none")
+    reply = hoofprint.start().get("/history/jobs.json", source="none")
     assert (reply.status_code, "Narrow its time range" in reply.text) == (503, True)
 
 

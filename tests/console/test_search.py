@@ -83,7 +83,7 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_the_box_is_exact_and_an_old_address_is_not(console, page):
+def test_the_box_and_the_parameter_q_find_only_that_address(console, page):
     visit(page, console, "/")
     search(page, "ann.lee@example.com")
     expect(ids(page)).to_have_text(["ann"])
@@ -91,7 +91,7 @@ def test_the_box_is_exact_and_an_old_address_is_not(console, page):
     export = page.get_by_role("link", name="JSON").get_attribute("href")
     assert [row["id"] for row in page.request.get(console.url + export).json()] == ["ann"]
     visit(page, console, q="ann.lee@example.com")
-    expect(ids(page)).to_have_count(2)
+    expect(ids(page)).to_have_text(["ann"])
     expect(page.locator(".chip")).to_contain_text("ann.lee@example.com")
 
 

@@ -29,9 +29,6 @@ _TYPES = {
 # What each parser and root selector makes of a reply's rows.
 _ROOT_SELECTORS = {
     ("backend", ""): lambda rows: rows,
-    ("jq-backend", "map(.record = (.seq | tostring))"): (
-        lambda rows: [row | {"record": str(row["seq"])} for row in rows]
-    ),
     ("jq-backend", 'if . == [] then [{"instance": "this collector"}] else . end'): (
         lambda rows: rows or [{"instance": "this collector"}]
     ),

@@ -2,11 +2,9 @@
 
 from collector.fleet.search import patterns
 from collector.fleet.search.bound import Bound
-from collector.fleet.search.paths import SIGNS
 from collector.query.payloads import NUMBER
-from collector.query.tree import Compare, Value
+from collector.query.tree import SIGNS, Compare, Value
 
-_SIGNS = SIGNS | {"exact": "="}
 _LARGEST = 2**63 - 1
 
 
@@ -26,10 +24,10 @@ def condition(bind: Bound, column: str, is_number: bool, term: Compare) -> str:
             pattern = _text(given[0]).replace("\\", "\\\\")
             return f"lower({text}) like lower({bind(pattern)})"
     if not is_number:
-        return f"{column} {_SIGNS[term.operator]} {bind(_text(given[0]))}"
+        return f"{column} {SIGNS[term.operator]} {bind(_text(given[0]))}"
     number = _number(given[0])
     type = "Int64" if isinstance(number, int) else "Float64"
-    return f"{column} {_SIGNS[term.operator]} {bind(number, type)}"
+    return f"{column} {SIGNS[term.operator]} {bind(number, type)}"
 
 
 def _among(bind: Bound, column: str, is_number: bool, given: tuple[Value, ...]) -> str:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from collector.fleet.search.bound import Bound
 from collector.query.payloads import NUMBER
-from collector.query.tree import AtPath
+from collector.query.tree import SIGNS, AtPath
 
-SIGNS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _MOST_NESTED_ARRAYS = 64
 # ClickHouse refuses a whole document for half a surrogate pair, which a cut string may end in, or
 # for a NaN, and before 26.9 for an integer beyond 64 bits. It also respells exponents. A document
