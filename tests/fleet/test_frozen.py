@@ -13,7 +13,7 @@ from collector.fleet.read.search import Search
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
-from collector.query.tree import from_filters
+from collector.query.search import from_filters
 from tests.support import ROOT, wait_for
 from tests.support.history import finish, seed
 
