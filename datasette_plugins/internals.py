@@ -4,18 +4,11 @@ pyproject.toml admits only the tested series, 0.65, so this is the module to go 
 upgrade. A test keeps the other modules to documented imports.
 """
 
-# ruff: noqa: E402
-
-import importlib
 import logging
 import sqlite3
 import types
 from collections.abc import Generator
 from typing import Any, NamedTuple
-
-# Datasette would load all physical units as it is imported, which takes a quarter of our start.
-pint: Any = importlib.import_module("datasette.vendored.pint")
-pint.UnitRegistry = pint.LazyRegistry
 
 from datasette.app import Datasette
 from datasette.database import Database, QueryInterrupted, Results

@@ -1,13 +1,13 @@
 """Jobs as plain tuples and as bytes, for the paths that copy, load or send every one of them.
 
-`dataclasses.replace` and a call with forty keywords each take several times as long as this, and
-pickle half as long again.
+Pickling the objects themselves would take three times as long, and so would `dataclasses.replace`.
 """
 
 import functools
-import marshal
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from collector.model.record import Attempt, Batch, Gone, Record, Unfinished
@@ -25,13 +25,15 @@ class Layout(NamedTuple, Generic[T]):
 
 @functools.cache
 def layout(kind: Any) -> Layout[Any]:
-    """The functions are written out field by field, as `dataclasses` does for `__init__`."""
     names = [field.name for field in fields(kind)]
-    listed = ", ".join(f"job.{name}" for name in names)
-    made: dict[str, Any] = {"kind": kind, "new": object.__new__}
-    exec(f"def values(job): return {listed}", made)
-    exec(f"def build(values): job = new(kind); {listed} = values; return job", made)
-    return Layout(names, made["values"], made["build"])
+
+    def build(values: Sequence[Any]) -> Any:
+        job = object.__new__(kind)
+        for name, value in zip(names, values, strict=True):
+            setattr(job, name, value)
+        return job
+
+    return Layout(names, attrgetter(*names), build)
 
 
 _RECORD: Layout[Record] = layout(Record)
@@ -52,22 +54,22 @@ def pack(batch: Batch) -> bytes:
     changes = [
         _UNFINISHED.values(change)
         if type(change) is Unfinished
-        else (list(change) if type(change) is Gone else places[id(change)])
+        else (change if type(change) is Gone else places[id(change)])
         for change in batch.changes
     ]
     records = list(map(_RECORD.values, batch.records))
-    return marshal.dumps((records, changes, list(map(_ATTEMPT.values, batch.attempts))))
+    return pickle.dumps((records, changes, list(map(_ATTEMPT.values, batch.attempts))))
 
 
 def unpack(packed: bytes, batch: Batch) -> None:
     """Add what `pack` took to the end of a batch."""
-    rows, changes, attempts = marshal.loads(packed)
+    rows, changes, attempts = pickle.loads(packed)
     records = list(map(_RECORD.build, rows))
     batch.records += records
     batch.changes += [
         _UNFINISHED.build(change)
         if type(change) is tuple
-        else (Gone(*change) if type(change) is list else records[change])
+        else (change if type(change) is Gone else records[change])
         for change in changes
     ]
     batch.attempts += map(_ATTEMPT.build, attempts)

@@ -99,7 +99,7 @@ def test_much_that_waits_leaves_in_parts_each_with_its_own_cursor():
 
 def test_the_finishes_of_a_stored_backlog_wait_in_a_fraction_of_their_size(impatient):
     buffer = Buffer(capacity=10, batch_size=1, flush_seconds=NEVER, max_bytes=200_000)
-    finishes = [Record("emails", str(n), "Completed", n, stream_id=f"{n}-0") for n in range(3000)]
+    finishes = [Record("emails", str(n), "Completed", n, stream_id=f"{n}-0") for n in range(5000)]
     for each in finishes[::100]:  # Some were read again just before they finished.
         each.payload, each.data = "full", "{}"
     assert len(pack(Batch(finishes))) > 2 * 200_000
