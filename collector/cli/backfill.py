@@ -94,10 +94,10 @@ def _copy(
                 failures.append(error)  # One broken queue does not stop the others.
     total = sum(counts.values())
     say(f"Reading {counted(total, 'finished job')} of {counted(len(queues), 'queue')}.", err=True)
-    with progress(total) as bar:
+    with progress(total) as advance:
         for queue, state in filter(counts.get, counts):
             for page in retained.pages(queue, state, starts[state], _NO_END, needed):
                 inserter.add(page.records)
-                bar.advance(page.listed)
+                advance(page.listed)
     if failures:
         raise failures[0]

@@ -22,9 +22,9 @@ def import_(settings: Settings, file: Path) -> None:
     with (
         bull_der_dash.opened(file, settings) as source,
         copying(settings) as inserter,
-        progress(source.count()) as bar,
+        progress(source.count()) as advance,
     ):
         for records, left_out in source.batches():
             inserter.add(records)
             inserter.left_out.update(left_out)
-            bar.advance(len(records) + len(left_out))
+            advance(len(records) + len(left_out))

@@ -49,8 +49,8 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
         return
     path = settings.store_db_path
     with closing(open_for_reading(path)) as db:
-        with progress(db.execute("select count(*) from jobs").fetchone()[0]) as bar:
-            found = find(db, erasure, bar.advance)
+        with progress(db.execute("select count(*) from jobs").fetchone()[0]) as advance:
+            found = find(db, erasure, advance)
         _preview(db, found)
         shipped = purge_fleet.of_this_instance(db, wanted, found)
     in_clickhouse = purge_fleet.preview_if_reachable(settings, shipped) if shipped else 0

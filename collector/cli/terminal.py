@@ -2,7 +2,6 @@
 
 import sqlite3
 import sys
-import time
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,8 +24,6 @@ from jobs where seq in (select value from json_each(?)) order by seq desc
 _HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")
 _UNFINISHED_HEADINGS = ("ADDED", "QUEUE", "NAME", "ID", "STATUS", "ERROR")
 _CELL_LENGTH = 80
-_TERMINAL_SECONDS = 0.2
-_LOG_SECONDS = 5
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -85,28 +82,10 @@ def _width(text: str) -> int:
     return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
-class Progress:
-    """One line that updates on a terminal, and a line every few seconds in a log."""
-
-    def __init__(self, total: int) -> None:
-        self._total = total
-        self._done = 0
-        self._next_at = 0.0
-
-    def advance(self, jobs: int) -> None:
-        self._done += jobs
-        if jobs and time.monotonic() >= self._next_at:
-            total = max(self._total, self._done)
-            line = f"Read {self._done:,} of {total:,} jobs ({self._done * 100 // total}%)"
-            live = sys.stderr.isatty()
-            click.echo(f"\r{line}" if live else line, err=True, nl=not live)
-            self._next_at = time.monotonic() + (_TERMINAL_SECONDS if live else _LOG_SECONDS)
-
-
 @contextmanager
-def progress(total: int) -> Iterator[Progress]:
-    try:
-        yield Progress(total)
-    finally:
-        if sys.stderr.isatty():
-            click.echo("\r\x1b[K", err=True, nl=False)
+def progress(total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each number of jobs read. Only a terminal shows the bar."""
+    with click.progressbar(
+        length=total, label="Jobs", show_pos=True, file=sys.stderr, hidden=not sys.stderr.isatty()
+    ) as bar:
+        yield bar.update

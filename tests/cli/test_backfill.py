@@ -26,7 +26,7 @@ def shop(tmp_path_factory):
 
 def test_it_adds_each_retained_job_once_and_says_what_will_expire(cli, shop):
     result = cli("backfill", REDIS_URL=shop.url)
-    assert "Added 4 jobs" in result.stdout and "Read 3 of 4 jobs (75%)" in result.stderr
+    assert "Added 4 jobs" in result.stdout and "Reading 4 finished jobs" in result.stderr
     assert "Retention will expire 1 completed job of them" in result.stdout
     assert cli.rows("select data from job_records where queue = 'emails' and id = '2'") == [
         ('{"to":"user1@example.com","token":"[redacted]"}',)
@@ -86,7 +86,7 @@ def test_interrupted_and_rerun_beside_a_busy_collector(
     bullmq.produce("live", data={"n": "{n}"}, rate=100)
 
     backfill = make_hoofprint("backfill", "--queue", "old", REDIS_URL=redis_server.url)
-    backfill.start(wait=False).wait_until(lambda: "jobs (" in backfill.log)
+    backfill.start(wait=False).wait_until(lambda: collector.count("queue = 'old'"))
     backfill.signal(signal.SIGINT)
     assert backfill.wait() == 1 and "Interrupted. Run it again" in backfill.log
     assert 0 < collector.count("queue = 'old'") < 4000

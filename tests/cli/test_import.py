@@ -54,7 +54,7 @@ def test_rows_are_redacted_searchable_and_added_once(cli, source):
     write(source, [failed | {"trace_id": "hunter22"}, {"id": "2", "finished_at": NOW - 2 * DAY}])
     before = snapshot(source.parent)
     result = cli("import", source)
-    assert "Added 2 jobs" in result.stdout and "Read 2 of 2 jobs" in result.stderr
+    assert "Added 2 jobs" in result.stdout
     assert "Retention will expire 1 completed job of them" in result.stdout
     assert snapshot(source.parent) == before
     assert b"hunter22" not in cli.db_path.read_bytes()
