@@ -1,12 +1,10 @@
 """What the writer's process may ask of the collector's main process, and tell it."""
 
 import functools
-import pickle
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from io import BufferedRWPair
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, cast
 
 from collector.core.errors import HoofprintError
@@ -17,7 +15,7 @@ from collector.store.shortage import Shortage
 from collector.store.write.store import Committed
 from collector.tracking.status import ReaderStatus
 
-_HUNG_UP = (EOFError, pickle.UnpicklingError, ConnectionError)
+_HUNG_UP = (EOFError, OSError)
 
 
 class ReaderView(NamedTuple):
@@ -74,40 +72,35 @@ class Link:
         raise HoofprintError(message)
 
 
-def answer(link: Link, channel: socket.socket) -> None:
+def answer(link: Link, channel: Connection) -> None:
     """Carry out the writer's calls until it has gone."""
-    with suppress(*_HUNG_UP), channel.makefile("rwb") as file:
+    with suppress(*_HUNG_UP):
         while True:
-            name, arguments = pickle.load(file)
+            name, arguments = channel.recv()
             if _has_reply(name):
-                _send(file, getattr(link, name)(*arguments))
+                channel.send(getattr(link, name)(*arguments))
             else:
                 getattr(link, name)(*arguments)
 
 
-def remote_link(channel: socket.socket) -> Link:
+def remote_link(channel: Connection) -> Link:
     """Stands in for the Link at the other end of the channel."""
     return cast(Link, _Remote(channel))
 
 
 class _Remote:
-    def __init__(self, channel: socket.socket) -> None:
-        self._file = channel.makefile("rwb")
+    def __init__(self, channel: Connection) -> None:
+        self._channel = channel
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return functools.partial(self._call, name)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         try:
-            _send(self._file, (name, arguments))
-            return pickle.load(self._file) if _has_reply(name) else None
+            self._channel.send((name, arguments))
+            return self._channel.recv() if _has_reply(name) else None
         except _HUNG_UP:
             raise SystemExit from None  # The main process has died. No record is to blame.
-
-
-def _send(file: BufferedRWPair, value: object) -> None:
-    pickle.dump(value, file)
-    file.flush()
 
 
 def _has_reply(name: str) -> bool:

@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn
 
 from collector.core.errors import HoofprintError
@@ -25,7 +26,7 @@ class WriterProcess:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._channel, channel = socket.socketpair()
+        self._channel, channel = Pipe()
         self._lifeline, lifeline = socket.socketpair()
         self._has_run = False
         self.pid = os.fork()
@@ -66,7 +67,7 @@ class WriterProcess:
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def _live(settings: Settings, channel: socket.socket, lifeline: socket.socket) -> NoReturn:
+def _live(settings: Settings, channel: Connection, lifeline: socket.socket) -> NoReturn:
     try:
         # Ctrl-C and systemd signal both processes, and this one must first write what waits.
         for number in stop_signals():
