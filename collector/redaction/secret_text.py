@@ -143,9 +143,9 @@ def _secret_after(
 def _value(text: str, at: int, form: str | None, name: str, before: str) -> tuple[int, int, bool]:
     """The start and end of the value after a name, and whether its setting marks it as secret."""
     opener = before[-1:]
-    if (form == "tag" and not re.search(r"<(?:\w+:)?\Z", before)) or (
-        form == "label" and opener == ":" and text[at - 1] == ":"  # An ARN or a Redis key.
-    ):
+    # A name may also be a part of an ARN or a Redis key, or the user in a URL.
+    is_a_part = form == "label" and text[at - 1] == ":" and before.endswith((":", "://"))
+    if is_a_part or (form == "tag" and not re.search(r"<(?:\w+:)?\Z", before)):
         return at, at, False
     if text.startswith(REDACTED, at):
         return at, at, False

@@ -5,6 +5,7 @@ be only the latest part of a life, and may lack the options that tell which runs
 functions are the only place where the two parts meet. The store just finds and writes the rows.
 """
 
+import re
 from dataclasses import replace
 from typing import TypeVar
 
@@ -26,6 +27,9 @@ from collector.tracking.job import Job
 
 MAX_DROPPED_IDS = 100
 WITHHELD_ERROR = "[withheld: it may quote a secret of the payload, which Redis no longer has]"
+_MAY_QUOTE = re.compile(
+    r'"(?:[,\]}]|\Z)|\d{4}'
+)  # JSON with a string, or a number as long as a PIN.
 
 _FROM_THE_SNAPSHOT = (
     *("name", "created_at", "payload", "data", "opts", "stacktrace", "trace_id", "scheduler_id"),
@@ -87,6 +91,8 @@ def finished(
         joined.last_error, joined.thrown_at = row.last_error, 0
     elif finish.has_secrets is None and row.has_secrets:
         joined.last_error = WITHHELD_ERROR
+    if finish.has_secrets is None and row.has_secrets and _MAY_QUOTE.search(finish.result):
+        joined.result = f'"{WITHHELD_ERROR}"'
     return joined, attempts
 
 

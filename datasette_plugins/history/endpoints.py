@@ -22,6 +22,7 @@ from collector.history.statistics import Durations, NameCount, Step
 from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
 from collector.history.unfinished import UnfinishedRow
 from collector.query.filters import PARAMETERS, FilterError, Filters
+from collector.redaction.labels import label
 from collector.store.read import canned
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
@@ -138,7 +139,10 @@ def _attempts(history: History, asked: Arguments) -> Page[AttemptRow]:
 
 def _job(history: History, asked: Arguments) -> Page[JobDetail]:
     filters = asked.filters
-    job = history.finishes.get(filters.id, filters.queue, asked.record, filters.instance)
+    # The id as the application knows it may hold a secret, which the stored one lacks.
+    ids = dict.fromkeys((filters.id, filters.id and label(filters.id.encode(errors="replace"))))
+    found = (history.finishes.get(id, filters.queue, asked.record, filters.instance) for id in ids)
+    job = next(filter(None, found), None)
     return Page([job] if job else [])
 
 

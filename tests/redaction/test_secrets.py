@@ -22,6 +22,7 @@ LONG = SECRET * 3
 TEXTS = [
     "fatal: unable to access 'https://user:§@host/a.git/': 403",
     "https://¶@github.com/a.git",
+    "https://x-access-token:§@github.com/a.git",
     "redis://:§@cache:6379/0",
     "postgres://app:§@db:5432/shop?application_name=a@b",
     "mongodb+srv://ann@example.com:§@cluster.example.com/db",

@@ -157,7 +157,8 @@ def test_secrets_and_skipped_payloads_never_reach_the_disk(start_hoofprint, bull
     rows = {row["name"]: row for row in hoofprint.rows("select * from job_records")}
     assert rows["leaky"]["last_error"] == "401 for [redacted]"
     assert json.loads(rows["returns"]["result"]) == {"token": "[redacted]"}
-    assert (rows["long"]["payload"], json.loads(rows["long"]["data"])["bytes"]) == ("cut", 5017)
+    assert rows["long"]["payload"] == "cut"
+    assert json.loads(rows["long"]["data"])["_hoofprint_bytes"] == 5017
     assert [rows["skipped"][key] for key in ("payload", "data", "result")] == [
         "skipped",
         None,

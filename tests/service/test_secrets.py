@@ -30,6 +30,7 @@ def test_repeated_secrets_and_those_in_ids_never_reach_the_disk(start_hoofprint,
     assert len(ids) == 2
     assert not hoofprint.rows("select * from unfinished")
     assert hoofprint.http.get("/queue/q", params={"state": "all"}).status_code == 200
+    assert hoofprint.json(f"/v1/jobs/{quote(URL, safe='')}1")["id"] in ids
     for id in ids:
         assert hoofprint.json(f"/v1/jobs/{quote(id, safe='')}")["id"] == id
         assert hoofprint.json("/job/detail", queue="q", id=id)["id"] == id

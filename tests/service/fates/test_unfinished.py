@@ -144,16 +144,17 @@ def test_payloads_outlive_a_restart_in_which_their_jobs_finish(
     removed = {"removeOnComplete": True, "removeOnFail": True, "delay": HOUR}
     bullmq.add("q", "remind", {"n": "{n}"}, count=50, **removed)
     bullmq.add("q", "leaky", {"token": "zqsecret", "fail": "401"}, **removed)
+    bullmq.add("q", "echo", {"token": "zqsecret", "result": "sent zqsecret"}, **removed)
     wait_until_read(hoofprint, redis_server.client, "q")
     if stop == "kill":
-        wait_for(lambda: len(open_jobs(hoofprint, "q")) == 51)
+        wait_for(lambda: len(open_jobs(hoofprint, "q")) == 52)
     getattr(hoofprint, stop)()
     bullmq.job("q", "51", "updateData", {"fail": "401 for zqsecret"})
     bullmq.queue("q", "promoteJobs")
     bullmq.work("q")
-    bullmq.finishes(51)
+    bullmq.finishes(52)
     hoofprint.start()
-    wait_for(lambda: hoofprint.count() == 51)
+    wait_for(lambda: hoofprint.count() == 52)
     rows = hoofprint.rows("select * from job_records where name = 'remind'")
     assert {(row["id"], row["data"]) for row in rows} == {
         (str(n + 1), f'{{"n":"{n}"}}') for n in range(50)
