@@ -145,6 +145,7 @@ def test_an_id_that_is_a_url_loses_its_token_and_stays_its_own():
     assert [id[:-12] for id in stored] == ["https://example.com/a?token=[redacted]&page=2~"] * 2
     assert [original(id) for id in stored] == ids
     assert [label(id.encode()) for id in stored] == stored
+    assert label(b"mail:eyJhbGciOiJub25lIn0.eyJhIjoxfQ.c2lnbmF0dXJl")[:-12] == "mail:[redacted]~"
     for plain in ("reset-password:u42x7", "https://example.com/a?page=2"):
         assert label(plain.encode()) == plain
 
