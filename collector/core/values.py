@@ -12,6 +12,7 @@ QUOTES = "\"'“”‘’"
 INCIDENT_KINDS = (
     *("retry_storm", "failure_spike", "new_error", "scheduler_overdue"),
     *("job_stuck", "flow_blocked", "queue_stuck"),
+    *("backlog", "slowdown", "traffic_stopped"),
 )
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}

@@ -3,12 +3,13 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from collector.core.settings import Settings, glob_matcher
 from collector.core.values import INCIDENT_KINDS
 from collector.incidents import errors, stuck
 from collector.incidents.observation import Observation, OpenIncident, Symptom, summary
+from collector.incidents.rules import of_pace
 from collector.store.bulk_sql import select_rows
 from collector.store.database import tables, transaction
 
@@ -18,7 +19,7 @@ MAX_OPEN = 1000
 MAX_OPEN_PER_QUEUE = 25
 MAX_KEPT = 100_000
 # An incident of one of these kinds takes another kind once its cause does more harm.
-_MILD_KINDS = ("new_error", "scheduler_overdue")
+_MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
 
 IsSilenced = Callable[[str, str], bool]  # Given a kind and a queue.
 
@@ -36,17 +37,29 @@ def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident
     return {(each.queue, each.cause): each for each in map(OpenIncident._make, rows)}
 
 
-def look(seen: Observation, is_silenced: IsSilenced, unpolled: Collection[str] = ()) -> None:
-    """Apply every rule once. Incidents of stuck work stay open in the `unpolled` queues."""
+def look(
+    seen: Observation,
+    is_silenced: IsSilenced,
+    unpolled: Collection[str] = (),
+    paced: Iterable[Symptom] = (),
+    unjudged: Collection[str] = (),
+) -> None:
+    """Apply every rule once, and take the symptoms that the queues' paces have shown.
+
+    Incidents of stuck work stay open in the `unpolled` queues, and those of pace in the `unjudged`.
+    """
     symptoms: dict[tuple[str, str], Symptom] = {}
-    for symptom in (*errors.symptoms(seen), *stuck.symptoms(seen)):
+    for symptom in (*errors.symptoms(seen), *stuck.symptoms(seen), *paced):
         if not is_silenced(symptom.kind, symptom.queue):
             symptoms.setdefault((symptom.queue, symptom.cause), symptom)
     ended = [
         incident
         for key, incident in seen.open.items()
         if is_silenced(incident.kind, incident.queue)
-        or (key not in symptoms and _is_over(seen, incident, unpolled))
+        or (
+            key not in symptoms
+            and _is_over(seen, incident, unjudged if incident.kind in of_pace.KINDS else unpolled)
+        )
     ]
     if not (symptoms or ended):
         return
@@ -69,7 +82,7 @@ def look(seen: Observation, is_silenced: IsSilenced, unpolled: Collection[str] =
 
 
 def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str]) -> bool:
-    if incident.kind in stuck.KINDS and incident.queue in unpolled:
+    if incident.kind not in errors.KINDS and incident.queue in unpolled:
         return False
     calm = seen.limits.close_again_after if incident.reopenings else seen.limits.close_after
     return seen.now - max(incident.seen_at, seen.present_since) >= calm

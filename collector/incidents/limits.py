@@ -20,6 +20,10 @@ class Limits(NamedTuple):
     latest: int = 30 * SECOND  # The span that says whether a rise goes on.
     silence: int = 15 * MINUTE  # An error that has not been thrown for this long has ended.
 
+    step: int = 30 * SECOND  # How often a queue's pace is noted.
+    least_wait: int = 30 * SECOND  # A shorter wait is no backlog.
+    least_silence: int = 2 * MINUTE
+
     job_stuck: int = 5 * MINUTE
     unknown_job_stuck: int = HOUR  # For a name whose usual run time is not known.
     queue_stuck: int = 2 * MINUTE

@@ -123,6 +123,14 @@ def _evidence(series: Series, before: Share, after: Share) -> float:
         return _LEAST_EVIDENCE if is_outage else 0
     if after.value < series.bar(before.value):
         return 0
+    return _g_statistic(before, after)
+
+
+def is_significant(before: Share, after: Share) -> bool:
+    return _g_statistic(before, after) >= _LEAST_EVIDENCE
+
+
+def _g_statistic(before: Share, after: Share) -> float:
     both = Share(before.bad + after.bad, before.runs + after.runs)
     return 2 * (_log_likelihood(before) + _log_likelihood(after) - _log_likelihood(both))
 

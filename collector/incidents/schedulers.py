@@ -10,7 +10,6 @@ import orjson
 
 from collector.core.errors import Refused
 from collector.incidents.limits import Limits
-from collector.incidents.stuck import ready_jobs
 from collector.model.depths import Depths
 from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot
@@ -149,7 +148,7 @@ class Schedulers:
             removed_at=None,
         )
         job, is_due = scheduler.job, scheduler.due_ms <= now
-        may_be_ready = depths is None or ready_jobs(depths.counts) > 0
+        may_be_ready = depths is None or depths.ready > 0
         if job:
             will_run = not job.processed_on and bool(scheduler.delayed_until or may_be_ready)
         else:  # Once such a job has left the delayed ones, its id may be unknown to us.

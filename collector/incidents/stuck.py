@@ -63,10 +63,6 @@ def symptoms(seen: Observation) -> Iterator[Symptom]:
         yield from filter(None, found)
 
 
-def ready_jobs(counts: dict[str, int]) -> int:
-    return sum(counts.get(state, 0) for state in ("waiting", "prioritized", "paused"))
-
-
 def _last_run_end(seen: Observation, queue: str) -> int:
     """When a run in this queue last ended; 0 if no row tells."""
     newest = "coalesce((select rowid from {}_fts(?1) order by rowid desc limit 1), 0)"
@@ -91,7 +87,7 @@ def _queue_stuck(seen: Observation, queue: str, state: QueueState) -> Symptom | 
     has_run = last_end or any(map(depths.counts.get, ("completed", "failed", "active")))
     if not (has_run or is_open) and waiting_since < seen.first_watched_at:
         return None
-    ready = ready_jobs(depths.counts)
+    ready = depths.ready
     due = "select count(*) from schedulers where queue = ? and next_run_at <= ?"
     if ready <= seen.db.execute(due, (queue, now)).fetchone()[0]:
         return None  # Only schedulers' jobs wait, and scheduler_overdue names those.

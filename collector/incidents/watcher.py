@@ -15,14 +15,16 @@ from collector.core.settings import Settings
 from collector.incidents import incidents, limits, schedulers
 from collector.incidents.notices import Notices, Outbox
 from collector.incidents.observation import Observation, QueueState
+from collector.incidents.paces import Paces
 from collector.incidents.receivers import Receiver
 from collector.incidents.series import Shipping, WatchMetrics
-from collector.incidents.stuck import ready_jobs
 from collector.model.depths import Depths
 from collector.model.queues import Queue
 from collector.sources.source import Source
 from collector.store import meta, outbox
 from collector.store.database import open_for_writing
+from collector.store.write import queue_series
+from collector.tracking.series import QueueMetrics
 from collector.tracking.status import ReaderStatus, StreamStatus
 
 log = logging.getLogger(__name__)
@@ -41,12 +43,14 @@ class Watcher:
         source: Source,
         reader: ReaderStatus,
         metrics: WatchMetrics,
+        queues: QueueMetrics,
         receivers: list[Receiver],
         stop: threading.Event,
     ) -> None:
         self._settings, self._source, self._reader, self._stop = settings, source, reader, stop
         self._metrics = metrics
         self._limits = limits.from_environment()
+        self._paces = Paces(settings, queues, self._limits)
         self._is_silenced = incidents.silencer(settings)
         outboxes = [Outbox(each, self._metrics.note_lost_notice, stop) for each in receivers]
         self._notices = Notices(settings, [outbox.put for outbox in outboxes])
@@ -102,15 +106,20 @@ class Watcher:
         seen = Observation(
             db, now, self._limits, first_watched_at, self._present_since, polled, open_now
         )
-        incidents.look(seen, self._is_silenced, {queue.label for queue in streams} - polled.keys())
+        labels = {queue.label for queue in streams}
+        paced = list(self._paces.symptoms(seen))
+        unjudged = self._paces.unjudged(labels)
+        incidents.look(seen, self._is_silenced, labels - polled.keys(), paced, unjudged)
         if abs(now - self._heartbeat_at) >= _HEARTBEAT:
             self._heartbeat_at = now
             meta.put(db, meta.WATCHED_AT, now_ms())
         if abs(now - self._expired_at) >= HOUR:
             self._expired_at = now
             days = self._settings.store_totals_ttl_days
-            for expire in (incidents.expire, schedulers.expire):
-                expire(db, now - int(days * DAY) if days else 0)
+            before = now - int(days * DAY) if days else 0
+            incidents.expire(db, before)
+            schedulers.expire(db, before)
+            queue_series.expire(db, before, now)
 
     def _poll_states(self, streams: dict[Queue, StreamStatus], now: int) -> dict[str, QueueState]:
         """The state of each queue that is polled, and whose events have all been read."""
@@ -161,6 +170,6 @@ def next_state(
     before = before or QueueState(depths)
     is_held = depths.is_paused or depths.is_rate_limited
     is_worked = bool(depths.counts.get("active")) and not is_abandoned
-    is_idle = ready_jobs(depths.counts) > 0 and not (is_held or is_worked)
+    is_idle = depths.ready > 0 and not (is_held or is_worked)
     idle_since = (before.idle_since or now) if is_idle else None
     return QueueState(depths, is_worked, idle_since, now if is_held else before.held_at)

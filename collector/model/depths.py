@@ -68,6 +68,10 @@ class Depths:
         return min(filter(None, (*self.ready_since.values(), self.due_since)), default=None)
 
     @property
+    def ready(self) -> int:
+        return sum(self.counts.get(state, 0) for state in READY)
+
+    @property
     def unfinished(self) -> int:
         return sum(count for state, count in self.counts.items() if state not in FINISHED)
 

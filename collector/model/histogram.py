@@ -36,7 +36,7 @@ def bucket(ms: int) -> int:
 
 def compacted(stored: bytes) -> bytes:
     """The same histogram in as few blocks as its greatest count needs."""
-    return of_counts(_counts(stored))
+    return of_counts(counts(stored))
 
 
 def of_counts(counts: Sequence[int]) -> bytes:
@@ -52,14 +52,15 @@ def of_counts(counts: Sequence[int]) -> bytes:
 
 def percentiles(stored: bytes, percents: Sequence[int]) -> list[int | None]:
     """The nearest-rank percentiles; None if there are no samples."""
-    below = list(accumulate(_counts(stored)))
+    below = list(accumulate(counts(stored)))
     return [
         _MIDDLES[bisect_left(below, below[-1] * percent / 100)] if below[-1] else None
         for percent in percents
     ]
 
 
-def _counts(stored: bytes) -> list[int]:
+def counts(stored: bytes) -> list[int]:
+    """How many samples each bucket has."""
     samples = bytearray()
     counters = done = 0  # All counters in one large integer, so that a block adds in one operation.
     while (block := stored.find(_BLOCK, done)) >= 0:
@@ -69,7 +70,7 @@ def _counts(stored: bytes) -> list[int]:
         spread = bytearray(_COUNTER_BYTES * buckets)
         spread[power::_COUNTER_BYTES] = stored[block + 4 : done]
         counters += int.from_bytes(spread, "little") << (8 * _COUNTER_BYTES * first)
-    counts = list(_ALL_COUNTERS.unpack(counters.to_bytes(_ALL_COUNTERS.size, "little")))
+    found = list(_ALL_COUNTERS.unpack(counters.to_bytes(_ALL_COUNTERS.size, "little")))
     for index in samples + stored[done:]:
-        counts[index] += 1
-    return counts
+        found[index] += 1
+    return found

@@ -4,6 +4,7 @@ All job text here is already redacted and cut. Text that is not known is empty.
 """
 
 import re
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple, get_args
 
@@ -222,6 +223,7 @@ class Batch:
     scans: dict[str, Scan] = field(default_factory=dict)  # By queue.
     # By queue, the last time that an unfinished job could not be stored.
     left_out: dict[str, int] = field(default_factory=dict)
+    added: Counter[tuple[str, int]] = field(default_factory=Counter)  # Jobs, by queue and minute.
 
     def gaps_if_lost(self, reason: GapReason) -> list[Gap]:
         """The gaps that losing this leaves, one per queue. Open jobs can be read again."""

@@ -94,6 +94,7 @@ class Buffer:
                 last.gaps[gap.queue, gap.reason] = earlier.joined(gap) if earlier else gap
             last.rest.cursors |= batch.cursors
             last.rest.scans |= batch.scans
+            last.rest.added.update(batch.added)
             last.rest.first_start = last.rest.first_start or batch.first_start
             if self._due_at is None or self._is_worth_writing():
                 self._due_at = 0 if self._is_worth_writing() else self._flush_time()

@@ -183,7 +183,9 @@ class Service:
             link = Link(self._buffer, status, metrics)
             threads.append(self._spawn("writer", functools.partial(self._writer.run, link, lock)))
             threads.append(self._spawn("repair", lambda: self._repair(source(), status)))
-            watcher = Watcher(settings, source(), status, metrics.watch, self._receivers, stop)
+            watcher = Watcher(
+                settings, source(), status, metrics.watch, metrics.queues, self._receivers, stop
+            )
             threads.append(self._spawn("watch", watcher.run))
             if settings.store_unfinished:
                 self._spawn("scan", lambda: self._scan(source(), status, inbox))

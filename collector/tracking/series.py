@@ -11,6 +11,7 @@ from collections import Counter
 from collector.core.settings import Settings
 from collector.model.depths import Depths
 from collector.model.events import Event
+from collector.model.histogram import bucket
 from collector.model.record import COMPLETED, GAP_REASONS, OTHER_NAME, Record
 from collector.tracking.job import Run
 
@@ -19,6 +20,7 @@ MAX_NAMES = 3000  # Over all queues: each name brings up to 57 series.
 # A queue's gaps outlive its other series, or a flushed Redis would raise no alert.
 _DEPARTED_SECONDS = 3600
 _MAX_DEPARTED = 1000
+_MAX_RUN_NAMES = 500  # Of one queue, between two calls of `take_runs`.
 # fmt: off
 _RUN_BOUNDS_MS = (
     5, 10, 25, 50, 75, 100, 150, 250, 500, 750, 1000, 1500, 2000, 2500, 3000, 4000, 5000, 7500,
@@ -66,6 +68,7 @@ class QueueSeries:
         self.names: dict[str, tuple[Buckets, Buckets]] = {}
         self.failed_attempts: Counter[str] = Counter()  # By name.
         self.waits = Buckets(_WAIT_BOUNDS_MS)
+        self._runs: dict[str, bytearray] | None = None  # Noted only once someone takes them.
 
     def note_events(self, events: list[Event], is_behind: bool) -> None:
         self.exists = True
@@ -82,9 +85,17 @@ class QueueSeries:
         buckets.events += 1
         if record.duration_ms is not None:
             buckets.observe(record.duration_ms)
+            noted = self._runs
+            if noted is not None and record.state == COMPLETED and len(noted) < _MAX_RUN_NAMES:
+                noted.setdefault(record.name, bytearray()).append(bucket(record.duration_ms))
         for run in runs:
             if run.ready_ms is not None:
                 self.waits.observe(max(0, run.started_ms - run.ready_ms))
+
+    def take_runs(self) -> dict[str, bytes]:
+        """For the watch: by name, the histogram of the runs completed since the last call."""
+        runs, self._runs = self._runs or {}, {}
+        return {name: bytes(samples) for name, samples in runs.copy().items()}
 
     def note_failed_attempt(self, name: str) -> None:
         """One that did not finish its job."""

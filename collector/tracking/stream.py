@@ -1,11 +1,13 @@
 """One followed queue: its cursor, its tracker, and the jobs that still have to be fetched."""
 
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from collector.core.clock import MINUTE
 from collector.model.depths import Depths
 from collector.model.events import Event
 from collector.model.queues import Queue
@@ -54,6 +56,8 @@ class Stream:
     gone: list[Gone] = field(default_factory=list)
     scan: Scan | None = None
     gaps: list[Gap] = field(default_factory=list)
+    # When each job was added, with the place of its event in the last read.
+    arrivals: list[tuple[int, int]] = field(default_factory=list)
     unsaved: bool = True  # The cursor has moved since it was last delivered.
 
     exists: bool = False  # The source was seen to have this stream.
@@ -158,6 +162,8 @@ class Stream:
         """Move the cursor past events that the tracker has been fed."""
         self._before = self.cursor
         self.cursor = _after(self.cursor, events[-1], len(events))
+        self.arrivals = [(-1, time_ms) for _, time_ms in self.arrivals]
+        self.arrivals += [(n, e.time_ms) for n, e in enumerate(events) if e.kind == "added"]
         self.read_to_ms = events[-1].time_ms
         self.exists = self.unsaved = True
 
@@ -174,7 +180,9 @@ class Stream:
         before = self._before
         assert before
         cursor = _after(before, fate.event, fate.index + 1)
-        self._add(cursor._replace(replay_from=before.replay_from or before.last_id), batch)
+        self._add(
+            cursor._replace(replay_from=before.replay_from or before.last_id), batch, fate.index
+        )
 
     def close(self, batch: Batch) -> None:
         """Add the findings of a scan, which must follow the events and jobs handed over so far."""
@@ -184,10 +192,14 @@ class Stream:
             batch.scans[self.queue.label] = self.scan
         self.gone, self.scan = [], None
 
-    def _add(self, cursor: Cursor, batch: Batch) -> None:
+    def _add(self, cursor: Cursor, batch: Batch, up_to: int = ALWAYS) -> None:
         batch.cursors[cursor.key] = cursor
         batch.gaps += self.gaps
         self.gaps = []
+        passed = bisect_right(self.arrivals, (up_to, ALWAYS))
+        label = self.queue.label
+        batch.added.update((label, ms - ms % MINUTE) for _, ms in self.arrivals[:passed])
+        del self.arrivals[:passed]
 
 
 def _after(cursor: Cursor, last: Event, events: int) -> Cursor:

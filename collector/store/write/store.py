@@ -9,7 +9,7 @@ from collector.model.record import Batch, Cursor, JobFields, Record
 from collector.store import gaps, meta
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import tables, transaction
-from collector.store.write import attempts, job_changes, rows, unfinished
+from collector.store.write import attempts, job_changes, queue_series, rows, unfinished
 
 # Indexing this much takes about a second at worst, so the reader soon sees progress.
 _GROUP_BYTES = 3 * 2**20
@@ -46,6 +46,7 @@ def commit(
             without_payload.update(r.queue for r in added.new if r.payload == "missed")
             if batch.changes:
                 on_progress()
+        queue_series.add_arrivals(db, batch.added)
         unfinished.note_scans(db, batch.scans)
         unfinished.note_left_out(db, batch.left_out.items())
     return Committed(new, known, expired, without_payload)

@@ -2,7 +2,13 @@
 
 from sqlite_utils import Database
 
-from collector.store.migrations.format_3 import actions, errors, search_text, unknown_runs
+from collector.store.migrations.format_3 import (
+    actions,
+    errors,
+    queue_series,
+    search_text,
+    unknown_runs,
+)
 
 
 def migrate(db: Database) -> None:
@@ -10,4 +16,5 @@ def migrate(db: Database) -> None:
     unknown_runs.migrate(db)
     search_text.migrate(db)
     actions.migrate(db)
+    queue_series.migrate(db)
     db.executescript("pragma user_version = 3")

@@ -1,0 +1,90 @@
+"""The real rules on a virtual clock, and the fixed thresholds that they are compared with."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from collector.core.clock import HOUR, MINUTE, SECOND
+from collector.incidents.limits import Limits
+from collector.incidents.pace import Pace
+from collector.incidents.rules import of_pace
+from collector.incidents.usual import Hour, Usual, hours_with_runs
+from collector.model import histogram
+
+LIMITS = Limits()
+
+
+@dataclass
+class Alarm:
+    kind: str
+    started_at: int
+    opened_at: int
+    seen_at: int
+    text: str = ""
+
+
+class Alarms:
+    """One for each cause, until its trouble has been gone for a while."""
+
+    def __init__(self):
+        self.all, self.open = [], {}
+
+    def note(self, now, found):
+        for cause, kind, started_at, text in found:
+            if cause not in self.open:
+                self.open[cause] = Alarm(kind, started_at, now, now, text)
+                self.all.append(self.open[cause])
+            alarm = self.open[cause]
+            alarm.seen_at, alarm.kind = now, kind if alarm.kind == "backlog" else alarm.kind
+        for cause, alarm in list(self.open.items()):
+            if now - alarm.seen_at >= LIMITS.close_after:
+                del self.open[cause]
+
+
+class Rules(Alarms):
+    """It keeps in memory the hours that a collector reads from its file."""
+
+    def __init__(self, since):
+        super().__init__()
+        self._since, self._pace, self._usual = since, None, Usual(since, since, {})
+        self._hours, self._runs, self._filling = {}, {}, defaultdict(list)
+
+    def see(self, step):
+        hour = step.start // HOUR * HOUR
+        if hour != self._usual.hour:
+            self._learn(hour)
+        added, minutes, wait = self._hours.get(hour, Hour())
+        minutes |= bool(step.added) << step.start % HOUR // MINUTE
+        self._hours[hour] = Hour(added + step.added, minutes, max(wait, step.oldest_wait_ms))
+        for name, runs in step.runs.items():
+            self._filling[name].append(runs[:: 1 + len(runs) // 20])
+        if not self._pace:
+            self._pace = Pace(step, self._since, LIMITS)
+        self._pace.add(step, self._usual.run_times)
+        kinds = [alarm.kind for alarm in self.open.values()]
+        found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, {}, kinds)
+        self.note(step.end, [(each.cause, each.kind, each.started_at, each.text) for each in found])
+
+    def _learn(self, hour):
+        filled = {name: b"".join(parts) for name, parts in self._filling.items()}
+        self._runs[self._usual.hour] = {name: histogram.compacted(h) for name, h in filled.items()}
+        self._filling.clear()
+        slow, others = (
+            [(a.started_at, a.seen_at) for a in self.all if (a.kind == "slowdown") == is_slow]
+            for is_slow in (True, False)
+        )
+        runs = []
+        for hours in hours_with_runs(hour, slow):
+            runs.append(defaultdict(bytes))
+            for each in hours:
+                for name, stored in self._runs.get(each, {}).items():
+                    runs[-1][name] += stored
+        self._usual = Usual(hour, self._since, self._hours, runs, others)
+
+
+class Thresholds(Alarms):
+    """A wait of 60 seconds. The shipped rule on waits asks for 15 minutes, so it adds nothing."""
+
+    def see(self, step):
+        is_late = step.oldest_wait_ms > 60 * SECOND
+        if is_late or self.open:
+            self.note(step.end, [("wait", "backlog", step.end, "")] * is_late)

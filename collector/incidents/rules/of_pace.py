@@ -1,0 +1,50 @@
+"""The rules that judge a queue's pace, and how they are told together."""
+
+from collections.abc import Container, Iterator, Mapping
+from urllib.parse import quote
+
+from collector.incidents.limits import Limits
+from collector.incidents.observation import Symptom, link
+from collector.incidents.pace import Pace
+from collector.incidents.rules.backlog import backlog
+from collector.incidents.rules.slowdown import slowdown
+from collector.incidents.rules.traffic_stopped import traffic_stopped
+from collector.incidents.usual import Usual
+
+KINDS = ("backlog", "slowdown", "traffic_stopped")
+# Slow runs and the backlog that they bring are one cause.
+TOO_SLOW, NO_TRAFFIC = "too slow", "no traffic"
+
+
+def symptoms(
+    queue: str,
+    pace: Pace,
+    usual: Usual,
+    limits: Limits,
+    targets: Mapping[str, int],
+    open_kinds: Container[str],
+) -> Iterator[Symptom]:
+    """`targets` has the limit in milliseconds of each kind for which one is stated."""
+    is_slow = "slowdown" in open_kinds
+    slow = slowdown(pace, usual, limits, targets.get("slowdown"), is_slow)
+    # Once runs are slow, a line that forms behind them needs no proof of its own.
+    is_behind = is_slow or "backlog" in open_kinds
+    behind = backlog(pace, usual, limits, targets.get("backlog"), is_behind)
+    if slow:
+        text = f"{slow.text}; {behind.text}" if behind else slow.text
+        names = {"name": slow.name} if slow.name else {}
+        since = {"since_ms": slow.started_at, "min_duration_ms": slow.slow_from_ms}
+        url = link("/console", queue=queue, **names, **since)
+        jobs = behind.waiting if behind else slow.slow.bad
+        yield Symptom("slowdown", queue, TOO_SLOW, slow.name, text, url, slow.started_at, jobs)
+    elif behind:
+        url = link("/console", queue=queue, status="waiting")
+        yield Symptom(
+            "backlog", queue, TOO_SLOW, "", behind.text, url, behind.started_at, behind.waiting
+        )
+    kind = "traffic_stopped"
+    if silence := traffic_stopped(pace, usual, limits, targets.get(kind), kind in open_kinds):
+        url = f"/queue/{quote(queue, safe='')}"
+        yield Symptom(
+            kind, queue, NO_TRAFFIC, "", silence.text, url, silence.started_at, silence.expected
+        )
