@@ -15,7 +15,7 @@ _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["{])')
 _KEY_IS_A_VALUE = re.compile(r"@|(?:[0-9][^0-9]*+){4}")
 _OUR_NOTES = re.compile(r"\[(?:redacted|cut from |withheld: |earlier lines are left out)[^\]]*\]")
 _OUR_FIELDS = re.compile(
-    r'"_hoofprint": ?"\w+"(, ?"bytes": ?\d+)?(, ?"reason": ?"[^"]*"|, ?"head":)?'
+    r'"_hoofprint": ?"\w+"(, ?"(_hoofprint_)?bytes": ?\d+)?(, ?"reason": ?"[^"]*"|, ?"head":)?'
 )
 _FRAMES = re.compile(r'(?m)(^ +at .*|^ +File ".*", line \d.*|^Traceback \(most recent.*)')
 _SCHEDULED_ID = re.compile(r"repeat:(.*):[0-9]+", re.DOTALL)

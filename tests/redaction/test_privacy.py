@@ -8,6 +8,7 @@ import pytest
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import load
 from collector.model.snapshot import Oversize
+from collector.query.user_text import pieces
 from collector.redaction.cutting import true_size
 from collector.redaction.labels import label, original
 from collector.redaction.privacy import Privacy
@@ -114,6 +115,10 @@ def test_cutting_keeps_the_small_fields_at_their_paths():
     assert (cut["file"]["name"], cut["file"]["data"][-1]) == ("a.pdf", "[cut from 120000 items]")
     assert cut["html"].endswith("x [cut from 300000 bytes]")
     assert true_size(cut) == len(raw)
+    # A purge must not take the marks for something that a user wrote.
+    written = {piece.text for piece in pieces({"data": text}, "any")}
+    assert "c7" in written
+    assert not written & {"cut", str(len(raw)), "[cut from 120000 items]"}
 
 
 @pytest.mark.parametrize("limit", [256, 1024, 5000])
