@@ -6,6 +6,7 @@ from collector.store.migrations.format_3 import (
     actions,
     errors,
     queue_series,
+    retention,
     search_text,
     unknown_runs,
 )
@@ -17,4 +18,5 @@ def migrate(db: Database) -> None:
     search_text.migrate(db)
     actions.migrate(db)
     queue_series.migrate(db)
+    retention.migrate(db)
     db.executescript("pragma user_version = 3")
