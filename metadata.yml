@@ -54,7 +54,6 @@ fragments:
     {{in_queue}}
     and (:name is null or name in (select value from json_each(:name)))
     and state = coalesce(:state, state)
-    and (only_state is null or state = only_state)
   # An id that earlier rules gave selects the groups that its errors are in today.
   in_group: |
     (:error_group is null or error_group in (
@@ -66,19 +65,33 @@ fragments:
     min(first_seen) as first_seen, max(last_seen) as last_seen,
     substr(max(format('%020d', last_seen) || sample), 21) as sample
   # A time range is read in parts: totals of some span, or rows where the span is 0.
+  # A part at an edge may be only for the queues that retention has swept so far.
   part_columns: |
     value ->> 'span' as part_span, value ->> 'from_ms' as from_ms, value ->> 'to_ms' as to_ms,
-    value ->> 'state' as only_state
+    value ->> '$.swept_to[0]' as least_swept, value ->> '$.swept_to[1]' as most_swept
+  swept_to: select swept_to from (select kind, queue as swept_queue, to_ms as swept_to from swept)
+  in_part: |
+    (least_swept is null or coalesce((
+      {{swept_to}}
+      where kind = state and swept_queue = queue
+    ), 0) between least_swept and most_swept)
+  attempt_in_part: |
+    (least_swept is null or coalesce((
+      {{swept_to}}
+      where kind = 'attempts' and swept_queue = queue
+    ), 0) between least_swept and most_swept)
   # Followed by the split to read: by 'error' group, by 'name', or by 'both'.
   from_totals: |
     from parts cross join totals on span = part_span and start >= from_ms and start < to_ms
     where
       {{filters}}
+      and {{in_part}}
       and split =
   from_rows: |
     from parts cross join jobs on part_span = 0 and seq >= from_ms << 10 and seq < to_ms << 10
     where
       {{filters}}
+      and {{in_part}}
   parts_by_step: |
     parts as materialized (
       select
@@ -99,11 +112,13 @@ fragments:
       from attempt_parts
       cross join attempt_totals on span = part_span and start >= from_ms and start < to_ms
       where {{in_queue}}
+        and {{attempt_in_part}}
       union all
       select queue, error_group, ended_at, 1
       from attempt_parts
       cross join attempts on part_span = 0 and seq >= from_ms << 10 and seq < to_ms << 10
       where {{in_queue}}
+        and {{attempt_in_part}}
         and (:name is null or name in (select value from json_each(:name)))
     )
   page: limit :limit offset coalesce(:offset, 0)
@@ -245,6 +260,8 @@ databases:
           avg_wait_ms: The mean wait.
           max_wait_ms: The longest wait.
       _sqlite_migrations: &private {hidden: true}
+      swept: *private
+      swept_hours: *private
       outbox: *private
       attempt_totals: *private
       attempts: *private
@@ -430,6 +447,7 @@ databases:
                   and start >= max(from_ms, time_ms) and start < min(to_ms, time_ms + step_ms)
                 where
                   {{filters}}
+                  and {{in_part}}
                   and {{in_group}}
                 union all
                 select count(*), sum(state = 'Failed'), sum(errored),
@@ -440,6 +458,7 @@ databases:
                   and seq < min(to_ms, time_ms + step_ms) << 10
                 where
                   {{filters}}
+                  and {{in_part}}
                   and {{in_group}}
               )
             ) as figures

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from collector.core import values
+from collector.core.clock import DAY, HOUR, MINUTE
 from collector.core.redis_url import parse as parse_redis_url
 from collector.core.values import Endpoint, integer, items
 
@@ -126,3 +127,30 @@ def redact_keys(text: str) -> tuple[str, ...]:
 def pause_millis(text: str) -> int:
     """bull-der-dash writes "no pause" as -1."""
     return 0 if text == "-1" else integer(0, 60_000)(text)
+
+
+def retention(text: str) -> tuple[tuple[str, str, int], ...]:
+    """Each rule's states, its glob of queues, and milliseconds, of which 0 is for ever."""
+    units = {"m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+    form = r"((?i:all|completed|failed)) *: *(.+?) *= *(?:0|([0-9]{1,6}(?:\.[0-9]+)?) *([mhHdDwW]))"
+    rules: list[tuple[str, str, int]] = []
+    for item in items(text):
+        if not (match := re.fullmatch(form, item)):
+            raise ValueError(
+                "items such as all:billing=90d or completed:chatty-*=1h: all, completed or failed, "
+                "then a queue, then a time in m, h, d or w, or 0 for ever"
+            )
+        what, glob = match[1].lower(), match[2]
+        lifetime = int(float(match[3]) * units[match[4].lower()]) if match[3] else 0
+        if match[3] and lifetime < 5 * MINUTE:
+            raise ValueError("times of 5m or more, since incidents are found in the latest rows")
+        # A star in the later glob is hidden only by a star, so a ? must not match it.
+        hiding = (
+            earlier
+            for earlier, other, _ in rules
+            if re.fullmatch(re.escape(other).replace(r"\*", ".*").replace(r"\?", "[^*]"), glob)
+        )
+        if (taken := set(hiding)) & {"all", what} or taken == {"completed", "failed"}:
+            raise ValueError(f"narrow items first: the first match wins, so {item} never would")
+        rules.append((what, glob, lifetime))
+    return tuple(rules)

@@ -193,6 +193,12 @@ class Settings:
     store_failed_ttl_hours: float = _setting(
         number(0, 1e6), "336", "How long failed jobs are kept. 0 is for ever."
     )
+    store_retention: tuple[tuple[str, str, int], ...] | None = _setting(
+        parsers.retention,
+        "",
+        "Times for single queues, such as `all:billing=90d,completed:chatty-*=1h`. "
+        "The first match wins over the two above.",
+    )
     store_totals_ttl_days: float = _setting(
         number(0, 1e5), "90", "How long trends, error groups and gaps are kept. 0 is for ever."
     )

@@ -8,6 +8,7 @@ from collector.core.clock import MINUTE, now_ms
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.model.record import STATES
+from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 
 MAX_QUEUES = 10_000
@@ -52,6 +53,11 @@ class StoredUnfinished(NamedTuple):
     cut: int
     dropped: int  # The jobs that deduplication dropped. Their payloads never reached Redis.
     among_newest: int | None
+
+
+class Expiry(NamedTuple):
+    to_ms: int
+    queues: list[str]  # Empty if all queues are kept alike.
 
 
 @dataclass(frozen=True)
@@ -132,12 +138,20 @@ class Coverage(ABC):
         """The instances whose recording began after the range and after that of another did."""
         return []
 
+    def shortage(self) -> Shortage | None:
+        """Why rows are ending early or not being written. In a fleet, such a loss is a gap."""
+        return None
+
+    def expiries(self, state: str | None, filters: Filters) -> list[Expiry]:
+        """How far into the range a state's finishes are gone, or without a state the attempts."""
+        chosen = filters.instance
+        reached = self.expired_to(state, chosen) if state else self.attempts_expired_to(chosen)
+        return [Expiry(reached, [])] if reached > (filters.since_ms or 0) else []
+
     def expired(self, filters: Filters) -> dict[str, int]:
         """The states of which retention may have deleted matches, each with the time it reached."""
-        reached = {
-            s: self.expired_to(s, filters.instance) for s in STATES if filters.state in (None, s)
-        }
-        return {state: ms for state, ms in reached.items() if ms > (filters.since_ms or 0)}
+        found = {s: self.expiries(s, filters) for s in STATES if filters.state in (None, s)}
+        return {state: max(expiries).to_ms for state, expiries in found.items() if expiries}
 
     def unread_since(self, filters: Filters) -> int | None:
         """When the collector stopped or lost Redis, if it is still away and the range ends later.

@@ -10,11 +10,11 @@ from collector.core.clock import MINUTE, SteadyClock, now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.model.record import Batch, Record
+from collector.model.shortage import FAULT, FULL, READER, Shortage
 from collector.service.writer_link import Link
-from collector.store import disk, meta, shortage
+from collector.store import disk, lock, meta, outbox, shortage
 from collector.store.database import bytes_in_use, damage_message, is_damage
 from collector.store.retention import Retention
-from collector.store.shortage import FAULT, FULL, READER, Shortage
 from collector.store.wal import HeldByReader, WriteAheadLog
 from collector.store.write import store, unfinished
 
@@ -50,8 +50,8 @@ class Writer:
         self._used_bytes = 0
         self._clock = SteadyClock()
         self._redis_due_at = time.monotonic() + _REDIS_CLOCK_WAIT_SECONDS
-        self._unfinished_limit = unfinished.limit(settings)
         self._retention = Retention(db, settings)
+        self._unfinished_limit = unfinished.limit(settings)
         self._sweep: Iterator[int] | None = None
         self._sweep_at = self._step_at = self._chores_at = self._heartbeat_at = 0.0
         self._wal = WriteAheadLog(db)
@@ -165,6 +165,7 @@ class Writer:
         """One step, or as much time as the last write took: deleting must keep up with adding."""
         now = time.monotonic()
         if self._sweep is None and now >= self._sweep_at and (time_ms := self._sweep_time()):
+            self._end_abandoned_shipping()
             self._sweep = self._retention.sweep(time_ms)
             self._sweep_at = now + self._settings.store_sweep_seconds
             self._link.note_sweep(0, False)
@@ -178,6 +179,14 @@ class Writer:
             if time.monotonic() - now >= seconds and not self._is_far_over_cap():
                 self._step_at = time.monotonic() + self._settings.store_sweep_pause_millis / 1000
 
+    def _end_abandoned_shipping(self) -> None:
+        """Else one start with a mistyped CLICKHOUSE_URL would keep every row for ever."""
+        settings = self._settings
+        is_unwanted = not settings.clickhouse_url and outbox.looks_abandoned(self._db)
+        if is_unwanted and not lock.has_shipper(settings.store_db_path):
+            outbox.turn_off(self._db)
+            log.info("No longer keeping rows for ClickHouse, since nothing ships them.")
+
     def _sweep_time(self) -> int | None:
         """The earlier of our clock and Redis's, so that one that is ahead deletes nothing early."""
         self._clock.observe(now_ms())
@@ -189,14 +198,15 @@ class Writer:
 
     def _is_far_over_cap(self) -> bool:
         """Then the sweep goes on without a pause, and new rows wait for it."""
-        cap = self._settings.store_max_bytes
-        return 0 < cap * _CAP_TOLERANCE < bytes_in_use(self._db) and not self._link.is_closed()
+        cap = self._retention.caps.bytes()
+        return cap * _CAP_TOLERANCE < bytes_in_use(self._db) and not self._link.is_closed()
 
     def _chores(self) -> None:
         used = bytes_in_use(self._db)
         grew = used > self._used_bytes
         self._used_bytes = used
         self._link.note_used_bytes(used)
+        self._unfinished_limit = unfinished.limit(self._retention.caps.as_settings())
         if grew and self._sweep is None and self._retention.is_over_a_cap():
             self._sweep_at = 0  # The cap protects the disk, so it does not wait for the next sweep.
         self._bound_wal()

@@ -9,7 +9,9 @@ FIRST_PREFIX = "first_prefix"  # Queues under this prefix go by their bare names
 FIRST_START = "first_start"  # When a collector first followed streams into this file.
 READING_AT = "reading_at"  # When a collector last noted that it was reading Redis.
 WATCHED_AT = "watched_at"  # When it last noted that it was looking for incidents.
-ATTEMPTS_SWEPT_TO = "attempts_swept_to"  # The newest attempt that retention has deleted.
+ATTEMPTS_SWEPT_TO = "attempts_swept_to"
+RETENTION_RULES = "retention_rules"  # STORE_RETENTION as JSON, as the last sweep had it.
+PURGES_FORGOTTEN_TO = "purges_forgotten_to"  # The newest purged finish whose mark has expired.
 KEEPS_UNFINISHED = "keeps_unfinished"  # STORE_UNFINISHED, as the last collector had it.
 COPIED_TO = "copied_to"  # The newest finish that came from anywhere but a stream.
 DISK_CAP = "disk_cap"  # The bytes that the disk had room for at the last sweep.
@@ -17,14 +19,12 @@ ENDING_EARLY = "ending_early"  # This and the next are a Shortage as JSON.
 WRITES_FAIL = "writes_fail"
 
 
-def swept_to(state: str) -> str:
-    """The newest finish of this state that retention has deleted."""
-    return f"swept_to_{state}"
+def swept_to(kind: str) -> str:
+    """How far retention has come for queues without a rule. Before that hour, trends are hourly.
 
-
-def folded_to(state: str) -> str:
-    """The hour before which this state's totals are folded."""
-    return f"folded_to_{state}"
+    swept.py has the exact times of each queue.
+    """
+    return ATTEMPTS_SWEPT_TO if kind == "attempts" else f"swept_to_{kind}"
 
 
 def get(db: sqlite3.Connection, key: str, default: Any = 0) -> Any:

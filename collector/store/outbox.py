@@ -7,7 +7,7 @@ row falls. A file that was never shipped has no triggers and pays nothing.
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from collector.core.clock import now_ms
+from collector.core.clock import DAY, now_ms
 from collector.model.keys import LAST_MS, SEQ_BITS
 from collector.model.record import OPEN_STATUSES
 from collector.store import gaps, meta
@@ -49,6 +49,12 @@ _STORED = {
 def is_on(db: sqlite3.Connection) -> bool:
     names = db.execute("select name from sqlite_master where type = 'trigger'")
     return {name for (name,) in names} >= set(_TRIGGERS)
+
+
+def looks_abandoned(db: sqlite3.Connection) -> bool:
+    """Whether the outbox is on, though ClickHouse has taken nothing for a week or ever."""
+    sql = "select 1 from meta where key = 'ship_state' and not value ->> 'is_confirmed'"
+    return is_on(db) and (lag_ms(db) > 7 * DAY or bool(db.execute(sql).fetchone()))
 
 
 def fill(db: sqlite3.Connection) -> Iterator[int]:

@@ -5,27 +5,15 @@ as `Metrics.shortage`, since a file that takes no writes cannot always be told s
 """
 
 import sqlite3
-from typing import NamedTuple
 
 import orjson
 
 from collector.core.clock import now_ms
+from collector.model.shortage import ENDING_EARLY, FAILING, FULL, Shortage
 from collector.store import disk, meta
 from collector.store.database import as_json
 
-# Rows end early for the disk's size or a setting. Writes fail for the other causes.
-DISK, MAX_BYTES, MAX_ROWS = ENDING_EARLY = ("disk", "max_bytes", "max_rows")
-FULL, READER, FAULT = FAILING = ("full", "reader", "fault")
-
-
-class Shortage(NamedTuple):
-    cause: str
-    text: str  # Whole sentences, with the remedy.
-    until: int = 0  # When it stops being true by itself.
-
-    @property
-    def is_failure(self) -> bool:
-        return self.cause in FAILING
+__all__ = ["ENDING_EARLY", "FAILING", "FULL", "Shortage"]
 
 
 def current(db: sqlite3.Connection) -> Shortage | None:

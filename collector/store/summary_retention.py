@@ -8,8 +8,10 @@ from collector.core.settings import Settings
 from collector.model.keys import SEQ_BITS
 from collector.model.record import STATES
 from collector.store import meta, outbox
+from collector.store.bulk_sql import select_rows
 from collector.store.database import transaction
 from collector.store.gaps import MAX_GAPS
+from collector.store.swept import ATTEMPTS
 from collector.store.write import totals
 
 
@@ -22,32 +24,32 @@ class SummaryRetention:
         self._batch = settings.store_sweep_batch
 
     def fold(self) -> Iterator[int]:
-        """For each hour whose rows are gone, drop the minutes and fold the rare names."""
+        """Where a queue's rows of an hour are gone, drop the minutes and fold the rare names."""
         db = self._db
         for state in STATES:
             end = meta.get(db, meta.swept_to(state)) // HOUR * HOUR
-            while hour := db.execute(
-                "select start from totals where split = 'error' and span = ?"
-                " and start >= ? and start < ? and state = ? order by start limit 1",
-                (HOUR, meta.get(db, meta.folded_to(state)), end, state),
-            ).fetchone():
-                yield from self._fold_hour(hour[0], state)
+            due = "swept_hours where state = ? and start < ?"
+            for (hour,) in select_rows(db, "start", due, state, end):
+                yield from self._fold_hour(hour, state)
 
     def _fold_hour(self, hour: int, state: str) -> Iterator[int]:
-        minutes = "span = ? and start >= ? and start < ? and state = ?"
+        db = self._db
+        minutes = f"span = ? and start >= ? and start < ? and state = ? and {totals.HAS_NO_ROWS}"
         for span in totals.SPANS[:-1]:
-            while self._delete_totals(minutes, span, hour, hour + HOUR, state):
+            while self._delete_totals(minutes, span, hour, hour + HOUR, state, hour, state):
                 yield 0
-        for keys in totals.long_tail(self._db, hour, state, self._batch):
-            with transaction(self._db):
-                totals.fold_names(self._db, keys)
+        for keys in totals.long_tail(db, hour, state, self._batch):
+            with transaction(db):
+                totals.fold_names(db, keys)
             yield 0
-        meta.raise_to(self._db, meta.folded_to(state), hour + HOUR)
+        db.execute("delete from swept_hours where state = ? and start = ?", (state, hour))
 
     def expire(self, now: int) -> Iterator[int]:
-        db = self._db
-        days = self._settings.store_totals_ttl_days
-        expiry = now - int(days * DAY) if days else 0
+        db, settings = self._db, self._settings
+        # Trends last as long as the longest rule, or that queue would be alone in their start.
+        kept = [int(settings.store_totals_ttl_days * DAY)]
+        kept += [lifetime for *_, lifetime in settings.store_retention or ()]
+        expiry = now - max(kept) if all(kept) else 0
         while self.drop_oldest(expiry - HOUR):
             yield 0
         # Whatever describes a stored row stays as long as the row.
@@ -83,13 +85,17 @@ class SummaryRetention:
             swept_hour = meta.get(db, meta.ATTEMPTS_SWEPT_TO) // HOUR * HOUR
             for span, before in ((MINUTE, swept_hour), (HOUR, min(expiry - HOUR, swept_hour))):
                 db.execute(
-                    "delete from attempt_totals where span = ? and start < ?", (span, before)
+                    "delete from attempt_totals where span = ? and start < ? and start <="
+                    " (select to_ms from swept where kind = ? and queue = attempt_totals.queue)",
+                    (span, before, ATTEMPTS),
                 )
-            for state in STATES:
-                db.execute(
-                    "delete from purged where state = ? and finished_at < ?",
-                    (state, meta.get(db, meta.swept_to(state)) - HOUR),
-                )
+            db.execute(
+                "delete from swept where to_ms < ? and queue not in (select queue from streams)",
+                (expiry - DAY,),
+            )
+            sql = "delete from purged where finished_at < ? returning finished_at"
+            if forgotten := db.execute(sql, (expiry - HOUR,)).fetchall():
+                meta.raise_to(db, meta.PURGES_FORGOTTEN_TO, max(forgotten)[0])
 
     def drop_oldest(self, before_ms: int) -> int:
         return sum(

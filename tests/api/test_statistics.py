@@ -14,24 +14,35 @@ from tests.support.history import NAMES, QUEUES, random_finishes, seed, sweep
 START = 1_767_225_600_000 + 17 * MINUTE
 NOW = START + 6 * HOUR + 4321
 TTL_HOURS = {"Completed": 2.1, "Failed": 4.3}
+RULES = f"all:{QUEUES[0]}=5h,completed:{QUEUES[1]}=40m"
 
 
-@pytest.fixture(scope="module", params=["whole", "swept"])
+def hours_kept(job, has_rules):
+    if has_rules and job.queue == QUEUES[0]:
+        return 5
+    if has_rules and (job.queue, job.state) == (QUEUES[1], "Completed"):
+        return 40 / 60
+    return TTL_HOURS[job.state]
+
+
+@pytest.fixture(scope="module", params=["whole", "swept", "swept_by_queue"])
 def world(request, tmp_path_factory):
-    """A server, every finish that it has seen, and the newest swept finish of each state."""
+    """A server, every finish that it has seen, and each queue's newest swept one of each state."""
     directory = tmp_path_factory.mktemp(request.param)
     records = random_finishes(2500, START)
     # A burst, whose totals hold a counter per bucket where the others hold samples.
     for job in random_finishes(500, START + 3 * HOUR, length=MINUTE, seed=2):
         records.append(replace(job, id=f"burst-{job.id}", queue=QUEUES[0], name=NAMES[0]))
     seed(directory / "history.db", records)
-    swept_to = dict.fromkeys(TTL_HOURS, 0)
-    if request.param == "swept":
+    swept_to = Counter()
+    if request.param != "whole":
+        has_rules = request.param == "swept_by_queue"
         hours = {f"STORE_{state.upper()}_TTL_HOURS": ttl for state, ttl in TTL_HOURS.items()}
-        assert sweep(directory / "history.db", NOW, **hours)
+        assert sweep(directory / "history.db", NOW, STORE_RETENTION=RULES * has_rules, **hours)
         for job in records:
-            if job.finished_at < NOW - TTL_HOURS[job.state] * HOUR:
-                swept_to[job.state] = max(swept_to[job.state], job.finished_at)
+            if job.finished_at < NOW - hours_kept(job, has_rules) * HOUR:
+                key = job.queue, job.state
+                swept_to[key] = max(swept_to[key], job.finished_at)
     with Hoofprint(directory, "serve") as api:
         yield api, records, swept_to
 
@@ -62,14 +73,16 @@ def windows(records, swept_to, count):
         }
 
 
-def seen(records, filters, swept_to, span):
-    """The finishes in a window whose edges move out to `span` where rows are swept."""
+def seen(records, filters, swept_to):
+    """The finishes in a window whose edges move out to whole totals where rows are swept."""
+    minutes_from = (NOW - int(min(TTL_HOURS.values()) * HOUR)) // HOUR * HOUR
     for job in records:
         since, until = filters.get("since_ms", 0), filters.get("until_ms", 2**60)
-        if since <= swept_to[job.state]:
-            since -= since % span
-            if until - until % MINUTE <= swept_to[job.state]:
-                until += -until % span
+        first, last = (HOUR if ms < minutes_from else MINUTE for ms in (since, until))
+        if 0 < (reached := swept_to[job.queue, job.state]) >= since:
+            since -= since % first
+            if until - until % last <= reached:
+                until += -until % last
         if (
             since <= job.finished_at < until
             and job.queue in filters.get("queue", QUEUES)
@@ -117,7 +130,7 @@ def test_time_series(world):
         assert step >= (wanted or MINUTE)
         times = [row["time_ms"] for row in series]
         assert times == list(range(times[0], filters["until_ms"], step))
-        jobs = seen(records, filters, swept_to, MINUTE if step % HOUR else HOUR)
+        jobs = seen(records, filters, swept_to)
         steps = grouped(jobs, lambda job, step=step: job.finished_at // step * step)
         assert steps.keys() <= set(times)
         for row in series:
@@ -147,7 +160,7 @@ def test_a_time_series_has_a_bounded_number_of_steps(world):
 def test_durations(world):
     api, records, swept_to = world
     for filters in windows(records, swept_to, 60):
-        groups = grouped(seen(records, filters, swept_to, HOUR), lambda job: (job.queue, job.name))
+        groups = grouped(seen(records, filters, swept_to), lambda job: (job.queue, job.name))
         rows = api.json("/v1/stats/durations", **filters)
         assert {(row["queue"], row["name"]) for row in rows} == groups.keys(), filters
         for row in rows:
@@ -171,12 +184,8 @@ def test_error_groups(world):
         filters.setdefault("until_ms", NOW + HOUR)
         rows = api.json("/v1/errors", **filters)
         counts = {row["error_group"]: row["count"] for row in rows}
-        for span in (MINUTE, HOUR):
-            groups = grouped(seen(errored, filters, swept_to, span), lambda job: group_of[job.id])
-            if counts == {group: len(jobs) for group, jobs in groups.items()}:
-                break
-        else:
-            pytest.fail(f"{filters} gave {counts}")
+        groups = grouped(seen(errored, filters, swept_to), lambda job: group_of[job.id])
+        assert counts == {group: len(jobs) for group, jobs in groups.items()}, filters
         for row in rows:
             jobs = groups[row["error_group"]]
             times = [job.finished_at for job in ever[row["error_group"]]]

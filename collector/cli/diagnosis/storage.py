@@ -1,7 +1,6 @@
 """Whether the history file can be written, what it lacks, and how large it will grow."""
 
 import os
-import shutil
 import sqlite3
 import threading
 import time
@@ -14,7 +13,9 @@ from collector.core.clock import DAY, HOUR, now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_size, some_of
+from collector.model.record import COMPLETED, FAILED
 from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.store import disk, lifetimes, shortage
 from collector.store.database import (
     bytes_in_use,
     damage_message,
@@ -25,7 +26,6 @@ from collector.store.database import (
 from collector.store.disk import bytes_on_disk
 from collector.store.schema import FORMAT
 
-_LEAST_FREE_BYTES = 2**20
 _PAGE_CHECK_SECONDS = 30
 _ROWS_TO_MEASURE = 10_000
 # Until the file has rows to measure, a row's size is estimated from its payload's.
@@ -44,7 +44,7 @@ def check_storage(settings: Settings, traffic: list[Traffic]) -> Iterator[Findin
         exists = format_of(path)
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         _require_writable(path.resolve(), folder)
-        free = shutil.disk_usage(folder).free
+        free = disk.free_bytes(path)
         row_bytes = None
         if exists:
             with closing(open_for_reading(path, any_format=True)) as db:
@@ -56,6 +56,8 @@ def check_storage(settings: Settings, traffic: list[Traffic]) -> Iterator[Findin
                 )
                 if exists < FORMAT:
                     yield Finding(OK, f"The collector will upgrade it to format {FORMAT}.")
+                if short := shortage.current(db):
+                    yield Finding(FAIL if short.is_failure else WARN, short.text)
                 yield from _check_payloads(db, settings)
                 row_bytes = bytes_in_use(db) / jobs if jobs >= _ROWS_TO_MEASURE else None
         else:
@@ -77,8 +79,8 @@ def _require_writable(path: Path, folder: Path) -> None:
             raise HoofprintError(
                 f"This user cannot write {place}. Change that, or set another STORE_DB_PATH."
             )
-    if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
-        raise HoofprintError(f"The disk of {folder} is full. Make room, and set STORE_MAX_BYTES.")
+    if disk.is_full(path):
+        raise disk.DiskFull(path)
 
 
 def _check_pages(db: sqlite3.Connection, path: Path) -> Iterator[Finding]:
@@ -126,19 +128,17 @@ def _forecast(
         size = jobs * (row_bytes or _ROW_BYTES + (_PAGE_SLACK + index_share) * payload)
         daily_jobs += jobs
         daily_bytes += size
-        for share, hours in (
-            (1 - each.failed_share, settings.store_completed_ttl_hours),
-            (each.failed_share, settings.store_failed_ttl_hours),
-        ):
-            final_bytes += size * share * (hours / 24 or float("inf")) if share else 0
+        for share, state in ((1 - each.failed_share, COMPLETED), (each.failed_share, FAILED)):
+            days = lifetimes.lifetime(settings, state, each.queue.label) / DAY
+            final_bytes += size * share * (days or float("inf")) if share else 0
     caps = (settings.store_max_bytes, settings.store_max_rows * daily_bytes / daily_jobs)
     final_bytes = min((final_bytes, *filter(None, caps)))
     pace = f"At the recent rate of {counted(round(daily_jobs), 'job')} a day"
-    remedy = "Set STORE_MAX_BYTES, or keep jobs for less time."
+    remedy = "Jobs will end early to fit it. Enlarge the disk, or keep them for less time."
     if final_bytes == float("inf"):
         growth = f"it grows by about {show_size(daily_bytes)} a day without end"
         return Finding(WARN, f"{pace}, {growth}. {room} {remedy}")
     text = f"{pace}, it levels off at about {show_size(final_bytes)}."
-    if final_bytes > free + bytes_on_disk(settings.store_db_path):
+    if final_bytes > disk.Space(bytes_on_disk(settings.store_db_path), 0, free).room:
         return Finding(WARN, f"{text} Only {room} {remedy}")
     return Finding(OK, f"{text} {room}")

@@ -1,6 +1,9 @@
 """Coverage, from the tables `streams`, `gaps`, `totals` and `meta`."""
 
+from collections import defaultdict
 from typing import cast
+
+import orjson
 
 from collector.core.clock import HOUR
 from collector.history.coverage import (
@@ -8,6 +11,7 @@ from collector.history.coverage import (
     MAX_QUEUES,
     Coverage,
     CutPayloads,
+    Expiry,
     GapRow,
     QueueRow,
     Stored,
@@ -17,9 +21,10 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
 from collector.model.record import OPEN_STATUSES, PAYLOAD_KEPT
+from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK
-from collector.store import meta
+from collector.store import lifetimes, meta, shortage, swept
 from collector.store.read.connection import Connection
 
 _STORED = f"""
@@ -43,7 +48,7 @@ select seq from jobs where seq >= :low and seq < :high order by seq desc limit 1
 """
 # A payload that was cut holds our mark, by which the index finds it.
 _CUT_PAYLOADS = """
-select count(*) from (select *, null as only_state from jobs)
+select count(*) from jobs
 where seq in (select rowid from jobs_fts(:mark) where rowid >= :low and rowid < :high)
   and payload = 'cut' and {{filters}}
 """
@@ -92,7 +97,7 @@ class SqliteCoverage(Coverage):
         return cast(int | None, self._connection.select(sql, span=HOUR).fetchone()[0])
 
     def attempts_expired_to(self, instances: Instances = None) -> int:
-        return int(meta.get(self._connection.db, meta.ATTEMPTS_SWEPT_TO))
+        return swept.newest(self._connection.db, swept.ATTEMPTS)
 
     def followed_queues(self, instances: Instances = None) -> list[str]:
         rows = self._connection.select("select distinct queue from streams order by 1")
@@ -119,7 +124,20 @@ class SqliteCoverage(Coverage):
         return None if key is None else key >> SEQ_BITS
 
     def expired_to(self, state: str, instances: Instances = None) -> int:
-        return int(meta.get(self._connection.db, meta.swept_to(state)))
+        return swept.newest(self._connection.db, state)
+
+    def shortage(self) -> Shortage | None:
+        return shortage.current(self._connection.db)
+
+    def expiries(self, state: str | None, filters: Filters) -> list[Expiry]:
+        db, kind = self._connection.db, state or swept.ATTEMPTS
+        rules = orjson.loads(meta.get(db, meta.RETENTION_RULES, "[]"))
+        groups: defaultdict[int | None, dict[str, int]] = defaultdict(dict)
+        for queue, span in swept.spans(db, kind, filters.queue).items():
+            if span[-1] > (filters.since_ms or 0):
+                groups[lifetimes.ruled(rules, kind, queue)][queue] = span[-1]
+        found = (Expiry(max(to.values()), sorted(to) if rules else []) for to in groups.values())
+        return sorted(found, reverse=True)
 
     def complete_to(self, instances: Instances = None) -> int:
         return int(meta.get(self._connection.db, meta.READING_AT))

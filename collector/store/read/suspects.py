@@ -10,7 +10,7 @@ from collector.model.keys import first_seq
 from collector.model.record import COMPLETED
 from collector.query.filters import Filters
 from collector.query.tree import Query
-from collector.store import meta
+from collector.store import swept
 from collector.store.read.attempts import newest_attempts
 from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Connection
@@ -43,7 +43,7 @@ class _File(Population):
         return first_seq(time_ms)
 
     def completed_expired_to(self, filters: Filters) -> int:
-        return int(meta.get(self._connection.db, meta.swept_to(COMPLETED)))
+        return swept.newest(self._connection.db, COMPLETED, filters.queue)
 
     def finishes(
         self, budget: Budget, query: Query, limit: int, before: int | None = None

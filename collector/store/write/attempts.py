@@ -13,7 +13,7 @@ from collector.core.clock import HOUR, MINUTE
 from collector.model.keys import SEQ_BITS
 from collector.model.record import Attempt, JobFields, Record
 from collector.query.text import needs_folding
-from collector.store import indexes, meta
+from collector.store import indexes, swept
 from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
 from collector.store.write import identity, job_errors, time_keys
@@ -42,7 +42,9 @@ def add(db: sqlite3.Connection, attempts: list[Attempt], jobs: Iterable[JobField
     )
     places = {place for (place,) in known}
     unknown = {_identity(each): each for at, each in enumerate(attempts) if at not in places}
-    new = identity.without_purged_jobs(db, list(unknown.values()))
+    gone = swept.spans(db, swept.ATTEMPTS, {attempt.queue for attempt in attempts})
+    new = [each for each in unknown.values() if each.ended_at not in gone.get(each.queue, ())]
+    new = identity.without_purged_jobs(db, new)
     groups = job_errors.of_attempts(db, new, jobs)
     _insert(db, list(zip(new, groups, strict=True)))
 
@@ -64,8 +66,7 @@ def _final(job: Record) -> Attempt:
 def _insert(db: sqlite3.Connection, grouped: list[tuple[Attempt, str]]) -> None:
     if not grouped:
         return
-    swept_to = meta.get(db, meta.ATTEMPTS_SWEPT_TO)
-    grouped = sorted((p for p in grouped if p[0].ended_at > swept_to), key=lambda p: p[0].ended_at)
+    grouped = sorted(grouped, key=lambda pair: pair[0].ended_at)
     seqs = time_keys.allocate(db, "attempts", [attempt.ended_at for attempt, _ in grouped])
     rows = []
     totals: Counter[tuple[int, int, str, str]] = Counter()

@@ -4,17 +4,19 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
 
 from collector.core.clock import now_ms
+from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
-from collector.core.wording import counted
-from collector.model.record import STATES, Record
-from collector.store.database import bytes_in_use, transaction
-from collector.store.retention import expiry_times
+from collector.core.wording import counted, show_duration
+from collector.model.record import Record
+from collector.store import disk, lifetimes, lock
+from collector.store.database import bytes_in_use, set_checkpoints, transaction
 from collector.store.write import rows
 
 KNOWN = "already in the history, or purged from it"
-SWEPT = "older than what retention has deleted from this file (a new file would take them)"
+SWEPT = "from a time whose rows retention has deleted in their queue (a new file would take them)"
 
 
 class WritePacer:
@@ -46,18 +48,30 @@ class BulkInserter:
         self.left_out: Counter[str] = Counter()  # By reason.
         self._settings = settings
         self._added = 0
-        self._expiring: Counter[str] = Counter()
+        self._expiring: Counter[tuple[str, str]] = Counter()  # By state and queue.
         self._pacer = WritePacer()
 
     def add(self, records: list[Record]) -> None:
         if not records:
             return
+        self._require_room()
+        set_checkpoints(self.db, not lock.is_held(self._settings.store_db_path))
         with self._pacer, transaction(self.db):
             added = rows.add(self.db, records)
-        expiry = expiry_times(self._settings, now_ms())
+        expiry = cache(partial(lifetimes.expiry, self._settings, now_ms()))
         self._added += len(added.new)
-        self._expiring.update(r.state for r in added.new if r.finished_at < expiry[r.state])
+        old = (r for r in added.new if r.finished_at < expiry(r.state, r.queue))
+        self._expiring.update((r.state, r.queue) for r in old)
         self.left_out.update({KNOWN: added.known, SWEPT: added.expired})
+
+    def _require_room(self) -> None:
+        """Only a collector sweeps, so nothing else would keep these rows from filling the disk."""
+        space = disk.space(self.db)
+        if bytes_in_use(self.db) > max(space.room, 0.95 * space.pages) or space.log > space.spare:
+            raise HoofprintError(
+                f"The disk of {self._settings.store_db_path} is too full for more jobs. Enlarge "
+                "it and run this again, which adds only the rest."
+            )
 
     def summary(self) -> Iterator[str]:
         yield f"Added {counted(self._added, 'job')} to {self._settings.store_db_path}."
@@ -68,14 +82,18 @@ class BulkInserter:
 
     def _retention_notes(self) -> Iterator[str]:
         settings = self._settings
-        for state in STATES:
-            if jobs := self._expiring[state]:
-                name = f"STORE_{state.upper()}_TTL_HOURS"
-                yield (
-                    f"Retention will expire {counted(jobs, f'{state.lower()} job')} of them at the "
-                    f"collector's next sweep, as {name} is {getattr(settings, name.lower()):g}. "
-                    "Raise it before then to keep them."
-                )
+        by_cause: Counter[tuple[str, str]] = Counter()
+        for (state, queue), jobs in sorted(self._expiring.items()):
+            name = f"STORE_{state.upper()}_TTL_HOURS"
+            cause = f"{name} is {getattr(settings, name.lower()):g}"
+            if kept := lifetimes.ruled(settings.store_retention or (), state, queue):
+                cause = f"STORE_RETENTION keeps them for {show_duration(kept)}"
+            by_cause[state, cause] += jobs
+        for (state, cause), jobs in by_cause.items():
+            yield (
+                f"Retention will expire {counted(jobs, f'{state.lower()} job')} of them at the "
+                f"collector's next sweep, as {cause}. Raise it before then to keep them."
+            )
         if settings.store_max_rows:
             (stored,) = self.db.execute("select count(*) from jobs").fetchone()
             if (excess := stored - self._expiring.total() - settings.store_max_rows) > 0:

@@ -4,13 +4,13 @@
 """
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
 from collector.model.keys import SEQ_BITS
 from collector.model.record import COMPLETED, STATES, Record
-from collector.store import indexes, meta
+from collector.store import indexes, meta, swept
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
@@ -37,14 +37,28 @@ class Added(NamedTuple):
 def add(
     db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None] = lambda: None
 ) -> Added:
-    """Store the finishes that have no row yet and are newer than what retention has swept."""
-    swept_to = {state: meta.get(db, meta.swept_to(state)) for state in STATES}
-    current = [record for record in records if record.finished_at > swept_to[record.state]]
+    """Store the finishes that have no row yet, and cannot have had one that retention deleted."""
+    copied_to = meta.get(db, meta.COPIED_TO) + identity.NEAR_MS
+    spans = {state: refused_spans(db, state, {r.queue for r in records}) for state in STATES}
+    forgotten_to = meta.get(db, meta.PURGES_FORGOTTEN_TO, -identity.NEAR_MS) + identity.NEAR_MS
+    current = [
+        r
+        for r in records
+        # A stream never repeats itself, so its finish can be known only from a copy.
+        if (r.stream_id is not None and r.finished_at > copied_to)
+        or (r.finished_at > forgotten_to and r.finished_at not in spans[r.state].get(r.queue, ()))
+    ]
     new = identity.without_purged_jobs(db, identity.without_known(db, current))
     new = sorted(new, key=attrgetter("finished_at"))
     if new:
         _insert(db, new, on_progress)
     return Added(new, known=len(current) - len(new), expired=len(records) - len(current))
+
+
+def refused_spans(db: sqlite3.Connection, state: str, queues: Iterable[str]) -> dict[str, range]:
+    """By queue, the times at which a finish may be one that was deleted and is still counted."""
+    spans = swept.spans(db, state, queues).items()
+    return {queue: range(span.start - identity.NEAR_MS, span.stop) for queue, span in spans}
 
 
 def _insert(db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None]) -> None:

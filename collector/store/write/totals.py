@@ -14,6 +14,11 @@ from collector.store.database import as_json
 SPLITS = ("error", "name", "both")
 SPANS = (MINUTE, 10 * MINUTE, HOUR)
 NAMES_KEPT = 100  # Per queue, state and hour, once the rows are gone.
+# The condition that a queue has no rows left. It takes an hour and a state.
+HAS_NO_ROWS = f"""queue not in (
+  select queue from totals
+  where split = 'error' and span = {HOUR} and start = ? and state = ? and stored > 0
+)"""
 
 
 class Key(NamedTuple):
@@ -158,9 +163,10 @@ def long_tail(db: sqlite3.Connection, hour: int, state: str, batch: int) -> Iter
             KEY,
             f"""(
               select {KEY} from {in_hour} and (queue, name, error_group) >= (?, ?, ?)
+                and {HAS_NO_ROWS}
               order by {KEY} limit ?
             )""",
-            *(split, HOUR, hour, state, *after, batch),
+            *(split, HOUR, hour, state, *after, hour, state, batch),
         ):
             keys = [Key(*row) for row in page]
             after = (keys[-1].queue, keys[-1].name, keys[-1].error_group + "\x01")

@@ -14,6 +14,7 @@ from collector.core.settings import load
 from tests.support import wait_for
 from tests.support.checks import assert_recorded, closed_gaps, suspended, wait_until_read
 from tests.support.history import finish, seed
+from tests.support.processes import free_port
 
 NUMBERED = {"n": "{n}"}
 
@@ -148,3 +149,14 @@ def test_each_queue_gets_its_own_warning_once(capsys):
     finally:
         root.handlers, root.level = before
     assert capsys.readouterr().err.count("may be missing") == 3
+
+
+def test_retention_runs_after_one_start_with_a_mistyped_clickhouse_url(make_hoofprint):
+    shipper = make_hoofprint(
+        "ship", CLICKHOUSE_URL=f"http://127.0.0.1:{free_port()}", INSTANCE_NAME="eu"
+    )
+    seed(shipper.db_path, [finish("old", now_ms() - 2 * DAY)])
+    shipper.start().wait_until(lambda: shipper.rows("select 1 from outbox"))
+    shipper.stop()
+    collector = make_hoofprint("collect").start()
+    collector.wait_until(lambda: collector.count() == 0)
