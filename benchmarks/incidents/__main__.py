@@ -33,4 +33,5 @@ def main(path, half, queues, days, explain):
             click.echo(f"  {traffic.seed} {traffic.shape}, day {day / DAY:.2f}: {each}")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -34,7 +34,8 @@ class Alarms:
                 self.open[cause] = Alarm(kind, started_at, now, now, text)
                 self.all.append(self.open[cause])
             alarm = self.open[cause]
-            alarm.seen_at, alarm.kind = now, kind if alarm.kind == "backlog" else alarm.kind
+            alarm.seen_at, alarm.text = now, text
+            alarm.kind = kind if alarm.kind == "backlog" else alarm.kind
         for cause, alarm in list(self.open.items()):
             if now - alarm.seen_at >= LIMITS.close_after:
                 del self.open[cause]
@@ -43,8 +44,9 @@ class Alarms:
 class Rules(Alarms):
     """It keeps in memory the hours that a collector reads from its file."""
 
-    def __init__(self, since):
+    def __init__(self, since, targets=()):
         super().__init__()
+        self._targets = dict(targets)
         self._since, self._pace, self._usual = since, None, Usual(since, since, {})
         self._hours, self._runs, self._filling = {}, {}, defaultdict(list)
 
@@ -61,7 +63,7 @@ class Rules(Alarms):
             self._pace = Pace(step, self._since, LIMITS)
         self._pace.add(step, self._usual.run_times)
         kinds = [alarm.kind for alarm in self.open.values()]
-        found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, {}, kinds)
+        found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, self._targets, kinds)
         self.note(step.end, [(each.cause, each.kind, each.started_at, each.text) for each in found])
 
     def _learn(self, hour):
