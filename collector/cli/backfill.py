@@ -20,7 +20,7 @@ from collector.sources.retained import RetainedJobs
 from collector.sources.source import Source
 from collector.store import meta
 from collector.store.prefix import recorded_prefix
-from collector.store.write import identity
+from collector.store.write import identity, rows
 from collector.store.write.bulk_insert import KNOWN, SWEPT, BulkInserter
 
 _NO_END = 2**53 - 1  # A worker's clock may be years ahead.
@@ -82,21 +82,23 @@ def _copy(
         inserter.left_out[KNOWN] += len(stubs) - len(unknown)
         return unknown
 
-    starts = {s: max(since, meta.get(inserter.db, meta.swept_to(s)) + 1) for s in STATES}
-    counts: dict[tuple[Queue, str], int] = {}
+    counts: dict[tuple[Queue, str, int, int], int] = {}  # By queue, state and span of time.
     failures = []
     for queue in queues:
-        for state, start in starts.items():
+        for state in STATES:
+            gone = rows.refused_spans(inserter.db, state, [queue.label]).get(queue.label, range(0))
+            first, after = max(since, gone.start), max(since, gone.stop)
             try:
-                counts[queue, state] = source.count_finished(queue, state, start, _NO_END)
-                inserter.left_out[SWEPT] += source.count_finished(queue, state, since, start - 1)
+                for span in ((since, first - 1), (after, _NO_END)):
+                    counts[queue, state, *span] = source.count_finished(queue, state, *span)
+                inserter.left_out[SWEPT] += source.count_finished(queue, state, first, after - 1)
             except Refused as error:
                 failures.append(error)  # One broken queue does not stop the others.
     total = sum(counts.values())
     say(f"Reading {counted(total, 'finished job')} of {counted(len(queues), 'queue')}.", err=True)
     with progress(total) as advance:
-        for queue, state in filter(counts.get, counts):
-            for page in retained.pages(queue, state, starts[state], _NO_END, needed):
+        for part in filter(counts.get, counts):
+            for page in retained.pages(*part, needed):
                 inserter.add(page.records)
                 advance(page.listed)
     if failures:

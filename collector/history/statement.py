@@ -111,6 +111,9 @@ def read_coverage(
     ]
     if report.starts and filters.until_ms and filters.until_ms <= report.starts[0][1]:
         warnings.append(Note("This range ends before recording began."))
+    # That rows end early matters only to a range that has lost some.
+    if (shortage := history.coverage.shortage()) and (shortage.is_failure or report.expired):
+        warnings.append(Note(shortage.text))
     if with_unfinished:
         warnings += _unfinished_problems(history, filters)
     remarks = list(_late_starts(report, filters, subject, is_empty))
@@ -233,15 +236,17 @@ def _expired(
     report: Report,
     has_other_filters: bool,
 ) -> Iterator[Note]:
-    expired = {f"{state} jobs": time_ms for state, time_ms in report.expired.items()}
+    kinds: dict[str, str | None] = {f"{state} jobs": state for state in report.expired}
     if subject == "attempts":
-        reached = history.coverage.attempts_expired_to(filters.instance)
-        expired = {"Failed attempts": reached} if reached > (filters.since_ms or 0) else {}
-    if subject == "unfinished" or not expired:
+        kinds = {"Failed attempts": None}
+    parts: list[str | int | Names] = []
+    for what, state in kinds.items():
+        for to_ms, queues in history.coverage.expiries(state, filters):
+            parts += [f"{' ' * bool(parts)}{what}"]
+            parts += [" of ", Names("queue", queues)] if queues else []
+            parts += [" up to ", to_ms, " have expired."]
+    if subject == "unfinished" or not parts:
         return
-    parts: list[str | int] = []
-    for what, time_ms in expired.items():
-        parts += [f"{' ' * bool(parts)}{what} up to ", time_ms, " have expired."]
     if report.counts_expire:
         parts += [" They are not counted here either."] * (subject == "counts")
     elif subject == "counts":

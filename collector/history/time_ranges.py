@@ -19,7 +19,6 @@ class Part(NamedTuple):
     span: int
     from_ms: int
     to_ms: int
-    state: str | None = None
 
 
 class Timeline(NamedTuple):

@@ -24,6 +24,7 @@ from collector.service.scan_schedule import ScanSchedule
 from collector.sources.answers import Place
 from collector.sources.source import Source
 from collector.store.bulk_sql import select_rows
+from collector.store.caps import Caps
 from collector.store.database import as_json
 from collector.store.write import unfinished
 from collector.store.write.job_changes import WAITING_SHARE
@@ -91,7 +92,7 @@ class Scanner:
         self._inbox = inbox
         self._buffer = buffer
         self._stop = stop
-        self._limit = unfinished.limit(settings)
+        self._limit = unfinished.limit(Caps(db, settings).as_settings())
         self._schedule = ScanSchedule(db, source, reader, self._limit)
         self._payloads = PayloadCheck(settings, db, source, reader)
         db.execute("create temp table listed (seq integer primary key)")

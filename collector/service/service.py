@@ -18,6 +18,7 @@ from collector.incidents import receivers
 from collector.incidents.watcher import Watcher
 from collector.model.queues import QueueNames
 from collector.model.record import Batch, Cursor, Unfinished
+from collector.model.shortage import FULL, Shortage
 from collector.service.buffer import MAX_BYTES, Buffer
 from collector.service.discoverer import discover
 from collector.service.follower import Follower
@@ -41,7 +42,6 @@ from collector.store.database import (
 )
 from collector.store.file_watch import FileWatch
 from collector.store.lock import collector_lock
-from collector.store.shortage import FULL, Shortage
 from collector.store.write import store, unfinished
 from collector.tracking.messages import Inbox
 from collector.tracking.registry import Registry

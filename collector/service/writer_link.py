@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, cast
 
 from collector.core.errors import HoofprintError
 from collector.model.record import Gap
+from collector.model.shortage import Shortage
 from collector.service.buffer import Buffer, PackedBatch
 from collector.service.metrics.collector import Metrics
-from collector.store.shortage import Shortage
 from collector.store.write.store import Committed
 from collector.tracking.status import ReaderStatus
 

@@ -9,11 +9,9 @@ import sqlite3
 import orjson
 
 from collector.core.clock import now_ms
-from collector.model.shortage import ENDING_EARLY, FAILING, FULL, Shortage
+from collector.model.shortage import FULL, Shortage
 from collector.store import disk, meta
 from collector.store.database import as_json
-
-__all__ = ["ENDING_EARLY", "FAILING", "FULL", "Shortage"]
 
 
 def current(db: sqlite3.Connection) -> Shortage | None:

@@ -63,12 +63,23 @@ groups:
           dashboard_url: *self
 
       - alert: HoofprintWritesFailing
-        expr: sum by (job) (increase(bullderdash_store_write_errors_total{job!=""}[10m])) > 0
+        expr: |
+          sum by (job) (increase(bullderdash_store_write_errors_total{job!=""}[10m])) > 0
+          or max by (job) (hoofprint_store_shortage{job!="", cause="full"}) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Writes to the history file are failing.
           description: "The log of {{ $labels.job }} names the cause, such as a full disk."
+          dashboard_url: *self
+
+      - alert: HoofprintRowsEndEarly
+        expr: max by (job, cause) (hoofprint_store_shortage{job!="", cause=~"disk|max_.*"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs are being deleted before their time.
+          description: "The history of {{ $labels.job }} has reached its limit, {{ $labels.cause }}."
           dashboard_url: *self
 
       - alert: HoofprintRetentionBehind

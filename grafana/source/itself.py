@@ -149,6 +149,18 @@ def _writing() -> list[object]:
             },
         ),
         chart(
+            "Free on the disk",
+            "The history stops growing before this reaches zero.",
+            "bytes",
+            {"{{job}}": _each("hoofprint_store_disk_free_bytes")},
+        ),
+        chart(
+            "Short of room",
+            "1 while rows end early (disk, max_…) or writes fail (full, reader, fault).",
+            "short",
+            {"{{cause}}": f"max by (cause) (hoofprint_store_shortage{{{JOB}}})"},
+        ),
+        chart(
             "Sweep overdue",
             "How long the due retention sweep has been unfinished. It should return to zero.",
             "s",

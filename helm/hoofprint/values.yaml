@@ -10,7 +10,7 @@ image:
 # Any setting that is not a secret, by the name of its variable. Every container gets them all.
 #   REDIS_ADDR: redis.shop.svc:6379
 #   QUEUE_EXCLUDE: [scratch, "test-*"]
-#   STORE_FAILED_TTL_HOURS: 720
+#   STORE_RETENTION: ["all:billing=90d", "completed:chatty-*=1h"]
 settings: {}
 
 # Each is text, which the chart puts in a Secret, or a key of a Secret that you keep:

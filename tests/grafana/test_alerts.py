@@ -21,6 +21,7 @@ DROPPED = "bullderdash_store_writes_dropped_total{}"
 ERRORS = "bullderdash_store_write_errors_total{}"
 OVERDUE = "hoofprint_store_retention_lag_seconds{}"
 USED, CAP = "hoofprint_store_used_bytes{}", "hoofprint_store_max_bytes{}"
+SHORTAGE = 'hoofprint_store_shortage{cause="%s"}'
 SHIP_LAG, LOST = "hoofprint_ship_lag_seconds{}", "hoofprint_ship_lost_rows{}"
 LOST_OF_NEW_POD = LOST.replace("{", '{instance="new"')
 AGE = 'bullmq_queue_oldest_waiting_age_seconds{queue="mail"}'
@@ -53,6 +54,9 @@ CASES = {
     "old drops, then a restart": ({DROPPED: "70x25 0x5"}, None),
     "failed writes": ({ERRORS: "0x25 1+1x5"}, "HoofprintWritesFailing"),
     "old failed writes": ({ERRORS: "0x5 3x25"}, None),
+    "a start on a full disk": ({SHORTAGE % "full": "1x30"}, "HoofprintWritesFailing"),
+    "the disk is too small": ({SHORTAGE % "disk": "0x20 1x10"}, "HoofprintRowsEndEarly"),
+    "the cap was raised": ({SHORTAGE % "max_bytes": "1x25 0x5"}, None),
     "a sweep never ends": ({OVERDUE: "1200+60x30"}, "HoofprintRetentionBehind"),
     "a long sweep": ({OVERDUE: "0+60x30"}, None),
     "far over the cap": ({USED: "130x30", CAP: "100x30"}, "HoofprintRetentionBehind"),

@@ -18,7 +18,7 @@ from collector.core.errors import HoofprintError
 from collector.fleet.connection import ClickHouse
 from collector.model.keys import SEQ_BITS
 from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES
-from collector.store import gaps, meta, outbox
+from collector.store import gaps, meta, outbox, swept
 from collector.store.database import as_json, transaction
 from collector.store.write.bulk_insert import paced
 
@@ -176,15 +176,15 @@ def _claim_anew(
             allow_replacing(db, former)
     _offer_all(db, state)
 
-    swept = [meta.get(db, meta.swept_to(each)) for each in (COMPLETED, FAILED)]
+    swept_to = [swept.newest(db, each) for each in (COMPLETED, FAILED)]
     if former:
-        _note_what_was_missed(db, former, max(swept))
+        _note_what_was_missed(db, former, max(swept_to))
         claim = replace(former, generation=former.generation + 1, is_retired=False, batches=0)
         claim.file, claim.claim = state.file, state.claim
     else:
         claim = Claim(state.instance, state.file, state.claim, last_seen=now_ms())
-        claim.completed_expired_to, claim.failed_expired_to = swept
-        claim.attempts_expired_to = meta.get(db, meta.ATTEMPTS_SWEPT_TO)
+        claim.completed_expired_to, claim.failed_expired_to = swept_to
+        claim.attempts_expired_to = swept.newest(db, swept.ATTEMPTS)
         claim.lag_ms = outbox.lag_ms(db)
     _drop_open_jobs(store, state.instance)
     claim.publish(store)

@@ -15,9 +15,9 @@ from prometheus_client import (
 from collector.core.settings import Settings
 from collector.incidents.series import WatchMetrics
 from collector.model.record import Gap
+from collector.model.shortage import ENDING_EARLY, FAILING, Shortage
 from collector.service.metrics.process import ProcessMetrics
 from collector.store.disk import bytes_on_disk, free_bytes
-from collector.store.shortage import ENDING_EARLY, FAILING, Shortage
 from collector.store.write.store import Committed
 from collector.tracking.series import QueueMetrics
 from collector.tracking.status import ReaderStatus

@@ -45,7 +45,7 @@ def attempt_parts(
     """Like `seen_parts`, for attempts. Their totals have no names, so a name needs the rows."""
     start, end = since or 0, end_of(until)
     if by_name:
-        return [CountedPart(*part[:3]) for part in time_ranges.split(start, end, [])]
+        return [CountedPart(*part) for part in time_ranges.split(start, end, [])]
     spans = [span for span in (MINUTE, HOUR) if step % span == 0]
     return _counted_parts(start, end, spans, floor(meta.get(db, meta.ATTEMPTS_SWEPT_TO), HOUR))
 
@@ -75,7 +75,7 @@ def _counted_parts(start: int, end: int, spans: list[int], minutes_from: int) ->
             for part in time_ranges.split(left, right, usable):
                 swept_to[part] = (swept_to.get(part, (least,))[0], most)
     return [
-        CountedPart(*part[:3], None if marks == (0, LAST_MS) else marks)
+        CountedPart(*part, None if marks == (0, LAST_MS) else marks)
         for part, marks in swept_to.items()
     ]
 

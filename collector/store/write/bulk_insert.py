@@ -16,7 +16,7 @@ from collector.store.database import bytes_in_use, set_checkpoints, transaction
 from collector.store.write import rows
 
 KNOWN = "already in the history, or purged from it"
-SWEPT = "from a time whose rows retention has deleted in their queue (a new file would take them)"
+SWEPT = "older than what retention has deleted from their queue (a new file would take them)"
 
 
 class WritePacer:

@@ -116,3 +116,50 @@ def test_a_long_reader_is_named_and_cannot_take_the_last_space(volume, app, comp
     wait_for_row(app, last)
     assert stored(app) == {"orders": int(last)}
     app.wait_until(lambda: not shortage(app))
+
+
+def record_megabytes(volume, app, complete, count):
+    """Returns the least that was free meanwhile."""
+    free = []
+    for _ in range(count):
+        wait_for_row(app, complete())
+        free.append(volume.free())
+    return min(free)
+
+
+def test_more_jobs_than_the_volume_holds(volume, app, complete, bullmq):
+    app.start()
+    bullmq.run("mail", data={"fail": "bounced"})
+    assert record_megabytes(volume, app, complete, int(1.2 * SIZE)) > MB
+    assert stored(app)["mail"] == 1
+    assert app.get("/v1/jobs/1", queue="orders").status_code == 404
+    assert app.json("/v1/gaps") == []
+    assert app.metric("bullderdash_store_write_errors_total") == 0
+    assert app.metric("hoofprint_store_size_bytes") > SIZE * MB / 2
+    app.wait_until(lambda: shortage(app) == ["disk"])
+    assert "Completed jobs are being deleted early" in app.get("/").text
+    assert "Completed jobs are being deleted early" in app.call("check").stdout
+
+
+def test_the_history_gives_no_room_to_another_program(volume, app, complete):
+    app.env["STORE_SWEEP_SECONDS"] = "0.05"
+    app.start()
+    record_megabytes(volume, app, complete, 8)
+    before, file = stored(app)["orders"], volume.outside / "history.db"
+    assert app.stop() == 0
+    size = file.stat().st_size
+    volume.fill(leaving=3 * MB)
+    app.start()
+    for _ in range(8):
+        wait_for_row(app, complete())
+        assert file.stat().st_size >= size
+    assert 0.6 * before < stored(app)["orders"] < 1.3 * before
+
+
+def test_a_backfill_stops_before_the_volume_is_full(volume, app, complete):
+    volume.fill(leaving=10 * MB)
+    for _ in range(12):
+        complete()
+    backfill = app.call("backfill")
+    assert (backfill.returncode, "too full for more jobs" in backfill.stderr) == (1, True)
+    assert volume.free() > MB
