@@ -7,6 +7,7 @@ from datasette import Request, Response
 from collector.history import History
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.history.statement import read_coverage
+from collector.model.record import COMPLETED
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
 from datasette_plugins.console import facets, result_window, unfinished_rows
@@ -15,12 +16,14 @@ from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
 from datasette_plugins.console.result_window import Cursor
 from datasette_plugins.console.search import id_search, parse_search
+from datasette_plugins.console.search_box import requires, with_term, without_term
 from datasette_plugins.console.suggestions import suggest
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 
 _PAGE = 50
 _OF_ONE_ID = 10
+_RECOVERED = "is:recovered"
 
 
 async def jobs(site: Site, request: Request) -> Response:
@@ -86,6 +89,11 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
         is_empty=not (found["rows"] or window.is_partial),
         has_other_filters=bool(here.column_filters()),
     )
+    if (filters.state, filters.errored) == (COMPLETED, True) or requires(here, _RECOVERED):
+        # These show no error, and may belong in this list all the same.
+        url = without_term(here, _RECOVERED).replace(state=COMPLETED, errored="false")
+        url = with_term(url, "is:uncertain")
+        found["uncertain"] = url, result_window.find(history, url, waits=waits)
     if found["rows"]:
         found["counts"] = facets.count(history, here, window, waits=waits, is_fleet=site.is_fleet)
         found["columns"] = facets.columns(history, here, keys)

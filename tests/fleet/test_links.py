@@ -37,7 +37,7 @@ def _seed(path):
         failure("invoice", AT, data={"customer": "ann"}),
         finish("invoice", AT + 2000, data={"customer": "bob"}),
         finish("export", AT, queue="orders", data={"customer": "cy"}),
-        finish("report", AT, queue="orders"),
+        finish("report", AT, queue="orders", unknown_runs=2),
         failure("twice", AT, **below),
         failure("twice", AT + 1000, attempts=2, **below),
         finish("top", AT + 3000, queue="orders", created_at=AT - 500),
@@ -101,6 +101,25 @@ def test_every_counted_link_leads_to_as_many_rows(console, page):  # noqa: F811
     assert [link for link in found["links"] if link["promised"] != link["listed"]] == []
     assert {link["page"] for link in found["links"]} >= set(starts) - {f"/attempts?{RANGE}"}
     assert {"/incidents", "/schedulers", "/console/suspects"} <= set(found["paths"])
+
+
+@pytest.mark.parametrize("recovered", ["state=Completed&errored=true", "query=is:recovered"])
+def test_the_recovered_list_counts_the_jobs_that_it_may_lack(console, page, recovered):  # noqa: F811
+    page.goto(f"{console.url}/console?{recovered}&queue=emails")
+    expect(page.get_by_text("uncertain job")).to_have_count(0)
+    page.goto(f"{console.url}/console?{recovered}")
+    page.get_by_role("link", name="1 uncertain job").click()
+
+    expect(page.get_by_role("region", name="Results")).to_contain_text("Uncertain")
+    page.locator("a[data-row]").click()
+    expect(page.get_by_role("region", name="Details")).to_contain_text("2 runs that may or may not")
+    [row] = console.json("/v1/search", query="is:uncertain")
+    assert (row["id"], row["unknown_runs"]) == ("report", 2)
+    for route in ("/v1/attempts", "/v1/unfinished"):
+        assert console.json(route, query="is:uncertain") == []
+    with assistant.connect(console.url) as client:
+        [row] = client.data("search", query="is:uncertain")["finished"]
+    assert row["unknown_runs"] == 2
 
 
 def test_an_attempt_opens_its_own_job_though_the_id_was_reused(console, page):  # noqa: F811
