@@ -49,6 +49,7 @@ PAYLOADS = {
     "longer": {"to": "mary-jose@ex.com", "ref": f"x-{UUID}", "order": "ord_12345678"},
     "nested": {"body": json.dumps({"line": "first\nsecond"}), "grid": [[1, [2]], [{"x": 3}]]},
     "numbers": '{"big":123456789012345678901,"e":1e+21,"n":42.0,"half":"a\\ud83d","list":[]}',
+    "wei": {"body": json.dumps({"wei": 2 * 10**19, "owes": -(10**19) + 1, "to": "eve"})},
     "large": {"file": "QUJD" * 900, "after": "tail"},
     "broken": "not {json",
 }
@@ -153,9 +154,10 @@ def shipped(engine, tmp_path_factory):
     """The instance `us` has some of the same queues, ids and times as `eu`, for other jobs."""
     folder, fleet = tmp_path_factory.mktemp("search"), Fleet(engine)
     seed(folder / "eu.db", OLD + RECORDS, (), START, unfinished=UNFINISHED, attempts=ATTEMPTS)
-    twin = replace(RETRIED, data='{"try":"abroad"}')
+    twin = replace(RETRIED, data='{"try":"abroad"}', created_at=RETRIED.created_at - 1)
+    thrown = attempt(twin, 2, START + 50, REFUSED, outcome="failed")
     waiting = [replace(job, data='{"to":"abroad"}') for job in UNFINISHED]
-    seed(folder / "us.db", [twin], unfinished=waiting, attempts=ATTEMPTS[1:2])
+    seed(folder / "us.db", [twin], unfinished=waiting, attempts=[thrown])
     for instance in ("eu", "us"):
         fleet.ship(folder / f"{instance}.db", instance)
     yield fleet, folder / "eu.db"
@@ -194,6 +196,7 @@ def ids(page):
         ("ord_1234567", {"plain", "longer"}),
         ('"first second" data.grid:2 data.grid.x:>2.5 data.grid.0.0:1', {"nested"}),
         ("data.big:>123456789012345678900 data.e:1e+21 data.n:42 data.list:*", {"numbers"}),
+        ("data.body.to:eve data.body.wei:20000000000000000000 data.body.owes:<0", {"wei"}),
         ("tail OR json OR size:>80kb", {"large", "broken", "cut"}),
         (f"{TRACE} log:ubergabe result:ca", {"traced"}),
         (f"trace:{OLD_TRACE} result:archived result.status:archived archived", {"old"}),

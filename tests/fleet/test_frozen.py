@@ -113,3 +113,8 @@ def test_a_word_search_uses_the_text_index(fleet, table, tmp_path):
     sql = f"""select seq from {table.name} where {where.sql}
     settings force_data_skipping_indices = 'by_term'"""
     assert fleet.rows(sql, **where.values) == []
+
+
+def test_make_installs_the_oldest_engine_that_is_accepted():
+    major, minor = schema.OLDEST_SERVER
+    assert f"chdb-core-{major}.{minor}." in (ROOT / "Makefile").read_text()

@@ -1,11 +1,12 @@
 """Add to what is frozen: `python -m tests.frozen.refresh`. Nothing is removed or replaced.
 
-With `--release` it also freezes a file of today's format and the statements that make today's
-tables in ClickHouse. Those must then never change.
+With `--release` it also freezes a file of today's format and today's tables in ClickHouse
+with that file's rows. Those must then never change.
 """
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from contextlib import closing
@@ -13,7 +14,8 @@ from pathlib import Path
 
 from collector.core.settings import load
 from collector.fleet import schema
-from collector.fleet.connection import ClickHouse
+from collector.fleet.shipping.shipper import Shipper, connect
+from collector.store.database import open_for_writing
 from collector.store.schema import FORMAT
 from tests.frozen import surface
 from tests.support import BullMQ, Hoofprint, RedisServer
@@ -43,8 +45,15 @@ def refresh(folder):
 def freeze_clickhouse(folder):
     frozen = HERE / f"clickhouse-{schema.FORMAT}.sql"
     if not frozen.exists():
-        with closing(ClickHouse(load({"CLICKHOUSE_URL": f"chdb://{folder}/engine"}))) as store:
+        url = f"chdb://{folder}/engine"
+        settings = load({"CLICKHOUSE_URL": url, "INSTANCE_NAME": "eu", "CLICKHOUSE_TTL_DAYS": "0"})
+        path = shutil.copyfile(HERE / f"format-{FORMAT}.db", Path(folder) / "shipped.db")
+        with closing(connect(settings)) as store, closing(open_for_writing(path)) as db:
+            Shipper(settings, db, store).ship()
             statements = [*schema.statements(store), *schema.ttl_statements(store, 0)]
+            rows = {name: store.rows(f"select * from {name}") for name in schema.TABLES}
+        shipped = {name: found for name, found in rows.items() if found and name != "meta"}
+        frozen.with_suffix(".json").write_text(json.dumps(shipped, ensure_ascii=False) + "\n")
         frozen.write_text("".join(f"{' '.join(text.split())};\n" for text in statements))
 
 

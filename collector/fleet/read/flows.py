@@ -16,6 +16,7 @@ from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.finishes import SEARCH_COLUMNS
 from collector.fleet.read.keys import AMONG_KEYS, FILE_BITS, MAX_KEYS, among
 from collector.fleet.read.paging import page
+from collector.fleet.search.searched_tables import shortened
 from collector.history.flows import (
     MAX_FLOWS_LISTED,
     MAX_TRACE_FINISHES,
@@ -108,7 +109,7 @@ where {_IN_FLOW} order by execution_depth, seq, file
 """
 # BullMQ's short names for ignoreDependencyOnFailure and its like.
 _IS_IGNORED = " or ".join(
-    f"JSONExtractRaw(opts, '{name}') not in ('', 'null', 'false', '0')"
+    f"JSONExtractRaw({shortened('opts')}, '{name}') not in ('', 'null', 'false', '0')"
     for name in ("idof", "rdof", "cpof")
 )
 _FAMILY_COLUMNS = f"""parent_queue, parent_id, wait_ms, duration_ms,

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from collector.fleet.schema import UNKNOWN_RUNS
+from collector.fleet.schema import TABLES, UNKNOWN_RUNS
 from collector.model.keys import LAST_MS
 from collector.model.record import OPEN_STATUSES
 from collector.query.text import FIELD_BREAK
 from collector.query.tree import CHOSEN_INSTANCE
 
-NUMBERS = (
-    *("seq", "file", "finished_at", "created_at", "duration_ms", "wait_ms", "attempts", "stalls"),
-    *("errored", "stalled", "execution_depth", "finished_on", "resolved_at"),
-    *("size", "open_until", "status_since", "attempt", "started_at", "ended_at"),
-    *("lacks_stack", "ran_again", "unknown_runs"),
-)
+NUMBERS = {"stalled", "size", "open_until", "lacks_stack", "ran_again"} | {
+    name
+    for table in ("jobs", "attempts", "unfinished", "resolutions")
+    for _, name, definition in TABLES[table].parts()
+    if "Int" in definition.split()[0]
+}
 _UNKNOWN = "cast(null, 'Nullable(Int64)')"
 
 
@@ -56,22 +56,25 @@ def _joined(*texts: Text) -> Text:
     return Text(*(f" || '{FIELD_BREAK}' || ".join(parts) for parts in zip(*texts, strict=True)))
 
 
-def _columns(names: str) -> dict[str, str]:
-    shared = "instance seq file id queue name created_at worker error_group trace_id"
-    return {name: name for name in f"{shared} {names}".split()} | {CHOSEN_INSTANCE: "instance"}
+def _columns(table: str) -> dict[str, str]:
+    names = ("instance", "file", *TABLES[table].shipped())
+    return {name: name for name in names} | {CHOSEN_INSTANCE: "instance"}
 
 
-_JOB = """attempts stalls last_error payload otel_trace_id execution_depth parent_queue parent_id
-    root_queue root_id scheduler_id"""
+def shortened(document: str) -> str:
+    """Without long numbers. Before 26.9, ClickHouse refuses a whole document for one of those."""
+    return f"replaceRegexpAll({document}, '[0-9]{{19}}[0-9]*', '1')"
+
+
 _OF_EVERY_JOB = {
     "stalled": "(stalls > 0)",
     "lacks_stack": "(last_error != '' and stacktrace in ('', '[]'))",
     # The payload's bytes. One that was cut or withheld says how large it was.
-    "size": """if(payload = 'cut',
+    "size": f"""if(payload = 'cut',
       coalesce(
-        JSONExtract(data, '_hoofprint_bytes', 'Nullable(Int64)'),
-        JSONExtract(data, 'bytes', 'Nullable(Int64)'),
-        JSONExtract(data, 1, '_hoofprint_bytes', 'Nullable(Int64)')
+        JSONExtract({shortened("data")}, '_hoofprint_bytes', 'Nullable(Int64)'),
+        JSONExtract({shortened("data")}, 'bytes', 'Nullable(Int64)'),
+        JSONExtract({shortened("data")}, 1, '_hoofprint_bytes', 'Nullable(Int64)')
       ), nullIf(toInt64(length(data)), 0))""",
 }
 _WORDS = Text("words", "concat(id, ' ', name, ' ', trace_id, ' ', data)")
@@ -90,10 +93,8 @@ JOBS = SearchedTable(
     source="jobs",
     time_field="finished_at",
     fields={
-        **_columns(f"{_JOB} state finished_at duration_ms wait_ms errored"),
-        **_columns("source stream_id finished_on"),
+        **_columns("jobs"),
         "ran_again": _RAN_AGAIN,
-        "unknown_runs": "unknown_runs",
         "flow_queue": "if(root_id = '', queue, root_queue)",
         "flow_id": "if(root_id = '', id, root_id)",
         **_OF_EVERY_JOB,
@@ -111,7 +112,7 @@ UNFINISHED = SearchedTable(
     source="present_unfinished",
     time_field=None,
     fields={
-        **_columns(f"{_JOB} status status_since dropped_ids"),
+        **_columns("unfinished"),
         **_OF_EVERY_JOB,
         **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), _UNKNOWN),
         "errored": "(attempts > 0 or status = 'retrying')",
@@ -136,7 +137,7 @@ ATTEMPTS = SearchedTable(
     source="attempts",
     time_field="ended_at",
     fields={
-        **_columns("attempt outcome started_at ended_at error"),
+        **_columns("attempts"),
         "attempts": "attempt",
         "lacks_stack": "(error != '' and stack = '')",
         "duration_ms": "(ended_at - started_at)",
