@@ -189,6 +189,15 @@ class Gap(NamedTuple):
         return Gap(self.queue, from_ms, to_ms, self.reason, *lost)
 
 
+class Repair(NamedTuple):
+    """A batch's finishes are those of one state that a gap lacked between these times."""
+
+    gap_id: int
+    state: str
+    from_ms: int
+    to_ms: int
+
+
 class Cursor(NamedTuple):
     """A row of `streams`: how far one stream has been read."""
 
@@ -224,6 +233,7 @@ class Batch:
     # By queue, the last time that an unfinished job could not be stored.
     left_out: dict[str, int] = field(default_factory=dict)
     added: Counter[tuple[str, int]] = field(default_factory=Counter)  # Jobs, by queue and minute.
+    repair: Repair | None = None
 
     def gaps_if_lost(self, reason: GapReason) -> list[Gap]:
         """The gaps that losing this leaves, one per queue. Open jobs can be read again."""

@@ -11,7 +11,7 @@ from collector.core.errors import Refused, SourceDown
 from collector.core.settings import Settings
 from collector.core.wording import counted
 from collector.model.queues import Queue
-from collector.model.record import COMPLETED, FAILED, Gap
+from collector.model.record import COMPLETED, FAILED, Batch, Gap, Repair
 from collector.query.filters import Filters
 from collector.service.buffer import Buffer
 from collector.service.metrics.collector import Metrics
@@ -19,10 +19,10 @@ from collector.service.writer import culprits
 from collector.sources.retained import RetainedJobs, RetainedPart
 from collector.sources.source import Source
 from collector.store import gap_account, gaps
-from collector.store.database import as_json, transaction
+from collector.store.database import as_json
 from collector.store.gaps import MARGIN_MS, OpenGap
 from collector.store.search import search
-from collector.store.write import identity, rows
+from collector.store.write import identity, store
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
 from collector.tracking.saver import SAVED_WITHIN_MS
 from collector.tracking.status import ReaderStatus
@@ -182,10 +182,9 @@ class Repairer:
         return now - SECOND
 
     def _store(self, gap: OpenGap, state: str, page: RetainedPart) -> None:
+        batch = Batch(page.records, repair=Repair(gap.id, state, gap.read_to(state), page.read_to))
         try:
-            with transaction(self._db):
-                added = len(rows.add(self._db, page.records).new)
-                gaps.advance(self._db, gap, state, page.read_to, added)
+            added = store.commit(self._db, batch).new
         except Exception as error:
             refused = set(map(id, culprits(self._db, page.records, error)))
             log.warning("%d finishes of %r cannot be stored: %r", len(refused), gap.queue, error)

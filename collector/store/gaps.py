@@ -4,7 +4,7 @@ import sqlite3
 from typing import NamedTuple
 
 from collector.core.clock import MINUTE, SECOND
-from collector.model.record import FAILED, Gap
+from collector.model.record import FAILED, Gap, Repair
 from collector.store.database import tables
 
 OPEN = "open"
@@ -90,13 +90,13 @@ def still_open(db: sqlite3.Connection) -> list[OpenGap]:
     return [OpenGap(**row) for row in rows]
 
 
-def advance(db: sqlite3.Connection, gap: OpenGap, state: str, read_to: int, recovered: int) -> None:
+def advance(db: sqlite3.Connection, repair: Repair, recovered: int) -> None:
     """Save repair's progress, unless the gap has meanwhile gained a span before where it began."""
-    column = f"{state.lower()}_to"
+    column = f"{repair.state.lower()}_to"
     db.execute(
         f"update gaps set jobs_recovered = jobs_recovered + ?1,"
         f" {column} = iif({column} < ?2, {column}, max(?2, ?3)) where id = ?4",
-        (recovered, gap.read_to(state), read_to, gap.id),
+        (recovered, repair.from_ms, repair.to_ms, repair.gap_id),
     )
 
 

@@ -10,10 +10,10 @@ from collector.core.clock import now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.core.wording import counted, show_duration
-from collector.model.record import Record
+from collector.model.record import Batch, Record
 from collector.store import disk, lifetimes, lock
-from collector.store.database import bytes_in_use, set_checkpoints, transaction
-from collector.store.write import rows
+from collector.store.database import bytes_in_use, set_checkpoints
+from collector.store.write import store
 
 KNOWN = "already in the history, or purged from it"
 SWEPT = "older than what retention has deleted from their queue (a new file would take them)"
@@ -56,13 +56,14 @@ class BulkInserter:
             return
         self._require_room()
         set_checkpoints(self.db, not lock.is_held(self._settings.store_db_path))
-        with self._pacer, transaction(self.db):
-            added = rows.add(self.db, records)
+        new: list[Record] = []
+        with self._pacer:
+            committed = store.commit(self.db, Batch(records), on_added=new.extend)
         expiry = cache(partial(lifetimes.expiry, self._settings, now_ms()))
-        self._added += len(added.new)
-        old = (r for r in added.new if r.finished_at < expiry(r.state, r.queue))
+        self._added += len(new)
+        old = (r for r in new if r.finished_at < expiry(r.state, r.queue))
         self._expiring.update((r.state, r.queue) for r in old)
-        self.left_out.update({KNOWN: added.known, SWEPT: added.expired})
+        self.left_out.update({KNOWN: committed.known, SWEPT: committed.expired})
 
     def _require_room(self) -> None:
         """Only a collector sweeps, so nothing else would keep these rows from filling the disk."""

@@ -28,7 +28,9 @@ def commit(
     batch: Batch,
     on_progress: Callable[[], None] = lambda: None,
     limit: unfinished.Usage = _NO_LIMIT,
+    on_added: Callable[[list[Record]], None] = lambda _: None,
 ) -> Committed:
+    """The one way into the history, for the live reader, repair, backfill and import."""
     new = known = expired = 0
     without_payload: Counter[str] = Counter()
     with transaction(db):
@@ -44,9 +46,12 @@ def commit(
             added = rows.add(db, records, on_progress)
             new, known, expired = new + len(added.new), known + added.known, expired + added.expired
             without_payload.update(r.queue for r in added.new if r.payload == "missed")
+            on_added(added.new)
             if batch.changes:
                 on_progress()
         queue_series.add_arrivals(db, batch.added)
+        if batch.repair:
+            gaps.advance(db, batch.repair, new)
         unfinished.note_scans(db, batch.scans)
         unfinished.note_left_out(db, batch.left_out.items())
     return Committed(new, known, expired, without_payload)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from collector.model.record import COMPLETED, Gap
+from collector.model.record import COMPLETED, Gap, Repair
 from collector.store import gaps
 from collector.store.database import open_for_writing
 
@@ -24,7 +24,7 @@ def db(tmp_path):
 def test_growth_keeps_the_gap_open_and_only_an_earlier_span_undoes_progress(db, span, resumes_at):
     (in_hand,) = gaps.still_open(db)
     gaps.note(db, Gap("orders", *span, "trimmed", 2))
-    gaps.advance(db, in_hand, COMPLETED, 150_000, recovered=1)
+    gaps.advance(db, Repair(in_hand.id, COMPLETED, in_hand.completed_to, 150_000), recovered=1)
     assert not gaps.close(db, in_hand, jobs_missing=0)
     (grown,) = gaps.still_open(db)
     assert grown.read_to(COMPLETED) == resumes_at
