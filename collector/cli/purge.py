@@ -105,7 +105,7 @@ def _preview(db: sqlite3.Connection, found: Matches) -> None:
     if found.with_cut_payload:
         say(
             f"This leaves {counted(found.with_cut_payload, 'job')} whose payload or result was cut "
-            "and so has no paths, but holds that key and value. Purge those by their words."
+            "and lacks the path, but holds that key and value. Purge those by their words."
         )
 
 

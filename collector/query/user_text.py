@@ -61,11 +61,11 @@ def _json(text: str, depth: int = 3) -> Iterator[Piece]:
 def _options(text: str) -> Iterator[Piece]:
     """Of BullMQ's own options, only the ids can be someone's. An application may add others."""
     options = json.loads(text, parse_float=str, strict=False)
-    if not isinstance(options, dict) or "_hoofprint" in options:
+    if not isinstance(options, dict) or ("_hoofprint" in options and "bytes" in options):
         yield from _json(text)
         return
     for name, value in options.items():
-        if name not in _BULLMQ_OPTIONS:
+        if name not in _BULLMQ_OPTIONS and not name.startswith("_hoofprint"):
             yield from _json(json.dumps({name: value}))
         elif name == "tm":  # Its trace id has a column, and the rest is mostly random digits.
             yield Piece(storable(str(value)), False)

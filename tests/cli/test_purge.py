@@ -12,6 +12,7 @@ import pytest
 
 from collector.core.clock import HOUR, now_ms
 from collector.model.record import Gap
+from collector.redaction.cutting import cut_json
 from collector.store.gaps import MARGIN_MS
 from collector.store.purge import scrub as purge_scrub
 from tests.support.checks import closed_gaps
@@ -149,13 +150,16 @@ def test_only_what_matches_goes(cli):
     assert cli.ids() == ["apart"]
 
 
-@pytest.mark.parametrize("word", ["1798", "attempt", "completed", "true", "redacted", "worker.js"])
+@pytest.mark.parametrize(
+    "word", ["1798", "attempt", "completed", "true", "redacted", "worker.js", "cut"]
+)
 def test_words_never_match_what_bullmq_or_hoofprint_wrote(cli, word):
     at = 1_798_000_000_000
     ours = {
         "opts": json.dumps({"attempts": 3, "timestamp": at, "removeOnComplete": True}),
         "runs": json.dumps([[at, at, at + 1, "retried", "", "No"], [at, at, at + 2, "completed"]]),
         "stacktrace": json.dumps(["Error: No\n    at run (/app/worker.js:1798:7)"]),
+        "result": cut_json(["x" * 2000], 300, 1798),
         "data": {"attempt": 1, "isCompleted": True, "password": "[redacted]"},
     }
     kept = [finish(f"repeat:daily:{at + n}", at + n, **ours) for n in range(3)]

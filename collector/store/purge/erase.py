@@ -2,6 +2,7 @@
 
 import functools
 import sqlite3
+from operator import attrgetter
 from urllib.parse import urlencode
 
 from collector.core.clock import now_ms
@@ -53,7 +54,8 @@ def erase(db: sqlite3.Connection, found: Matches, erasure: Erasure) -> int:
             if erasure.is_quoted_in(*texts) or group == erasure.filters.error_group
         }
     )
-    keys = list(counted_under | _totals_named(db, erasure))
+    # In order of their names, so that each name is looked up about once.
+    keys = sorted(counted_under | _totals_named(db, erasure), key=attrgetter("queue", "name"))
     for start in range(0, max(len(quoting), len(keys)), _BATCH):
         with pacer, transaction(db):
             _requote(db, quoting[start : start + _BATCH])
