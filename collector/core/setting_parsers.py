@@ -8,9 +8,11 @@ import re
 from pathlib import Path
 
 from collector.core import values
-from collector.core.clock import DAY, HOUR, MINUTE
+from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.core.redis_url import parse as parse_redis_url
 from collector.core.values import Endpoint, integer, items
+
+QueueTime = tuple[str, str, int]  # What it is for, a glob of queues, and milliseconds.
 
 
 def redis_url(text: str) -> str:
@@ -129,28 +131,51 @@ def pause_millis(text: str) -> int:
     return 0 if text == "-1" else integer(0, 60_000)(text)
 
 
-def retention(text: str) -> tuple[tuple[str, str, int], ...]:
-    """Each rule's states, its glob of queues, and milliseconds, of which 0 is for ever."""
-    units = {"m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-    form = r"((?i:all|completed|failed)) *: *(.+?) *= *(?:0|([0-9]{1,6}(?:\.[0-9]+)?) *([mhHdDwW]))"
-    rules: list[tuple[str, str, int]] = []
+def retention(text: str) -> tuple[QueueTime, ...]:
+    """A time of 0 is for ever."""
+    rules = _queue_times(
+        text,
+        ("completed", "failed"),
+        "items such as all:billing=90d or completed:chatty-*=1h: all, completed or failed, "
+        "then a queue, then a time in m, h, d or w, or 0 for ever",
+        takes_all=True,
+    )
+    if any(0 < lifetime < 5 * MINUTE for *_, lifetime in rules):
+        raise ValueError("times of 5m or more, since incidents are found in the latest rows")
+    return rules
+
+
+def targets(text: str) -> tuple[QueueTime, ...]:
+    form = (
+        "items such as backlog:emails=30s or slowdown:pdf-*=5s: backlog, slowdown or "
+        "traffic_stopped, then a queue, then a time above 0 in ms, s, m, h or d"
+    )
+    rules = _queue_times(text, ("backlog", "slowdown", "traffic_stopped"), form)
+    if not all(limit for *_, limit in rules):
+        raise ValueError(form)
+    return rules
+
+
+def _queue_times(
+    text: str, whats: tuple[str, ...], form: str, *, takes_all: bool = False
+) -> tuple[QueueTime, ...]:
+    """Items of the form what:queue=time, of which the first match wins."""
+    units = {"ms": 1, "s": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+    pattern = r"([\w-]+) *: *(.+?) *= *(?:0|([0-9]{1,6}(?:\.[0-9]+)?) *(ms|min|[sSmhHdDwW]))"
+    rules: list[QueueTime] = []
     for item in items(text):
-        if not (match := re.fullmatch(form, item)):
-            raise ValueError(
-                "items such as all:billing=90d or completed:chatty-*=1h: all, completed or failed, "
-                "then a queue, then a time in m, h, d or w, or 0 for ever"
-            )
-        what, glob = match[1].lower(), match[2]
-        lifetime = int(float(match[3]) * units[match[4].lower()]) if match[3] else 0
-        if match[3] and lifetime < 5 * MINUTE:
-            raise ValueError("times of 5m or more, since incidents are found in the latest rows")
+        match = re.fullmatch(pattern, item)
+        what = match[1].lower().replace("-", "_") if match else ""
+        if not match or not (what in whats or (takes_all and what == "all")):
+            raise ValueError(form)
         # A star in the later glob is hidden only by a star, so a ? must not match it.
-        hiding = (
+        hiding = {
             earlier
-            for earlier, other, _ in rules
-            if re.fullmatch(re.escape(other).replace(r"\*", ".*").replace(r"\?", "[^*]"), glob)
-        )
-        if (taken := set(hiding)) & {"all", what} or taken == {"completed", "failed"}:
+            for earlier, glob, _ in rules
+            if re.fullmatch(re.escape(glob).replace(r"\*", ".*").replace(r"\?", "[^*]"), match[2])
+        }
+        if hiding & {"all", what} or hiding == set(whats):
             raise ValueError(f"narrow items first: the first match wins, so {item} never would")
-        rules.append((what, glob, lifetime))
+        time_ms = int(float(match[3]) * units[match[4].lower()]) if match[3] else 0
+        rules.append((what, match[2], time_ms))
     return tuple(rules)

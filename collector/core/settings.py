@@ -253,6 +253,12 @@ class Settings:
         "",
         "Incidents not to open: a kind, `kind:queue` or `all:queue`. A queue may be a glob.",
     )
+    incidents_targets: tuple[tuple[str, str, int], ...] | None = _setting(
+        parsers.targets,
+        "",
+        "Stated limits in place of learned ones, such as "
+        "`backlog:emails=30s,slowdown:pdf=5s,traffic_stopped:orders=10m`. The first match wins.",
+    )
     notify_urls: tuple[str, ...] | None = _setting(
         values.urls,
         "",

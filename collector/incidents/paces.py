@@ -37,7 +37,7 @@ class _Queue:
 class Paces:
     def __init__(self, settings: Settings, metrics: QueueMetrics, limits: Limits) -> None:
         self._metrics, self._limits = metrics, limits
-        targets: list[tuple[str, str, int]] = []
+        targets = settings.incidents_targets or ()
         self._targets = [(kind, glob_matcher((glob,)), ms) for kind, glob, ms in targets]
         self._queues: dict[str, _Queue] = {}
         self._present_since = self._stepped_at = 0

@@ -9,6 +9,8 @@ from benchmarks.incidents.__main__ import main
 from benchmarks.incidents.queue import Queue
 from benchmarks.incidents.watch import LIMITS, Rules
 from collector.core.clock import DAY, HOUR, MINUTE
+from collector.core.errors import UsageError
+from collector.core.settings import load
 
 START = 20_003 * DAY  # A Monday.
 
@@ -122,3 +124,15 @@ def test_the_benchmark_reads_a_file_of_arrivals(tmp_path):
     assert [json.loads(line)["kind"] for line in printed.splitlines()] == ["traffic_stopped"]
     path.write_text("timestamp,value\n04/01/2027,5")
     assert "Line 2 " in CliRunner().invoke(main, ["--arrivals", str(path)]).stderr
+
+
+def test_targets_are_read_as_typed_and_one_that_could_never_match_is_refused():
+    typed = " Backlog:emails = 1.5min, traffic-stopped:app:orders=10m,slowdown:*=250ms"
+    assert load({"INCIDENTS_TARGETS": typed}).incidents_targets == (
+        ("backlog", "emails", 90_000),
+        ("traffic_stopped", "app:orders", 600_000),
+        ("slowdown", "*", 250),
+    )
+    for wrong in ("backlog:a=30", "all:a=1s", "backlog:a=0", "backlog:*=1s,backlog:a=2s"):
+        with pytest.raises(UsageError, match="INCIDENTS_TARGETS"):
+            load({"INCIDENTS_TARGETS": wrong})
