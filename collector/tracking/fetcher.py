@@ -13,10 +13,11 @@ from collector.tracking.job_reader import WITHOUT_RESULT, Found, JobReader, Look
 from collector.tracking.lineage import Ancestry
 from collector.tracking.logs import LINES_TO_READ, LogPolicy, logs_as_text
 from collector.tracking.stream import Stream
-from collector.tracking.throws import CLOCK_SLACK_MS
 from collector.tracking.tracker import Fate, Finish
 
 log = logging.getLogger(__name__)
+
+_CLOCK_SLACK_MS = 2
 
 
 @dataclass(slots=True)
@@ -78,14 +79,20 @@ class Fetcher:
                 if not stream.is_behind:
                     stream.note_removed(finish)
             return None
-        if not _is_doubtful(job, finish, found):
+        # Starts that we have not seen came either before our first event, or after our last.
+        job.is_overtaken = not job.has_full_counts and found.start_count > job.starts
+        is_doubtful = _is_doubtful(job, finish, found)
+        if not is_doubtful and (finish or not job.is_overtaken):
             return found
         if stream not in looked_ahead:
             looked_ahead[stream] = stream.look_ahead()
         came_back, reused = stream.comes_back(job.id)
+        starts_again = stream.starts_again(job.id)
         if not looked_ahead[stream]:  # The later events are not all known, so compare the times.
-            reused |= _is_after(found.created_at, job.first_seen_ms)
+            starts_again |= _is_after(found.processed_on, job.seen_ms)
+            reused |= is_doubtful and _is_after(found.created_at, job.first_seen_ms)
             came_back |= bool(finish and _is_after(found.finished_on, finish.event.time_ms))
+        job.is_overtaken &= starts_again
         if finish and came_back and not reused:
             finish.retried = True
         return None if reused else found
@@ -141,4 +148,4 @@ def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:
 
 
 def _is_after(raw_time: bytes | None, event_ms: int) -> bool:
-    return (whole_number(raw_time) or 0) > event_ms + CLOCK_SLACK_MS
+    return (whole_number(raw_time) or 0) > event_ms + _CLOCK_SLACK_MS

@@ -66,6 +66,7 @@ class Job:
     # The hash as read before the finish, in case BullMQ deletes it then.
     early: JobSnapshot | None = None
     early_starts: int = -1  # The value of `starts` at the last read; -1 if there was none.
+    is_overtaken: bool = False  # Without full counts: that read may know of a start that we do not.
     lineage: Lineage | None = None
     # Kept when `early` is dropped to save memory, because later errors must be masked with them.
     secrets: tuple[str, ...] | None = None

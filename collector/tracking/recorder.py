@@ -111,7 +111,6 @@ class Recorder:
         is_exact = final is not None and _describes(final, finish)
         counts = None
         if job.has_setbacks or job.uncounted:
-            job.seen_ms = event.time_ms
             counts = self._judge_finish(finish, final, is_exact)
             record.unknown_runs = max(runs.count_unknown(job.runs), job.uncounted)
         if is_exact or job.has_full_counts or finish.attempts is not None:

@@ -119,6 +119,10 @@ class Stream:
         """Whether, beyond the cursor, this id comes back at all, and whether as another job."""
         return False, False
 
+    def starts_again(self, job_id: bytes) -> bool:
+        """Whether, beyond the cursor, a worker takes this job."""
+        return False
+
     def note_removed(self, finish: Finish) -> None:
         """The job was gone just after this finish, so a source may want to read sooner."""
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.tracking.job import Job, Run
 
-CLOCK_SLACK_MS = 2
 _BACKOFF_SLACK_MS = 50
 _MOST_DOUBLINGS = 40
 
@@ -48,13 +47,7 @@ def was_reset(found: JobSnapshot, completions: int = 0) -> bool:
 
 def is_current(job: Job, found: JobSnapshot) -> bool:
     """Whether the snapshot knows of no start that the job's events have not shown yet."""
-    if job.has_full_counts:
-        return found.start_count == job.starts
-    if job.retried_from and not job.runs:
-        return not found.processed_on  # A manual retry deletes it.
-    # The worker's clock may be ahead, but a delayed job does not start long before it is due.
-    latest = (job.seen_ms + max(job.seen_ms, job.due_ms or 0)) // 2
-    return (whole_number(found.processed_on) or 0) <= latest + CLOCK_SLACK_MS
+    return found.start_count == job.starts if job.has_full_counts else not job.is_overtaken
 
 
 def complete_counts(job: Job, counts: Counts) -> None:

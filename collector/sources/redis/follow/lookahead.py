@@ -25,6 +25,7 @@ class _Reopening(NamedTuple):
 class Lookahead:
     def __init__(self) -> None:
         self._reopened: dict[bytes, _Reopening] = {}
+        self._started: dict[bytes, bytes] = {}  # The id of each job's latest `active` event.
         self._read_to = b"0-0"
         self._lead = 0  # Entries between the cursor and `_read_to`.
 
@@ -34,10 +35,11 @@ class Lookahead:
     def refresh(self, redis: Redis, key: bytes, cursor: bytes) -> bool:
         """Read on to the stream's end. True if all that follows the cursor is now known."""
         if id_order(self._read_to) <= id_order(cursor):
-            self._read_to, self._lead, self._reopened = cursor, 0, {}
-        elif len(self._reopened) > 2 * MAX_LEAD:
+            self._read_to, self._lead, self._reopened, self._started = cursor, 0, {}, {}
+        elif len(self._reopened) + len(self._started) > 2 * MAX_LEAD:
             known = self._reopened.items()
             self._reopened = {job: ids for job, ids in known if _is_after(ids.in_any_way, cursor)}
+            self._started = {job: id for job, id in self._started.items() if _is_after(id, cursor)}
         if self._lead >= MAX_LEAD:
             return False
         start = self._read_to
@@ -57,10 +59,15 @@ class Lookahead:
         in_any_way, as_new_job = self._reopened.get(job_id, (None, None))
         return _is_after(in_any_way, cursor), _is_after(as_new_job, cursor)
 
+    def starts_again(self, job_id: bytes, cursor: bytes) -> bool:
+        return _is_after(self._started.get(job_id), cursor)
+
     def _note(self, entry: Entry) -> None:
         self._lead += 1
         event = parse_event(entry)
-        if event.job_id and event.reopens_id:
+        if event.job_id and event.kind == "active":
+            self._started[event.job_id] = event.position
+        elif event.job_id and event.reopens_id:
             _, added = self._reopened.get(event.job_id, (None, None))
             added = event.position if event.kind == "added" else added
             self._reopened[event.job_id] = _Reopening(event.position, added)

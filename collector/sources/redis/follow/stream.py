@@ -108,6 +108,9 @@ class RedisStream(Stream):
     def comes_back(self, job_id: bytes) -> tuple[bool, bool]:
         return self.lookahead.comes_back(job_id, self.last_id)
 
+    def starts_again(self, job_id: bytes) -> bool:
+        return self.lookahead.starts_again(job_id, self.last_id)
+
     def note_removed(self, finish: Finish) -> None:
         self.pace.note_removed(finish)
 

@@ -131,7 +131,7 @@ class Life:
     def batches(self, rounds, forgetting=None):
         """Each round has the step at which events are read, and that at which hashes are.
 
-        After a round, the job is stored and then `evicted`, or `restored` as at a restart.
+        After the first round, the job is stored and then `evicted`, or `restored` as at a restart.
         """
         settings, names, batches = self._settings, QueueNames(self._settings), []
         registry = Registry(names, QueueMetrics(settings), [], [])
@@ -145,7 +145,7 @@ class Life:
                     assembler.take(stream, list(map(parse_event, entries)))
                 self._restore(hashes_at)
                 assembler.settle([stream])
-                if forgetting and stream.tracker.unsaved:
+                if forgetting and stream.tracker.unsaved and (events_at, hashes_at) == rounds[0]:
                     assembler.saver.save_all(stream)
                     stream.tracker.clear()
                     if forgetting == "restored":
@@ -249,14 +249,17 @@ def stored(tmp_path_factory):
 def test_no_row_states_a_wrong_number_whatever_is_missed_or_forgotten(
     server, bullmq, stored, options, ends
 ):
-    life = Life(server, bullmq, {"attempts": 5} | options, steps_of(ends))
+    # With a slow clock, the hash's times do not show that it is newer than the events.
+    life = Life(server, bullmq, {"attempts": 5} | options, steps_of(ends), clock_ms=-10_000)
     *setbacks, _ = ends.split()
     throws = setbacks.count("throw")
     # BullMQ 4 counts every start as an attempt.
     true_attempts = {throws + 1, len(setbacks) + 1 if bullmq.version == "4" else throws + 1}
-    for rounds, forgetting in itertools.product(life.timings(), (None, "evicted", "restored")):
+    readings = list(itertools.product(life.timings(), (None, "evicted", "restored")))
+    readings += [([(0, 0), *rounds], "evicted") for rounds in life.timings()]
+    for rounds, forgetting in readings:
         row, attempts = stored(life.batches(rounds, forgetting))
-        where, least, unknown = (rounds[0], forgetting), row["attempts"], row["unknown_runs"]
+        where, least, unknown = (rounds, forgetting), row["attempts"], row["unknown_runs"]
         assert any(least <= each <= least + unknown for each in true_attempts), where
         assert len(attempts) <= throws <= len(attempts) + unknown, where
         assert row["errored"] or unknown, where
