@@ -26,7 +26,7 @@ def test_generated_queries_select_what_plain_python_selects(history, table, is_l
         for name, value in {
             "_MAX_SPELLINGS": 0,
             "_CHEAP_MATCHES": 3,
-            "_LEAST_SCAN_ROWS": 7,
+            "_SCAN_ROWS": 7,
         }.items():
             monkeypatch.setattr(index_search, name, value)
         monkeypatch.setattr(search, "_MOST_JOBS", 20)

@@ -146,8 +146,7 @@ def test_every_plan_equals_a_plain_scan(db, monkeypatch, spellings, cheap, scan)
     # Small thresholds send a small history down the paths of a large one.
     monkeypatch.setattr(index_search, "_MAX_SPELLINGS", spellings)
     monkeypatch.setattr(index_search, "_CHEAP_MATCHES", cheap)
-    monkeypatch.setattr(index_search, "_LEAST_SCAN_ROWS", scan)
-    monkeypatch.setattr(index_search, "_SCAN_ROWS_PER_PAGE", 0)
+    monkeypatch.setattr(index_search, "_SCAN_ROWS", scan)
     chance = random.Random(7)
     records = [
         finish(

@@ -26,26 +26,11 @@ _MAX_SPELLINGS = 16
 _MOST_EXAMPLES = 3
 _MAX_TERM_BYTES = 200
 _CHEAP_MATCHES = 20_000  # Of all prefixes together.
-# Scanning these rows takes about half as long as FTS5 takes to merge one page of its index.
-_SCAN_ROWS_PER_PAGE = 8
-_LEAST_SCAN_ROWS = 2000
+_SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCAN_BYTES = 64 * 2**20
 _ROWS_PER_CHECKPOINT = 100
 _AFTER_ALL_TERMS = "\U0010ffff"
 _TERMS = "{table}_terms where term >= :first and term <= :last"
-# The pages that a range of terms takes. Counting its matches would take as long as merging them.
-# FTS5 keeps the first term of each page of each segment, after a "0", and twice the page's number.
-_INDEX_PAGES = """
-with recursive segments (id) as (
-  select min(segid) from {table}_fts_idx
-  union all
-  select (select min(segid) from {table}_fts_idx where segid > id) from segments where id
-)
-select total(sign * (
-  select pgno / 2 from {table}_fts_idx
-  where segid = id and term <= cast('0' || bound as blob) order by term desc limit 1
-)) from segments, (select :first as bound, -1 as sign union all select :last, 1)
-"""
 
 
 class IndexSearch:
@@ -57,7 +42,6 @@ class IndexSearch:
         self._checkpoint = checkpoint
         self._spell = cache(self._spellings)
         self._cheap_matches: int = _CHEAP_MATCHES
-        self._scan_rows = _LEAST_SCAN_ROWS
         self._cheap = lookups.widened(compiled.lookup, cache(self._wider), cache(self._narrower))
 
     def below(self, high: int, limit: int) -> Iterator[int]:
@@ -113,14 +97,11 @@ class IndexSearch:
         return lookups.any_of(Phrase((*leading, word), False) for word in words[:_MOST_EXAMPLES])
 
     def _is_cheap(self, phrase: Phrase) -> bool:
-        """The more matches a costly prefix has, the longer a scan is worth trying."""
         prefix = phrase.tokens[-1]
         if not phrase.is_prefix or self._spell(prefix) is not None:
             return True
         matches = f"select count(*) from (select 1 from {_TERMS} limit {self._cheap_matches})"
         self._cheap_matches -= int(self._ask(matches, prefix, prefix))
-        if not self._cheap_matches:
-            self._scan_rows += int(self._ask(_INDEX_PAGES, prefix, prefix) * _SCAN_ROWS_PER_PAGE)
         return self._cheap_matches > 0
 
     def _ask(self, sql: str, first: str, prefix: str) -> Any:
@@ -140,7 +121,7 @@ class IndexSearch:
                     found += 1
                     yield seq
                 size += len(text)
-                if found == limit or scanned == self._scan_rows or size > _SCAN_BYTES:
+                if found == limit or scanned == _SCAN_ROWS or size > _SCAN_BYTES:
                     return found, seq
                 if scanned % _ROWS_PER_CHECKPOINT == 0:
                     self._checkpoint()
