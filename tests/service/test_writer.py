@@ -50,7 +50,7 @@ def deleted_during_a_backlog(db, **given):
     """The rows that are swept while the buffer is at least half full."""
     settings = load({"STORE_SWEEP_BATCH": "1", "STORE_SWEEP_PAUSE_MILLIS": "0"} | given)
     # Each batch is large enough to be written apart.
-    buffer = Buffer(capacity=100 * BATCHES, batch_size=1, flush_seconds=0, max_bytes=250_000)
+    buffer = Buffer(capacity=100 * BATCHES, batch_size=1, flush_seconds=0, max_bytes=200_000)
     for batch in range(BATCHES):
         assert buffer.put(Batch([finish(f"{batch}-{n}") for n in range(100)]))
     reader = ReaderStatus()
