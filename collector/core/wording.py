@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 
 _NAMES_SHOWN = 10
+_UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (SECOND, "s"))
 _YEAR_9000_MS = 7030 * 365 * DAY
 
 
@@ -24,10 +26,20 @@ def show_time(time_ms: int) -> str:
 
 
 def show_duration(ms: float) -> str:
-    for noun, unit in (("day", DAY), ("hour", HOUR), ("minute", MINUTE)):
-        if ms >= 2 * unit:
-            return counted(round(ms / unit), noun)
-    return counted(round(ms / SECOND), "second")
+    """As people say it: 340 ms, 1.5 s, 42 s, 5 min 51 s, 2 h or 3 d 4 h."""
+    if ms < 0:
+        return f"-{show_duration(-ms)}"
+    if round(ms) < SECOND:
+        return f"{ms:.0f} ms"
+    if ms < 10 * SECOND:
+        return f"{round(ms / SECOND, 1):g} s"
+    for (large, large_name), (small, small_name) in pairwise(_UNITS):
+        # Rounded first, so that 59 min 59.9 s becomes 1 h.
+        finer = SECOND if small <= MINUTE else MINUTE
+        if round(ms / finer) * finer >= large:
+            whole, rest = divmod(round(ms / small), large // small)
+            return f"{whole:,} {large_name}" + f" {rest} {small_name}" * bool(rest)
+    return f"{round(ms / SECOND)} s"
 
 
 def show_size(amount: float) -> str:

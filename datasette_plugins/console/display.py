@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-from collector.core.wording import counted, iso, some_of
+from collector.core.wording import counted, iso, show_duration, some_of
 from collector.history.incidents import has_various_errors
 from collector.history.statement import Names, Note, gap_note
 from collector.model.record import FAILED
@@ -46,12 +46,7 @@ def worded(note: Note) -> Markup:
 
 
 def duration(ms: float | None) -> str:
-    if ms is None:
-        return UNKNOWN
-    for size, unit in _UNITS:
-        if ms == size or abs(ms) >= (size if size == SECOND else 2 * size):
-            return f"{ms / size:,.0f} {unit}" if ms >= 100 * size else f"{ms / size:.3g} {unit}"
-    return f"{ms:.0f} ms"
+    return UNKNOWN if ms is None else show_duration(ms)
 
 
 def ago(time_ms: int) -> str:

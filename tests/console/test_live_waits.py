@@ -66,9 +66,9 @@ def said(reply, section):
 @pytest.mark.parametrize(
     ("queue", "expected"),
     [
-        ("global", r"2 jobs every 1 h\. The limit is reached\. The window ends in \S+ min"),
-        ("own", r"Set by a worker.* 3 jobs started in this window\. The window ends in \S+ min"),
-        ("closed", r"Rate limit Held back by rateLimit\(\) \. The window ends in \S+ min"),
+        ("global", r"2 jobs every 1 h\. The limit is reached\. The window ends in \d"),
+        ("own", r"Set by a worker.* 3 jobs started in this window\. The window ends in \d"),
+        ("closed", r"Rate limit Held back by rateLimit\(\) \. The window ends in \d"),
         ("narrow", r"None set on the queue.* concurrency 1 job at once\. The limit is reached"),
         ("idle", r"None set on the queue.* concurrency None set"),
     ],

@@ -123,7 +123,7 @@ def test_each_says_what_is_wrong_and_leads_to_a_page(stage):
         "reports: scheduler nightly is overdue",
         "thumbnails: 4 jobs have thrown a new error, "
         "sharp is not a function (processFn in driver.js)",
-        "videos: job 151 (job) is still running, though such jobs take up to 1 second",
+        "videos: job 151 (job) is still running, though such jobs take up to 1 s",
     ]
     for queue, text in (("billing", "Card network down"), ("orphans", "orphans")):
         assert text in stage.hoofprint.http.get(stage.found[queue]["url"]).raise_for_status().text
