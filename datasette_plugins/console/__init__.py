@@ -26,9 +26,11 @@ from datasette_plugins.console import (
     schedulers,
     search_box,
     suspects,
+    time_charts,
 )
 from datasette_plugins.console.job_rows import OUTCOME_FILTERS, job_link, newest_rows
 from datasette_plugins.console.json_tree import json_tree
+from datasette_plugins.console.marks import chart_marks
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import QUICK_RANGES, late_notes, link, page, trace_url
@@ -98,6 +100,8 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "silences": partial(instances.silences, datasette),
         "page_for_any_instance": partial(instances.page_for_any_instance, datasette),
         "charts": charts,
+        "time_charts": time_charts,
+        "chart_marks": partial(chart_marks, datasette),
         "has_history": datasette.has_history,
         "is_fleet": datasette.is_fleet,
         "sections": _sections(datasette),

@@ -82,7 +82,10 @@ def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
         "coverage": read_coverage(history, filters, with_unfinished=True),
         "by_attempts": by_attempts,
         "times": times,
-        "trend": list(zip(times, counts, strict=False)),  # A new step may have begun meanwhile.
+        "trend": [
+            {"time_ms": time_ms, "step_ms": times.step, "count": count}
+            for time_ms, count in zip(times, counts, strict=False)  # A step may have begun since.
+        ],
         "sightings": history.error_groups.sightings(id, filters.instance),
         "spread": spread,
         "stack": stack,

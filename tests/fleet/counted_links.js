@@ -21,9 +21,8 @@ async (starts) => {
 
   function promised(link) {
     if (link.matches("svg a")) {
-      const [first, recovered, failed] = (text(link.querySelector("title")).match(/\d+/g) ?? []).map(Number);
-      if (failed === undefined) return first ?? null;
-      return failed + (link.querySelector(".recovered") ? recovered : first);
+      const counts = [...text(link.querySelector("title")).matchAll(/([\d,]+) (?:completed|failed|recovered|finished)/g)];
+      return link.querySelector(".bar") && counts.reduce((sum, [, count]) => sum + Number(count.replaceAll(",", "")), 0);
     }
     if (link.matches(".figures a")) return number(link.querySelector("strong"));
     if (link.matches(".facet")) return number(link.querySelector(".number"));

@@ -1,0 +1,45 @@
+"""What every chart over time marks: incidents, and gaps in the history."""
+
+from typing import NamedTuple
+
+from collector.core.clock import now_ms
+from collector.history import History
+from collector.history.statement import unrepaired
+from collector.query.filters import Filters
+from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.pages import link
+from datasette_plugins.site import Site
+
+_MOST_OF_A_KIND = 50
+
+
+class Mark(NamedTuple):
+    label: str
+    look: str  # A CSS class that gives the colour.
+    from_ms: int
+    to_ms: int | None = None  # Without it the mark is a moment, which is drawn as a line.
+    url: PageUrl | None = None
+
+
+async def chart_marks(site: Site, here: PageUrl) -> list[Mark]:
+    """Those of the page's instances, queues and time range."""
+    filters = here.at("", "instance", "queue", "since_ms", "until_ms").filters()
+    return await site.history.read(lambda history: _read(site, history, filters))
+
+
+def _read(site: Site, history: History, filters: Filters) -> list[Mark]:
+    marks = [
+        Mark(
+            row["summary"],
+            "failed",
+            row["started_at"],
+            row["seen_at"] if row["closed_at"] else now_ms(),
+            link(site, row["url"]),
+        )
+        for row in history.incidents.search(filters, _MOST_OF_A_KIND).rows
+    ]
+    marks += [
+        Mark(f"A gap in the history of {gap['queue']}", "recovered", gap["from_ms"], gap["to_ms"])
+        for gap in unrepaired(history.coverage.gaps(filters).rows)[:_MOST_OF_A_KIND]
+    ]
+    return marks
