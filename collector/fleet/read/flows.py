@@ -35,6 +35,7 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.record import FAILED
+from collector.store.schema import SEARCH_ROW
 
 # The queues that one instance alone follows, and those instances.
 _SOLE = """
@@ -99,8 +100,8 @@ limit {MAX_FLOWS_LISTED} by is_beyond
 """
 _IN_FLOW = """flow_queue = {root_queue:String} and flow_id = {root_id:String}
   and flow_instance = {instance:String}"""
-_ROW_COLUMNS = """name, state, attempts, execution_depth, trace_id, created_at, finished_at,
-  last_error, duration_ms, wait_ms, payload, parent_queue, parent_id,
+_SEARCH_ROW = ", ".join(name for name in SEARCH_ROW if name not in ("id", "queue", "record"))
+_ROW_COLUMNS = f"""{_SEARCH_ROW}, parent_queue, parent_id,
   JSONExtract(runs, 1, 2, 'Nullable(Int64)') as started_at"""
 _FINISHES = f"""{_SOLE}
 select {SEARCH_COLUMNS}, (parent_queue, parent_id) as parent, started_at
