@@ -16,6 +16,7 @@ _COMMANDS = (
     "demo",
     "check",
     "search",
+    "replay",
     "backfill",
     "import",
     "purge",

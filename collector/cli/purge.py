@@ -1,14 +1,14 @@
 """`hoofprint purge`: erase jobs so that their text is nowhere in the file."""
 
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import click
 
 from collector.cli import purge_fleet
 from collector.cli.filter_flags import with_filters
 from collector.cli.options import with_settings
-from collector.cli.terminal import Table, progress, say, search_rows
+from collector.cli.terminal import Table, confirm, progress, say, search_rows
 from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
@@ -111,7 +111,5 @@ def _preview(db: sqlite3.Connection, found: Matches) -> None:
 
 def _confirm(jobs: int) -> None:
     question = f"Erase {counted(jobs, 'job')} for good?" if jobs else "Wipe those?"
-    with suppress(click.Abort):
-        if click.confirm(question, err=True):
-            return
-    raise HoofprintError("Nothing was erased. Answer y, or pass --yes.")
+    if not confirm(question):
+        raise HoofprintError("Nothing was erased. Answer y, or pass --yes.")

@@ -82,6 +82,13 @@ def _width(text: str) -> int:
     return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
+def confirm(question: str) -> bool:
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:  # There is no terminal to answer, or the answer was Ctrl-C.
+        return False
+
+
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each number of jobs read. Only a terminal shows the bar."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from collector.core.errors import Refused
 from collector.model.depths import Depths
 from collector.model.events import Event
 from collector.model.queues import JobKey, Queue
@@ -130,6 +131,10 @@ class Source(JobReader):
     @abstractmethod
     def are_abandoned(self, jobs: Sequence[JobKey]) -> list[bool]:
         """Whether each of these active jobs has lost the lock that its worker keeps renewing."""
+
+    def bullmq_options(self, queue: Queue) -> dict[str, Any]:
+        """For replay to open the queue with the bullmq package. Refused says why it must not."""
+        raise Refused(f"Replay cannot write to {self.name}.")
 
     @abstractmethod
     def schedulers(self, queue: Queue, known: Iterable[str], pause: Pause) -> list[Scheduler]:

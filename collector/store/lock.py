@@ -1,4 +1,4 @@
-"""The locks that let only one collector write a history file, and only one shipper ship it."""
+"""The locks that give a history file one collector, one shipper and one replay at a time."""
 
 import fcntl
 import os
@@ -27,6 +27,11 @@ def collector_lock(path: Path) -> AbstractContextManager[int]:
 def shipper_lock(path: Path) -> AbstractContextManager[int]:
     refusal = f"Another `hoofprint ship` is shipping {path}. Stop it first."
     return _held(path, _lock_path(path, ".ship"), refusal)
+
+
+def replay_lock(path: Path) -> AbstractContextManager[int]:
+    refusal = f"Another `hoofprint replay` is at work on {path}. Wait for it to end."
+    return _held(path, _lock_path(path, ".replay"), refusal)
 
 
 @contextmanager

@@ -6,7 +6,16 @@ from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.model.queues import JobKey, Queue, QueueNames
 from collector.sources.answers import Children
-from collector.sources.redis import depths, flows, hashes, keys, listing, schedulers, streams
+from collector.sources.redis import (
+    depths,
+    flows,
+    hashes,
+    keys,
+    listing,
+    replay,
+    schedulers,
+    streams,
+)
 from collector.sources.redis.check.access import Access
 from collector.sources.redis.check.survey import Survey
 from collector.sources.redis.discovery import find_queues
@@ -40,6 +49,7 @@ class RedisSource(Redis, Source):
     locate = listing.locate
     had_children = flows.had_children
     schedulers = schedulers.read_schedulers
+    bullmq_options = replay.bullmq_options
     order = staticmethod(streams.id_order)
     time_of = staticmethod(streams.id_ms)
 

@@ -14,7 +14,15 @@ from collector.store import indexes, meta, swept
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
-from collector.store.write import attempts, details, identity, job_errors, time_keys, totals
+from collector.store.write import (
+    attempts,
+    details,
+    identity,
+    job_errors,
+    replays,
+    time_keys,
+    totals,
+)
 
 _JOB_FIELDS = (
     *("id", "queue", "name", "state", "finished_at", "created_at", "duration_ms", "wait_ms"),
@@ -75,6 +83,7 @@ def _insert(db: sqlite3.Connection, records: list[Record], on_progress: Callable
     totals.count(db, zip(records, errored, groups, strict=True))
     attempts.add_final(db, records, groups)
     _resolve_failures(db, [r for r, e in zip(records, errored, strict=True) if e])
+    replays.resolve(db, records)
     if copies := [record.finished_at for record in records if record.stream_id is None]:
         meta.raise_to(db, meta.COPIED_TO, copies[-1])
     on_progress()

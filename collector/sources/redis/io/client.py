@@ -35,7 +35,7 @@ class Redis:
 
     def __init__(self, settings: Settings, observe: Observer = lambda *_: None) -> None:
         self._settings = settings
-        self._seed, self._login = target(settings)
+        self._seed, self.login = target(settings)
         self.observe = observe
         self._wires: dict[Endpoint, Wire] = {}
         self._dialer = Dialer()
@@ -100,7 +100,7 @@ class Redis:
         """A new connection, which is the caller's to close."""
         in_cluster = bool(self._slot_ends)
         try:
-            return self._dialer.dial(address, login or self._login, nonblocking=in_cluster)
+            return self._dialer.dial(address, login or self.login, nonblocking=in_cluster)
         except RedisDown as error:  # Another server may be taking its place.
             self._stale |= time.monotonic() - self._located_at > _RELOCATE_SECONDS
             if in_cluster and address != self._seed:
@@ -238,7 +238,7 @@ class Redis:
     def _ask_sentinels(self) -> Endpoint:
         settings = self._settings
         username, password = settings.redis_sentinel_username, settings.redis_sentinel_password
-        ip_version, tls = self._login.ip_version, self._login.tls
+        ip_version, tls = self.login.ip_version, self.login.tls
         login = Login(username, password, ip_version=ip_version, tls=tls, is_for_sentinel=True)
         sentinels = sorted(settings.redis_sentinel_addrs, key=self._dialer.has_failed)
         return find_master(

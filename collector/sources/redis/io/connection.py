@@ -37,7 +37,7 @@ def open_connection(address: Endpoint, login: Login, parser: Any) -> Connection:
     options |= address._asdict() | {"socket_type": _FAMILIES[login.ip_version]}
     if not login.tls:
         return _connect(redis.Connection, **options)
-    options |= _tls_options(login.tls)
+    options |= tls_options(login.tls)
     *first_names, last_name = _server_names(address, login.tls)
     for name in first_names:
         try:
@@ -60,7 +60,7 @@ def _connect(kind: Callable[..., Connection], **options: Any) -> Connection:
     return connection
 
 
-def _tls_options(tls: Tls) -> dict[str, Any]:
+def tls_options(tls: Tls) -> dict[str, Any]:
     return {
         "ssl_ca_certs": tls.ca_file,
         "ssl_certfile": tls.cert_file,

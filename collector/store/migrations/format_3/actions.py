@@ -14,4 +14,5 @@ create table actions (
   details text not null -- A JSON object.
 );
 create index actions_by_kind on actions (kind, at);
+create index actions_by_subject on actions (subject);
 """)

@@ -1,0 +1,122 @@
+"""`hoofprint replay`, against real workers."""
+
+import json
+import signal
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from collector.core.clock import MINUTE
+from collector.model import replay
+from collector.store import meta
+from collector.store.database import open_for_writing, tables
+from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+
+DOWN = {"fail": "Down"}
+GONE = {"removeOnFail": True, "removeOnComplete": True}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def collector(server, tmp_path_factory):
+    with Hoofprint(tmp_path_factory.mktemp("replay"), REDIS_URL=server.url) as collector:
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def bullmq(server):
+    with BullMQ(server) as bullmq:
+        yield bullmq
+
+
+@pytest.fixture
+def run(cli, collector, server):
+    def run(*arguments, **options):
+        settings = {"STORE_DB_PATH": collector.db_path, "REDIS_URL": server.url}
+        return cli("replay", *arguments, **settings | options)
+
+    def outcomes(queue):
+        printed = run("--queue", queue, "--yes", "--json", "--rate", 1000).stdout
+        lines = map(json.loads, printed.splitlines())
+        return {line["id"]: (line["outcome"], line["reason"]) for line in lines}
+
+    run.outcomes = outcomes
+    return run
+
+
+def fail(collector, bullmq, queue, jobs):
+    """Workers start only once the jobs are stored, so that no payload is missed."""
+    ids = bullmq.add_jobs(queue, [{"name": "send", "data": {}, "opts": {}} | job for job in jobs])
+    stored = "select 1 from unfinished where queue = ?"
+    wait_for(lambda: len(collector.rows(stored, queue)) == len(jobs))
+    bullmq.work(queue, behaviour=DOWN)
+    wait_for(lambda: collector.count("queue = ? and state = 'Failed'", queue) >= len(jobs))
+    bullmq.stop_working()
+    return ids
+
+
+def test_it_shows_the_plan_and_asks_and_can_be_interrupted(run, collector, bullmq, server):
+    fail(collector, bullmq, "many", [{"opts": GONE}] * 20)
+
+    def waiting():
+        return server.client.llen("bull:many:wait")
+
+    refused = run("--queue", "many", input="n\n", exit_code=1).stderr
+    assert "many: Add 20 jobs anew" in refused and "Nothing was run again" in refused
+    assert waiting() == 0
+
+    command = [collector.command[0], "replay", "--queue", "many", "--yes", "--rate", "0.1"]
+    with subprocess.Popen(command, env=collector.env, stderr=subprocess.PIPE) as slow:
+        wait_for(waiting)
+        assert "Another `hoofprint replay`" in run("--yes", exit_code=1).stderr
+        slow.send_signal(signal.SIGINT)
+        assert b"Interrupted" in slow.stderr.read()
+    assert 0 < waiting() < 20
+
+    run.outcomes("many")
+    assert waiting() == 20
+
+
+def test_a_replay_that_was_killed_before_its_add_is_made_up_for_once_that_is_known(
+    run, collector, bullmq, cleanup
+):
+    (id,) = fail(collector, bullmq, "killed", [{"opts": GONE}])
+    job = collector.json(f"/v1/jobs/{id}", queue="killed")
+    db = tables(cleanup.enter_context(closing(open_for_writing(collector.db_path))))
+    read_at = wait_for(lambda: meta.get(db.conn, meta.READING_AT))
+    db["actions"].insert(vars(replay.of(job, "ann", read_at + 10 * MINUTE)))
+    assert "probably added" in run.outcomes("killed")[id][1]
+
+    db.execute("update actions set at = ? where who = 'ann'", [read_at - MINUTE])
+    assert run.outcomes("killed") == {id: ("added", None)}
+
+
+def test_a_replay_that_fails_can_be_replayed_and_its_success_resolves_both(run, collector, bullmq):
+    fail(collector, bullmq, "twice", [{"opts": {"removeOnFail": True}}])
+    run.outcomes("twice")
+    wait_for(lambda: collector.rows("select 1 from unfinished where queue = 'twice'"))
+    bullmq.work("twice", behaviour=DOWN)
+    wait_for(lambda: collector.count("queue = 'twice'") == 2)
+    bullmq.stop_working()
+
+    assert sorted(outcome for outcome, _ in run.outcomes("twice").values()) == ["added", "skipped"]
+
+    bullmq.work("twice")
+    wait_for(lambda: collector.count("queue = 'twice' and resolved_at") == 2)
+    bullmq.stop_working()
+
+
+def test_a_login_that_may_only_read_gets_the_remedy(run, collector, bullmq, server):
+    fail(collector, bullmq, "guarded", [{}])
+    server.client.execute_command(
+        "ACL", "SETUSER", "reader", "on", ">pw", "~*", "+@read", "+time", "+ping", "+info"
+    )
+    settings = {"REDIS_USERNAME": "reader", "REDIS_PASSWORD": "pw"}
+    said = run("--queue", "guarded", "--yes", exit_code=1, **settings).stderr
+    assert "needs a login that may write" in said
