@@ -7,6 +7,7 @@ are already parsed, knows no HTTP, and blocks until it has the answer.
 
 from dataclasses import dataclass
 
+from collector.history.actions import Actions
 from collector.history.attempts import Attempts
 from collector.history.coverage import Coverage
 from collector.history.error_groups import ErrorGroups
@@ -33,3 +34,4 @@ class History:
     schedulers: Schedulers
     facets: Facets
     suspects: Suspects
+    actions: Actions

@@ -4,18 +4,20 @@ import asyncio
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.history import History
+from collector.model.action import Action
 from collector.store import disk
-from collector.store.database import add_functions, connect_to_read, is_ready
+from collector.store.database import add_functions, connect_to_read, is_ready, open_for_writing
 from collector.store.file_watch import file_identities
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
+from collector.store.write import actions
 from datasette_plugins.history import functions
 from datasette_plugins.history.pools import REQUEST, ServedHistory
 from datasette_plugins.internals import was_interrupted
@@ -26,6 +28,7 @@ T = TypeVar("T")
 
 TIME_LIMIT_MS = 5000
 _THREADS = 4  # More add memory, about 6 MB each, and little speed.
+_BUSY_SECONDS = 20
 _HEAP_BYTES = 96 * 2**20
 _MAX_SQL_COLUMNS = 200
 
@@ -51,6 +54,18 @@ class HistoryFile(ServedHistory):
             return await self.run(lambda session: ask(session.history), operation)
         except sqlite3.Error as error:
             raise unavailable(error) from error
+
+    async def record(self, action: Action) -> None:
+        def write() -> None:
+            with closing(open_for_writing(self._settings.store_db_path, _BUSY_SECONDS)) as db:
+                db.execute("pragma synchronous = full")  # Unlike a job, it cannot be read again.
+                actions.add(db, action)
+
+        try:
+            await asyncio.to_thread(write)
+        except (HoofprintError, sqlite3.Error) as error:
+            message = f"This was not stored: {str(error).rstrip('.')}. Try again."
+            raise Refusal(503, message) from error
 
     async def run(
         self, work: Callable[[Session], T], operation: str, limit_ms: int = TIME_LIMIT_MS

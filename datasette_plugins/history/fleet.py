@@ -16,6 +16,7 @@ from collector.core.settings import Settings
 from collector.fleet import actions, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed
 from collector.fleet.read import clickhouse_history
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.shipping.shipper import for_writing
 from collector.history import History
 from collector.model.action import Action
@@ -68,7 +69,8 @@ class FleetHistory(ServedHistory):
 
     async def actions(self, kind: str, since_ms: int) -> list[Action]:
         return await self._wait_for(
-            self._action_threads, lambda: actions.since(self._store(), kind, since_ms)
+            self._action_threads,
+            lambda: ClickHouseActions(self._store()).find(kind, since_ms=since_ms),
         )
 
     async def record(self, action: Action) -> None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from collector.core.settings import Settings
 from collector.history import History
+from collector.model.action import Action
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
 
@@ -56,6 +57,10 @@ class ServedHistory(ABC):
     @abstractmethod
     async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
         """Ask `History`. This is the only way in which pages and routes read history."""
+
+    @abstractmethod
+    async def record(self, action: Action) -> None:
+        """Store an action, which is all that the server ever writes, or raise a Refusal."""
 
 
 @dataclass(eq=False)

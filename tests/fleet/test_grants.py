@@ -53,7 +53,7 @@ def test_the_documented_grants(granted, new_fleet, tmp_path):
         action = Action("note", "ann@example.com", "7", {"text": 'a "quote"'})
         for _ in range(2):
             actions.add(store, action)
-        assert actions.since(store, "note", action.at) == [action]
+        assert clickhouse_history(store).actions.find("note", subjects=["7"]) == [action]
         with pytest.raises(ClickHouseError, match="lists the grants"):
             store.execute("truncate table actions")
 

@@ -1,6 +1,7 @@
 """`History` on a fleet's ClickHouse. It only reads, and binds every value."""
 
 from collector.fleet.connection import ClickHouse
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.attempts import ClickHouseAttempts
 from collector.fleet.read.coverage import ClickHouseCoverage
 from collector.fleet.read.error_groups import ClickHouseErrorGroups
@@ -28,4 +29,5 @@ def clickhouse_history(store: ClickHouse) -> History:
         schedulers=ClickHouseSchedulers(store),
         facets=ClickHouseFacets(store),
         suspects=ClickHouseSuspects(store),
+        actions=ClickHouseActions(store),
     )

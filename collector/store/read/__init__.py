@@ -2,6 +2,7 @@
 
 from collector.history import History
 from collector.store.read import functions
+from collector.store.read.actions import SqliteActions
 from collector.store.read.attempts import SqliteAttempts
 from collector.store.read.connection import Connection
 from collector.store.read.coverage import SqliteCoverage
@@ -30,4 +31,5 @@ def sqlite_history(connection: Connection) -> History:
         schedulers=SqliteSchedulers(connection),
         facets=SqliteFacets(connection),
         suspects=SqliteSuspects(connection),
+        actions=SqliteActions(connection.db),
     )

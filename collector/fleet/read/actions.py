@@ -1,0 +1,43 @@
+"""Actions, from the table of that name."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+from collector.fleet.actions import where
+from collector.fleet.connection import ClickHouse, in_parameters
+from collector.fleet.read import keys
+from collector.history.actions import Actions, Incident
+from collector.history.instances import Instances
+from collector.model.action import Action
+from collector.model.keys import LAST_MS
+
+
+class ClickHouseActions(Actions):
+    def __init__(self, store: ClickHouse) -> None:
+        self._store = store
+
+    def find(
+        self,
+        *kinds: str,
+        since_ms: int = 0,
+        until_ms: int = LAST_MS,
+        subjects: Sequence[str] | None = None,
+        instances: Instances = None,
+    ) -> list[Action]:
+        chosen = "kind in {kinds:Array(String)} and at >= {since:Int64} and at < {until:Int64}"
+        values: dict[str, object] = {"kinds": list(kinds), "since": since_ms, "until": until_ms}
+        if instances:
+            chosen += " and instance in {instances:Array(String)}"
+            values["instances"] = ["", *instances]
+        if subjects is None:
+            return where(self._store, chosen, **values)
+        # As numbers, since a parameter's size is limited and a subject's is not.
+        chosen += " and CRC32(subject) in {sums:Array(UInt32)}"
+        wanted = set(subjects)
+        parts = in_parameters(list({crc32(subject.encode()) for subject in wanted}))
+        found = [a for sums in parts for a in where(self._store, chosen, sums=sums, **values)]
+        return sorted((a for a in found if a.subject in wanted), key=lambda a: (a.at, a.id))
+
+    def subject_of(self, incident: Incident) -> str:
+        in_file, _ = keys.split(int(incident["incident_id"]))
+        return super().subject_of({**incident, "incident_id": in_file})

@@ -1,0 +1,13 @@
+"""Adding actions to the file, which the console, a command or the shipper may do at any time."""
+
+import sqlite3
+
+from collector.model.action import Action
+from collector.store.bulk_sql import insert_rows
+from collector.store.database import as_json
+
+
+def add(db: sqlite3.Connection, *actions: Action) -> None:
+    """One that the file has already stays as it is."""
+    rows = [(a.id, a.kind, a.who, a.at, a.subject, as_json(a.details)) for a in actions]
+    insert_rows(db, "insert or ignore into actions (id, kind, who, at, subject, details)", rows)
