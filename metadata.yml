@@ -368,7 +368,7 @@ databases:
         description: /v1/facets. The values of a column or a payload path among a search's matches.
         operation: facets
         takes: |
-          {{search_filters}} field limit offset
+          {{search_filters}} of status field limit offset
         sql: |
           select value ->> 'value' as value, value ->> 'count' as count,
             value ->> 'sampled' as sampled, value ->> 'counted' as counted,

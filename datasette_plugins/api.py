@@ -129,6 +129,7 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     if isinstance(page, Facet | Findings) and page.note:
         headers["hoofprint-note"] = page.note
     elif not page.rows and (subject := _SUBJECTS.get(endpoint.query)):
+        subject = "unfinished" if arguments.of == "unfinished" else subject
         headers["hoofprint-note"] = await _coverage(site, arguments.filters, subject)
     return json_response(page.rows, 200, **headers)
 

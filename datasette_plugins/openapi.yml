@@ -158,9 +158,13 @@ paths:
   /v1/facets:
     get:
       operationId: history_facets
-      summary: The values of a field among the finishes that match.
+      summary: The values of a field among the finishes or the unfinished jobs that match.
       parameters: [*queue, *instance, *name, *state, *since, *until, *group, *q, *trace, *id, *worker,
         *errored, *stalled, *duration, *offset, *scheduler, *query,
+        {name: of, in: query, schema: {type: string, enum: [finishes, unfinished]},
+          description: What to count. The default is finishes.},
+        {name: status, in: query, schema: *text,
+          description: "With of=unfinished, only these statuses, as in /v1/unfinished."},
         {name: field, in: query, schema: *text,
           description: A column or a path such as data.customer.id. The default is name.},
         {name: limit, in: query, description: "100, at most 10,000.", schema: *count}]

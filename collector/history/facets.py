@@ -24,6 +24,7 @@ COLUMNS |= {
         *("execution_depth", "parent_queue", "parent_id", "otel_trace_id"),
     )
 }
+_OF_FINISHES_ONLY = ("duration_ms", "wait_ms", "errored", "source")
 
 
 class FacetRow(TypedDict):
@@ -83,6 +84,19 @@ def parse_field(text: str) -> Field:
     )
 
 
+def parse_unfinished_field(text: str) -> Field:
+    """An unfinished job has a status in place of a state, and no run, wait or result yet."""
+    if text.strip().removesuffix(":") in ("status", "state"):
+        return Field("status")
+    field = parse_field(text)
+    if field.column in (*_OF_FINISHES_ONLY, "result"):
+        raise FilterError(
+            f"An unfinished job has no {field.column}. Count by status, queue, name or a path "
+            "such as data.customer.id."
+        )
+    return field
+
+
 class Facets(ABC):
     @abstractmethod
     def count(
@@ -101,6 +115,19 @@ class Facets(ABC):
         seconds. Even in a sample, no queue, name or state drops out. One that there was no time
         to look for has the count 0.
         """
+
+    @abstractmethod
+    def count_unfinished(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        fields: Sequence[str],
+        limit: int,
+        offset: int = 0,
+        *,
+        seconds: float = SECONDS,
+    ) -> dict[str, Facet]:
+        """Like `count`, among the jobs that `UnfinishedJobs.keys` finds."""
 
     @abstractmethod
     def paths(self, filters: Filters, prefix: str, limit: int) -> list[Hint]:

@@ -1,13 +1,13 @@
 """Turning the values that a store has counted into facets and hints."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
-from collector.history.facets import Facet, FacetRow, Hint
+from collector.history.facets import Facet, FacetRow, Field, Hint
 from collector.model.record import storable
 from collector.query import payloads, query_text
 from collector.query.filters import Filters
@@ -36,6 +36,16 @@ class Tally:
         ]
         has_more = len(self.values) > offset + limit
         return Facet(rows, has_more, sampled, counted, matches, sampled and not is_whole)
+
+
+def tallies_of(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> dict[Field, Tally]:
+    """Each row has a value of each column, and then the number of jobs that have those."""
+    tallies = {Field(column): Tally() for column in columns}
+    for *values, jobs in rows:
+        for tally, value in zip(tallies.values(), values, strict=True):
+            tally.values[value] += jobs
+            tally.counted += jobs
+    return tallies
 
 
 def totals_scope(filters: Filters) -> Filters:

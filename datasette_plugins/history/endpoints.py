@@ -47,6 +47,7 @@ class Arguments:
     kind: tuple[str, ...] | None = None
     selection: Selection = "failed"
     field: str = DEFAULT_FIELD
+    of: str = "finishes"
 
 
 @dataclass(frozen=True)
@@ -147,9 +148,14 @@ def _job(history: History, asked: Arguments) -> Page[JobDetail]:
 
 
 def _facets(history: History, asked: Arguments) -> Facet:
-    return history.facets.count(asked.filters, [asked.field], asked.limit, asked.offset)[
-        asked.field
-    ]
+    filters, page = asked.filters, ([asked.field], asked.limit, asked.offset)
+    if asked.of == "finishes":
+        if asked.status:
+            raise FilterError("A finish has no status. Use state, or add of=unfinished.")
+        return history.facets.count(filters, *page)[asked.field]
+    if filters.state or filters.min_duration_ms is not None:
+        raise FilterError("An unfinished job has no state or duration. Did you mean status?")
+    return history.facets.count_unfinished(filters, asked.status, *page)[asked.field]
 
 
 def _suspects(history: History, asked: Arguments) -> Findings:

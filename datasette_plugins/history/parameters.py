@@ -44,6 +44,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "new_since_ms": filters.since_ms,
     "new_in_any_queue": values.boolean,
     "sort": values.choice("newest", "slowest"),
+    "of": values.choice("finishes", "unfinished"),
     "open": values.boolean,
     "selection": values.choice(*suspects.SELECTIONS),
 }

@@ -336,6 +336,17 @@ def test_facets(both, filters):
     assert not any(facet["sampled"] for facet in facets.values())
 
 
+@pytest.mark.parametrize(
+    ("filters", "statuses"), [({}, None), ({}, ("retrying",)), ({"q": "econnrefused"}, None)]
+)
+def test_facets_of_unfinished_jobs(both, filters, statuses):
+    fields = ["status", "queue", "name", "worker", "data.to"]
+    facets = both.same(
+        lambda r, _: r.facets.count_unfinished(eu(**filters), statuses, fields, 3, seconds=60)
+    )
+    assert facets["status"]["rows"] and not any(facet["sampled"] for facet in facets.values())
+
+
 def test_a_facet_of_the_newest_payloads_says_so(both, monkeypatch):
     monkeypatch.setattr(fleet_facets, "_MOST_PAYLOADS", 14)
     facet = both.fleet.facets.count(eu(queue="bulk"), ["data.tenant"], 9)["data.tenant"]

@@ -1,6 +1,8 @@
 """Searches of unfinished jobs and attempts, on each of their paths, compared with plain Python."""
 
+import json
 import random
+from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -111,3 +113,26 @@ def test_statuses_are_read_however_they_are_listed():
         assert parse_statuses(texts) == ("active", "waiting-children")
     with pytest.raises(FilterError, match="state=failed"):
         parse_statuses(["failed"])
+
+
+@pytest.mark.parametrize("statuses", [None, ("waiting", "active")])
+@pytest.mark.parametrize("filters", [Filters(), Filters(queue=("a",)), Filters(name=("x",))])
+def test_facets_count_inside_a_backlog(history, filters, statuses):
+    jobs = [
+        job
+        for job in history.jobs
+        if job.status in (statuses or job.status)
+        and job.queue in (filters.queue or job.queue)
+        and job.name in (filters.name or job.name)
+    ]
+    expected = {field: [getattr(job, field) for job in jobs] for field in ("status", "name")}
+    expected["data.colour"] = [json.loads(job.data)["colour"] for job in jobs]
+    facets = history.reader.facets.count_unfinished(filters, statuses, [*expected], 9, seconds=60)
+    for field, facet in facets.items():
+        assert {row["value"]: row["count"] for row in facet.rows} == Counter(expected[field])
+        assert (facet.sampled, facet.matches) == (False, len(jobs))
+
+
+def test_an_unfinished_job_has_no_result_to_count(history):
+    with pytest.raises(FilterError, match="has no result"):
+        history.reader.facets.count_unfinished(Filters(), None, ["result.sent"], 9)

@@ -8,18 +8,36 @@ from typing import Any
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read.search import Search
 from collector.fleet.read.totals import totals
+from collector.fleet.read.unfinished import wanted_jobs
 from collector.fleet.search import paths
 from collector.fleet.search.bound import Bound
-from collector.fleet.search.searched_tables import JOBS
+from collector.fleet.search.searched_tables import JOBS, UNFINISHED
 from collector.history.budget import Budget
-from collector.history.facets import MAX_VALUES, SECONDS, Facet, Facets, Field, Hint, parse_field
-from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
+from collector.history.facets import (
+    MAX_VALUES,
+    SECONDS,
+    Facet,
+    Facets,
+    Field,
+    Hint,
+    parse_field,
+    parse_unfinished_field,
+)
+from collector.history.tallies import (
+    HINT_ROWS,
+    Tally,
+    path_hints,
+    tallies_of,
+    totals_scope,
+    value_hints,
+)
 from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, Query
 
 _IN_TOTALS = ("name", "queue", "state", "instance")
+_OF_UNFINISHED = ("name", "queue", "status", "instance")
 # Any other field is counted among so many of the newest matches.
 _MOST_ROWS = 500_000
 _MOST_PAYLOADS = 20_000
@@ -53,20 +71,46 @@ class ClickHouseFacets(Facets):
             for each, known in self._totals(filters).items():
                 tallies[each].values.update(dict.fromkeys(known.values, 0))
         for each in set(wanted.values()) - tallies.keys():
-            most = _MOST_PAYLOADS if each.keys else _MOST_ROWS
-            newest = most if found > most else None
-            values = self._values(search, query, each, newest, offset + limit + 1) if found else {}
-            tallies[each] = Tally(Counter(values), min(found, most))
+            tallies[each] = self._tally(search, query, each, found, offset + limit + 1)
         matches = found if is_whole else None
         return {
             name: tallies[each].facet(matches, False, limit, offset)
             for name, each in wanted.items()
         }
 
+    def count_unfinished(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        fields: Sequence[str],
+        limit: int,
+        offset: int = 0,
+        *,
+        seconds: float = SECONDS,
+    ) -> dict[str, Facet]:
+        wanted = {name: parse_unfinished_field(name) for name in fields}
+        search, query = Search(self._store, UNFINISHED), wanted_jobs(filters, statuses)
+        where = search.where(query)
+        sql = f"""select {", ".join(_OF_UNFINISHED)}, count() from {search.source}
+        where {where.sql} group by all"""
+        tallies = tallies_of(_OF_UNFINISHED, self._store.tuples(sql, **where.values))
+        found = tallies[Field("name")].counted
+        for each in set(wanted.values()) - tallies.keys():
+            tallies[each] = self._tally(search, query, each, found, offset + limit + 1)
+        return {
+            name: tallies[each].facet(found, False, limit, offset) for name, each in wanted.items()
+        }
+
+    def _tally(self, search: Search, query: Query, field: Field, found: int, limit: int) -> Tally:
+        most = _MOST_PAYLOADS if field.keys else _MOST_ROWS
+        newest = most if found > most else None
+        values = self._values(search, query, field, newest, limit) if found else {}
+        return Tally(Counter(values), min(found, most))
+
     def _totals(self, filters: Filters) -> dict[Field, Tally]:
         """The finishes of the filters' instances, queues, names, state and time."""
         select = totals("jobs", filters, _IN_TOTALS, ["seen"])
-        return _tallies(self._store.tuples(select.sql, **select.values))
+        return tallies_of(_IN_TOTALS, self._store.tuples(select.sql, **select.values))
 
     def _by_period(
         self, search: Search, query: Query, seconds: float
@@ -77,21 +121,21 @@ class ClickHouseFacets(Facets):
         counted = AllOf()
         for period in search.periods(query):
             if counted.terms and budget.is_spent():
-                return _tallies(rows), AllOf((query, counted)), False
+                return tallies_of(_IN_TOTALS, rows), AllOf((query, counted)), False
             where = search.where(query, period)
             sql = (
                 f"select {', '.join(_IN_TOTALS)}, count() from jobs where {where.sql} group by all"
             )
             rows += self._store.tuples(sql, **where.values)
             counted = AllOf((period.terms[0], (counted.terms or period.terms)[1]))
-        return _tallies(rows), AllOf((query, counted)), True
+        return tallies_of(_IN_TOTALS, rows), AllOf((query, counted)), True
 
     def _values(
         self, search: Search, query: Query, field: Field, newest: int | None, limit: int
     ) -> dict[Any, int]:
         """The most common values among all matches, or among so many of the newest."""
         where, bind = search.where(query), Bound("field")
-        rows = f"select {field.column} from jobs where {where.sql}"
+        rows = f"select {field.column} from {search.source} where {where.sql}"
         if newest:
             rows += f" order by seq desc, file desc limit {bind(newest, 'UInt32')}"
         value = field.column
@@ -123,12 +167,3 @@ class ClickHouseFacets(Facets):
         query = from_filters(totals_scope(filters))
         values = self._values(Search(self._store, JOBS), query, wanted, HINT_ROWS, MAX_VALUES)
         return value_hints(Tally(Counter(values)), prefix, limit)
-
-
-def _tallies(rows: Iterable[Sequence[Any]]) -> dict[Field, Tally]:
-    tallies = {Field(column): Tally() for column in _IN_TOTALS}
-    for *values, jobs in rows:
-        for tally, value in zip(tallies.values(), values, strict=True):
-            tally.values[value] += jobs
-            tally.counted += jobs
-    return tallies

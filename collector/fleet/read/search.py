@@ -34,6 +34,7 @@ class Search:
     def __init__(self, store: ClickHouse, table: SearchedTable) -> None:
         self._store = store
         self._table = table
+        self.source = table.source
         self._spellings: dict[tuple[str, str], list[str] | None] = {}
 
     def where(self, *terms: Query) -> Condition:
@@ -60,7 +61,7 @@ class Search:
 
     def _newest(self, where: Condition, limit: int, is_rare: bool) -> list[int]:
         """Asking for an order nearly doubles the cost of each partition that has no match."""
-        sql = f"select seq, file from {self._table.source} where {where.sql}"
+        sql = f"select seq, file from {self.source} where {where.sql}"
         for order in ("", "order by seq desc, file desc")[not is_rare :]:
             rows = self._store.tuples(
                 f"{sql} {order} limit {{limit:UInt64}}", limit=limit + 1, **where.values
@@ -99,7 +100,7 @@ class Search:
     def rows(self, columns: str, keys: Sequence[int], **values: object) -> dict[int, Any]:
         """These rows by key, in the order given, without any that has been deleted meanwhile."""
         sql = f"""select seq as key_seq, file as key_file, {columns}
-        from {self._table.source} where {AMONG_KEYS}"""
+        from {self.source} where {AMONG_KEYS}"""
         found = {
             fleet_keys.join(row.pop("key_seq"), row.pop("key_file")): row
             for start in range(0, len(keys), MAX_KEYS)

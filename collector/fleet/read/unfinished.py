@@ -21,13 +21,20 @@ from collector.history.unfinished import (
     unfinished_query,
 )
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, AnyOf, OneOf
+from collector.query.tree import AllOf, AnyOf, OneOf, Query
 
 
 def _row(data: str = "data") -> str:
     return f"""id, queue, name, status, status_since, created_at, due_at, attempts, max_attempts,
     last_error, worker, trace_id, payload, {data}, deduplication_id, kept_id, count,
     {KEY_TEXT} as key, instance"""
+
+
+def wanted_jobs(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
+    query = unfinished_query(filters, statuses)
+    if filters.id is None:
+        return query
+    return AllOf((query, AnyOf((OneOf("id", (filters.id,)), dropped_query(filters.id)))))
 
 
 class ClickHouseUnfinishedJobs(UnfinishedJobs):
@@ -54,10 +61,7 @@ class ClickHouseUnfinishedJobs(UnfinishedJobs):
         limit: int,
         before: int | None = None,
     ) -> list[int]:
-        query = unfinished_query(filters, statuses)
-        if filters.id is not None:
-            query = AllOf((query, AnyOf((OneOf("id", (filters.id,)), dropped_query(filters.id)))))
-        return self._search().keys(query, limit, before)
+        return self._search().keys(wanted_jobs(filters, statuses), limit, before)
 
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
         columns = _row("leftUTF8(data, {length:UInt32}) as data")

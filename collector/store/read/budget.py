@@ -2,11 +2,13 @@
 
 import sqlite3
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from collector.history.budget import Budget
 from collector.query.tree import Query
+from collector.store.search.row_search import Checkpoint
 from collector.store.search.search import matches
 from collector.store.search.searched_tables import JOBS
 
@@ -19,13 +21,18 @@ def finishes_within(
     budget: Budget, db: sqlite3.Connection, query: Query, limit: int, before: int | None = None
 ) -> tuple[Sequence[int], bool]:
     """The keys of the newest matches, and whether the search ended in time."""
+    return within(budget, partial(matches, db, JOBS, query, limit, before))
 
+
+def within(
+    budget: Budget, search: Callable[[Checkpoint], Iterable[int]]
+) -> tuple[Sequence[int], bool]:
     def check() -> None:
         if budget.is_spent():
             raise _OutOfTimeError
 
     keys = array("q")
     with suppress(_OutOfTimeError):
-        keys.extend(matches(db, JOBS, query, limit, before, check))
+        keys.extend(search(check))
         return keys, True
     return keys, False

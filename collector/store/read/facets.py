@@ -3,20 +3,37 @@
 import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from collector.history.budget import Budget
-from collector.history.facets import SECONDS, Facet, Facets, Field, Hint, parse_field
-from collector.history.tallies import HINT_ROWS, Tally, path_hints, totals_scope, value_hints
+from collector.history.facets import (
+    SECONDS,
+    Facet,
+    Facets,
+    Field,
+    Hint,
+    parse_field,
+    parse_unfinished_field,
+)
+from collector.history.tallies import (
+    HINT_ROWS,
+    Tally,
+    path_hints,
+    tallies_of,
+    totals_scope,
+    value_hints,
+)
 from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, OneOf, Query
-from collector.store.read.budget import finishes_within
+from collector.store.read.budget import finishes_within, within
 from collector.store.read.connection import Connection
+from collector.store.read.unfinished import unfinished_matches
 from collector.store.search.compiler import column_sql
 from collector.store.search.search import AMONG_KEYS
-from collector.store.search.searched_tables import JOBS
+from collector.store.search.searched_tables import JOBS, UNFINISHED, SearchedTable
 
 _IN_TOTALS = ("name", "queue", "state")
 # How the time is shared: finding the matches, reading them, and looking for rare names.
@@ -41,6 +58,11 @@ counts as (
 )
 select name, queue, state, sum(stored) as stored from counts group by name, queue, state
 """
+_UNFINISHED_TOTALS = """
+select queue, status, jobs from unfinished_totals
+where jobs and {{in_queue}}
+  and (:statuses is null or status in (select value from json_each(:statuses)))
+"""
 
 
 class SqliteFacets(Facets):
@@ -57,7 +79,7 @@ class SqliteFacets(Facets):
         also: Query | None = None,
         seconds: float = SECONDS,
     ) -> dict[str, Facet]:
-        wanted = {name: _field(name) for name in fields}
+        wanted = {name: _of_a_file(parse_field(name)) for name in fields}
         query = AllOf((from_filters(filters), also or AllOf()))
         tallies: dict[Field, Tally] = {}
         total, is_whole = None, True
@@ -67,7 +89,7 @@ class SqliteFacets(Facets):
         if unread := set(wanted.values()) - tallies.keys():
             db = self._connection.db
             keys, is_whole = finishes_within(Budget(seconds * _FINDING), db, query, sys.maxsize)
-            tallies |= self._read(keys, unread, seconds * _READING)
+            tallies |= self._read(JOBS, keys, unread, seconds * _READING)
             total = len(keys) if is_whole else total
             sampled = [each for each in unread if tallies[each].counted != total]
             if names := [each for each in sampled if each.column in _IN_TOTALS]:
@@ -81,31 +103,60 @@ class SqliteFacets(Facets):
             for tally in [tallies[each]]
         }
 
+    def count_unfinished(
+        self,
+        filters: Filters,
+        statuses: tuple[str, ...] | None,
+        fields: Sequence[str],
+        limit: int,
+        offset: int = 0,
+        *,
+        seconds: float = SECONDS,
+    ) -> dict[str, Facet]:
+        wanted = {name: _of_a_file(parse_unfinished_field(name)) for name in fields}
+        tallies: dict[Field, Tally] = {}
+        total, is_whole = None, True
+        if filters == Filters(queue=filters.queue):
+            rows = self._connection.select(
+                _UNFINISHED_TOTALS, queue=filters.queue, statuses=statuses
+            )
+            tallies = tallies_of(("queue", "status"), rows)
+            total = tallies[Field("queue")].counted
+        if unread := set(wanted.values()) - tallies.keys():
+            db = self._connection.db
+            search = partial(unfinished_matches, db, filters, statuses, sys.maxsize, None)
+            keys, is_whole = within(Budget(seconds * _FINDING), search)
+            tallies |= self._read(UNFINISHED, keys, unread, seconds * (1 - _FINDING))
+            total = len(keys) if is_whole else total
+        return {
+            name: tally.facet(total if each in unread else tally.counted, is_whole, limit, offset)
+            for name, each in wanted.items()
+            for tally in [tallies[each]]
+        }
+
     def _totals(self, filters: Filters) -> dict[Field, Tally]:
         """The stored finishes of the filters' queues, names, state and time."""
-        tallies = {Field(column): Tally() for column in _IN_TOTALS}
-        for row in self._connection.select(_TOTALS, **vars(filters)):
-            for each, tally in tallies.items():
-                tally.values[row[each.column]] += row["stored"]
-                tally.counted += row["stored"]
-        return tallies
+        return tallies_of(_IN_TOTALS, self._connection.select(_TOTALS, **vars(filters)))
 
-    def _read(self, keys: Sequence[int], fields: set[Field], seconds: float) -> dict[Field, Tally]:
+    def _read(
+        self, table: SearchedTable, keys: Sequence[int], fields: set[Field], seconds: float
+    ) -> dict[Field, Tally]:
         """Columns are read apart from payloads, which take many times as long."""
         tallies = {each: Tally() for each in fields}
         paths = {each: tally for each, tally in tallies.items() if each.keys}
         columns = {each: tally for each, tally in tallies.items() if not each.keys}
         share = seconds / 2 if paths and columns else seconds
         if columns:
-            self._read_columns(keys, columns, Budget(share))
+            self._read_columns(table, keys, columns, Budget(share))
         if paths:
-            self._read_paths(keys, paths, Budget(share))
+            self._read_paths(table, keys, paths, Budget(share))
         return tallies
 
     def _read_columns(
-        self, keys: Sequence[int], tallies: dict[Field, Tally], budget: Budget
+        self, table: SearchedTable, keys: Sequence[int], tallies: dict[Field, Tally], budget: Budget
     ) -> None:
-        sql = f"select {', '.join(each.column for each in tallies)} from jobs where {AMONG_KEYS}"
+        columns = ", ".join(each.column for each in tallies)
+        sql = f"select {columns} from {table.name} where {AMONG_KEYS}"
         for some in _in_random_order(keys):
             rows = self._connection.select(sql, keys=some).fetchall()
             for place, tally in enumerate(tallies.values()):
@@ -114,11 +165,13 @@ class SqliteFacets(Facets):
             if budget.is_spent():
                 return
 
-    def _read_paths(self, keys: Sequence[int], tallies: dict[Field, Tally], budget: Budget) -> None:
+    def _read_paths(
+        self, table: SearchedTable, keys: Sequence[int], tallies: dict[Field, Tally], budget: Budget
+    ) -> None:
         roots = sorted({each.column for each in tallies})
         characters = 0
         for some in _in_random_order(keys, _PAYLOADS_PER_READ):
-            for documents in self._documents(some, roots):
+            for documents in self._documents(table, some, roots):
                 for each, tally in tallies.items():
                     for value in payloads.values_at(documents[each.column], each.keys):
                         characters += 0 if value in tally.values else len(value)
@@ -128,8 +181,10 @@ class SqliteFacets(Facets):
             if budget.is_spent() or characters > _MOST_CHARACTERS:
                 return
 
-    def _documents(self, keys: Sequence[int], roots: Sequence[str]) -> Iterator[dict[str, Any]]:
-        sql = f"select {', '.join(roots)} from job_details where {AMONG_KEYS} order by seq desc"
+    def _documents(
+        self, table: SearchedTable, keys: Sequence[int], roots: Sequence[str]
+    ) -> Iterator[dict[str, Any]]:
+        sql = f"select {', '.join(roots)} from {table.details} where {AMONG_KEYS} order by seq desc"
         for row in self._connection.select(sql, keys=list(keys)):
             yield {root: payloads.decode(row[root] or "{}") for root in roots}
 
@@ -153,16 +208,16 @@ class SqliteFacets(Facets):
         keys, budget = self._recent(filters), Budget(_HINT_SECONDS)
         # In no order, so that a short sample does not consist of one burst of jobs.
         for some in _in_random_order(keys, _NEIGHBOURS):
-            yield from self._documents(some, ("data", "result"))
+            yield from self._documents(JOBS, some, ("data", "result"))
             if budget.is_spent():
                 return
 
     def values(self, filters: Filters, field: str, prefix: str, limit: int) -> list[Hint]:
-        wanted = _field(field)
+        wanted = _of_a_file(parse_field(field))
         if wanted.column in _IN_TOTALS:
             tally = self._totals(totals_scope(filters))[wanted]
         else:
-            tally = self._read(self._recent(filters), {wanted}, _HINT_SECONDS)[wanted]
+            tally = self._read(JOBS, self._recent(filters), {wanted}, _HINT_SECONDS)[wanted]
         return value_hints(tally, prefix, limit)
 
     def _recent(self, filters: Filters) -> Sequence[int]:
@@ -170,8 +225,7 @@ class SqliteFacets(Facets):
         return finishes_within(Budget(_HINT_SECONDS), self._connection.db, query, HINT_ROWS)[0]
 
 
-def _field(name: str) -> Field:
-    wanted = parse_field(name)
+def _of_a_file(wanted: Field) -> Field:
     column_sql(JOBS, wanted.column)  # Refuses the field that only a fleet has.
     return wanted
 

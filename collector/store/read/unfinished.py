@@ -1,7 +1,7 @@
 """Unfinished jobs, from the tables `unfinished` and `unfinished_details` and their search index."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import orjson
@@ -17,6 +17,7 @@ from collector.history.unfinished import (
 from collector.query.filters import Filters
 from collector.store.database import as_json
 from collector.store.read.connection import Connection
+from collector.store.search.row_search import Checkpoint
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import UNFINISHED
 
@@ -121,14 +122,24 @@ def newest_unfinished(
     before: int | None = None,
 ) -> list[int]:
     """The keys of the matching jobs that were stored last."""
+    return list(unfinished_matches(db, filters, statuses, limit, before))
+
+
+def unfinished_matches(
+    db: sqlite3.Connection,
+    filters: Filters,
+    statuses: tuple[str, ...] | None,
+    limit: int,
+    before: int | None = None,
+    checkpoint: Checkpoint = lambda: None,
+) -> Iterator[int]:
     among = None
     if filters.id is not None:
         among = _with_id(db, filters.id, filters.queue)
     elif statuses:
         among = _with_status(db, statuses, filters.queue)
-    return list(
-        matches(db, UNFINISHED, unfinished_query(filters, statuses), limit, before, among=among)
-    )
+    query = unfinished_query(filters, statuses)
+    return matches(db, UNFINISHED, query, limit, before, checkpoint, among=among)
 
 
 def _with_status(
