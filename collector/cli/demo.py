@@ -31,7 +31,8 @@ _TOUR = """\
 Try a search for cus_1317, creme brulee or ECONNREFUSED.
 Jobs that have not finished include export-all-orders and close-month.
 Watch the overview: in the next six minutes a mail server goes down, a bad deploy
-breaks webhooks and a backup is overdue. Each is reported, and then ends."""
+breaks webhooks, a backup is overdue, an import crashes its workers and a shipping
+provider slows down. Each is reported, and then ends."""
 
 
 @click.command()

@@ -280,8 +280,13 @@ def test_a_scheduler_is_overdue_and_runs_again(demo):
     assert [row["status"] for row in demo.json("/v1/schedulers")] == ["ok"] * 5
 
 
+def test_a_slow_provider_and_its_backlog_are_one_incident(demo):
+    incident = closed_incident(demo, "quotes")
+    assert incident["kind"] == "slowdown" and "waiting" in incident["summary"]
+
+
 def test_beside_the_story_only_the_blocked_flow_is_an_incident(demo):
     closed_incident(demo, "backups")
     incidents = [(row["queue"], row["closed_at"] is None) for row in demo.json("/v1/incidents")]
-    closed = [(queue, False) for queue in ("backups", "emails", "webhooks")]
+    closed = [(queue, False) for queue in ("backups", "emails", "quotes", "webhooks")]
     assert sorted(incidents) == sorted([*closed, ("reports", True)])

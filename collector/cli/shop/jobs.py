@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from collector.cli.shop.conditions import BAD_VERSION, GOOD_VERSION, SPEED, conditions
+from collector.cli.shop.conditions import (
+    BAD_VERSION,
+    GOOD_VERSION,
+    SLOW_PROVIDER,
+    SPEED,
+    conditions,
+)
 from collector.cli.shop.data import (
     MARKETS,
     Json,
@@ -119,6 +125,16 @@ def parcel_label() -> Json:
     to = some_customer()
     data = {"parcelId": new_id("pcl"), "customerId": to["id"], "address": to["address"]}
     return _job("labels", "print-label", data, **_RETRY)
+
+
+def shipping_quote() -> Json:
+    provider = dice.choice((SLOW_PROVIDER, "northpost", "swiftline"))
+    data = {"provider": provider, "customerId": some_customer()["id"]}
+    return _job("quotes", "quote-shipping", data)
+
+
+def price_list() -> Json:
+    return _job("imports", "import-price-list", {"file": "prices/all.xlsx", "rows": 2_400_000})
 
 
 def text_message() -> Json:

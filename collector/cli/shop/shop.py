@@ -19,7 +19,9 @@ _WORKER_DEFAULTS = {
 _WORKER_OPTIONS = {
     # One slow worker keeps the photos waiting, and notices soon when a job has stalled.
     "images": {"concurrency": 1, "lockDuration": 3000, "stalledInterval": 1000},
+    "imports": {"lockDuration": 2000, "stalledInterval": 1000, "maxStalledCount": 1000},
     "labels": {"concurrency": 1},
+    "quotes": {"concurrency": 2},
 }
 
 

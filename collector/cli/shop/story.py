@@ -1,10 +1,11 @@
-"""What goes wrong at the shop each hour: an outage, a bad deploy and a worker that is away.
+"""What goes wrong at the shop each hour.
 
-Each lasts long enough for Hoofprint's default rules to report it.
+Each trouble lasts long enough for Hoofprint's default rules to report it.
 """
 
 import asyncio
 
+from collector.cli.shop import jobs
 from collector.cli.shop.conditions import SPEED, conditions
 from collector.cli.shop.shop import Shop
 
@@ -40,7 +41,26 @@ async def _missing_worker(shop: Shop) -> None:
         await _pass(210)
 
 
+async def _slow_provider() -> None:
+    """Nothing fails, but one provider's quotes take up the workers, and the others wait."""
+    await _pass(140)
+    conditions.is_provider_slow = True
+    await _pass(190)
+    conditions.is_provider_slow = False
+
+
+async def _poison_job(shop: Shop) -> None:
+    """One import kills each worker that takes it, until the workers are given more memory."""
+    await _pass(100)
+    conditions.is_memory_short = True
+    await shop.add(jobs.price_list())
+    await _pass(130)
+    conditions.is_memory_short = False
+
+
 async def tell(shop: Shop) -> None:
     await asyncio.sleep(_CALM_SECONDS)
     while True:
-        await asyncio.gather(_outage(), _bad_deploy(), _missing_worker(shop), _pass(_REST_SECONDS))
+        loud = _outage(), _bad_deploy()
+        quiet = _missing_worker(shop), _slow_provider(), _poison_job(shop)
+        await asyncio.gather(*loud, *quiet, _pass(_REST_SECONDS))

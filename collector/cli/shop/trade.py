@@ -19,9 +19,10 @@ _PER_SECOND: dict[Callable[[], Json], float] = {
     jobs.webhook: 2.5,
     jobs.catalog_sync: 1.5,
     jobs.parcel_label: 0.5,
+    jobs.shipping_quote: 1.5,
 }
 # A faster story needs as many jobs in less time, for its trouble to stand out.
-_IN_THE_STORY = (jobs.receipt, jobs.webhook)
+_IN_THE_STORY = (jobs.receipt, jobs.webhook, jobs.shipping_quote)
 _RUSH_SECONDS_OF_TRADE = 15
 _COLLECTOR_START_SECONDS = 5
 _SWELL_PERIOD_SECONDS = 300

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from bullmq import DelayedError, Job, UnrecoverableError
 
-from collector.cli.shop.conditions import BAD_VERSION, conditions
+from collector.cli.shop.conditions import BAD_VERSION, SLOW_PROVIDER, SPEED, conditions
 from collector.cli.shop.data import Json, dice, new_id, new_uuid
 from collector.cli.shop.jobs import LOST_HOST
 
@@ -136,6 +136,18 @@ async def _sms(job: Job) -> Json:
     return {"messageId": new_id("sms")}
 
 
+async def _quotes(job: Job) -> Json:
+    is_slow = conditions.is_provider_slow and job.data["provider"] == SLOW_PROVIDER
+    await _take((12_000 if is_slow else 150) / SPEED, spread=0.2)
+    return {"cents": dice.randrange(390, 1900)}
+
+
+async def _imports(job: Job) -> Json:
+    if conditions.is_memory_short:
+        raise DelayedError  # A crash, as in `_images`.
+    return {"rows": job.data["rows"]}
+
+
 async def _exports(job: Job) -> Json:
     pages, page_seconds = (FULL_EXPORT_SECONDS // 3, 3) if "all-orders" in job.name else (4, 0.2)
     await job.log(f"Starting {job.data['exportId']}, {pages} pages of 500 rows")
@@ -162,5 +174,7 @@ HANDLERS: dict[str, Callable[[Job], Awaitable[Json]]] = {
     "backups": _backups,
     "labels": _labels,
     "sms": _sms,
+    "quotes": _quotes,
+    "imports": _imports,
     "exports": _exports,
 }
