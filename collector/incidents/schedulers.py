@@ -1,6 +1,7 @@
 """The `schedulers` table: when each queue's schedulers are read, and what is made of them."""
 
 import logging
+import re
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from collector.core.clock import MINUTE, SECOND
 from collector.core.errors import Refused
 from collector.incidents.limits import Limits
 from collector.model.depths import Depths
@@ -27,6 +29,7 @@ _RECENT_RUNS = 20
 _MS_PER_SCHEDULER = 50  # A queue with many is read less often, so its cost per second is bounded.
 _MOST_PER_LOOK = 1000  # A look goes on to no further queue once it has read so many.
 _MOST_QUEUES_PER_LOOK = 200
+_CRON = re.compile(r"@\w+|[\d*?][^\s=]*(\s+[^\s=]+){4}(?P<sixth>\s+\S+)?")
 
 
 class Row(NamedTuple):
@@ -176,8 +179,9 @@ class Schedulers:
         match job.option("repeat"):
             case {"limit": int(limit), "count": int(count)} if count >= limit:
                 return True
-        # A pattern's last time comes before the end date.
-        return bool(job.processed_on and scheduler.end_ms and scheduler.pattern)
+        # A pattern's last time comes before the end date, and a custom strategy ends when it likes.
+        may_end = scheduler.end_ms or not _follows_cron(scheduler)
+        return bool(job.processed_on and scheduler.pattern and may_end)
 
     def _with_runs(self, row: Row) -> Row:
         """Add the stored finishes, whose ids differ from the next job's only in their time."""
@@ -205,6 +209,12 @@ class Schedulers:
         return row._replace(
             recent_runs=as_json(runs), last_run_at=last_run_at, last_state=last_state
         )
+
+
+def _follows_cron(scheduler: Scheduler) -> bool:
+    """A `repeatStrategy` shows only by a pattern, or by a time, that cron cannot have."""
+    cron = _CRON.fullmatch((scheduler.pattern or "").strip())
+    return bool(cron and scheduler.slot_ms % (SECOND if cron["sixth"] else MINUTE) == 0)
 
 
 def overdue_seconds(db: sqlite3.Connection, now: int) -> list[tuple[str, str, float]]:

@@ -133,6 +133,15 @@ def test_one_with_an_end_date_has_ended_after_its_last_time(watched, server, sta
     assert watched.statuses(0) == {"once": ("ended", "")}
 
 
+@pytest.mark.parametrize(("version", "pattern"), [("4", "0 3 * * *"), ("5", "RRULE:COUNT=1")])
+def test_one_whose_own_strategy_stops_has_ended(watched, server, start_bullmq, version, pattern):
+    bullmq = start_bullmq(server, version)
+    bullmq.call("repeatOnce", queue="cron", pattern=pattern)
+    [job] = bullmq.finishes(1)
+    watched.statuses(0)
+    assert watched.statuses() == {"once": ("ended", "")}, job
+
+
 def test_the_last_run_outlives_its_row_and_a_flushed_redis(watched, server, start_bullmq, tmp_path):
     stem = schedule(start_bullmq(server), "new", "report", MONTHLY).rpartition(":")[0]
     at = now_ms() - 20 * DAY

@@ -19,6 +19,11 @@ function obey(behaviour) {
     for (const line of told.logs ?? []) await job.log(line);
     if (told.progress) await job.updateProgress(told.progress);
     if (told.sleep_ms) await sleep(told.sleep_ms);
+    for (let step = 1; step <= told.steps; step++) await sleep(100).then(() => job.updateProgress(step));
+    if (told.stall) {
+      await (await traffic.queue(job.queueName).client).del(`${job.toKey(job.id)}:lock`);
+      await new Promise(() => {});
+    }
     if (told.put_back_ms) {
       await job.updateData({ ...job.data, put_back_ms: 0 });
       await job.moveToDelayed(Date.now() + told.put_back_ms, token);
@@ -65,6 +70,14 @@ const commands = {
     const ids = await Promise.all(producers);
     producers = [];
     return ids.flat().length;
+  },
+
+  // A scheduler whose own `repeatStrategy` gives one time, and its worker, whose strategy gives none.
+  async repeatOnce({ queue, pattern }) {
+    const producer = traffic.queue(queue);
+    producer.opts.settings = { repeatStrategy: (now) => Math.floor(now / 10) * 10 + 101 };
+    await producer.add("once", {}, { repeat: { pattern } });
+    await commands.work({ queues: [queue], options: { settings: { repeatStrategy: () => undefined } } });
   },
 
   async work({ queues, behaviour, options }) {

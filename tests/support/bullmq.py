@@ -19,6 +19,8 @@ class BullMQ:
       logs        pass each of these to job.log()
       progress    report this
       sleep_ms    take this long
+      steps       report progress so many times, ten times a second
+      stall       lose the job's lock and never end, as if the worker had died
       put_back_ms delay the job once, without an error
       fail        throw an Error with this message, in which `{run}` becomes 1, 2 and so on
       fail_times  throw only on so many first runs
