@@ -104,7 +104,7 @@ class Privacy:
         except (ValueError, RecursionError):
             return ["[withheld: stack traces that are not valid JSON]"]
         listed = parsed if isinstance(parsed, list) else [parsed]
-        stacks = [storable(stack) for stack in listed if isinstance(stack, str)][-_MAX_STACKS:]
+        stacks = [storable(stack) for stack in listed[-_MAX_STACKS:] if isinstance(stack, str)]
         masked = [self._mask(stack, secrets) for stack in stacks]
         fits = sum(len(stack.encode()) for stack in masked) <= self._max_bytes
         share = self._max_bytes if fits else self._max_bytes // len(masked)
