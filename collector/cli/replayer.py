@@ -5,7 +5,6 @@ import getpass
 import json
 import os
 import sqlite3
-from dataclasses import asdict
 from typing import Any, Literal, NamedTuple
 
 import bullmq
@@ -24,8 +23,7 @@ from collector.redaction.labels import MAX_LABEL_BYTES, is_redacted
 from collector.redaction.secret_text import REDACTED
 from collector.sources.source import Source
 from collector.store import meta
-from collector.store.database import tables
-from collector.store.write import replays
+from collector.store.write import actions, replays
 
 # These placed the first job in time, in a flow or under a scheduler. A deduplication id could drop
 # the new job, or let it replace one that waits.
@@ -162,7 +160,7 @@ class Replayer:
 
     async def _add(self, queue: Any, job: JobDetail) -> None:
         action = replay.of(job, self._who, self._source.now_ms())
-        tables(self._db).table("actions").insert(asdict(action))
+        actions.add(self._db, action)
         options = json.loads(job["opts"] or "{}")
         options = {name: value for name, value in options.items() if name not in _NOT_REPEATED}
         options |= {"jobId": replay.new_id(job), "timestamp": action.at}
