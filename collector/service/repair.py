@@ -18,7 +18,7 @@ from collector.service.metrics.collector import Metrics
 from collector.service.writer import culprits
 from collector.sources.retained import RetainedJobs, RetainedPart
 from collector.sources.source import Source
-from collector.store import gap_account, gaps
+from collector.store import gap_account, gaps, shortage
 from collector.store.database import as_json
 from collector.store.gaps import MARGIN_MS, OpenGap
 from collector.store.search import search
@@ -93,9 +93,14 @@ class Repairer:
         self._lost_files = [gap for gap in self._lost_files if gap not in found]
 
     def _pause(self, seconds: float) -> bool:
-        while not self._stop.wait(seconds) and self._buffer.is_crowded:
+        while not self._stop.wait(seconds) and self._must_wait():
             seconds = 0.1
         return self._stop.is_set()
+
+    def _must_wait(self) -> bool:
+        """Live jobs come first, and repair must not take the space that the writer leaves free."""
+        short = shortage.current(self._db)
+        return self._buffer.is_crowded or bool(short and short.is_failure)
 
     def _take_turn(self, gap: OpenGap) -> bool:
         """Work on one gap for a while. True if there is more to read right away."""

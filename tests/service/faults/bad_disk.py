@@ -29,14 +29,14 @@ def frozen():
     ice = []
     commit = store.commit
 
-    def frozen_commit(db, batch, note, limit):
+    def frozen_commit(db, batch, note=lambda: None, *limit):
         def after_thaw():
             # A batch without finishes may come at any time. The tests wait for one that has some.
             while ice and batch.records:
                 time.sleep(0.02)
             note()
 
-        return commit(db, batch, after_thaw, limit)
+        return commit(db, batch, after_thaw, *limit)
 
     store.commit = frozen_commit
     return lambda: ice.append(True), ice.clear
