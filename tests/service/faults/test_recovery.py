@@ -131,6 +131,18 @@ def test_a_disk_that_refuses_writes(bullmq, start_on_bad_disk):
     assert_made_whole(hoofprint, bullmq.finishes())
 
 
+def test_a_dropped_gap_misses_as_many_jobs_as_the_history_lacks(bullmq, start_on_bad_disk):
+    hoofprint = start_on_bad_disk("full", STORE_WRITE_BUFFER=20, WORKLOAD_METRICS_BATCH_SIZE=10)
+    with suspended(hoofprint):  # A failure's last event says how often it threw.
+        bullmq.run("orders", data={"fail": "Timed out"}, count=200, attempts=3, removeOnFail=True)
+    assert_counted_live(hoofprint, bullmq.finishes())
+    hoofprint.signal(signal.SIGUSR2)
+
+    [gap] = closed_gaps(hoofprint)
+    lacking = len(bullmq.finishes()) - hoofprint.count()
+    assert gap["events_lost"] > gap["jobs_missing"] == lacking > 0
+
+
 def test_a_frozen_writer(bullmq, start_on_bad_disk):
     """These are too few to fill the buffer by their number, so it is their bytes that count."""
     hoofprint = start_on_bad_disk("frozen")
