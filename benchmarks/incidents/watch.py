@@ -64,7 +64,7 @@ class Rules(Alarms):
         self._pace.add(step, self._usual.run_times)
         kinds = [alarm.kind for alarm in self.open.values()]
         found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, self._targets, kinds)
-        self.note(step.end, [(each.cause, each.kind, each.started_at, each.text) for each in found])
+        self.note(step.end, [(each.topic, each.kind, each.started_at, each.text) for each in found])
 
     def _learn(self, hour):
         filled = {name: b"".join(parts) for name, parts in self._filling.items()}

@@ -12,7 +12,8 @@ QUOTES = "\"'“”‘’"
 INCIDENT_KINDS = (
     *("retry_storm", "failure_spike", "new_error", "scheduler_overdue"),
     *("job_stuck", "flow_blocked", "queue_stuck"),
-    *("backlog", "slowdown", "traffic_stopped"),
+    *("backlog", "slowdown", "traffic_stopped", "crash_loop", "scheduler_failing"),
+    *("error_regressed", "source_down", "history_full"),
 )
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}

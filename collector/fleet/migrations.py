@@ -14,6 +14,7 @@ from collector.fleet import regrouping, schema
 from collector.fleet.connection import ClickHouse
 from collector.fleet.schema import FORMAT, TABLES, Table
 from collector.fleet.search.searched_tables import folded
+from collector.store.migrations.format_3.incidents import CRITICAL_KINDS, MARKS, SELECTING, SINCE
 
 # What a release had and today's tables have not: "index …", "projection …" or "column …".
 REMOVED = {
@@ -21,6 +22,7 @@ REMOVED = {
     "attempts": ["column released_group", "index by_word"],
     "unfinished": ["column released_group", "index by_word"],
 }
+RENAMED = {"incidents": ["summary to wording", "url to selection"]}
 # Rows from a file of format 1 have no `more_words`, and their trace only in the options.
 _TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
 _ADD_WORDS = f"""update otel_trace_id = {_TRACE},
@@ -36,6 +38,7 @@ def migrate(store: ClickHouse) -> None:
         if days := schema.ttl_days(store):  # For the tables that are new.
             for statement in schema.ttl_statements(store, days):
                 store.execute(statement)
+        _reword_incidents(store)
         regrouping.migrate(store)
         schema.put(store, "format", FORMAT, version=FORMAT)
 
@@ -56,6 +59,26 @@ def statements(store: ClickHouse, existing: list[str]) -> Iterator[str]:
 
 
 _IN_THE_BACKGROUND = "settings mutations_sync = 0, alter_sync = 0"
+
+
+def _reword_incidents(store: ClickHouse) -> None:
+    """As the file's migration does. A row of format 1 has a summary, a URL and no severity."""
+    wording = "if(startsWith(wording, queue || ': '), substring(wording, length(queue) + 3), wording)"
+    values: dict[str, object] = {"critical": list(CRITICAL_KINDS), "selecting": list(SELECTING)}
+    for step, (pattern, marked) in enumerate(((SINCE, ""), *MARKS)):
+        wording = f"replaceRegexpOne({wording}, {{old{step}:String}}, {{new{step}:String}})"
+        values |= {f"old{step}": pattern, f"new{step}": marked}
+    selection = """toJSONString(mapFilter((name, value) -> value != '', mapFromArrays(
+      {selecting:Array(String)}, arrayMap(
+        name -> decodeURLFormComponent(str_to_map(queryString(selection), '=', '&')[name]),
+        {selecting:Array(String)}))))"""
+    store.execute(
+        f"""alter table {store.stored("incidents")}
+        update wording = {wording}, selection = {selection}, last_at = seen_at,
+          severity = if(has({{critical:Array(String)}}, kind), 'critical', 'warning')
+        where severity = '' settings mutations_sync = 1""",
+        **values,
+    )
 
 
 def _existing_tables(store: ClickHouse) -> list[str]:
@@ -79,7 +102,9 @@ def _alterations(store: ClickHouse, name: str, table: Table) -> Iterator[str]:
         kind, part = removed.split()
         (columns if kind == "column" else drops).append(f"drop {kind} if exists {part}")
     settings = [f"modify setting {', '.join(schema.DURABLE)}"]
-    for commands in filter(None, (drops, columns, additions, settings)):
+    renames = [f"rename column if exists {names}" for names in RENAMED.get(name, ())]
+    for commands in filter(None, (renames, drops, columns, additions, settings)):
         yield f"alter table {store.stored(name)} {', '.join(commands)}"
     if store.cluster:
-        yield f"alter table {name} {store.on_cluster} {', '.join(columns)}"
+        for commands in filter(None, (renames, columns)):
+            yield f"alter table {name} {store.on_cluster} {', '.join(commands)}"

@@ -13,7 +13,8 @@ from collector.core.clock import DAY, HOUR
 from collector.grouping.templates import PLACE
 from collector.incidents import rise, timeline
 from collector.incidents.limits import Limits
-from collector.incidents.observation import Observation, Symptom, jobs_that, link, quoted
+from collector.incidents.observation import Observation, Symptom
+from collector.model.incident_wording import jobs_that, quoted
 from collector.incidents.rise import LEAST_JOBS, LEAST_SHARE, Count, Series
 from collector.incidents.timeline import Slice
 from collector.store.bulk_sql import select_rows
@@ -206,10 +207,9 @@ class _QueueErrors:
         parts = [jobs_that(retrying, "is retrying", "are retrying")] if retrying else []
         if failed or not retrying:
             parts += [jobs_that(failed, "has failed", "have failed")]
-        text = f"{' and '.join(parts)} on {quoted(pattern) or 'various errors'}"
-        url, group = self._link(groups, started_at)
-        jobs = retrying + failed
-        return Symptom(kind, self._queue, cause, pattern, text, url, started_at, jobs, group)
+        text = f"{' and '.join(parts)} on {quoted(pattern) if pattern else 'various errors'}"
+        found = Symptom(kind, self._queue, cause, text, started_at, retrying + failed, pattern)
+        return self._with_jobs(found, groups)
 
     def _start(
         self, groups: set[str], least_share: float, limits: Limits, *, of_retries: bool
@@ -227,14 +227,16 @@ class _QueueErrors:
         later = (part for part in self._slices if part.end > since)
         return sum(jobs for part in later for g, jobs in part.failed.items() if g in groups)
 
-    def _link(self, groups: set[str], since: int) -> tuple[str, str]:
-        """The address of these groups' jobs, and the largest of the groups."""
-        thrown = self._thrown_since(since)
+    def _with_jobs(self, symptom: Symptom, groups: set[str]) -> Symptom:
+        """Add what selects these groups' jobs, the largest of the groups, and their last throw."""
+        thrown = self._thrown_since(symptom.started_at)
         largest = max(sorted(groups), key=thrown.__getitem__, default="")
-        # The console selects one group at a time.
-        if largest and thrown[largest] == sum(thrown[group] for group in groups):
-            return link("/console", queue=self._queue, error_group=largest, since_ms=since), largest
-        return link("/console", queue=self._queue, errored="true", since_ms=since), largest
+        # A filter selects one group at a time.
+        is_alone = largest and thrown[largest] == sum(thrown[group] for group in groups)
+        selection = {"error_group": largest} if is_alone else {"errored": "true"}
+        ends = (p.end for p in self._slices if groups & {*p.retried, *p.failed})
+        last_at = min(self._seen.now, max(ends, default=self._seen.now))
+        return symptom._replace(selection=selection, error_group=largest, last_at=last_at)
 
     def _new_error(self, pattern: str, new: list[_NewGroup]) -> Symptom | None:
         seen, now, limits = self._seen, self._seen.now, self._seen.limits
@@ -258,16 +260,16 @@ class _QueueErrors:
                 return None
             # An error that a storm or a spike has reported is not reported again as new.
             sql = """select 1 from incidents
-            where opened_at > ? and queue = ? and cause = ? and kind != ?"""
+            where opened_at > ? and queue = ? and topic = ? and kind != ?"""
             if seen.db.execute(sql, (first, self._queue, _cause(pattern), "new_error")).fetchone():
                 return None
         count = jobs_that(jobs, "has", "have")
         text = f"{'at least ' * (jobs >= _MOST_NEW_JOBS)}{count} thrown a new error, "
-        url, group = self._link(groups, first)
+        found = Symptom("new_error", self._queue, _cause(pattern), text, first, jobs, pattern)
+        found = self._with_jobs(found, groups)
         # The place helps most with a new error, which is often a new bug.
-        with_place = select_rows(seen.db, "pattern", "error_groups where id = ?", group)
-        cause, text = _cause(pattern), text + quoted(with_place[0][0] if with_place else pattern)
-        return Symptom("new_error", self._queue, cause, pattern, text, url, first, jobs, group)
+        with_place = select_rows(seen.db, "pattern", "error_groups where id = ?", found.error_group)
+        return found._replace(text=text + quoted(with_place[0][0] if with_place else pattern))
 
     def _chance_of_usual(self, groups: set[str], jobs: int, first: int, last: int) -> float:
         """The chance that a usual error would spare all jobs before `first` and after `last`.

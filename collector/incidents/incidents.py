@@ -7,17 +7,22 @@ from collections.abc import Callable, Collection, Iterable
 
 from collector.core.settings import Settings, glob_matcher
 from collector.core.values import INCIDENT_KINDS
+from collector.history.incidents import STORED, IncidentRow, incident_row
 from collector.incidents import errors, stuck
-from collector.incidents.observation import Observation, OpenIncident, Symptom, summary
+from collector.incidents.observation import Observation, OpenIncident, Symptom
 from collector.incidents.rules import of_pace
 from collector.store.bulk_sql import select_rows
-from collector.store.database import tables, transaction
+from collector.store.database import as_json, tables, transaction
 
 log = logging.getLogger(__name__)
 
 MAX_OPEN = 1000
 MAX_OPEN_PER_QUEUE = 25
 MAX_KEPT = 100_000
+_CRITICAL_KINDS = (
+    *("retry_storm", "failure_spike", "queue_stuck", "backlog", "traffic_stopped"),
+    *("crash_loop", "source_down"),
+)
 # An incident of one of these kinds takes another kind once its cause does more harm.
 _MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
 
@@ -34,7 +39,13 @@ def silencer(settings: Settings) -> IsSilenced:
 
 def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident]:
     rows = select_rows(db, ", ".join(OpenIncident._fields), "incidents where closed_at is null")
-    return {(each.queue, each.cause): each for each in map(OpenIncident._make, rows)}
+    return {(each.queue, each.topic): each for each in map(OpenIncident._make, rows)}
+
+
+def read(db: sqlite3.Connection, condition: str, *values: object) -> list[IncidentRow]:
+    """The incidents that meet a condition in SQL, as /v1 gives them."""
+    rows = db.execute(f"select {', '.join(STORED)} from incidents where {condition}", values)
+    return [incident_row(dict(zip(STORED, row, strict=True))) for row in rows]
 
 
 def look(
@@ -51,7 +62,7 @@ def look(
     symptoms: dict[tuple[str, str], Symptom] = {}
     for symptom in (*errors.symptoms(seen), *stuck.symptoms(seen), *paced):
         if not is_silenced(symptom.kind, symptom.queue):
-            symptoms.setdefault((symptom.queue, symptom.cause), symptom)
+            symptoms.setdefault((symptom.queue, symptom.topic), symptom)
     ended = [
         incident
         for key, incident in seen.open.items()
@@ -75,57 +86,67 @@ def look(
                 open_in[symptom.queue] += 1
                 _open(seen, symptom)
         for incident in ended:
-            tables(seen.db).table("incidents").update(incident.id, {"closed_at": seen.now})
-            log.info(
-                "Incident %d has closed (%s in %r).", incident.id, incident.kind, incident.queue
-            )
+            close(seen.db, incident, seen.now)
+
+
+def close(db: sqlite3.Connection, incident: OpenIncident, now: int) -> None:
+    """From here on its row never changes, and it reads as it did at its peak."""
+    tables(db).table("incidents").update(incident.id, {"closed_at": now, "latest_wording": ""})
+    log.info("Incident %d has closed (%s in %r).", incident.id, incident.kind, incident.queue)
 
 
 def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str]) -> bool:
     if incident.kind not in errors.KINDS and incident.queue in unpolled:
         return False
-    calm = seen.limits.close_again_after if incident.reopenings else seen.limits.close_after
+    # A relapse is slower to close, so that trouble which comes and goes sends few notices.
+    calm = seen.limits.close_again_after if incident.follows else seen.limits.close_after
     return seen.now - max(incident.seen_at, seen.present_since) >= calm
 
 
-def _wording(seen: Observation, symptom: Symptom, started_at: int) -> dict[str, str | int]:
+def _severity(symptom: Symptom) -> str:
+    return symptom.severity or ("critical" if symptom.kind in _CRITICAL_KINDS else "warning")
+
+
+def _latest(symptom: Symptom, now: int) -> dict[str, object]:
+    return {"seen_at": now, "last_at": symptom.last_at or now, "latest_wording": symptom.text}
+
+
+def _peak(symptom: Symptom, now: int) -> dict[str, object]:
     return {
+        "kind": symptom.kind,
         "subject": symptom.subject,
-        "summary": summary(symptom.queue, symptom.text, started_at, seen.now),
-        "url": symptom.url,
+        "wording": symptom.text,
+        "selection": as_json(dict(symptom.selection)),
         "jobs": symptom.jobs,
         "error_group": symptom.error_group,
+        "peak_at": now,
     }
 
 
 def _open(seen: Observation, symptom: Symptom) -> None:
-    table = tables(seen.db).table("incidents")
-    values = _wording(seen, symptom, symptom.started_at)
-    values |= {"kind": symptom.kind, "started_at": symptom.started_at, "seen_at": seen.now}
+    now, queue = seen.now, symptom.queue
+    follows, ended_at = seen.db.execute(
+        "select max(id), last_at from incidents where queue = ? and topic = ? and closed_at > ?",
+        (queue, symptom.topic, now - seen.limits.relapse_within),
+    ).fetchone()
+    values = _peak(symptom, now) | _latest(symptom, now)
+    values |= {"queue": queue, "topic": symptom.topic, "severity": _severity(symptom)}
+    started_at = max(symptom.started_at, ended_at or 0)
+    values |= {"opened_at": now, "started_at": started_at, "follows": follows}
+    id = tables(seen.db).table("incidents").insert(values).last_pk
     # The log names no job text, since a purge cannot reach it.
-    if earlier := seen.db.execute(
-        "select id, reopenings from incidents where queue = ? and cause = ? and closed_at > ?",
-        (symptom.queue, symptom.cause, seen.now - seen.limits.reopen_within),
-    ).fetchone():
-        id, reopenings = earlier
-        # It keeps its first start, so that its earlier part is never taken for what is usual.
-        del values["started_at"]
-        table.update(id, {**values, "closed_at": None, "reopenings": reopenings + 1})
-    else:
-        values |= {"queue": symptom.queue, "cause": symptom.cause, "opened_at": seen.now}
-        id = table.insert(values).last_pk
-    log.info("Incident %d has opened (%s in %r).", id, symptom.kind, symptom.queue)
+    log.info("Incident %d has opened (%s in %r).", id, symptom.kind, queue)
 
 
 def _follow(seen: Observation, incident: OpenIncident, symptom: Symptom) -> None:
-    values: dict[str, str | int] = {"seen_at": seen.now}
-    if incident.kind in _MILD_KINDS and symptom.kind not in _MILD_KINDS:
-        values |= {"kind": symptom.kind} | _wording(seen, symptom, incident.started_at)
-    # An error's incident keeps the wording of its peak, rather than that of its last few jobs.
-    elif symptom.kind == incident.kind and (
-        symptom.kind in stuck.KINDS or symptom.jobs >= incident.jobs
-    ):
-        values |= _wording(seen, symptom, incident.started_at)
+    values = _latest(symptom, seen.now)
+    has_grown = incident.kind in _MILD_KINDS and symptom.kind not in _MILD_KINDS
+    if has_grown or (symptom.kind == incident.kind and symptom.jobs >= incident.jobs):
+        values |= _peak(symptom, seen.now)
+        if not has_grown and symptom.jobs == incident.jobs:
+            del values["peak_at"]
+    if incident.severity != "critical":
+        values["severity"] = _severity(symptom)
     tables(seen.db).table("incidents").update(incident.id, values)
 
 

@@ -33,7 +33,7 @@ class Limits(NamedTuple):
     read_idle_schedulers: int = 5 * MINUTE
 
     close_after: int = 2 * MINUTE
-    reopen_within: int = 30 * MINUTE
+    relapse_within: int = 30 * MINUTE
     close_again_after: int = 15 * MINUTE  # For an incident that has come back before.
 
 

@@ -6,15 +6,15 @@ import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from collector.core.clock import MINUTE
 from collector.core.logs import printable
 from collector.core.settings import Settings
 from collector.core.wording import counted, show_duration
+from collector.history.incidents import IncidentRow
+from collector.incidents import incidents
 from collector.incidents.receivers import Notice, Receiver
-from collector.store.bulk_sql import select_rows
 from collector.store.database import transaction
 
 log = logging.getLogger(__name__)
@@ -27,21 +27,11 @@ _MOST_WAITING = 100
 _RETRY_SECONDS = (5, 30, 120, 600)
 
 
-class _Change(NamedTuple):
-    id: int
-    queue: str
-    summary: str
-    url: str
-    started_at: int
-    seen_at: int
-    closed_at: int | None
-
-    @property
-    def sentence(self) -> str:
-        if self.closed_at is None:
-            return printable(self.summary)
-        lasted = show_duration(self.seen_at - self.started_at)
-        return f"Closed after {lasted}: {printable(self.summary)}"
+def _sentence(incident: IncidentRow) -> str:
+    if incident["ended_at"] is None:
+        return printable(incident["summary"])
+    lasted = show_duration(incident["ended_at"] - incident["started_at"])
+    return f"Closed after {lasted}: {printable(incident['summary'])}"
 
 
 class Notices:
@@ -53,9 +43,8 @@ class Notices:
         self._sent_at: deque[int] = deque(maxlen=MOST_IN_WINDOW)
 
     def send_due(self, db: sqlite3.Connection, now: int) -> None:
-        source = "incidents where iif(closed_at is null, notified != 'opened', notified = 'opened')"
-        rows = select_rows(db, ", ".join(_Change._fields), source) if self._outboxes else []
-        if not (changes := [_Change(*row) for row in rows]):
+        due = "iif(closed_at is null, notified != 'opened', notified = 'opened')"
+        if not (changes := incidents.read(db, due) if self._outboxes else []):
             return
         room = MOST_IN_WINDOW - sum(now - sent_at < _WINDOW for sent_at in self._sent_at)
         if len(changes) <= room:
@@ -68,23 +57,24 @@ class Notices:
         with transaction(db):
             db.executemany(
                 "update incidents set notified = ? where id = ?",
-                [("closed" if change.closed_at else "opened", change.id) for change in changes],
+                [("closed" if c["closed_at"] else "opened", c["incident_id"]) for c in changes],
             )
         for notice in notices:
             self._sent_at.append(now)
             for outbox in self._outboxes:
                 outbox(notice)
 
-    def _single(self, change: _Change) -> Notice:
+    def _single(self, change: IncidentRow) -> Notice:
         # Both notices of an incident have one title, by which a pager or a mail thread pairs them.
-        title = _title(self._settings, f"incident {change.id} in {printable(change.queue)}")
-        body = f"{change.sentence}\n{console_link(self._settings, change.url)}".rstrip()
-        return Notice(title, body, "success" if change.closed_at else "failure")
+        named = f"incident {change['incident_id']} in {printable(change['queue'])}"
+        title = _title(self._settings, named)
+        body = f"{_sentence(change)}\n{console_link(self._settings, change['url'])}".rstrip()
+        return Notice(title, body, "success" if change["closed_at"] else "failure")
 
-    def _digest(self, changes: list[_Change]) -> Notice:
-        changes = sorted(changes, key=lambda change: change.closed_at is not None)
-        opened = sum(change.closed_at is None for change in changes)
-        lines = [change.sentence for change in changes[:_MOST_LINES]]
+    def _digest(self, changes: list[IncidentRow]) -> Notice:
+        changes = sorted(changes, key=lambda change: change["closed_at"] is not None)
+        opened = sum(change["closed_at"] is None for change in changes)
+        lines = [_sentence(change) for change in changes[:_MOST_LINES]]
         if rest := changes[_MOST_LINES:]:
             lines.append(f"And {len(rest):,} more.")
         title = f"{counted(opened, 'incident')} opened and {len(changes) - opened:,} closed"

@@ -1,16 +1,12 @@
 """What a rule is given, and what it gives back. A rule only reads, and never asks the clock."""
 
 import sqlite3
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple
-from urllib.parse import urlencode
 
-from collector.core.clock import DAY
 from collector.incidents.limits import Limits
 from collector.model.depths import Depths
-
-_QUOTED_CHARACTERS = 160
 
 
 class QueueState(NamedTuple):
@@ -25,12 +21,13 @@ class QueueState(NamedTuple):
 class OpenIncident(NamedTuple):
     id: int
     queue: str
-    cause: str
+    topic: str
     kind: str
     started_at: int
     seen_at: int
     jobs: int
-    reopenings: int
+    severity: str
+    follows: int | None
 
 
 @dataclass(frozen=True)
@@ -41,39 +38,22 @@ class Observation:
     first_watched_at: int  # When a collector first looked for incidents in this file.
     present_since: int  # Since when this collector has read Redis without a break.
     queues: dict[str, QueueState]  # Only those that are polled and read up to date.
-    open: dict[tuple[str, str], OpenIncident]  # By queue and cause.
+    open: dict[tuple[str, str], OpenIncident]  # By queue and topic.
 
 
 class Symptom(NamedTuple):
-    """Something that is wrong now. Symptoms with one queue and cause are one incident."""
+    """Something that is wrong now. Symptoms with one queue and topic are one incident."""
 
     kind: str
-    queue: str
-    cause: str
-    subject: str
-    text: str  # Such as "214 jobs are retrying on connect ECONNREFUSED".
-    url: str
+    queue: str  # Empty if it concerns no one queue.
+    topic: str  # It holds no job text.
+    # In the present tense, with all job text `quoted`, as model/incident_wording.py describes.
+    text: str
     started_at: int
-    jobs: int
+    jobs: int  # Its size. The incident keeps the symptom that was largest.
+    subject: str = ""  # The error's pattern, or the name of the job or scheduler.
+    # The filters that find its jobs within the queue, as text, such as `name`, `id` or `status`.
+    selection: Mapping[str, str] = {}
     error_group: str = ""
-
-
-def summary(queue: str, text: str, started_at: int, now: int) -> str:
-    start = datetime.fromtimestamp(started_at // 1000, UTC)
-    day = "" if started_at // DAY == now // DAY else f"{start.day} {start:%b} "
-    return f"{queue}: {text}, since {day}{start:%H:%M} UTC"
-
-
-def quoted(job_text: str) -> str:
-    """Job text as part of a sentence: on one line, and short. A cause may stand at either end."""
-    line = " ".join(job_text.split())
-    half = _QUOTED_CHARACTERS // 2
-    return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:half]} … {line[-half:]}"
-
-
-def jobs_that(count: int, singular: str, plural: str) -> str:
-    return f"1 job {singular}" if count == 1 else f"{count:,} jobs {plural}"
-
-
-def link(path: str, **parameters: str | int) -> str:
-    return f"{path}?{urlencode(parameters)}"
+    severity: str = ""  # Only where it differs from that of its kind.
+    last_at: int | None = None  # When the trouble last showed, if that was before now.

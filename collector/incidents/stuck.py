@@ -3,18 +3,11 @@
 import json
 from collections.abc import Iterator
 from statistics import median
-from urllib.parse import quote
 
 from collector.core.clock import DAY, HOUR
 from collector.core.wording import counted, show_duration
-from collector.incidents.observation import (
-    Observation,
-    QueueState,
-    Symptom,
-    jobs_that,
-    link,
-    quoted,
-)
+from collector.incidents.observation import Observation, QueueState, Symptom
+from collector.model.incident_wording import jobs_that, quoted
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.record import COMPLETED, FAILED
 from collector.store.bulk_sql import select_rows
@@ -24,6 +17,7 @@ from collector.store.write.unfinished import IS_OPEN
 KINDS = ("job_stuck", "flow_blocked", "queue_stuck", "scheduler_overdue")
 # Without workers, jobs wait and schedulers are late. That is one cause.
 _NO_WORKER = "no worker"
+_WAITING = {"status": "waiting"}
 _MOST_NAMES = 20
 _MOST_PARENTS = 200
 _MOST_FAILURES = 2000
@@ -92,8 +86,7 @@ def _queue_stuck(seen: Observation, queue: str, state: QueueState) -> Symptom | 
     if ready <= seen.db.execute(due, (queue, now)).fetchone()[0]:
         return None  # Only schedulers' jobs wait, and scheduler_overdue names those.
     text = f"{jobs_that(ready, 'is waiting', 'are waiting')} and no worker is taking any"
-    url = f"/queue/{quote(queue, safe='')}"
-    return Symptom("queue_stuck", queue, _NO_WORKER, "", text, url, started_at, ready)
+    return Symptom("queue_stuck", queue, _NO_WORKER, text, started_at, ready, "", _WAITING)
 
 
 def _usual_wait(seen: Observation, queue: str) -> float:
@@ -131,10 +124,8 @@ def _job_stuck(seen: Observation, queue: str, state: QueueState) -> Symptom | No
     text += " still running"
     if usual is not None:
         text += f", though such jobs take up to {show_duration(max(usual, 1000))}"
-    url = link("/job", queue=queue, id=id, at=started_at)
-    if jobs > 1:
-        url = link("/queue/jobs", queue=queue, state="active")
-    return Symptom("job_stuck", queue, "active jobs", name, text, url, started_at, jobs)
+    selection = {"id": id, "since_ms": str(started_at)} if jobs == 1 else {"status": "active"}
+    return Symptom("job_stuck", queue, "active jobs", text, started_at, jobs, name, selection)
 
 
 def _longest_usual_run(seen: Observation, queue: str, name: str) -> tuple[int, int]:
@@ -193,10 +184,8 @@ def _flow_blocked(seen: Observation, queue: str) -> Symptom | None:
     text = f"{quoted(name)} "
     text += "waits" if jobs == 1 else f"and {counted(jobs - 1, 'other parent')} wait"
     text += f" for a child that has failed for good ({quoted(child)})"
-    url = link("/flow", trace_id=trace_id)
-    return Symptom(
-        "flow_blocked", queue, "failed children", name, text, url, started_at, jobs, group
-    )
+    about = name, {"trace_id": trace_id}, group
+    return Symptom("flow_blocked", queue, "failed children", text, started_at, jobs, *about)
 
 
 def _holds_parent(opts: str) -> bool:
@@ -235,5 +224,4 @@ def _scheduler_symptom(
     id, others = overdue[0][1], len(overdue) - 1
     text = f"scheduler {quoted(id)} "
     text += f"and {counted(others, 'other')} {many}" if others else one
-    url = link("/schedulers", queue=queue)
-    return Symptom("scheduler_overdue", queue, cause, id, text, url, started_at, len(overdue))
+    return Symptom("scheduler_overdue", queue, cause, text, started_at, len(overdue), id)

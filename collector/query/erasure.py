@@ -8,9 +8,11 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
-from urllib.parse import parse_qsl, urlsplit
+
+import orjson
 
 from collector.core.errors import UsageError
+from collector.model import incident_wording
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
@@ -26,9 +28,10 @@ PURGED = "(purged)"
 # An open job is still going on, so it is in no range of time that has an end.
 _TIME_FIELDS = {"jobs": "finished_at", "unfinished": "open_until", "attempts": "ended_at"}
 _PLACEHOLDERS = re.compile(r"<[a-z]+>|\(purged\)|^__other__$")
-# What an incident's sentence quotes: an error, or the id and name of a job.
-_QUOTE = re.compile(r"(?: on |new error, )(.*)|^job (.*?) \(|\((.*)\)")
-_LINKED_TEXT = ("id", "name", "trace_id", "scheduler_id")
+# What a purge does to an incident's columns. The marks around job text are those of its wording.
+QUOTE, PURGED_QUOTE = "⟦[^⟧]*⟧", f"⟦{PURGED}⟧"
+INCIDENT_TEXTS = "queue, subject, wording || latest_wording, selection"
+_SELECTED_TEXT = ("id", "name", "trace_id", "scheduler_id")
 
 
 class Rows(Protocol[Key]):
@@ -160,11 +163,22 @@ class Erasure:
             return False
         return self.is_quoted_in(name, *texts) if self.has_words else name in (filters.name or ())
 
-    def takes_incident(self, queue: str, subject: str, summary: str, url: str) -> bool:
-        """Its own wording, counts and times are not job text."""
-        linked = (value for name, value in parse_qsl(urlsplit(url).query) if name in _LINKED_TEXT)
-        quoted = map("".join, _QUOTE.findall(summary.removeprefix(f"{queue}: ")))
-        return self.takes_name(queue, subject, *quoted, *linked)
+    def takes_incident(self, queue: str, subject: str, wording: str, selection: str) -> bool:
+        """Given its INCIDENT_TEXTS. Our own words, counts and times are not job text."""
+        selected = (text for name, text in orjson.loads(selection).items() if name in _SELECTED_TEXT)
+        return self.takes_name(queue, subject, *incident_wording.quotes(wording), *selected)
+
+    def takes_cause(self, queue: str, cause: str | None) -> bool:
+        """Whether an incident's cause has to go. It quotes a field of its jobs and a value."""
+        if not cause or queue not in (self.filters.queue or [queue]):
+            return False
+        # Without words, nothing tells whether the erased jobs are those that it quotes.
+        if not self.has_words:
+            return True
+        suspect = orjson.loads(cause)
+        field, value = suspect["field"], suspect["value"] or ""
+        asked = (term for term in tree.positive_terms(self.query) if isinstance(term, AtPath))
+        return self.is_quoted_in(field, value) or any(term.value == value for term in asked)
 
 
 def words_of(term: Words | WholeValue) -> tuple[str, ...]:

@@ -63,6 +63,11 @@ class Filters:
 PARAMETERS = tuple(item.name for item in fields(Filters))
 
 
+def exact(name: str) -> str:
+    """A queue or job name as a filter that means only that name, even `All` or `{a,b}`."""
+    return name if parse_filters({"name": name}).name == (name,) else json.dumps([name])
+
+
 def parse_filters(parameters: Mapping[str, str | Sequence[str] | None]) -> Filters:
     """Read the parameters that are filters, each a text or its repeats, and ignore the others."""
     parsed: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from collector.history.incidents import has_various_errors
 from collector.history.statement import Names, Note, gap_note
 from collector.model.record import FAILED
 from collector.model.status_text import status_text
-from datasette_plugins.history.parameters import exact
+from collector.query.filters import exact
 
 UNKNOWN = "–"
 # Where the clock ends in an ISO time. console.js keeps the same length.

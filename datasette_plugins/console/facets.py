@@ -17,7 +17,7 @@ from collector.query.tree import Value
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search
 from datasette_plugins.console.search_box import requires, value_term, with_term, without_term
-from datasette_plugins.history.parameters import exact
+from collector.query.filters import exact
 
 _ALWAYS = ("state", "errored", "queue", "name")
 _SIZE = 30

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
-from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
@@ -20,7 +19,6 @@ from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.shipping.shipper import for_writing
 from collector.history import History
 from collector.model.action import Action
-from datasette_plugins.history.fleet_incidents import FleetIncidents
 from datasette_plugins.history.pools import REQUEST, ServedHistory
 from datasette_plugins.metrics import QUERY_SECONDS
 from datasette_plugins.refusal import Refusal
@@ -52,7 +50,7 @@ class FleetHistory(ServedHistory):
 
     async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
         def work(store: ClickHouse) -> T:
-            return ask(replace(clickhouse_history(store), incidents=FleetIncidents(store)))
+            return ask(clickhouse_history(store))
 
         return await self.run(work, operation)
 

@@ -13,7 +13,8 @@ from collector.core.clock import now_ms
 from collector.core.wording import counted, iso
 from collector.query.filters import Filters
 from datasette_plugins.console.display import uncoloured
-from datasette_plugins.history.parameters import exact, pinned
+from collector.query.filters import exact
+from datasette_plugins.history.parameters import pinned
 
 MAX_BYTES = 12_000
 MORE_ROWS = "There are more. Raise `offset` by the number that you got."

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from collector.history import History
 from collector.query.filters import FilterError, Filters, parse_filters, parse_time
-from datasette_plugins.history.parameters import exact
+from collector.query.filters import exact
 from datasette_plugins.mcp_server.reply import Reply
 
 Queue = Annotated[str, Field(description="One queue's exact name. Empty means all.")]

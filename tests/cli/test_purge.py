@@ -166,9 +166,9 @@ def test_words_never_match_what_bullmq_or_hoofprint_wrote(cli, word):
     seed(cli.db_path, [*kept, finish("holder", at, data={"note": f"See {word}"})])
     with closing(sqlite3.connect(cli.db_path)) as db, db:
         db.execute(
-            "insert into incidents (kind, queue, subject, summary, url, opened_at)"
-            " values ('retry_storm', 'emails', 'No', 'emails: 1798 jobs are retrying on No', ?, 1)",
-            (f"/console?errored=true&since_ms={at}",),
+            "insert into incidents (kind, queue, subject, wording, selection, opened_at)"
+            " values ('retry_storm', 'emails', 'No', '1798 jobs are retrying on ⟦No⟧', ?, 1)",
+            (json.dumps({"errored": "true", "since_ms": str(at)}),),
         )
     assert "Erased 1 job." in cli("purge", word, "--yes").stdout
     assert cli.ids() == [job.id for job in kept]
@@ -281,8 +281,8 @@ def test_an_address_in_a_query_goes_from_unsearched_fields_and_from_summaries(cl
     with closing(sqlite3.connect(cli.db_path)) as db, db:
         for address in (email, f"mary-{email}"):
             db.execute(
-                "insert into incidents (kind, queue, subject, summary, url, opened_at)"
-                " values ('job_stuck', 'emails', ?, '', '/', 1)",
+                "insert into incidents (kind, queue, subject, wording, selection, opened_at)"
+                " values ('job_stuck', 'emails', ?, '', '{}', 1)",
                 (f"digest for {address}",),
             )
             db.execute(

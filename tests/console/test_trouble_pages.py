@@ -48,8 +48,8 @@ def seed_jobs(path):
 
 
 def seed_trouble(path):
-    storm = {"summary": f"hooks: 3 jobs are retrying on {MARKUP}, since 08:56"}
-    storm |= {"url": f"/console?queue=hooks&error_group={GROUP}", "error_group": GROUP}
+    storm = {"wording": f"3 jobs are retrying on ⟦{MARKUP}⟧"}
+    storm |= {"selection": f'{{"error_group": "{GROUP}"}}', "error_group": GROUP}
     storm |= {"subject": "connect ECONNREFUSED <address>:443"}
     storm |= {"seen_at": NOW + HOUR}  # It goes on for as long as the tests run.
     incidents = [

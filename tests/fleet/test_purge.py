@@ -1,6 +1,7 @@
 """`hoofprint purge` reaches ClickHouse, also for rows that the file no longer has."""
 
 import json
+import json
 import sqlite3
 import threading
 from contextlib import closing
@@ -45,9 +46,9 @@ def fill(path, at):
     seed(path, jobs, unfinished=[waiting], attempts=[thrown])
     with closing(sqlite3.connect(path)) as db, db:
         db.execute(
-            "insert into incidents (kind, queue, subject, summary, url, opened_at, closed_at)"
-            " values ('job_stuck', 'emails', ?1, ?1, '/console', ?2, ?2)",
-            (f"send to {ANN}", at),
+            "insert into incidents (kind, queue, subject, wording, selection, opened_at, closed_at,"
+            " cause) values ('job_stuck', 'emails', ?1, '⟦' || ?1 || '⟧', '{}', ?2, ?2, ?3)",
+            (f"send to {ANN}", at, json.dumps({"field": "data.to", "value": ANN})),
         )
 
 

@@ -13,7 +13,7 @@ from collector.incidents.watcher import next_state
 from collector.model.depths import Depths
 from collector.model.record import Attempt, Batch, Cursor, Scan, Unfinished
 from collector.store import meta
-from collector.store.database import open_for_writing, tables
+from collector.store.database import open_for_writing
 from collector.store.write import store
 from tests.support.history import finish
 
@@ -62,7 +62,7 @@ class Replay:
         incidents.look(seen, self._is_silenced)
 
     def incidents(self):
-        return list(tables(self.db).table("incidents").rows)
+        return incidents.read(self.db, "true order by id")
 
     def _moment(self, queue):
         if queue not in self._known:

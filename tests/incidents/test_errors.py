@@ -226,7 +226,7 @@ def test_an_absence_neither_closes_nor_repeats_an_incident(replay):
     replay.run(HOUR, step=HOUR, is_present=False)
     replay.run(MINUTE)
     [incident] = replay.run(MINUTE, failing(replay))
-    assert (incident["closed_at"], incident["reopenings"]) == (None, 0)
+    assert (incident["closed_at"], incident["follows"]) == (None, None)
 
 
 def test_a_gap_in_which_only_failures_were_repaired_is_quiet(replay):

@@ -15,8 +15,8 @@ from tests.support import wait_for
 
 
 def open_one(replay, **fields):
-    row = {"kind": "queue_stuck", "queue": "mail", "subject": "", "summary": "mail: stuck"}
-    tables(replay.db).table("incidents").insert(row | {"url": "/", "opened_at": 1} | fields)
+    row = {"kind": "queue_stuck", "queue": "mail", "subject": "", "wording": "stuck"}
+    tables(replay.db).table("incidents").insert(row | {"selection": "{}", "opened_at": 1} | fields)
 
 
 def test_a_flood_becomes_one_notice_a_minute_and_leaves_none_out(replay):

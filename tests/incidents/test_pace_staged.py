@@ -23,12 +23,12 @@ def test_each_opens_its_incident_and_a_draining_batch_does_not(start_hoofprint, 
     bullmq.produce("mail", "send", {"sleep_ms": 30}, rate=100)
 
     def opened():
-        rows = hoofprint.rows("select queue, kind, summary from incidents order by queue")
+        rows = hoofprint.rows("select queue, kind, latest_wording as summary from incidents order by queue")
         return len(rows) >= 3 and rows
 
     mail, orders, pdf = wait_for(opened)
     assert (mail["queue"], mail["kind"]) == ("mail", "backlog") and "growing" in mail["summary"]
     assert (orders["queue"], orders["kind"]) == ("orders", "traffic_stopped")
-    assert (pdf["queue"], pdf["kind"]) == ("pdf", "slowdown") and "runs of send" in pdf["summary"]
+    assert (pdf["queue"], pdf["kind"]) == ("pdf", "slowdown") and "runs of ⟦send⟧" in pdf["summary"]
     (most,) = hoofprint.rows("select max(waiting) as jobs from queue_series where queue = 'batch'")
     assert 200 < most["jobs"] <= 400

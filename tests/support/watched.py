@@ -9,10 +9,10 @@ from collector.store.database import as_json, open_for_writing, tables, transact
 
 def incident(kind, started_at, queue="emails", closed_at=None, **fields):
     """A row of `incidents`, opened a minute after the trouble began."""
-    row = {"kind": kind, "queue": queue, "subject": "", "summary": f"{queue}: a {kind}"}
-    row |= {"url": f"/console?queue={queue}", "opened_at": started_at + 60_000, "jobs": 3}
+    row = {"kind": kind, "queue": queue, "subject": "", "wording": f"a {kind}"}
+    row |= {"selection": "{}", "opened_at": started_at + 60_000, "jobs": 3}
     row |= {"started_at": started_at, "seen_at": closed_at or now_ms(), "closed_at": closed_at}
-    return row | fields
+    return row | {"last_at": row["seen_at"]} | fields
 
 
 def scheduler(id, runs=(), **fields):

@@ -13,7 +13,7 @@ from collector.fleet.connection import ClickHouse, ClickHouseError, in_parameter
 from collector.fleet.purge.scan import Found, Purge, Row, find
 from collector.fleet.schema import TABLES
 from collector.model.record import OTHER_ERRORS
-from collector.query.erasure import PURGED
+from collector.query.erasure import INCIDENT_TEXTS, PURGED_QUOTE, QUOTE, PURGED
 
 log = logging.getLogger(__name__)
 
@@ -126,15 +126,26 @@ def _requotings(store: ClickHouse, found: Found) -> Iterator[_Mutation]:
             group != OTHER_ERRORS and ((instance, group) in emptied or erasure.is_quoted_in(text))
         ),
     )
+    group = "instance, if(kind = 'flow_blocked', '', error_group)"
+    emptied = {each for each in emptied if each[1]}
+    peak, latest = (
+        f"replaceRegexpAll({column}, '{QUOTE}', '{PURGED_QUOTE}')"
+        for column in ("wording", "latest_wording")
+    )
     yield from change(
         "incidents",
-        f"""update subject = '{PURGED}', summary = queue || ': {PURGED}',
-          url = '/console?queue=' || encodeURLFormComponent(queue)""",
-        f"summary != queue || ': {PURGED}'",
-        "instance, if(kind = 'flow_blocked', '', error_group), queue, subject, summary, url",
-        lambda instance, group, *texts: (
-            (bool(group) and (instance, group) in emptied) or erasure.takes_incident(*texts)
-        ),
+        f"""update subject = '{PURGED}', wording = {peak}, latest_wording = {latest},
+          selection = toJSONString(map())""",
+        f"(subject != '{PURGED}' or latest_wording != {latest})",
+        f"{group}, {INCIDENT_TEXTS}",
+        lambda instance, id, *texts: (instance, id) in emptied or erasure.takes_incident(*texts),
+    )
+    yield from change(
+        "incidents",
+        "update cause = null",
+        "cause is not null",
+        f"{group}, queue, cause",
+        lambda instance, id, *texts: (instance, id) in emptied or erasure.takes_cause(*texts),
     )
     yield from change("schedulers", "delete", "1", "queue, name, scheduler_id", erasure.takes_name)
 

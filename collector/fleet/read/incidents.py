@@ -1,25 +1,32 @@
 """Incidents, from the views `present_incidents` and `instances`."""
 
+from typing import Any
+
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys
 from collector.fleet.read.paging import page
 from collector.fleet.read.scope import scope
-from collector.history.incidents import IncidentRow, Incidents
+from collector.history.incidents import STORED, IncidentRow, Incidents, incident_row
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.history.time_ranges import end_of
 from collector.query.filters import Filters
 
+_SELECT = f"select {', '.join(STORED)}, file, instance from present_incidents"
 _SEARCH = """
-select kind, queue, subject, summary, opened_at, closed_at, url, started_at, seen_at, jobs,
-  error_group, (id, file) as incident_id, instance
-from present_incidents
 where (empty({kinds:Array(String)}) or has({kinds:Array(String)}, kind))
   and has({open:Array(Bool)}, closed_at is null)
   and (closed_at is null or closed_at >= {since:Int64})
   and {until:Int64} > greatest(started_at, {since:Int64})
 """
+_IDS = ("id", "follows")
 _ORDER = "order by closed_at is null desc, opened_at desc, id desc, instance, file"
+
+
+def _row(stored: dict[str, Any]) -> IncidentRow:
+    """An id is unique in one file only."""
+    ids = {name: stored[name] and keys.join(stored[name], stored["file"]) for name in _IDS}
+    return incident_row(stored | ids)
 
 
 class ClickHouseIncidents(Incidents):
@@ -38,7 +45,7 @@ class ClickHouseIncidents(Incidents):
         chosen = scope(filters, "queue")
         found = page(
             self._store,
-            f"{_SEARCH} and {chosen.sql} {_ORDER}",
+            f"{_SELECT} {_SEARCH} and {chosen.sql} {_ORDER}",
             limit,
             offset,
             kinds=list(kinds or ()),
@@ -47,9 +54,7 @@ class ClickHouseIncidents(Incidents):
             until=end_of(filters.until_ms),
             **chosen.values,
         )
-        for row in found.rows:
-            row["incident_id"] = str(keys.join(*row["incident_id"]))
-        return found
+        return Page(list(map(_row, found.rows)), found.has_more)
 
     def last_watched_at(self, instances: Instances = None) -> int:
         chosen = scope(Filters(instance=instances))

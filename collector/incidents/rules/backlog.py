@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from collector.core.wording import show_duration
 from collector.incidents.limits import Limits
-from collector.incidents.observation import jobs_that
+from collector.model.incident_wording import jobs_that
 from collector.incidents.pace import Flow, Pace
 from collector.incidents.usual import Usual
 

@@ -1,10 +1,9 @@
 """The rules that judge a queue's pace, and how they are told together."""
 
 from collections.abc import Container, Iterator, Mapping
-from urllib.parse import quote
 
 from collector.incidents.limits import Limits
-from collector.incidents.observation import Symptom, link
+from collector.incidents.observation import Symptom
 from collector.incidents.pace import Pace
 from collector.incidents.rules.backlog import backlog
 from collector.incidents.rules.slowdown import slowdown
@@ -32,19 +31,14 @@ def symptoms(
     behind = backlog(pace, usual, limits, targets.get("backlog"), is_behind)
     if slow:
         text = f"{slow.text}; {behind.text}" if behind else slow.text
-        names = {"name": slow.name} if slow.name else {}
-        since = {"since_ms": slow.started_at, "min_duration_ms": slow.slow_from_ms}
-        url = link("/console", queue=queue, **names, **since)
+        selection = {"name": slow.name} if slow.name else {}
+        selection["min_duration_ms"] = str(slow.slow_from_ms)
         jobs = behind.waiting if behind else slow.slow.bad
-        yield Symptom("slowdown", queue, TOO_SLOW, slow.name, text, url, slow.started_at, jobs)
+        about = slow.name, selection, "", "critical" if behind else "warning"
+        yield Symptom("slowdown", queue, TOO_SLOW, text, slow.started_at, jobs, *about)
     elif behind:
-        url = link("/console", queue=queue, status="waiting")
-        yield Symptom(
-            "backlog", queue, TOO_SLOW, "", behind.text, url, behind.started_at, behind.waiting
-        )
+        found = Symptom("backlog", queue, TOO_SLOW, behind.text, behind.started_at, behind.waiting)
+        yield found._replace(selection={"status": "waiting"})
     kind = "traffic_stopped"
     if silence := traffic_stopped(pace, usual, limits, targets.get(kind), kind in open_kinds):
-        url = f"/queue/{quote(queue, safe='')}"
-        yield Symptom(
-            kind, queue, NO_TRAFFIC, "", silence.text, url, silence.started_at, silence.expected
-        )
+        yield Symptom(kind, queue, NO_TRAFFIC, silence.text, silence.started_at, silence.expected)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from collector.core.wording import show_duration
 from collector.incidents.limits import Limits
-from collector.incidents.observation import quoted
+from collector.model.incident_wording import quoted
 from collector.incidents.pace import PARTS, Name, Pace, RunTime
 from collector.incidents.rise import Share, is_significant
 from collector.incidents.usual import Usual

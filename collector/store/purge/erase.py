@@ -1,6 +1,7 @@
 """Erasing jobs: their rows, and what the summaries quote of them."""
 
 import functools
+import re
 import sqlite3
 from operator import attrgetter
 from urllib.parse import urlencode
@@ -11,7 +12,7 @@ from collector.grouping.stacks import own_stack
 from collector.grouping.templates import says_no_more
 from collector.model.keys import LAST_MS
 from collector.model.record import OTHER_ERRORS
-from collector.query.erasure import PURGED, Erasure
+from collector.query.erasure import INCIDENT_TEXTS, PURGED_QUOTE, QUOTE, PURGED, Erasure
 from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
@@ -176,21 +177,23 @@ def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
 
 
 def _erase_from_incidents(db: sqlite3.Connection, erasure: Erasure) -> None:
-    """An incident keeps its kind, queue and times. The error groups must be requoted first."""
+    """An incident keeps our own words and its times. The error groups must be requoted first."""
     # The pattern of a group whose last row was purged may hold more than the words asked for.
     quotes = db.execute(
-        """select incidents.id, pattern = ? and kind != 'flow_blocked', queue, subject, summary, url
+        f"""select incidents.id, pattern = ? and kind != 'flow_blocked', cause, wording,
+          latest_wording, {INCIDENT_TEXTS}
         from incidents left join error_groups on error_groups.id = error_group""",
         (PURGED,),
     ).fetchall()
-    db.executemany(
-        "update incidents set subject = ?, summary = ?, url = ? where id = ?",
-        [
-            (PURGED, f"{queue}: {PURGED}", f"/console?{urlencode({'queue': queue})}", id)
-            for id, has_lost_group, queue, *texts in quotes
-            if has_lost_group or erasure.takes_incident(queue, *texts)
-        ],
-    )
+    for id, has_lost_group, cause, peak, latest, queue, *texts in quotes:
+        if has_lost_group or erasure.takes_incident(queue, *texts):
+            db.execute(
+                """update incidents set subject = ?, wording = ?, latest_wording = ?,
+                selection = '{}' where id = ?""",
+                (PURGED, *(re.sub(QUOTE, PURGED_QUOTE, each) for each in (peak, latest)), id),
+            )
+        if has_lost_group or erasure.takes_cause(queue, cause):
+            db.execute("update incidents set cause = null where id = ?", (id,))
 
 
 def _erase_schedulers(db: sqlite3.Connection, erasure: Erasure) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from collector.history.incidents import STORED, IncidentRow
 from collector.store.schema import SEARCH_COLUMNS, SEARCH_ROW
 
 PARAMETER = re.compile(r"(?<![\w%']):([a-z]\w*)")
@@ -42,8 +43,11 @@ def expand(sql: str) -> str:
 @cache
 def _fragments() -> dict[str, str]:
     fields = ", ".join(f"'{name}', {sql}" for name, sql in SEARCH_ROW.items())
+    incident = (f"told ->> '{name}' as {name}" for name in IncidentRow.__annotations__)
     return {
         **_load()["fragments"],
+        "stored_incident": textwrap.fill(", ".join(STORED), 80),
+        "incident_row": ",\n".join(each for each in incident if "instance" not in each),
         "search_row": textwrap.fill(SEARCH_COLUMNS, 80),
         "search_object": f"json_object(\n{textwrap.indent(textwrap.fill(fields, 80), '  ')}\n)",
     }

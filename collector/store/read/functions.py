@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from collector.history import incidents
 from collector.history.statistics import usual_percentiles
 from collector.history.time_ranges import Timeline
 from collector.model import histogram
@@ -18,7 +19,7 @@ from collector.store.read.connection import Connection
 def register(connection: Connection) -> None:
     for reads in (stored_parts, seen_parts, attempt_parts, timeline):
         connection.add_function(reads.__name__, partial(reads, connection.db))
-    for computes in (per_step, percentiles):
+    for computes in (per_step, percentiles, incident_row):
         connection.add_function(computes.__name__, computes)
 
 
@@ -49,6 +50,10 @@ def per_step(steps: str, counts: str | None) -> str:
     for time_ms, count in per_time.items():
         totals[min(max(time_ms - first, 0) // step, len(totals) - 1)] += count
     return as_json(totals)
+
+
+def incident_row(*stored: Any) -> str:
+    return as_json(incidents.incident_row(dict(zip(incidents.STORED, stored, strict=True))))
 
 
 def percentiles(stored: bytes | None, values: str | None, greatest: int | None) -> str:

@@ -21,9 +21,12 @@ class SqliteIncidents(Incidents):
         is_open: bool | None = None,
         kinds: tuple[str, ...] | None = None,
     ) -> Page[IncidentRow]:
-        return self._connection.canned(
+        found = self._connection.canned(
             "history_incidents", filters, limit, offset=offset, open=is_open, kind=kinds
         )
+        for row in found.rows:
+            row["muted"] = bool(row["muted"])
+        return found
 
     def last_watched_at(self, instances: Instances = None) -> int:
         return int(meta.get(self._connection.db, meta.WATCHED_AT))

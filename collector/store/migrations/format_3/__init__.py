@@ -5,6 +5,7 @@ from sqlite_utils import Database
 from collector.store.migrations.format_3 import (
     actions,
     errors,
+    incidents,
     queue_series,
     retention,
     search_text,
@@ -17,6 +18,7 @@ def migrate(db: Database) -> None:
     unknown_runs.migrate(db)
     search_text.migrate(db)
     actions.migrate(db)
+    incidents.migrate(db)
     queue_series.migrate(db)
     retention.migrate(db)
     db.executescript("pragma user_version = 3")
