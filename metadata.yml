@@ -677,18 +677,27 @@ databases:
         title: Incidents
         description: /v1/incidents. What is or was wrong. Open ones come first, then the newest.
         operation: incidents
+        json_columns: [selection, cause]
         sql: |
-          select kind, queue, subject, summary, opened_at, closed_at, url, started_at, seen_at,
-            jobs, error_group, cast(id as text) as incident_id
-          from incidents
-          where
-            {{in_queue}}
-            and (:kind is null or kind in (select value from json_each(:kind)))
-            and (:open is null or (closed_at is null) = :open)
-            and (closed_at is null or closed_at >= coalesce(:since_ms, 0))
-            and (:until_ms is null or :until_ms > max(started_at, coalesce(:since_ms, 0)))
-          order by closed_at is null desc, opened_at desc, id desc
-          {{page}}
+          with page as materialized (
+            select incident_row(
+              {{stored_incident}}
+            ) as told
+            from (
+              select * from incidents
+              where
+                {{in_queue}}
+                and (:kind is null or kind in (select value from json_each(:kind)))
+                and (:open is null or (closed_at is null) = :open)
+                and (closed_at is null or closed_at >= coalesce(:since_ms, 0))
+                and (:until_ms is null or :until_ms > max(started_at, coalesce(:since_ms, 0)))
+              order by closed_at is null desc, opened_at desc, id desc
+              {{page}}
+            )
+          )
+          select
+            {{incident_row}}
+          from page
 
       history_schedulers:
         title: Schedulers

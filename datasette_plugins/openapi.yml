@@ -348,7 +348,8 @@ paths:
             items: &kinds
               type: string
               enum: [retry_storm, failure_spike, new_error, scheduler_overdue, job_stuck,
-                flow_blocked, queue_stuck]
+                flow_blocked, queue_stuck, backlog, slowdown, traffic_stopped, crash_loop,
+                scheduler_failing, error_regressed, source_down, history_full]
         - *long_page
         - *offset
       responses:
@@ -678,7 +679,8 @@ components:
     Incident:
       type: object
       required: [kind, queue, subject, summary, opened_at, closed_at, url, started_at, seen_at,
-        jobs, error_group, incident_id]
+        jobs, error_group, incident_id, severity, description, peak_at, ended_at, follows,
+        selection, cause, deploy, acknowledged_by, muted]
       additionalProperties: false
       properties:
         instance: *of_instance
@@ -694,6 +696,16 @@ components:
         jobs: *count
         error_group: *text
         incident_id: *text
+        severity: {enum: [critical, warning]}
+        description: *text
+        peak_at: *maybe
+        ended_at: *maybe
+        follows: {type: [string, "null"]}
+        selection: {type: object, additionalProperties: *text}
+        cause: {oneOf: [{$ref: "#/components/schemas/Suspect"}, {type: "null"}]}
+        deploy: {type: [string, "null"]}
+        acknowledged_by: {type: [string, "null"]}
+        muted: {type: boolean}
     Scheduler:
       type: object
       required: [queue, scheduler_id, name, pattern, every_ms, tz, status, next_run_at, last_run_at,

@@ -63,7 +63,9 @@ _IN_THE_BACKGROUND = "settings mutations_sync = 0, alter_sync = 0"
 
 def _reword_incidents(store: ClickHouse) -> None:
     """As the file's migration does. A row of format 1 has a summary, a URL and no severity."""
-    wording = "if(startsWith(wording, queue || ': '), substring(wording, length(queue) + 3), wording)"
+    wording = (
+        "if(startsWith(wording, queue || ': '), substring(wording, length(queue) + 3), wording)"
+    )
     values: dict[str, object] = {"critical": list(CRITICAL_KINDS), "selecting": list(SELECTING)}
     for step, (pattern, marked) in enumerate(((SINCE, ""), *MARKS)):
         wording = f"replaceRegexpOne({wording}, {{old{step}:String}}, {{new{step}:String}})"

@@ -177,7 +177,7 @@ TABLES = {
         selection String, opened_at Int64, closed_at Nullable(Int64), started_at Int64,
         seen_at Int64, jobs Int64, error_group String, latest_wording String,
         severity LowCardinality(String), peak_at Int64, last_at Int64, follows Nullable(Int64),
-        cause Nullable(String), cause_at Nullable(Int64), deploy Nullable(String),
+        cause Nullable(String), deploy Nullable(String),
         acknowledged_by Nullable(String), muted UInt8
         """,
         key="file, id, opened_at",  # A restored file gives its ids a second time.

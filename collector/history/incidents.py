@@ -69,7 +69,9 @@ def incident_row(stored: Mapping[str, Any]) -> IncidentRow:
     told = (row[name] for name in ("queue", "description", "started_at", "ended_at"))
     row["summary"] = incident_wording.summary(*told)
     row["url"] = _url(cast(IncidentRow, row))
-    return cast(IncidentRow, {name: row[name] for name in IncidentRow.__annotations__ if name in row})
+    return cast(
+        IncidentRow, {name: row[name] for name in IncidentRow.__annotations__ if name in row}
+    )
 
 
 def job_filters(row: IncidentRow) -> dict[str, str]:

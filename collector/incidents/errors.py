@@ -14,9 +14,9 @@ from collector.grouping.templates import PLACE
 from collector.incidents import rise, timeline
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation, Symptom
-from collector.model.incident_wording import jobs_that, quoted
 from collector.incidents.rise import LEAST_JOBS, LEAST_SHARE, Count, Series
 from collector.incidents.timeline import Slice
+from collector.model.incident_wording import jobs_that, quoted
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.indexes import tag

@@ -165,7 +165,9 @@ class Erasure:
 
     def takes_incident(self, queue: str, subject: str, wording: str, selection: str) -> bool:
         """Given its INCIDENT_TEXTS. Our own words, counts and times are not job text."""
-        selected = (text for name, text in orjson.loads(selection).items() if name in _SELECTED_TEXT)
+        selected = (
+            text for name, text in orjson.loads(selection).items() if name in _SELECTED_TEXT
+        )
         return self.takes_name(queue, subject, *incident_wording.quotes(wording), *selected)
 
     def takes_cause(self, queue: str, cause: str | None) -> bool:

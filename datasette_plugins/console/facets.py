@@ -12,12 +12,11 @@ from collector.history.facets import COLUMNS, Facet, Field, parse_field
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.model.record import storable
 from collector.query import payloads
-from collector.query.filters import FilterError, Filters
+from collector.query.filters import FilterError, Filters, exact
 from collector.query.tree import Value
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.search import parse_search
 from datasette_plugins.console.search_box import requires, value_term, with_term, without_term
-from collector.query.filters import exact
 
 _ALWAYS = ("state", "errored", "queue", "name")
 _SIZE = 30

@@ -5,10 +5,10 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from collector.model.record import STATES
+from collector.query.filters import exact
 from collector.query.parser import FIELDS
 from collector.query.query_text import term
 from datasette_plugins.console.page_url import PageUrl
-from collector.query.filters import exact
 from datasette_plugins.site import Site
 
 _WORDS = re.compile(r'(?:"[^"]*"|\S)+')

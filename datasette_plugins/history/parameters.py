@@ -1,6 +1,5 @@
 """Parsing the parameters of a request into the values that `History` takes."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -86,11 +85,6 @@ def _choices(name: str, known: Sequence[str], texts: list[str]) -> tuple[str, ..
 
 
 @lru_cache(256)
-def exact(name: str) -> str:
-    """A queue or job name as a filter that means only that name, even `All` or `{a,b}`."""
-    return name if parse_filters({"name": name}).name == (name,) else json.dumps([name])
-
-
 def page_size(limit: int | None, default: int, maximum: int) -> int:
     return min(limit or default, maximum)
 

@@ -10,8 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from collector.history import History
-from collector.query.filters import FilterError, Filters, parse_filters, parse_time
-from collector.query.filters import exact
+from collector.query.filters import FilterError, Filters, exact, parse_filters, parse_time
 from datasette_plugins.mcp_server.reply import Reply
 
 Queue = Annotated[str, Field(description="One queue's exact name. Empty means all.")]

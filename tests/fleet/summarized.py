@@ -99,8 +99,9 @@ def _watch(path, number):
     with closing(open_for_writing(path)) as db:
         meta.put(db, meta.WATCHED_AT, NOW - number)
         db.executemany(
-            """insert into incidents (kind, queue, subject, wording, selection, opened_at, closed_at,
-              started_at, seen_at) values (?1, ?2, 'x', 'it broke', '{}', ?3, ?4, ?3 - 60, ?3)""",
+            """insert into incidents (kind, queue, subject, wording, selection, opened_at,
+              closed_at, started_at, seen_at)
+            values (?1, ?2, 'x', 'it broke', '{}', ?3, ?4, ?3 - 60, ?3)""",
             [
                 ("retry_storm", "emails", START + number, START + HOUR),
                 ("job_stuck", "orders", FLOW_AT + number, None),

@@ -38,7 +38,8 @@ def _seed_us(path):
         unfinished=[unfinished("u1", "retrying", START + 1, attempts=1, name="refund")],
         attempts=[attempt(twice, 1, START + 30, "Refund refused", outcome="failed")],
     )
-    stuck = incident("queue_stuck", START, url="/queue/emails", summary="No worker in America")
+    stuck = incident("queue_stuck", START, wording="No worker in America")
+    stuck["selection"] = '{"status": "waiting"}'
     seed_watched(path, [stuck], [scheduler("hourly", name="refund")])
 
 

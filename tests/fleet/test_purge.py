@@ -1,7 +1,6 @@
 """`hoofprint purge` reaches ClickHouse, also for rows that the file no longer has."""
 
 import json
-import json
 import sqlite3
 import threading
 from contextlib import closing

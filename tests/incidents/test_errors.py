@@ -55,7 +55,7 @@ def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay):
     [incident] = replay.run(MINUTE, storm(replay))
     assert (incident["kind"], incident["queue"]) == ("retry_storm", "mail")
     assert incident["summary"] == (
-        "mail: 120 jobs are retrying on connect ECONNREFUSED <address>:443, since 00:10 UTC"
+        "mail: 120 jobs are retrying on connect ECONNREFUSED <address>:443, since 4 Oct 00:10 UTC"
     )
     group, since = incident["error_group"], incident["started_at"]
     assert incident["url"] == f"/console?queue=mail&error_group={group}&since_ms={since}"
@@ -67,7 +67,10 @@ def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay):
         replay.finish("mail", id=f"hook-{n}")
     [closed] = healthy(replay, 3 * MINUTE)
     assert closed["closed_at"]
-    assert closed["summary"] == incident["summary"]
+    assert closed["summary"] == (
+        "mail: 120 jobs were retrying on connect ECONNREFUSED <address>:443, "
+        "from 4 Oct 00:10 to 00:11 UTC"
+    )
 
 
 def test_a_storm_whose_jobs_then_fail_stays_one_incident(replay):
@@ -93,14 +96,14 @@ def test_a_long_outage_does_not_become_usual_or_hide_the_next(replay):
     assert kinds(second) == [("failure_spike", False), ("failure_spike", True)]
 
 
-def test_an_outage_that_comes_and_goes_is_one_incident_and_closes_once_between(replay):
+def test_an_outage_that_comes_and_goes_has_one_relapse_that_is_slow_to_close(replay):
     healthy(replay)
     for _ in range(5):
         replay.run(MINUTE, failing(replay), 15 * SECOND)
         healthy(replay, 5 * MINUTE)
-    [incident] = replay.incidents()
-    assert (incident["closed_at"], incident["reopenings"]) == (None, 1)
-    assert kinds(healthy(replay, 15 * MINUTE)) == [("failure_spike", False)]
+    first, relapse = replay.incidents()
+    assert (relapse["closed_at"], relapse["follows"]) == (None, first["incident_id"])
+    assert kinds(healthy(replay, 15 * MINUTE)) == [("failure_spike", False)] * 2
 
 
 def test_two_causes_are_two_incidents(replay):

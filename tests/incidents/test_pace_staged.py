@@ -23,7 +23,9 @@ def test_each_opens_its_incident_and_a_draining_batch_does_not(start_hoofprint, 
     bullmq.produce("mail", "send", {"sleep_ms": 30}, rate=100)
 
     def opened():
-        rows = hoofprint.rows("select queue, kind, latest_wording as summary from incidents order by queue")
+        rows = hoofprint.rows(
+            "select queue, kind, latest_wording as summary from incidents order by queue"
+        )
         return len(rows) >= 3 and rows
 
     mail, orders, pdf = wait_for(opened)

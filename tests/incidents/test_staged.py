@@ -1,12 +1,14 @@
 """Every kind of incident, staged at once on real BullMQ and read under the least ACL."""
 
 import json
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
 
 from collector.core.clock import now_ms
+from collector.incidents.incidents import read
 from collector.incidents.limits import SPEED_VARIABLE, Limits
 from tests.incidents.receiver import TOKEN, Receiver
 from tests.support import BullMQ, Hoofprint, RedisServer, acl, wait_for
@@ -27,7 +29,8 @@ STAGED = {
 
 
 def incidents(hoofprint, where="true"):
-    return hoofprint.rows(f"select * from incidents where {where} order by queue")
+    with closing(sqlite3.connect(hoofprint.db_path)) as db:
+        return read(db, f"{where} order by queue")
 
 
 @pytest.fixture(scope="module")

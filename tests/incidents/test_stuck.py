@@ -43,7 +43,8 @@ def test_a_job_that_hangs_is_one_incident_with_all_that_waits_behind_it(replay):
     assert passing(replay, 2 * MINUTE) == [("job_stuck", True)]
     [incident] = replay.incidents()
     assert incident["summary"] == (
-        "mail: job a&b (send) is still running, though such jobs take up to 1 s, since 00:00 UTC"
+        "mail: job a&b (send) is still running, though such jobs take up to 1 s, "
+        "since 4 Oct 00:00 UTC"
     )
     assert incident["url"] == f"/job?queue=mail&id=a%26b&at={incident['started_at']}"
     replay.db.execute("delete from schedulers")

@@ -13,7 +13,7 @@ from collector.fleet.connection import ClickHouse, ClickHouseError, in_parameter
 from collector.fleet.purge.scan import Found, Purge, Row, find
 from collector.fleet.schema import TABLES
 from collector.model.record import OTHER_ERRORS
-from collector.query.erasure import INCIDENT_TEXTS, PURGED_QUOTE, QUOTE, PURGED
+from collector.query.erasure import INCIDENT_TEXTS, PURGED, PURGED_QUOTE, QUOTE
 
 log = logging.getLogger(__name__)
 

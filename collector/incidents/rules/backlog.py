@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from collector.core.wording import show_duration
 from collector.incidents.limits import Limits
-from collector.model.incident_wording import jobs_that
 from collector.incidents.pace import Flow, Pace
 from collector.incidents.usual import Usual
+from collector.model.incident_wording import jobs_that
 
 _LEAST_JOBS = 20
 _TIMES_USUAL = 3

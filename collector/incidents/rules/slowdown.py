@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from collector.core.wording import show_duration
 from collector.incidents.limits import Limits
-from collector.model.incident_wording import quoted
 from collector.incidents.pace import PARTS, Name, Pace, RunTime
 from collector.incidents.rise import Share, is_significant
 from collector.incidents.usual import Usual
 from collector.model import histogram
+from collector.model.incident_wording import quoted
 
 # The share of slow runs is judged, and not the median, since one provider of several may be slow.
 _LEAST_SHARE = 0.1

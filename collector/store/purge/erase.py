@@ -4,7 +4,6 @@ import functools
 import re
 import sqlite3
 from operator import attrgetter
-from urllib.parse import urlencode
 
 from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
@@ -12,7 +11,7 @@ from collector.grouping.stacks import own_stack
 from collector.grouping.templates import says_no_more
 from collector.model.keys import LAST_MS
 from collector.model.record import OTHER_ERRORS
-from collector.query.erasure import INCIDENT_TEXTS, PURGED_QUOTE, QUOTE, PURGED, Erasure
+from collector.query.erasure import INCIDENT_TEXTS, PURGED, PURGED_QUOTE, QUOTE, Erasure
 from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows

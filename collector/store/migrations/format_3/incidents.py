@@ -1,11 +1,10 @@
-"""Format 3: an incident keeps its wording and its choice of jobs, in place of a summary and a URL."""
+"""Format 3: an incident keeps its wording and its filters, in place of a summary and a URL."""
 
+import json
 import re
 from urllib.parse import parse_qsl, urlsplit
 
 from sqlite_utils import Database
-
-from collector.store.database import as_json
 
 _COLUMNS = """
 -- A queue has one open incident per topic. It holds no job text.
@@ -22,7 +21,6 @@ alter table incidents add peak_at integer not null default 0;
 alter table incidents add last_at integer not null default 0;
 alter table incidents add follows integer; -- The incident that it repeats.
 alter table incidents add cause text; -- A row of /v1/suspects, as JSON. It is job text.
-alter table incidents add cause_at integer; -- When that cause was first found.
 alter table incidents add deploy text;
 alter table incidents add acknowledged_by text;
 alter table incidents add muted integer not null default 0;
@@ -51,8 +49,9 @@ def migrate(db: Database) -> None:
         for pattern, marked in MARKS:
             wording = re.sub(pattern, marked, wording, count=1)
         selection = {name: v for name, v in parse_qsl(urlsplit(url).query) if name in SELECTING}
+        severity = "critical" if kind in CRITICAL_KINDS else "warning"
         db.execute(
             """update incidents set wording = ?, selection = ?, severity = ?, last_at = seen_at
             where id = ?""",
-            (wording, as_json(selection), "critical" if kind in CRITICAL_KINDS else "warning", id),
+            (wording, json.dumps(selection), severity, id),
         )
