@@ -485,7 +485,8 @@ components:
     Job:
       allOf: [{$ref: "#/components/schemas/SearchRow"}]
       required: [data, opts, result, stacktrace, runs, parent, root, worker, scheduler_id, stalls,
-        source, error_group, other_finishes, logs, progress, resolved_at, errored, otel_trace_id]
+        source, error_group, other_finishes, logs, progress, resolved_at, errored, otel_trace_id,
+        redacted, replayed_as]
       properties:
         data: &json {type: string, description: JSON as text; empty if unknown.}
         opts: *json
@@ -506,6 +507,8 @@ components:
               error: *text
         parent: &key {$ref: "#/components/schemas/JobKey"}
         root: *key
+        replayed_as: *key
+        redacted: {type: boolean}
         worker: *text
         scheduler_id: *text
         stalls: *count

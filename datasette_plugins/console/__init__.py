@@ -34,6 +34,7 @@ from datasette_plugins.console.marks import chart_marks
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import QUICK_RANGES, late_notes, link, page, trace_url
+from datasette_plugins.console.replay import replay_command
 from datasette_plugins.console.search_box import showing_faults
 from datasette_plugins.site import TEMPLATES, Site
 
@@ -99,6 +100,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "attention": partial(incidents.attention, datasette),
         "silences": partial(instances.silences, datasette),
         "page_for_any_instance": partial(instances.page_for_any_instance, datasette),
+        "replay_command": replay_command,
         "charts": charts,
         "time_charts": time_charts,
         "chart_marks": partial(chart_marks, datasette),

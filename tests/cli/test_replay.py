@@ -1,16 +1,20 @@
 """`hoofprint replay`, against real workers."""
 
+import html
 import json
+import re
+import shlex
 import signal
 import subprocess
 from contextlib import closing
 
 import pytest
 
-from collector.core.clock import MINUTE
+from collector.core.clock import HOUR, MINUTE
 from collector.model import replay
 from collector.store import meta
-from collector.store.database import open_for_writing, tables
+from collector.store.database import open_for_writing
+from collector.store.write import actions
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 
 DOWN = {"fail": "Down"}
@@ -61,6 +65,72 @@ def fail(collector, bullmq, queue, jobs):
     return ids
 
 
+@pytest.mark.parametrize("version", ["4", "5.12", "5", "6"])
+def test_held_and_removed_jobs_run_again_and_resolve_their_failures(
+    version, run, collector, server
+):
+    queue, data = f"orders{version}", {"to": "Zoë", "price": 1.5, "lines": [None, 2**53 - 1]}
+    options = {"attempts": 2, "backoff": {"type": "fixed", "delay": 1}, "priority": 3, "by": "x"}
+    with BullMQ(server, version) as bullmq:
+        jobs = [{}, {"data": data, "opts": GONE | options}, {"opts": GONE | {"jobId": "order-7"}}]
+        held, removed, own = fail(collector, bullmq, queue, jobs)
+        server.client.hset(f"bull:{queue}:meta", "opts.maxLenEvents", 77_777)
+        settings = server.client.hgetall(f"bull:{queue}:meta")
+
+        assert run.outcomes(queue) == {
+            held: ("retried", None),
+            removed: ("added", None),
+            own: ("added", None),
+        }
+        assert {outcome for outcome, _ in run.outcomes(queue).values()} <= {"skipped"}
+        assert server.client.hgetall(f"bull:{queue}:meta") == settings
+
+        original = collector.json(f"/v1/jobs/{removed}", queue=queue)
+        new_id = original["replayed_as"]["id"]
+        stored = json.loads(server.client.hget(f"bull:{queue}:{new_id}", "opts"))
+        assert (GONE | options).items() <= stored.items()
+        before = len(bullmq.finishes())
+        bullmq.work(queue)
+        again = {job["id"]: job for job in bullmq.finishes(before + 3)[before:]}
+    assert again.keys() == {held, new_id, own}
+    assert (again[new_id]["name"], again[new_id]["data"]) == ("send", data)
+    wait_for(lambda: collector.count("queue = ? and resolved_at", queue) == 3)
+    assert run.outcomes(queue) == {}
+    assert new_id in collector.get("/job", queue=queue, id=removed).text
+    assert f"record={original['record']}" in collector.get("/job", queue=queue, id=new_id).text
+
+
+def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(run, collector, bullmq, server):
+    jobs = {
+        "secret": {"data": {"password": "hunter2hunter2"}},
+        "large": {"data": {"text": "word " * 100_000}},
+        "reused": {},
+    }
+    fail(
+        collector, bullmq, "odd", [job | {"opts": GONE | {"jobId": id}} for id, job in jobs.items()]
+    )
+    child = {"name": "page", "queueName": "odd", "opts": GONE | {"jobId": "child"}}
+    bullmq.add_flow({"name": "book", "queueName": "books", "children": [child]})
+    wait_for(lambda: collector.rows("select 1 from unfinished where id = 'child'"))
+    bullmq.work("odd", behaviour=DOWN)
+    wait_for(lambda: collector.count("id = 'child'"))
+    bullmq.stop_working()
+    bullmq.add("odd", jobId="reused")
+
+    found = run.outcomes("odd")
+
+    words = {"secret": "redacted", "large": "too large", "reused": "another job", "child": "flow"}
+    assert {id: outcome for id, (outcome, why) in found.items() if words[id] in why} == (
+        dict.fromkeys(words, "skipped")
+    )
+    redacted = {id: collector.json(f"/v1/jobs/{id}", queue="odd")["redacted"] for id in jobs}
+    assert redacted == {"secret": True, "large": False, "reused": False}
+    bullmq.queue("odd", "pause")
+    assert "paused" in run.outcomes("odd")["reused"][1]
+    server.client.hset("bull:odd:meta", "version", "bullmq:7.0.0")
+    assert "bullmq:7.0.0" in run.outcomes("odd")["reused"][1]
+
+
 def test_it_shows_the_plan_and_asks_and_can_be_interrupted(run, collector, bullmq, server):
     fail(collector, bullmq, "many", [{"opts": GONE}] * 20)
 
@@ -88,9 +158,9 @@ def test_a_replay_that_was_killed_before_its_add_is_made_up_for_once_that_is_kno
 ):
     (id,) = fail(collector, bullmq, "killed", [{"opts": GONE}])
     job = collector.json(f"/v1/jobs/{id}", queue="killed")
-    db = tables(cleanup.enter_context(closing(open_for_writing(collector.db_path))))
-    read_at = wait_for(lambda: meta.get(db.conn, meta.READING_AT))
-    db["actions"].insert(vars(replay.of(job, "ann", read_at + 10 * MINUTE)))
+    db = cleanup.enter_context(closing(open_for_writing(collector.db_path)))
+    read_at = wait_for(lambda: meta.get(db, meta.READING_AT))
+    actions.add(db, replay.of(job, "ann", read_at + 10 * MINUTE))
     assert "probably added" in run.outcomes("killed")[id][1]
 
     db.execute("update actions set at = ? where who = 'ann'", [read_at - MINUTE])
@@ -120,3 +190,17 @@ def test_a_login_that_may_only_read_gets_the_remedy(run, collector, bullmq, serv
     settings = {"REDIS_USERNAME": "reader", "REDIS_PASSWORD": "pw"}
     said = run("--queue", "guarded", "--yes", exit_code=1, **settings).stderr
     assert "needs a login that may write" in said
+
+
+def test_the_consoles_command_selects_the_failures_of_its_list(run, collector, bullmq):
+    name = "it's -a $name"
+    data = [{"to": "ann@example.com"}, {"to": "bob@example.com"}]
+    ann, _ = fail(collector, bullmq, "listed", [{"name": name, "data": each} for each in data])
+    lists = {
+        "/console": {"queue": "listed", "name": name, "q": "ann@example.com", "since_ms": HOUR},
+        "/job": {"queue": "listed", "id": ann},
+    }
+    for path, filters in lists.items():
+        [command] = re.findall('data-copy="(hoofprint .*?)"', collector.get(path, **filters).text)
+        said = run(*shlex.split(html.unescape(command))[2:], input="n\n", exit_code=1).stderr
+        assert said.startswith("listed: Retry 1 job,")
