@@ -80,6 +80,8 @@ def job_filters(row: IncidentRow) -> dict[str, str]:
     found = {name: exact(value) for name, value in names.items() if value} | row["selection"]
     if "name" in found:
         found["name"] = exact(found["name"])
+    if row["closed_at"]:
+        found.pop("status", None)  # The jobs that waited or ran then have finished since.
     # Unfinished jobs may be older than the trouble that holds them up.
     if "status" not in found:
         found.setdefault("since_ms", str(row["started_at"]))

@@ -13,6 +13,7 @@ import orjson
 
 from collector.core.errors import UsageError
 from collector.model import incident_wording
+from collector.model.keys import LAST_MS
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
@@ -170,13 +171,16 @@ class Erasure:
         )
         return self.takes_name(queue, subject, *incident_wording.quotes(wording), *selected)
 
-    def takes_cause(self, queue: str, cause: str | None) -> bool:
+    def takes_cause(self, queue: str, cause: str | None, started_at: int, seen_at: int) -> bool:
         """Whether an incident's cause has to go. It quotes a field of its jobs and a value."""
-        if not cause or queue not in (self.filters.queue or [queue]):
+        filters = self.filters
+        if not cause or queue not in (filters.queue or [queue]):
             return False
-        # Without words, nothing tells whether the erased jobs are those that it quotes.
         if not self.has_words:
-            return True
+            # Many jobs share a cause, so it goes with the jobs of its time, and not with just one.
+            is_one = filters.id is not None or filters.trace_id is not None
+            since, until = filters.since_ms or 0, filters.until_ms or LAST_MS
+            return not (is_one or filters.error_group) and since <= seen_at and started_at < until
         suspect = orjson.loads(cause)
         field, value = suspect["field"], suspect["value"] or ""
         asked = (term for term in tree.positive_terms(self.query) if isinstance(term, AtPath))

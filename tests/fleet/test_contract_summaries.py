@@ -73,6 +73,9 @@ def as_in_a_file(page, instance="eu"):
         assert row.pop("instance") == instance
         for name in row.keys() & {"record", "incident_id"}:
             row[name] = str(seq_of(int(row[name])))
+        if "url" in row:
+            assert f"instance={instance}&" in row["url"]
+            row["url"] = row["url"].replace(f"instance={instance}&", "")
     return page
 
 

@@ -144,7 +144,7 @@ def _requotings(store: ClickHouse, found: Found) -> Iterator[_Mutation]:
         "incidents",
         "update cause = null",
         "cause is not null",
-        f"{group}, queue, cause",
+        f"{group}, queue, cause, started_at, seen_at",
         lambda instance, id, *texts: (instance, id) in emptied or erasure.takes_cause(*texts),
     )
     yield from change("schedulers", "delete", "1", "queue, name, scheduler_id", erasure.takes_name)

@@ -9,7 +9,7 @@ from collector.history.causes import significance
 from collector.history.causes.samples import Kind
 from collector.history.causes.significance import Table
 from collector.history.causes.traits import Payload, Trait
-from collector.history.suspects import MAX_SUSPECTS, Selection, SuspectRow
+from collector.history.suspects import MAX_SUSPECTS, SuspectRow
 from collector.model.record import storable
 
 _FALSE_ALARMS = 0.01  # The highest probability that chance alone produces any suspect.
@@ -21,7 +21,7 @@ _TESTS_PER_ROUND = 10
 _LEAST_LARGE_BYTES = 256
 # Of several traits that the same jobs have, the one that comes first here is listed.
 _PREFERRED = ("missing", "equals", "starts_with", "at_least", "present")
-_NOUNS = {"failed": "failures", "slow": "slow jobs"}
+_NOUNS = {"failed": "failures", "slow": "slow jobs", "waiting": "waiting jobs"}
 
 
 class ComparedJob(NamedTuple):
@@ -40,7 +40,7 @@ class _Split(NamedTuple):
     known: set[int]
 
 
-def compare(jobs: Sequence[ComparedJob], selection: Selection) -> list[SuspectRow]:
+def compare(jobs: Sequence[ComparedJob], selection: str) -> list[SuspectRow]:
     """Each suspect's jobs are set aside, so that a trait which only goes with it is not listed."""
     splits = dict(_splits(jobs))
     selected = {place for place, job in enumerate(jobs) if job.is_selected}
@@ -56,7 +56,9 @@ def compare(jobs: Sequence[ComparedJob], selection: Selection) -> list[SuspectRo
     }
     missed = sum(job.payload.traits is None for job in jobs)
     rows: list[SuspectRow] = []
-    while len(rows) < MAX_SUSPECTS and (found := _strongest(jobs, candidates, len(splits))):
+    # Waiting jobs stand in a row by nature, so there is no outage to mistake them for.
+    tests = len(splits), selection != "waiting"
+    while len(rows) < MAX_SUSPECTS and (found := _strongest(jobs, candidates, *tests)):
         trait, p_value = found
         rows.append(_row(trait, overall[trait], p_value, selection, missed))
         explained = candidates.pop(trait).having
@@ -125,7 +127,10 @@ def _leads(table: Table) -> bool:
 
 
 def _strongest(
-    jobs: Sequence[ComparedJob], candidates: dict[Trait, _Split], comparisons: int
+    jobs: Sequence[ComparedJob],
+    candidates: dict[Trait, _Split],
+    comparisons: int,
+    may_be_outage: bool,
 ) -> tuple[Trait, float] | None:
     """The best candidate whose p-value holds after Bonferroni's correction, and that value."""
     cells = [(job.stratum, job.is_selected) for job in jobs]
@@ -143,6 +148,8 @@ def _strongest(
         corrected = comparisons * significance.p_value(tables)
         if corrected > _FALSE_ALARMS:
             continue
+        if not may_be_outage:
+            return trait, corrected
         apart = [table for table in tables if table.selected_total < _LEAST_RUN]
         if _marks_the_runs(jobs, candidates[trait]) or (
             comparisons * significance.p_value(apart) <= _FALSE_ALARMS
@@ -168,9 +175,7 @@ def _marks_the_runs(jobs: Sequence[ComparedJob], split: _Split) -> bool:
     )
 
 
-def _row(
-    trait: Trait, table: Table, p_value: float, selection: Selection, missed: int
-) -> SuspectRow:
+def _row(trait: Trait, table: Table, p_value: float, selection: str, missed: int) -> SuspectRow:
     selected, others = _percent(*table[:2]), _percent(*table[2:])
     return SuspectRow(
         field=trait.field,

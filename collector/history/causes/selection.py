@@ -90,6 +90,18 @@ def slow(population: Population, filters: Filters) -> Sample:
     return Sample(jobs, found, not is_whole, query, slow_from_ms)
 
 
+def waiting(population: Population, filters: Filters, since_ms: int) -> Sample:
+    """A backlog's jobs, of whatever name, against the queue's finishes from before it began."""
+    keys = population.unfinished(Filters(queue=filters.queue), _MOST_UNFINISHED)
+    rows = population.columns("unfinished", ("status", "queue"), _draw(keys, _MOST_SELECTED))
+    jobs = [
+        Selected("unfinished", key, (queue,), since_ms, "")
+        for key, status, queue in rows
+        if status in ("waiting", "prioritized")
+    ]
+    return Sample(jobs, len(keys), len(keys) == _MOST_UNFINISHED, AllOf())
+
+
 def _finishes(population: Population, filters: Filters) -> tuple[Sequence[int], bool]:
     """Failures outlive completed jobs. Such old ones are taken only if there are no later ones."""
     budget = population.budget(_SEARCH_SECONDS)

@@ -44,7 +44,13 @@ class StratifiedSuspects(Suspects):
 
     def find(self, filters: Filters, selection: Selection = "failed") -> Findings:
         draw = select.slow if selection == "slow" else select.failed
-        sample = draw(self._population, filters)
+        return self._findings(draw(self._population, filters), selection)
+
+    def in_backlog(self, filters: Filters, since_ms: int) -> Findings:
+        """What sets the jobs that wait apart from those that ran before that time."""
+        return self._findings(select.waiting(self._population, filters, since_ms), "waiting")
+
+    def _findings(self, sample: Sample, selection: str) -> Findings:
         strata = self._strata(sample)
         jobs = list(self._read(strata))
         selected = sum(job.is_selected for job in jobs)

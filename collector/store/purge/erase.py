@@ -179,19 +179,19 @@ def _erase_from_incidents(db: sqlite3.Connection, erasure: Erasure) -> None:
     """An incident keeps our own words and its times. The error groups must be requoted first."""
     # The pattern of a group whose last row was purged may hold more than the words asked for.
     quotes = db.execute(
-        f"""select incidents.id, pattern = ? and kind != 'flow_blocked', cause, wording,
-          latest_wording, {INCIDENT_TEXTS}
+        f"""select incidents.id, pattern = ? and kind != 'flow_blocked', cause, started_at,
+          seen_at, wording, latest_wording, {INCIDENT_TEXTS}
         from incidents left join error_groups on error_groups.id = error_group""",
         (PURGED,),
     ).fetchall()
-    for id, has_lost_group, cause, peak, latest, queue, *texts in quotes:
+    for id, has_lost_group, cause, start, end, peak, latest, queue, *texts in quotes:
         if has_lost_group or erasure.takes_incident(queue, *texts):
             db.execute(
                 """update incidents set subject = ?, wording = ?, latest_wording = ?,
                 selection = '{}' where id = ?""",
                 (PURGED, *(re.sub(QUOTE, PURGED_QUOTE, each) for each in (peak, latest)), id),
             )
-        if has_lost_group or erasure.takes_cause(queue, cause):
+        if has_lost_group or erasure.takes_cause(queue, cause, start, end):
             db.execute("update incidents set cause = null where id = ?", (id,))
 
 

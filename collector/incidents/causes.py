@@ -1,0 +1,65 @@
+"""Naming each open incident's cause: "what stands out" runs when it opens, and as it goes on."""
+
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from collector.history.incidents import IncidentRow, job_filters
+from collector.history.suspects import Findings
+from collector.incidents import incidents
+from collector.incidents.limits import Limits
+from collector.query.filters import parse_filters
+from collector.store.database import as_json, open_for_reading
+
+_OF_FAILURES = ("retry_storm", "failure_spike", "new_error", "error_regressed")
+_KINDS = (*_OF_FAILURES, "slowdown", "backlog")
+_SHARE_OF_A_CORE = 0.01
+# CPU time that is saved up in quiet times, so that the first notices of an outage name its cause.
+_MOST_SAVED_SECONDS = 2.0
+
+
+class Causes:
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._path, self._limits = path, limits
+        self._due_at: dict[tuple[int, str], int] = {}  # By id and kind.
+        self._saved_seconds, self._saved_at = _MOST_SAVED_SECONDS, time.monotonic()
+
+    def find_due(self, db: sqlite3.Connection, now: int) -> None:
+        """Each search waits for as long as the incident has lasted, so a long one costs little."""
+        earned = (time.monotonic() - self._saved_at) * _SHARE_OF_A_CORE
+        self._saved_seconds = min(self._saved_seconds + earned, _MOST_SAVED_SECONDS)
+        self._saved_at = time.monotonic()
+        watched = {
+            (each.id, each.kind): each
+            for each in incidents.open_incidents(db).values()
+            if each.kind in _KINDS
+        }
+        self._due_at = {key: self._due_at.get(key, 0) for key in watched}
+        # Those that have never been searched come first, and of them the largest.
+        for key in sorted(watched, key=lambda key: (self._due_at[key], -watched[key].jobs)):
+            if self._due_at[key] > watched[key].seen_at:
+                continue
+            if self._saved_seconds <= 0:
+                return
+            [incident] = incidents.read(db, "id = ?", watched[key].id)
+            self._due_at[key] = now + max(self._limits.step, now - incident["opened_at"])
+            started = time.thread_time()
+            found = self._find(incident).rows
+            self._saved_seconds -= time.thread_time() - started
+            # A cause stays when a later search finds none, as once the jobs have expired.
+            if found:
+                sql = "update incidents set cause = ? where id = ?"
+                db.execute(sql, (as_json(found[0]), watched[key].id))
+
+    def _find(self, incident: IncidentRow) -> Findings:
+        # Imported here, since a collector without incidents has no need of the readers' memory.
+        from collector.store.read.connection import Connection
+        from collector.store.read.suspects import SqliteSuspects
+
+        filters = parse_filters(job_filters(incident))
+        with closing(open_for_reading(self._path)) as db:
+            suspects = SqliteSuspects(Connection(db))
+            if incident["kind"] == "backlog":
+                return suspects.in_backlog(filters, incident["started_at"])
+            return suspects.find(filters, "failed" if incident["kind"] in _OF_FAILURES else "slow")
