@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
 from collector.core.settings import Settings, glob_matcher
 from collector.core.values import INCIDENT_KINDS
@@ -59,8 +60,21 @@ def look(
 
     Incidents of stuck work stay open in the `unpolled` queues, and those of pace in the `unjudged`.
     """
+    seen = replace(seen, open={key: each for key, each in seen.open.items() if each.queue})
+    found = (*errors.symptoms(seen), *stuck.symptoms(seen), *paced)
+    note(seen, found, is_silenced, unpolled, unjudged)
+
+
+def note(
+    seen: Observation,
+    found: Iterable[Symptom],
+    is_silenced: IsSilenced,
+    unpolled: Collection[str] = (),
+    unjudged: Collection[str] = (),
+) -> None:
+    """Open or follow an incident for each symptom, and close those of `seen` that are over."""
     symptoms: dict[tuple[str, str], Symptom] = {}
-    for symptom in (*errors.symptoms(seen), *stuck.symptoms(seen), *paced):
+    for symptom in found:
         if not is_silenced(symptom.kind, symptom.queue):
             symptoms.setdefault((symptom.queue, symptom.topic), symptom)
     ended = [
@@ -82,7 +96,7 @@ def look(
                 _follow(seen, incident, symptom)
             elif open_in.total() >= MAX_OPEN or open_in[symptom.queue] >= MAX_OPEN_PER_QUEUE:
                 log.warning("Too many incidents are open to add one for %r.", symptom.queue)
-            elif is_settled or symptom.kind in errors.KINDS:
+            elif is_settled or symptom.kind in errors.KINDS or not symptom.queue:
                 open_in[symptom.queue] += 1
                 _open(seen, symptom)
         for incident in ended:

@@ -1,4 +1,4 @@
-"""The times that the rules go by, in milliseconds. docs/incidents.md states them for users."""
+"""The times that the rules go by, in milliseconds. docs/methods.md states them for users."""
 
 import os
 from typing import NamedTuple
@@ -28,9 +28,13 @@ class Limits(NamedTuple):
     unknown_job_stuck: int = HOUR  # For a name whose usual run time is not known.
     queue_stuck: int = 2 * MINUTE
     flow_blocked: int = 30 * SECOND
+    stalls: int = 30 * MINUTE  # A job's stalls within this time count together.
     scheduler_late: int = 2 * MINUTE
     read_schedulers: int = 15 * SECOND
     read_idle_schedulers: int = 5 * MINUTE
+
+    source_down: int = MINUTE
+    write_fault: int = MINUTE
 
     close_after: int = 2 * MINUTE
     relapse_within: int = 30 * MINUTE

@@ -1,6 +1,7 @@
 """Whether an error's share of a queue's runs has risen above what is usual, and since when."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from math import log
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ _NEARLY_ALL = 0.9
 _COMMON_SHARE = 0.25
 _LEAST_LATEST = 3
 _SHARE_TO_GO_ON = 0.75  # Of the share that opens an incident, so that one near it does not flap.
+_OVER_BY_CHANCE = 0.01
 
 
 class Count(NamedTuple):
@@ -96,10 +98,32 @@ def start(
 def goes_on(series: Series, started_at: int, now: int, limits: Limits) -> bool:
     """Whether the latest runs are still bad, measured by what was usual before the rise."""
     before = Share.of([count for count in series.counts if count.end <= started_at])
-    last = latest((c for c in reversed(series.counts) if c.end > started_at), now, limits)
+    since = [count for count in reversed(series.counts) if count.end > started_at]
+    if _has_stopped(since, now, limits):
+        return False
+    last = latest(since, now, limits)
     bar = series.bar(before.value)
     least = max(_SHARE_TO_GO_ON * bar, (bar + before.value) / 2)
     return last.bad >= _LEAST_LATEST and last.value >= least
+
+
+def _has_stopped(newest_first: Sequence[Count], now: int, limits: Limits) -> bool:
+    """In a thin queue, a few good runs in a row show the end sooner than its latest share."""
+    good = list(takewhile(lambda count: not count.bad, newest_first))
+    during, runs = newest_first[len(good) :], Share.of(good).runs
+    if not during or runs < _LEAST_LATEST or now - during[0].end < limits.latest:
+        return False
+    return (1 - latest(during, during[0].end, limits).value) ** runs < _OVER_BY_CHANCE
+
+
+def may_be_high(last: Share) -> bool:
+    return last.value >= LEAST_SHARE / 2
+
+
+def may_have_risen(whole: Share, last: Share) -> bool:
+    """A quick and generous test of the last part of a span. A short past is taken to be good."""
+    before = Share(max(0, whole.bad - last.bad), max(0, whole.runs - last.runs) + _ENOUGH_RUNS)
+    return last.value > before.value and _g_statistic(before, last) >= _LEAST_EVIDENCE / 3
 
 
 def is_silent(series: Series, now: int, limits: Limits) -> bool:

@@ -12,6 +12,7 @@ import orjson
 from collector.core.clock import MINUTE, SECOND
 from collector.core.errors import Refused
 from collector.incidents.limits import Limits
+from collector.incidents.rules.scheduler_failing import RECENT_RUNS
 from collector.model.depths import Depths
 from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot
@@ -25,7 +26,6 @@ from collector.tracking.status import StreamStatus
 log = logging.getLogger(__name__)
 
 MAX_REMOVED = 10_000
-_RECENT_RUNS = 20
 _MS_PER_SCHEDULER = 50  # A queue with many is read less often, so its cost per second is bounded.
 _MOST_PER_LOOK = 1000  # A look goes on to no further queue once it has read so many.
 _MOST_QUEUES_PER_LOOK = 200
@@ -187,7 +187,7 @@ class Schedulers:
         """Add the stored finishes, whose ids differ from the next job's only in their time."""
         runs: list[dict[str, Any]] = orjson.loads(row.recent_runs)
         stem = row.next_job_id.rstrip("0123456789")
-        oldest = runs[-1]["id"] if len(runs) == _RECENT_RUNS else ""
+        oldest = runs[-1]["id"] if len(runs) == RECENT_RUNS else ""
         fields = ("id", "state", "finished_at", "duration_ms")
         finishes = select_rows(
             self._db,
@@ -197,12 +197,12 @@ class Schedulers:
                 and rtrim(id, '0123456789') = ? order by id desc limit ?
             )""",
             *(oldest if oldest.startswith(stem) else stem, f"{stem}:", row.queue, stem),
-            _RECENT_RUNS,
+            RECENT_RUNS,
         )
         runs += (dict(zip(fields, finish, strict=True)) for finish in finishes)
         # Of a job that was retried by hand, the last finish counts.
         by_id = {run["id"]: run for run in sorted(runs, key=lambda run: run["finished_at"])}
-        runs = sorted(by_id.values(), key=lambda run: -run["finished_at"])[:_RECENT_RUNS]
+        runs = sorted(by_id.values(), key=lambda run: -run["finished_at"])[:RECENT_RUNS]
         if not runs:
             return row
         last_run_at, last_state = runs[0]["finished_at"], runs[0]["state"]

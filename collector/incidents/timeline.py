@@ -3,25 +3,30 @@
 import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from collector.core.clock import DAY, HOUR, MINUTE
+from collector.incidents.rise import Share
 from collector.model.keys import first_seq
 from collector.model.record import FAILED, STATES
 from collector.store import meta
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
+from collector.store.indexes import tag
 
 _THROWN = "thrown"
+_LATEST_FINISHES = 200
 _WANTED = "queue in (select value from json_each(:queues))"
+# Totals are ordered by time before queue, so each time is looked up on its own.
+_AT_TIMES = "span = :span and start in (select value from json_each(:starts))"
 _FROM_TOTALS = f"""(
   select queue, start, state, error_group, seen as runs from totals
-  where split = 'error' and span = :span and start >= :since and start < :until and {_WANTED}
+  where split = 'error' and {_AT_TIMES} and state in {STATES} and {_WANTED}
   union all
   select queue, start, '{_THROWN}', error_group, attempts from attempt_totals
-  where span = :span and start >= :since and start < :until and {_WANTED}
+  where {_AT_TIMES} and {_WANTED}
 )"""
 _FROM_ROWS = f"""(
   select queue, :since + (finished_at - :since) / :span * :span as start, state, error_group,
@@ -33,11 +38,21 @@ _FROM_ROWS = f"""(
 )"""
 
 
+class Finish(NamedTuple):
+    finished_at: int
+    name: str
+    state: str
+    attempts: int
+    error_group: str  # Also of a job that threw and then completed.
+    scheduler_id: str
+
+
 @dataclass(slots=True)
 class Slice:
     start: int
     end: int
     finishes: int = 0
+    recovered: int = 0  # The jobs that completed after a throw.
     runs: int = 0  # Also those that were retried.
     # By error group: the jobs that failed for good, and the runs that threw and were retried.
     failed: dict[str, int] = field(default_factory=dict)
@@ -51,6 +66,8 @@ class Slice:
             self.finishes += runs
             if state == FAILED:
                 self.failed[group] = runs
+            elif group:
+                self.recovered += runs
         self.runs += runs
 
 
@@ -72,6 +89,8 @@ def read(
     ):
         values = {"queues": as_json(list(queues)), "span": span, "since": since, "until": until}
         values |= {"first": first_seq(since), "end": first_seq(until)}
+        if source is _FROM_TOTALS:
+            values["starts"] = as_json(list(range(since // span * span, until, span)))
         rows = _select(db, source, values)
         for queue, start, state, group, runs in sorted(rows, key=lambda row: row[2] == _THROWN):
             part = slices[queue].get(start) or Slice(start, start + span)
@@ -88,15 +107,40 @@ def _select(db: sqlite3.Connection, source: str, values: dict[str, object]) -> l
     return rows
 
 
-def erring_queues(db: sqlite3.Connection, now: int, share: float) -> set[str]:
-    """The queues in which this share of runs threw, in this minute or the one before."""
+def latest_shares(db: sqlite3.Connection, now: int) -> dict[str, list[tuple[Share, Share]]]:
+    """Each queue's failures, and then its throws: since the hour before, and the minute before."""
     source = f"""(
-      select queue from (
-        select queue, start, seen as runs, iif(state = '{FAILED}', seen, 0) as threw from totals
-        where split = 'error' and span = {MINUTE} and start >= ?1
+      select queue, sum(finishes) as finishes, sum(failed) as failed, sum(thrown) as thrown from (
+        select queue, seen as finishes, iif(state = '{FAILED}', seen, 0) as failed, 0 as thrown
+        from totals where split = 'error' and span = ?1 and start >= ?2
         union all
-        select queue, start, 0, attempts from attempt_totals where span = {MINUTE} and start >= ?1
-      ) group by queue, start having sum(threw) >= ?2 * sum(runs)
+        select queue, 0, 0, attempts from attempt_totals where span = ?1 and start >= ?2
+      ) group by queue
     )"""
-    since = now // MINUTE * MINUTE - MINUTE
-    return {queue for (queue,) in select_rows(db, "queue", source, since, share)}
+
+    def shares(span: int) -> dict[str, tuple[Share, Share]]:
+        columns = "queue, finishes, failed, max(failed, thrown)"
+        rows = select_rows(db, columns, source, span, now // span * span - span)
+        return {
+            queue: (Share(failed, finishes), Share(thrown, finishes + thrown - failed))
+            for queue, finishes, failed, thrown in rows
+        }
+
+    hours = shares(HOUR)
+    return {
+        q: list(zip(hours.get(q, last), last, strict=True)) for q, last in shares(MINUTE).items()
+    }
+
+
+def latest_finishes(db: sqlite3.Connection, queue: str) -> list[Finish]:
+    """Newest first."""
+    keys = f"select rowid from jobs_fts(?) order by rowid desc limit {_LATEST_FINISHES}"
+    rows = select_rows(
+        db, ", ".join(Finish._fields), f"jobs where seq in ({keys})", tag("q", queue)
+    )
+    return sorted(map(Finish._make, rows), reverse=True)
+
+
+def names_repeat(finishes: Collection[Finish]) -> bool:
+    """They do not if they hold an id, as "export 4711" does."""
+    return 2 * len({job.name for job in finishes}) <= len(finishes)

@@ -174,6 +174,87 @@ def test_one_job_that_keeps_throwing_is_quiet(replay):
     assert replay.run(3 * MINUTE, lambda: replay.throw("mail", BUG, "poison")) == []
 
 
+def polling(replay, new_jobs=3, is_ready=True):
+    """Each job throws at every step for a minute, and then completes."""
+    runs, ids = {}, itertools.count()
+
+    def step():
+        runs.update((f"poll-{next(ids)}", 0) for _ in range(new_jobs))
+        for id in list(runs):
+            runs[id] += 1
+            if runs[id] > 12 and step.is_ready:
+                replay.finish("mail", id=id, attempts=runs.pop(id), last_error="Not ready")
+            else:
+                replay.throw("mail", "Not ready", id)
+
+    step.is_ready = is_ready
+    return step
+
+
+@pytest.mark.parametrize("past", [0, 5 * MINUTE])
+def test_polling_by_throwing_is_quiet_once_jobs_complete_and_until_they_cease_to(replay, past):
+    healthy(replay, past)
+    jobs = polling(replay)
+    assert kinds(replay.run(5 * MINUTE, jobs)) == [("retry_storm", False)]
+    assert len(replay.run(3 * MINUTE, jobs)) == 1
+    jobs.is_ready = False
+    assert kinds(replay.run(6 * MINUTE, jobs))[1:] == [("retry_storm", True)]
+
+
+def test_a_flaky_dependency_is_a_storm_though_every_job_gets_through(replay):
+    waiting, ids = {}, itertools.count()
+
+    def flaky():
+        waiting.update((f"job-{next(ids)}", 0) for _ in range(15))
+        for id in list(waiting):
+            waiting[id] += 1
+            if replay.chance.random() < 0.7:
+                replay.throw("mail", REFUSED, id)
+            else:
+                runs = waiting.pop(id)
+                replay.finish("mail", id=id, attempts=runs, last_error=REFUSED * (runs > 1))
+
+    healthy(replay)
+    [incident] = replay.run(5 * MINUTE, flaky)
+    assert (incident["kind"], incident["seen_at"]) == ("retry_storm", replay.now)
+
+
+def test_a_thin_queues_storm_is_over_when_nothing_retries(replay):
+    ids, step = [], 25 * SECOND
+    replay.run(20 * MINUTE, lambda: replay.finish("mail"), step)
+
+    def outage():
+        ids.append(f"job-{len(ids)}")
+        for id in ids:
+            replay.throw("mail", REFUSED, id)
+
+    assert ("retry_storm", True) in kinds(replay.run(12 * step, outage, step))
+    for id in ids:
+        replay.finish("mail", id=id)
+    assert kinds(replay.run(5 * step, lambda: replay.finish("mail"), step)) == [
+        ("retry_storm", False)
+    ]
+
+
+def test_a_thin_queues_spike_is_over_after_a_few_good_runs(replay):
+    step = 25 * SECOND
+    replay.run(20 * MINUTE, lambda: replay.finish("mail"), step)
+    assert replay.run(25 * step, lambda: replay.finish("mail", REFUSED), step)
+    [incident] = replay.run(11 * step, lambda: replay.finish("mail"), step)
+    assert incident["closed_at"]
+
+
+def test_a_spike_among_many_queues_with_usual_errors_does_not_wait_its_turn(replay):
+    def traffic(share=0.1):
+        for n in range(60):
+            replay.work(f"queue-{n}", 0.3, 0.1, 0, USUAL[:1])
+        replay.work("mail", 2, share, 0, USUAL[:1])
+
+    replay.run(6 * MINUTE, traffic, 2 * MINUTE)
+    [incident] = replay.run(25 * SECOND, lambda: traffic(1))
+    assert (incident["kind"], incident["queue"]) == ("failure_spike", "mail")
+
+
 def test_a_blip_of_five_seconds_is_quiet(replay):
     busy = lambda: replay.work("mail", 10)  # noqa: E731
     replay.run(3 * MINUTE, busy, 30 * SECOND)

@@ -4,6 +4,9 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.incidents import incidents, schedulers
+from collector.incidents.limits import Limits as Times
+from collector.incidents.rules.crash_loop import Stall, crash_loop
+from collector.incidents.rules.scheduler_failing import Run, scheduler_failing
 from collector.model.depths import Limits, Window
 from collector.query.erasure import Erasure
 from collector.query.filters import Filters
@@ -68,6 +71,55 @@ def test_a_job_of_unknown_length_gets_an_hour(replay):
     assert passing(replay, 10 * MINUTE) == [("job_stuck", True)]
 
 
+@pytest.mark.parametrize(("past_name", "waiting"), [("export {}", 0), ("send", 50)])
+def test_a_name_with_no_past_is_held_against_its_queues(replay, past_name, waiting):
+    """Where names hold ids, and where the whole queue stands still."""
+    for n in range(10):
+        replay.finish("mail", name=past_name.format(n), duration_ms=200)
+    for n in range(10, 40):
+        replay.unfinished("mail", str(n), "active", name=f"export {n}")
+    replay.hold("mail", waiting, 30)
+    assert passing(replay, 6 * MINUTE) == [("job_stuck", True)]
+    [incident] = replay.incidents()
+    assert (incident["jobs"], incident["severity"]) == (30, "critical" if waiting else "warning")
+
+
+def test_a_new_kind_of_long_job_beside_quick_ones_gets_an_hour(replay):
+    has_run(replay)
+    replay.unfinished("mail", "1", "active", name="yearly export")
+    replay.hold("mail", 0, 1)
+    assert passing(replay, 55 * MINUTE) == []
+
+
+@pytest.mark.parametrize(
+    ("runs", "every", "is_failing"),
+    [
+        ("xxxxx....", MINUTE, True),
+        ("xxxx.....", MINUTE, False),
+        (".xxxxxxxx", MINUTE, False),
+        ("xxxxx.x.x..x.x", MINUTE, False),
+        ("xxxxx....", SECOND, False),
+        ("x" * 20, SECOND // 2, True),
+        ("xxx...", HOUR, True),
+        ("xx", DAY, True),
+        ("x.", DAY, False),
+    ],
+)
+def test_a_scheduler_fails_when_it_is_no_blip_and_no_bad_luck(runs, every, is_failing):
+    latest = [Run(-n * every, run == "x") for n, run in enumerate(runs)]
+    assert bool(scheduler_failing("mail", {"sync": latest}, Times(), False)) == is_failing
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_loop"),
+    [("7 8 7 7", True), ("7 8 9 7 8 9", False), ("repeat:a:1 repeat:a:2 repeat:a:3", True)],
+)
+def test_only_a_job_that_stalls_again_and_again_is_a_crash_loop(ids, is_loop):
+    stalls = [Stall(n * MINUTE, id, "send", True) for n, id in enumerate(ids.split())]
+    assert bool(crash_loop("mail", stalls, 10 * MINUTE, Times())) == is_loop
+    assert not crash_loop("mail", stalls, 25 * MINUTE, Times())
+
+
 @pytest.mark.parametrize("were_killed", [False, True])
 def test_workers_that_are_gone_are_one_incident(replay, were_killed):
     has_run(replay)
@@ -107,6 +159,12 @@ def test_a_queue_that_is_worked_every_half_hour_is_quiet(replay):
 def test_dead_letters_from_before_the_first_start_are_quiet(replay):
     replay.hold("mail", 50, ready_since={b"1": replay.now - DAY})
     assert passing(replay, 10 * MINUTE) == []
+
+
+def test_the_first_dead_letter_is_only_a_warning(replay):
+    passing(replay, MINUTE)
+    replay.hold("mail", 1)
+    assert [each["severity"] for each in replay.run(3 * MINUTE)] == ["warning"]
 
 
 def test_workers_get_time_to_come_back_after_redis_was_away(replay):

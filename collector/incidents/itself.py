@@ -1,0 +1,74 @@
+"""The incidents of Hoofprint itself, which must be told while nothing else can be watched.
+
+While the file takes no writes they are kept in a history in memory, which hands them over later.
+"""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from collector.incidents import incidents
+from collector.incidents.limits import Limits
+from collector.incidents.observation import Observation
+from collector.incidents.rules.history_full import history_full
+from collector.incidents.rules.source_down import source_down
+from collector.model.shortage import Shortage
+from collector.store.database import open_for_writing, peek, tables, transaction
+
+
+class Itself:
+    def __init__(
+        self, path: Path, source: str, limits: Limits, is_silenced: incidents.IsSilenced
+    ) -> None:
+        self._path, self._source = path, source
+        self._limits, self._is_silenced = limits, is_silenced
+        self.stand_in: sqlite3.Connection | None = None
+        self._since: dict[str, int] = {}  # Since when each condition has held.
+
+    def look(
+        self, db: sqlite3.Connection | None, now: int, is_down: bool, shortage: Shortage | None
+    ) -> None:
+        cause, limits = shortage.cause if shortage else "", self._limits
+        holds = {"watching": True, "down": is_down, cause: True}
+        since = self._since = {key: self._since.get(key, now) for key in holds if holds[key]}
+        is_failing = bool(shortage and shortage.is_failure)
+        if db and not is_failing:
+            self.hand_over(db)
+        elif not self.stand_in and (
+            not db or history_full(cause, since[cause], now, limits, False)
+        ):
+            self.stand_in = _stand_in(self._path)
+        db = self.stand_in or db
+        assert db
+        own = {key: each for key, each in incidents.open_incidents(db).items() if not each.queue}
+        kinds = {each.kind for each in own.values()}
+        found = (
+            source_down(self._source, since.get("down"), now, limits, "source_down" in kinds),
+            history_full(cause, since[cause], now, limits, "history_full" in kinds),
+        )
+        seen = Observation(db, now, limits, 0, since["watching"], {}, own)
+        incidents.note(seen, filter(None, found), self._is_silenced)
+
+    def hand_over(self, db: sqlite3.Connection) -> None:
+        """Each keeps its id, by which a pager pairs its notices, unless another has taken that."""
+        if not self.stand_in:
+            return
+        other = "select 1 from incidents where id = :id and opened_at != :opened_at"
+        with transaction(db):
+            for row in tables(self.stand_in).table("incidents").rows_where("queue = ''"):
+                if db.execute(other, row).fetchone():
+                    del row["id"]
+                tables(db).table("incidents").insert(row, replace=True)
+        self.stand_in.close()
+        self.stand_in = None
+
+
+def _stand_in(path: Path) -> sqlite3.Connection:
+    """It has the file's open incidents, so that none is told twice, and the newest, for its id."""
+    memory = open_for_writing(Path(":memory:"))
+    wanted = "closed_at is null or id = (select max(id) from incidents)"
+    with suppress(sqlite3.Error), closing(peek(path)) as db:
+        tables(memory).table("incidents").insert_all(
+            tables(db).table("incidents").rows_where(wanted)
+        )
+    return memory
