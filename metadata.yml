@@ -8,6 +8,7 @@
 #
 # A search runs first, with the parameters in `takes`, and what it finds is bound as `:keys`. The
 # `:rows` of facets and suspects are counted in Python, so their SQL only serves the editor.
+# What derives from actions is bound too: the `:statuses` of errors, and mutes and deploys.
 #
 # A name in double braces is replaced by the fragment of that name. The fragments search_row and
 # search_object hold the fields of SEARCH_ROW in collector/store/schema.py.
@@ -521,6 +522,9 @@ databases:
         description: /v1/errors. Similar errors together, also those of attempts that were retried.
         operation: errors
         json_columns: [queues, trend, attempts_trend, new_in]
+        takes: |
+          since_ms until_ms queue name state error_group new_since_ms new_in_any_queue status
+          limit offset
         sql: |
           with timeline as materialized (
             select timeline(:since_ms, :until_ms, null, 30) as steps
@@ -583,8 +587,10 @@ databases:
             )
             group by shown
           ),
+          statuses as materialized (select key as shown, value from json_each(:statuses)),
           page as materialized (
-            select sums.*, pattern, everywhere.first_seen, everywhere.last_seen,
+            select sums.*, coalesce(statuses.value, 'open') as status, pattern,
+              everywhere.first_seen, everywhere.last_seen,
               iif(:queue is null, everywhere.sample, coalesce(in_queues.sample, '')) as sample,
               coalesce(iif(:queue is null, null, in_queues.first_seen), everywhere.first_seen)
                 as queue_first_seen,
@@ -592,15 +598,17 @@ databases:
                 as queue_last_seen,
               coalesce(new_in, '[]') as new_in
             from sums join everywhere using (shown) left join in_queues using (shown)
-            where queue_first_seen >= coalesce(:new_since_ms, 0)
-              or :new_in_any_queue and new_in != '[]'
+              left join statuses using (shown)
+            where (:status is null or status in (select value from json_each(:status))) and (
+              queue_first_seen >= coalesce(:new_since_ms, 0) or :new_in_any_queue and new_in != '[]'
+            )
             order by count desc, failed_attempts desc, shown
             {{page}}
           )
           select shown as error_group, pattern, sample, count, recovered, first_seen, last_seen,
             queues, per_step((select steps from timeline), counts) as trend, failed_attempts,
             per_step((select steps from timeline), attempt_steps) as attempts_trend,
-            queue_first_seen, queue_last_seen, new_in
+            queue_first_seen, queue_last_seen, new_in, status
           from page order by count desc, failed_attempts desc, shown
 
       flow:
@@ -698,6 +706,29 @@ databases:
           select
             {{incident_row}}
           from page
+
+      mutes:
+        title: Mutes
+        description: /v1/mutes. Those in force, newest first. They derive from the table actions.
+        operation: mutes
+        takes: queue limit offset
+        sql: |
+          select value ->> 'mute_id' as mute_id, value ->> 'queue' as queue,
+            value ->> 'kind' as kind, value ->> 'error_group' as error_group,
+            value ->> 'reason' as reason, value ->> 'by' as "by", value ->> 'at' as at,
+            value ->> 'until' as until
+          from json_each(:rows)
+
+      deploys:
+        title: Deploys
+        description: /v1/deploys. Newest first. They derive from the table actions.
+        operation: deploys
+        takes: queue since_ms until_ms limit offset
+        sql: |
+          select value ->> 'deploy_id' as deploy_id, value ->> 'name' as name,
+            value ->> 'queue' as queue, value ->> 'url' as url, value ->> 'at' as at,
+            value ->> 'by' as "by"
+          from json_each(:rows)
 
       history_schedulers:
         title: Schedulers

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from difflib import get_close_matches
 from functools import cache, partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import orjson
 import yaml
 from datasette import Request, Response, hookimpl
 
@@ -22,7 +24,10 @@ from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint, refuse_othe
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import OUR_FAULT, Refusal
 from datasette_plugins.site import Site
+from datasette_plugins.web import access_log
 from datasette_plugins.web.asgi import json_response, next_link
+from datasette_plugins.writing import guard
+from datasette_plugins.writing.writes import WRITES
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +59,17 @@ _SUBJECTS: dict[str, Subject] = {
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes() -> list[tuple[str, Any]]:
-    patterns = {re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", path): name for path, name in ROUTES.items()}
+    # Writes come first, since a field in a reading route's path may hold slashes.
+    views: dict[str, dict[str, View]] = defaultdict(dict)
+    for name, write in WRITES.items():
+        views[write.path][write.method] = partial(_write, name)
+    readers: dict[str, View] = {
+        path: partial(_answer, ENDPOINTS[name]) for path, name in ROUTES.items()
+    }
+    for path, view in (readers | {INSTANCES: _instances}).items():
+        views[path] |= {"GET": view, "HEAD": view}
     return [
-        *(
-            (f"^{pattern}$", _view(partial(_answer, ENDPOINTS[name])))
-            for pattern, name in patterns.items()
-        ),
-        (f"^{INSTANCES}$", _view(_instances)),
+        *((re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", f"^{path}$"), _view(views[path])) for path in views),
         (r"^/v1/openapi\.json$", _openapi),
         (r"^/v1(?P<unknown>/.*|)$", _unknown),
     ]
@@ -82,12 +91,13 @@ async def _unknown() -> Response:
     )
 
 
-def _view(answer: View) -> View:
+def _view(by_method: dict[str, View]) -> View:
     async def view(datasette: Site, request: Request) -> Response:
-        if request.method not in ("GET", "HEAD"):
-            return json_response({"error": "The API only reads. Use GET."}, 405, allow="GET, HEAD")
+        if request.method not in by_method:
+            allowed = ", ".join(by_method)
+            return json_response({"error": f"This route takes {allowed}."}, 405, allow=allowed)
         try:
-            return await answer(datasette, request)
+            return await by_method[request.method](datasette, request)
         except FilterError as error:
             return json_response({"error": str(error)}, 400)
         except Refusal as refusal:
@@ -97,6 +107,24 @@ def _view(answer: View) -> View:
             return json_response({"error": OUR_FAULT}, 500)
 
     return view
+
+
+async def _write(name: str, site: Site, request: Request) -> Response:
+    who = guard.author_of(site.settings, request)
+    try:  # Whatever its stated type, since `curl -d` calls every body a form.
+        body = orjson.loads((await request.post_body()).strip() or b"{}")
+    except orjson.JSONDecodeError:
+        body = None
+    if not isinstance(body, dict):
+        raise FilterError('The body must be one JSON object, with its names and texts in "quotes".')
+    in_query = {
+        key: texts[0] if len(texts) == 1 else texts
+        for key, texts in REQUEST.get().arguments.items()
+    }
+    in_path = {key: unquote(text) for key, text in request.url_vars.items()}
+    access_log.note(request, name)
+    write = WRITES[name]
+    return json_response(await write.carry_out(site, who, in_query | body | in_path), write.status)
 
 
 async def _instances(site: Site, request: Request) -> Response:

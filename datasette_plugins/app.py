@@ -28,8 +28,9 @@ from datasette_plugins.web import (
     request_context,
 )
 from datasette_plugins.web.asgi import App
+from datasette_plugins.writing import forms
 
-_PLUGINS = (api, mcp_server, login, request_guards, error_pages, console, csv_escape)
+_PLUGINS = (api, mcp_server, login, forms, request_guards, error_pages, console, csv_escape)
 _FILE_PLUGINS = (cells, jobs_table, live)
 # Outermost first. They are not `asgi_wrapper` hooks, because their order is what protects
 # the history, and hooks of other installed plugins could come between them.

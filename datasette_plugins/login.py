@@ -4,7 +4,6 @@ The CSRF token is a random cookie that the form repeats. Unlike Datasette's, it 
 the running process, so a page that was left open across a restart still works.
 """
 
-import re
 import secrets
 from contextlib import suppress
 from typing import Any
@@ -18,9 +17,8 @@ from datasette_plugins.sessions import PASSWORD_USER
 from datasette_plugins.site import Site
 from datasette_plugins.web import access_log, cookies
 from datasette_plugins.web.access import LOGIN, LOGOUT, visitor_of
-from datasette_plugins.web.asgi import Scope, is_from_browser
+from datasette_plugins.web.asgi import Scope, is_from_browser, local_path
 
-_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _NOT_TOLD = (
     "This browser is logged out, but the other replicas could not be told, so a copy of its cookie "
     "would still work there. Changing CONSOLE_SESSION_SECRET ends every session."
@@ -62,8 +60,7 @@ async def _log_in(datasette: Site, request: Request) -> Response:
     session = cookies.of(request).session
     with suppress(Refusal):  # Whoever knows the password gets in, also while ClickHouse is away.
         await datasette.sessions.end(session.value)
-    wanted = request.args.get("next", "")
-    reply = Response.redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else "/")
+    reply = Response.redirect(local_path(request.args.get("next", "")))
     reply.set_cookie(session.name, datasette.sessions.begin())
     return reply
 
@@ -94,16 +91,11 @@ def _has_token(request: Request, form: dict[str, str]) -> bool:
     is_script = "origin" not in request.headers and not is_from_browser(request.scope)
     if is_script and "csrftoken" not in form:
         return True
-    token = cookies.of(request).csrf.value.encode()
-    return bool(token) and secrets.compare_digest(form.get("csrftoken", "").encode(), token)
+    return cookies.of(request).vouches_for(form.get("csrftoken", ""))
 
 
 async def _form(
     site: Site, request: Request, template: str, status: int = 200, problem: str = ""
 ) -> Response:
-    cookie = cookies.of(request).csrf
-    token = cookie.value or secrets.token_urlsafe(24)
-    page = await site.render_template(template, {"token": token, "problem": problem}, request)
-    reply = Response.html(page, status)
-    reply.set_cookie(cookie.name, token)
-    return reply
+    context = {"token": cookies.of(request).csrf.value, "problem": problem}
+    return Response.html(await site.render_template(template, context, request), status)

@@ -260,6 +260,11 @@ paths:
           in: query
           description: With new_since_ms, also keeps the groups that are new in only some queues.
           schema: {type: boolean}
+        - name: status
+          in: query
+          schema:
+            type: array
+            items: &error_statuses {type: string, enum: [open, resolved, regressed, muted]}
         - *limit
         - *offset
       responses:
@@ -385,6 +390,152 @@ paths:
               schema: {type: array, items: {$ref: "#/components/schemas/Scheduler"}}
         default: *error
 
+  /v1/incidents/{incident_id}/acknowledge:
+    post:
+      operationId: acknowledge
+      summary: Say that someone is on it.
+      parameters: [&incident_id {name: incident_id, in: path, required: true, schema: *text}]
+      responses:
+        "200":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+        default: *error
+
+  /v1/incidents/{incident_id}/close:
+    post:
+      operationId: close
+      summary: Close an incident by hand.
+      parameters: [*incident_id]
+      responses:
+        "200":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+        default: *error
+
+  /v1/incidents/{incident_id}/notes:
+    post:
+      operationId: note
+      summary: Add a note to the timeline.
+      parameters: [*incident_id]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [text]
+              additionalProperties: false
+              properties:
+                text: &free_text {type: string, maxLength: 4000}
+      responses:
+        "201":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+        default: *error
+
+  /v1/errors/{error_group}/resolve:
+    post:
+      operationId: resolve
+      summary: Resolve an error, so that its return is an incident.
+      parameters: [&in_group {name: error_group, in: path, required: true, schema: *text}, *instance]
+      responses:
+        "200":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ErrorStatus"}}}
+        default: *error
+    delete:
+      operationId: reopen
+      summary: Make an error open again.
+      parameters: [*in_group, *instance]
+      responses:
+        "200":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ErrorStatus"}}}
+        default: *error
+
+  /v1/mutes:
+    get:
+      operationId: mutes
+      summary: The mutes in force, with the items of INCIDENTS_SILENCE.
+      parameters: [*queue, *instance, *long_page, *offset]
+      responses:
+        "200":
+          description: Newest first.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Mute"}}
+        default: *error
+    post:
+      operationId: mute
+      summary: Mute the incidents that match all that is given of queue, kind and error_group.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                queue: &glob {type: string, description: A name or a glob.}
+                kind: *text
+                error_group: *text
+                for: {type: string, description: "Such as 2h. Only the mute of an error may lack it."}
+                reason: *free_text
+                instance: &one_instance {type: string, description: One collector of a fleet.}
+      responses:
+        "201":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Mute"}}}
+        default: *error
+
+  /v1/mutes/{mute_id}:
+    delete:
+      operationId: unmute
+      summary: End a mute.
+      parameters: [{name: mute_id, in: path, required: true, schema: *text}]
+      responses:
+        "200":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Mute"}}}
+        default: *error
+
+  /v1/deploys:
+    get:
+      operationId: deploys
+      summary: The deploys that were announced.
+      parameters: [*queue, *instance, *since, *until, *long_page, *offset]
+      responses:
+        "200":
+          description: Newest first.
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Deploy"}}
+        default: *error
+    post:
+      operationId: deploy
+      summary: Announce a deploy.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              additionalProperties: false
+              properties:
+                name: {type: string, maxLength: 200}
+                queue: *glob
+                url: *text
+                at: {type: [integer, string], description: Epoch milliseconds or ISO 8601. The default is now.}
+                instance: *one_instance
+      responses:
+        "201":
+          description: It is stored.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Deploy"}}}
+        default: *error
+
   /v1/instances:
     get:
       operationId: instances
@@ -400,7 +551,7 @@ paths:
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer, description: The value of API_TOKEN.}
+    token: {type: http, scheme: bearer, description: "API_TOKEN reads, and API_WRITE_TOKEN also writes."}
 
   headers:
     Link: {description: 'A further page, as `</v1/…>; rel="next"`.', schema: *text}
@@ -637,7 +788,7 @@ components:
     ErrorGroup:
       type: object
       required: [error_group, pattern, sample, count, recovered, first_seen, last_seen, queues,
-        trend, failed_attempts, attempts_trend, queue_first_seen, queue_last_seen, new_in]
+        trend, failed_attempts, attempts_trend, queue_first_seen, queue_last_seen, new_in, status]
       additionalProperties: false
       properties:
         error_group: *text
@@ -654,6 +805,38 @@ components:
         queue_first_seen: *time
         queue_last_seen: *time
         new_in: *texts
+        status: *error_statuses
+    ErrorStatus:
+      type: object
+      required: [error_group, status, by, at]
+      additionalProperties: false
+      properties: {error_group: *text, status: *error_statuses, by: *text, at: *time}
+    Mute:
+      type: object
+      required: [mute_id, queue, kind, error_group, reason, by, at, until]
+      additionalProperties: false
+      properties:
+        instance: *of_instance
+        mute_id: *text
+        queue: &text_or_null {type: [string, "null"]}
+        kind: *text_or_null
+        error_group: *text_or_null
+        reason: *text
+        by: *text
+        at: *time
+        until: *maybe
+    Deploy:
+      type: object
+      required: [deploy_id, name, queue, url, at, by]
+      additionalProperties: false
+      properties:
+        instance: *of_instance
+        deploy_id: *text
+        name: *text
+        queue: *text_or_null
+        url: *text_or_null
+        at: *time
+        by: *text
     Queue:
       type: object
       required: [queue, recorded_since, rows, newest_finished_at, payload_share, unfinished_problem]

@@ -27,6 +27,7 @@ class Visitor(NamedTuple):
 
 ANONYMOUS = Visitor("", "none")
 PASSWORD_USER = Visitor("console", "password")
+WRITE_TOKEN_USER = Visitor("api-write", "token")
 
 
 class Sessions:

@@ -15,7 +15,7 @@ from datasette_plugins.history.file import TIME_LIMIT_MS, HistoryFile
 from datasette_plugins.history.fleet import FleetHistory
 from datasette_plugins.history.pools import ServedHistory
 from datasette_plugins.internals import BaseSite, prepare_connection
-from datasette_plugins.sessions import Sessions, SignedSessions
+from datasette_plugins.sessions import WRITE_TOKEN_USER, Sessions, SignedSessions
 
 DATABASE = "history"
 _PACKAGE = Path(__file__).parent
@@ -79,5 +79,6 @@ def _recorded_prefix(settings: Settings) -> str | None:
 
 
 def _credentials(settings: Settings) -> dict[str, dict[str, Any]]:
-    token = {"token": settings.api_token, "actor": {"id": "api"}}
-    return {"datasette-auth-tokens": {"tokens": [token] if settings.api_token else []}}
+    names = {settings.api_token: "api", settings.api_write_token: WRITE_TOKEN_USER.name}
+    tokens = [{"token": token, "actor": {"id": name}} for token, name in names.items() if token]
+    return {"datasette-auth-tokens": {"tokens": tokens}}

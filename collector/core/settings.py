@@ -116,6 +116,9 @@ class Settings:
         secret=True,
     )
     api_token: str = _setting(str, "", "Bearer token for scripts and Grafana.", secret=True)
+    api_write_token: str = _setting(
+        str, "", "Bearer token that reads and writes, for deploy scripts.", secret=True
+    )
     auth_user_header: str | None = _setting(
         parsers.user_header,
         "",

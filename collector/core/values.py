@@ -104,6 +104,15 @@ def items(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item for item in stripped if item))
 
 
+def queue_glob(text: str) -> str:
+    if re.search(r"[:=] *[0-9.]+ *(s|m|min|h|d|w)$", text, re.I):
+        raise ValueError(
+            "a queue without a time after it. A mute takes its time in `for`. "
+            "If that is the queue's name, write ? for its : or ="
+        )
+    return text
+
+
 def silences(text: str) -> tuple[tuple[str, str], ...]:
     """Pairs of an incident's kind and a glob of queues."""
     pairs: list[tuple[str, str]] = []
@@ -115,7 +124,13 @@ def silences(text: str) -> tuple[tuple[str, str], ...]:
                 "items such as new_error, queue_stuck:dead-letters or all:test-*, where a kind is "
                 f"{', '.join(INCIDENT_KINDS)} or all"
             )
-        pairs += [(each, queue or "*") for each in INCIDENT_KINDS if kind in (each, "all", "*")]
+        if kind in ("source_down", "history_full") and queue.strip("*"):
+            raise ValueError(f"{kind} without a queue, since it is about none")
+        pairs += [
+            (each, queue_glob(queue) or "*")
+            for each in INCIDENT_KINDS
+            if kind in (each, "all", "*")
+        ]
     return tuple(pairs)
 
 

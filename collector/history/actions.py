@@ -8,6 +8,7 @@ from typing import Any
 from collector.core.clock import MINUTE, now_ms
 from collector.history import mutes
 from collector.history.deploys import SUSPECT_FOR, DeployRow, deploy_before, deploy_row
+from collector.history.error_lives import STATUS_AFTER, Life, Place, leading, life
 from collector.history.instances import Instances
 from collector.history.mutes import MuteRow
 from collector.model.action import ACKNOWLEDGE, CLOSE, DEPLOY, MUTE, NOTE, UNMUTE, Action
@@ -29,6 +30,14 @@ class Actions(ABC):
     ) -> list[Action]:
         """Oldest first. Those for the whole fleet concern each of the `instances`."""
 
+    @abstractmethod
+    def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
+        """Where these error groups have been thrown, among the filters' instances and queues."""
+
+    @abstractmethod
+    def successors(self, error_group: str) -> list[str]:
+        """The groups of today, if this id is one that earlier rules gave."""
+
     def subject_of(self, incident: Incident) -> str:
         """What names an incident in both stores. Its id alone comes again in a new file."""
         return f"{incident['incident_id']}@{incident['opened_at']}"
@@ -43,6 +52,36 @@ class Actions(ABC):
         """Those in force for the filters' instances and queues, newest first."""
         found = mutes.in_force(self.find(MUTE, UNMUTE, instances=filters.instance), now or now_ms())
         return [row for row in reversed(found) if _is_chosen(row, filters)]
+
+    def error_lives(self, filters: Filters, groups: Sequence[str] | None = None) -> list[Life]:
+        """Those of these error groups in each place, or of all that an action has touched."""
+        actions, muted = defaultdict(list), defaultdict(list)
+        for action in self.find(*STATUS_AFTER, subjects=groups, instances=filters.instance):
+            actions[action.subject].append(action)
+        for mute in self.mutes(filters):
+            muted[mute["error_group"]].append(mute)
+        groups = [*actions, *filter(None, muted)] if groups is None else groups
+        places = self.places(groups, filters) if groups else []
+        return [life(at, actions[at.error_group], muted[at.error_group]) for at in places]
+
+    def error_statuses(self, filters: Filters) -> dict[str, str]:
+        """A group that is not listed is open."""
+        return {group: each.status for group, each in leading(self.error_lives(filters)).items()}
+
+    def error_stories(
+        self, filters: Filters, groups: Sequence[str]
+    ) -> dict[str, tuple[Life, DeployRow | None]]:
+        """Each group's life, and the deploy with which it came or came back."""
+        lives = leading(self.error_lives(filters, groups))
+        since = min((each.came_at for each in lives.values()), default=LAST_MS) - SUSPECT_FOR
+        deploys = self.deploys(Filters(instance=filters.instance, since_ms=max(since, 0)))
+        return {
+            group: (
+                each,
+                deploy_before(deploys, each.place.queue, each.place.instance, each.came_at),
+            )
+            for group, each in lives.items()
+        }
 
     def on_incidents(self, incidents: Sequence[Incident]) -> list[list[Action]]:
         """The acknowledgements, notes and closing of each incident, oldest first."""

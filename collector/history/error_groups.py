@@ -27,6 +27,7 @@ class ErrorGroup(TypedDict):
     queue_first_seen: int
     queue_last_seen: int
     new_in: list[str]
+    status: str  # One of error_lives.STATUSES.
 
 
 def is_counted_by_attempts(group: Mapping[str, Any]) -> bool:
@@ -53,6 +54,7 @@ class ErrorGroups(ABC):
         new_since_ms: int | None = None,
         *,
         new_in_any_queue: bool = False,
+        status: tuple[str, ...] | None = None,
     ) -> Page[ErrorGroup]:
         """The groups that occurred, the most common first. Filters work as in a time series.
 

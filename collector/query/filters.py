@@ -165,14 +165,20 @@ def since_ms(text: str) -> int:
     return now_ms() - amount if 1000 <= amount <= LONGEST_AGE_MS else amount
 
 
+def parse_age(text: str) -> int | None:
+    """Milliseconds, if it is a length of time such as 2h."""
+    # Lower case only for `m`, since Grafana's `M` is a month.
+    age = re.sub(r"M\b", "?", text).lower()
+    if not re.fullmatch(f"(?:{_AMOUNT})+", age):
+        return None
+    return int(sum(float(n) * _UNITS[unit[0]] for n, unit in re.findall(_AMOUNT, age)))
+
+
 def parse_time(text: str) -> int:
     """An age, an ISO 8601 time (local unless it has a zone), or epoch seconds or milliseconds."""
     text = text.strip()
-    # Lower case only for `m`, since Grafana's `M` is a month.
-    age = re.sub(r"M\b", "?", text).lower().removesuffix("ago")
-    if re.fullmatch(f"(?:{_AMOUNT})+", age):
-        parts = re.findall(_AMOUNT, age)
-        return max(0, now_ms() - int(sum(float(n) * _UNITS[unit[0]] for n, unit in parts)))
+    if (age := parse_age(re.sub("(?i)ago$", "", text))) is not None:
+        return max(0, now_ms() - age)
     if re.fullmatch(r"[0-9]{10}|[0-9]{13}", text):
         return int(text.ljust(13, "0"))
     if re.match(r"[0-9]{4}-", text):

@@ -79,6 +79,7 @@ def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
     return {
         "pattern": pattern,
         "group": group,
+        "story": history.actions.error_stories(now, [id]).get(id),
         "coverage": read_coverage(history, filters, with_unfinished=True),
         "by_attempts": by_attempts,
         "times": times,

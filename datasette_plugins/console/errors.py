@@ -1,10 +1,12 @@
-"""/errors: error groups, and which of them are new."""
+"""/errors: error groups, and which of them need a person."""
 
+from collections import Counter
 from operator import itemgetter
 
 from datasette import Request, Response
 
 from collector.history.error_groups import MOST_LISTED
+from collector.history.error_lives import NEED_A_PERSON, STATUSES
 from collector.history.statement import read_coverage
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, with_time_range
@@ -12,6 +14,12 @@ from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 
 _PAGE = 50
+_TABS = {
+    "Needs a person": NEED_A_PERSON,
+    "Resolved": ("resolved",),
+    "Muted": ("muted",),
+    "All": STATUSES,
+}
 
 
 async def errors(site: Site, request: Request) -> Response:
@@ -30,14 +38,35 @@ async def errors(site: Site, request: Request) -> Response:
     groups = [group for group in found.rows if here.finds(group["pattern"], group["sample"])]
     # The page gives the times within the chosen queues.
     groups.sort(key=itemgetter(f"queue_{sort}" if sort.endswith("_seen") else sort), reverse=True)
+    if "sort" not in here.arguments():
+        groups.sort(key=lambda group: group["status"] != "regressed")
+    counts = Counter(group["status"] for group in groups)
+    usual = STATUSES if here.get("error_group") else NEED_A_PERSON
+    status = parameters.parse("error_status", {"error_status": here.all("status")}) or usual
+    groups = [group for group in groups if group["status"] in status]
     paging = Paging.of(here, _PAGE, len(groups))
+    groups = groups[paging.start : paging.end]
+    ids, ever = (
+        [group["error_group"] for group in groups],
+        here.at("", "instance", "queue").filters(),
+    )
+    stories, deploys = await site.history.read(
+        lambda history: (history.actions.error_stories(ever, ids), history.actions.deploys(ever))
+    )
     return await render(
         site,
         request,
         "errors.html",
         here=here,
         asked=asked,
-        groups=groups[paging.start : paging.end],
+        groups=groups,
+        stories=stories,
+        last_deploy=next(iter(deploys), None),
+        tabs=[
+            (label, ",".join(its), sum(counts[each] for each in its), {*its} == {*status})
+            for label, its in _TABS.items()
+        ],
+        hidden=counts.total() - paging.total,
         coverage=await site.history.read(lambda history: read_coverage(history, here.filters())),
         paging=paging,
         sort=sort,

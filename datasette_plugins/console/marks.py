@@ -1,4 +1,4 @@
-"""What every chart over time marks: incidents, and gaps in the history."""
+"""What every chart over time marks: incidents, deploys, and gaps in the history."""
 
 from typing import NamedTuple
 
@@ -41,5 +41,14 @@ def _read(site: Site, history: History, filters: Filters) -> list[Mark]:
     marks += [
         Mark(f"A gap in the history of {gap['queue']}", "recovered", gap["from_ms"], gap["to_ms"])
         for gap in unrepaired(history.coverage.gaps(filters).rows)[:_MOST_OF_A_KIND]
+    ]
+    marks += [
+        Mark(
+            f"Deploy {row['name']}",
+            "new",
+            row["at"],
+            url=link(site, "/errors", new_since_ms=row["at"]),
+        )
+        for row in history.actions.deploys(filters)[:_MOST_OF_A_KIND]
     ]
     return marks

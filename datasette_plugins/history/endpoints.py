@@ -11,11 +11,13 @@ from collector.core.wording import some_of
 from collector.history import History
 from collector.history.attempts import AttemptRow
 from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
+from collector.history.deploys import DeployRow
 from collector.history.error_groups import ErrorGroup
 from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
 from collector.history.finishes import JobDetail, SearchRow
 from collector.history.flows import MAX_TRACE_FINISHES, FlowRow, Trace
 from collector.history.incidents import IncidentRow
+from collector.history.mutes import MuteRow
 from collector.history.page import Page
 from collector.history.replays import with_replay
 from collector.history.schedulers import SchedulerRow
@@ -104,7 +106,7 @@ class Endpoint:
             name: f"parameter('{self.parsers.get(name, name)}', :{name})" for name in self.takes
         }
         given = ", ".join(f"'{name}', :{name}" for name in canned.query(self.query)["params"])
-        for found in ("keys", "rows"):
+        for found in ("keys", "rows", "statuses"):
             calls[found] = f"route_{found}('{self.query}', json_object({given}))"
         if self.limits:
             calls["limit"] = f"page_size(:limit, {self.limits[0]}, {self.limits[1]})"
@@ -183,6 +185,7 @@ def _errors(history: History, asked: Arguments) -> Page[ErrorGroup]:
         asked.offset,
         asked.new_since_ms,
         new_in_any_queue=asked.new_in_any_queue,
+        status=asked.status,
     )
 
 
@@ -232,6 +235,19 @@ def _incidents(history: History, asked: Arguments) -> Page[IncidentRow]:
     )
 
 
+def _mutes(history: History, asked: Arguments) -> Page[MuteRow]:
+    return _part(history.actions.mutes(asked.filters), asked)
+
+
+def _deploys(history: History, asked: Arguments) -> Page[DeployRow]:
+    return _part(history.actions.deploys(asked.filters), asked)
+
+
+def _part(rows: list[Any], asked: Arguments) -> Page[Any]:
+    end = asked.offset + asked.limit
+    return Page(rows[asked.offset : end], has_more=len(rows) > end)
+
+
 def _schedulers(history: History, asked: Arguments) -> Page[SchedulerRow]:
     return history.schedulers.search(asked.filters, asked.limit, asked.offset, asked.status)
 
@@ -252,7 +268,16 @@ ENDPOINTS = {
         Endpoint("/v1/stats/job-names", "job_names", NameCount, _job_names, (100, 100_000)),
         Endpoint("/v1/stats/timeseries", "timeseries", Step, _timeseries),
         Endpoint("/v1/stats/durations", "durations", Durations, _durations, (100, 10_000)),
-        Endpoint("/v1/errors", "errors", ErrorGroup, _errors, (100, 10_000)),
+        Endpoint(
+            "/v1/errors",
+            "errors",
+            ErrorGroup,
+            _errors,
+            (100, 10_000),
+            parsers={"status": "error_status"},
+        ),
+        Endpoint("/v1/mutes", "mutes", MuteRow, _mutes, (1000, 10_000)),
+        Endpoint("/v1/deploys", "deploys", DeployRow, _deploys, (1000, 10_000)),
         Endpoint("/v1/flows/{trace_id}", "flow", FlowRow, _flow, (1000, 20_000)),
         Endpoint("/v1/queues", "queues", QueueRow, _queues, (MAX_QUEUES, MAX_QUEUES)),
         Endpoint("/v1/gaps", "history_gaps", GapRow, _gaps, (1000, MAX_GAPS)),

@@ -18,7 +18,7 @@ from collector.store.search import search
 from collector.store.search.compiler import match_expression
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from datasette_plugins.history import parameters
-from datasette_plugins.history.endpoints import ENDPOINTS
+from datasette_plugins.history.endpoints import ENDPOINTS, Arguments
 
 _TABLES = {"jobs": JOBS, "unfinished_jobs": UNFINISHED, "failed_attempts": ATTEMPTS}
 
@@ -28,7 +28,7 @@ def register(connection: Connection) -> None:
         connection.add_function(parses.__name__, partial(parses, connection))
     for computes in (search_words, seq_at):
         connection.add_function(computes.__name__, computes)
-    for answers in (route_rows, route_keys):
+    for answers in (route_rows, route_keys, route_statuses):
         connection.add_function(answers.__name__, partial(answers, sqlite_history(connection)))
 
 
@@ -54,14 +54,20 @@ def query_matches(connection: Connection, query: object, limit: int, table: str 
 
 def route_rows(history: History, query: str, given: str) -> str:
     """The rows of a canned query's route, for a JSON object of its parameters."""
-    endpoint = ENDPOINTS[query]
-    arguments = endpoint.parse({name: _text(text) for name, text in orjson.loads(given).items()})
-    return as_json(endpoint.read(history, arguments).rows)
+    return as_json(ENDPOINTS[query].read(history, _arguments(query, given)).rows)
 
 
 def route_keys(history: History, query: str, given: str) -> str:
     rows = orjson.loads(route_rows(history, query, given))
     return as_json([int(row[ENDPOINTS[query].key]) for row in rows])
+
+
+def route_statuses(history: History, query: str, given: str) -> str:
+    return as_json(history.actions.error_statuses(_arguments(query, given).filters))
+
+
+def _arguments(query: str, given: str) -> Arguments:
+    return ENDPOINTS[query].parse({name: _text(text) for name, text in orjson.loads(given).items()})
 
 
 def _filters(connection: Connection, given: str) -> Filters:

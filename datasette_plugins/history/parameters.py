@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from collector.core import values
-from collector.history import schedulers, suspects
+from collector.history import error_lives, schedulers, suspects
 from collector.model.keys import LAST_MS, first_seq
 from collector.model.record import storable
 from collector.query import filters
@@ -50,6 +50,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 # Lists of known words, each with its name in a URL.
 _CHOICES = {
     "kind": ("kind", values.INCIDENT_KINDS),
+    "error_status": ("status", error_lives.STATUSES),
     "scheduler_status": ("status", schedulers.STATUSES),
 }
 

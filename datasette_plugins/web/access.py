@@ -43,14 +43,17 @@ _REMEDY = (
 
 def wrap(site: Site, app: App) -> App:
     settings = site.settings
-    needs_login = bool(settings.console_password or settings.api_token or settings.auth_user_header)
-    local_only = not needs_login and not settings.allow_anonymous
+    needs_login, local_only = _needs_login(settings), is_local_only(settings)
     if local_only and not _is_loopback(settings.server_host):
         raise UsageError(
             f"SERVER_HOST={settings.server_host} would show job payloads to the network. {_REMEDY}"
         )
-    if not re.fullmatch("[ -~]*", settings.api_token):
-        raise UsageError("API_TOKEN takes printable ASCII, since it travels in an HTTP header.")
+    tokens = {"API_TOKEN": settings.api_token, "API_WRITE_TOKEN": settings.api_write_token}
+    for name, token in tokens.items():
+        if not re.fullmatch("[ -~]*", token):
+            raise UsageError(f"{name} takes printable ASCII, since it travels in an HTTP header.")
+    if settings.api_token and settings.api_token == settings.api_write_token:
+        raise UsageError("API_WRITE_TOKEN must differ from API_TOKEN, which may only read.")
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -73,6 +76,16 @@ def wrap(site: Site, app: App) -> App:
             await app(request.scope, receive, harden)
 
     return guarded
+
+
+def _needs_login(settings: Settings) -> bool:
+    """A token for deploy scripts does not close a console that was meant to be open."""
+    closing = (settings.console_password, settings.api_token, settings.auth_user_header)
+    return any(closing) or (bool(settings.api_write_token) and not settings.allow_anonymous)
+
+
+def is_local_only(settings: Settings) -> bool:
+    return not _needs_login(settings) and not settings.allow_anonymous
 
 
 def visitor_of(request: Request) -> Visitor:
@@ -189,7 +202,11 @@ def _login_url(request: Request) -> str:
 
 
 def _hardened(settings: Settings, request: Request, headers: Headers) -> Headers:
-    """Hide cookies from scripts and other paths."""
+    """Give a page's forms their CSRF cookie, and hide cookies from scripts and other paths."""
+    csrf = cookies.of(request).csrf
+    is_page = dict(headers).get(b"content-type", b"").startswith(b"text/html")
+    if is_page and cookies.of(request).is_csrf_new:
+        headers = [*headers, (b"set-cookie", f"{csrf.name}={csrf.value}; SameSite=lax".encode())]
     flags = f"Path={settings.base_url}; HttpOnly" + "; Secure" * (request.scheme == "https")
     edited = [(b"x-content-type-options", b"nosniff")]
     for name, value in headers:

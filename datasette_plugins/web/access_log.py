@@ -71,7 +71,8 @@ class _Redactor:
     def __init__(self, settings: Settings) -> None:
         keys = tuple(key for key in settings.store_redact_keys if key != "none" and key[0] != "!")
         self._privacy = Privacy(replace(Settings(), store_redact_keys=keys))
-        own = (settings.api_token, settings.console_password, settings.redis_password)
+        tokens = (settings.api_token, settings.api_write_token)
+        own = (*tokens, settings.console_password, settings.redis_password)
         self._credentials = tuple(filter(None, own))
 
     def text(self, text: str) -> str:

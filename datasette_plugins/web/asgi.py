@@ -1,5 +1,6 @@
 """What the layers share: ASGI's types, and replies that are made outside Datasette."""
 
+import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -39,6 +40,11 @@ def json_response(value: object, status: int = 200, **headers: str) -> Response:
 
 def is_from_browser(scope: Scope) -> bool:
     return b"text/html" in dict(scope["headers"]).get(b"accept", b"")
+
+
+def local_path(wanted: str) -> str:
+    """Where a form may lead afterwards, which is never another site."""
+    return wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"
 
 
 async def reject(send: Send, reason: str, status: int, message: str, **headers: str) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from typing import NamedTuple
 
 from datasette import Request
@@ -13,12 +14,17 @@ SCOPE_KEY = "hoofprint.cookies"
 
 class Cookie(NamedTuple):
     name: str
-    value: str  # Empty if the browser did not send it.
+    value: str  # A session's is empty if the browser did not send it.
 
 
 class Cookies(NamedTuple):
     session: Cookie
     csrf: Cookie
+    is_csrf_new: bool
+
+    def vouches_for(self, token: str) -> bool:
+        """A form's CSRF token repeats the cookie, which another site cannot read."""
+        return secrets.compare_digest(token.encode(), self.csrf.value.encode())
 
 
 def read(site: Site, request: Request) -> Cookies:
@@ -28,8 +34,9 @@ def read(site: Site, request: Request) -> Cookies:
     console = (request.host, settings.base_url, port, settings.instance_name)
     suffix = hashlib.sha256(ascii(console).encode()).hexdigest()[:8]
     sent = sent_by(request)
-    names = (f"hoofprint_{kind}_{suffix}" for kind in Cookies._fields)
-    return Cookies(*(Cookie(name, sent.get(name, "")) for name in names))
+    session, csrf = f"hoofprint_session_{suffix}", f"hoofprint_csrf_{suffix}"
+    token = sent.get(csrf) or secrets.token_urlsafe(24)
+    return Cookies(Cookie(session, sent.get(session, "")), Cookie(csrf, token), not sent.get(csrf))
 
 
 def of(request: Request) -> Cookies:

@@ -2,13 +2,17 @@
 
 import itertools
 import json
+from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from collector.core.clock import HOUR, now_ms
+from collector.model.action import DEPLOY, MUTE, Action
 from collector.model.record import Gap
+from collector.store.database import open_for_writing
+from collector.store.write import actions
 from tests.api.guarded import locked_server
 from tests.support import Hoofprint
 from tests.support.history import attempt, finish, random_finishes, seed, unfinished
@@ -89,6 +93,9 @@ def history(tmp_path_factory):
     attempts = [attempt(jobs[0], n + 1, START + 80 + n, "", outcome="stalled") for n in range(3)]
     seed(path, records, gaps, recorded_since=START, unfinished=jobs, attempts=attempts)
     seed_watched(path, _incidents(), _schedulers())
+    with closing(open_for_writing(path)) as db:
+        mute = Action(MUTE, "ann", "", {"queue": "emails", "kind": "backlog"})
+        actions.add(db, mute, Action(DEPLOY, "ci", "v1", at=START))
     return SimpleNamespace(path=path, records=records, start=START, make_flow=_flow)
 
 

@@ -10,6 +10,7 @@ import pytest
 from datasette_plugins.api import ROUTES
 from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.site import read_metadata
+from datasette_plugins.writing.writes import WRITES
 from tests.support.processes import ROOT
 
 QUERIES = read_metadata()["databases"]["history"]["queries"]
@@ -110,7 +111,11 @@ def test_a_canned_query_explains_a_malformed_parameter(api, format):
 
 def test_the_openapi_file_is_valid_and_complete(openapi):
     openapi_spec_validator.validate(openapi)
-    described = {path: item["get"] for path, item in openapi["paths"].items()}
+    described = {path: item["get"] for path, item in openapi["paths"].items() if "get" in item}
+    writes = {(m.upper(), path) for path, item in openapi["paths"].items() for m in item}
+    assert {each for each in writes if each[0] != "GET"} == {
+        (w.method, w.path) for w in WRITES.values()
+    }
     del described["/v1/instances"]  # It has no canned query.
     assert {path: operation["operationId"] for path, operation in described.items()} == ROUTES
     for path, operation in described.items():

@@ -93,7 +93,7 @@ def surface(hoofprint):
         route = "/v1/jobs/{id}" if path.startswith("/v1/jobs/") else path.partition("?")[0]
         lines |= set(_shape(f"reply {route.replace('root', '{trace_id}')} ", reply))
     for route, item in hoofprint.json("/v1/openapi.json")["paths"].items():
-        for parameter in item["get"].get("parameters", ()):
+        for parameter in item.get("get", {}).get("parameters", ()):
             name = parameter.get("name") or parameter["$ref"].rpartition("/")[2]
             lines.add(f"parameter {route} {name}")
     for page in PAGES:

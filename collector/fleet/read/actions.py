@@ -6,10 +6,13 @@ from zlib import crc32
 from collector.fleet.actions import where
 from collector.fleet.connection import ClickHouse, in_parameters
 from collector.fleet.read import keys
+from collector.fleet.read.scope import scope
 from collector.history.actions import Actions, Incident
+from collector.history.error_lives import Place
 from collector.history.instances import Instances
 from collector.model.action import Action
 from collector.model.keys import LAST_MS
+from collector.query.filters import Filters
 
 
 class ClickHouseActions(Actions):
@@ -37,6 +40,20 @@ class ClickHouseActions(Actions):
         parts = in_parameters(list({crc32(subject.encode()) for subject in wanted}))
         found = [a for sums in parts for a in where(self._store, chosen, sums=sums, **values)]
         return sorted((a for a in found if a.subject in wanted), key=lambda a: (a.at, a.id))
+
+    def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
+        chosen = scope(filters, "queue")
+        sql = f"""select error_group, instance, queue, min(first_seen) from error_queues final
+        where error_group in {{groups:Array(String)}} and {chosen.sql} group by all"""
+        parts = (
+            self._store.tuples(sql, groups=ids, **chosen.values) for ids in in_parameters(groups)
+        )
+        return [Place(*row) for rows in parts for row in rows]
+
+    def successors(self, error_group: str) -> list[str]:
+        sql = """select distinct error_group from earlier_groups where earlier = {id:String}
+        and {id:String} global not in (select error_group from error_queues)"""
+        return [id for (id,) in self._store.tuples(sql, id=error_group)]
 
     def subject_of(self, incident: Incident) -> str:
         in_file, _ = keys.split(int(incident["incident_id"]))

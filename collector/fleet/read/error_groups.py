@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.fleet.connection import ClickHouse
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.scope import Scope, scope
 from collector.fleet.read.totals import timeline, totals
 from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups, Sighting
@@ -63,6 +64,7 @@ class ClickHouseErrorGroups(ErrorGroups):
         new_since_ms: int | None = None,
         *,
         new_in_any_queue: bool = False,
+        status: tuple[str, ...] | None = None,
     ) -> Page[ErrorGroup]:
         ids = ids_of(self._store, filters.error_group)
         counts = self._counts(filters, ids)
@@ -71,9 +73,13 @@ class ClickHouseErrorGroups(ErrorGroups):
         patterns, everywhere = self._groups(filters, ids)
         in_queues = self._queues(filters, ids)
         new_from = filters.since_ms if new_since_ms is None else new_since_ms
+        statuses = ClickHouseActions(self._store).error_statuses(filters)
         rows = []
         for id in counts.keys() & patterns.keys():
             row = _row(id, patterns[id], counts[id], everywhere[id], in_queues[id], filters)
+            row["status"] = statuses.get(id, row["status"])
+            if status and row["status"] not in status:
+                continue
             if new_from is not None:
                 row["new_in"] = _new_in(in_queues[id], new_from, filters.until_ms)
             is_new = row["queue_first_seen"] >= (new_since_ms or 0)
@@ -204,4 +210,5 @@ def _row(
         queue_first_seen=here.first_seen,
         queue_last_seen=here.last_seen,
         new_in=[],
+        status="open",
     )

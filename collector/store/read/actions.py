@@ -6,9 +6,12 @@ from collections.abc import Sequence
 import orjson
 
 from collector.history.actions import Actions
+from collector.history.error_lives import Place
 from collector.history.instances import Instances
 from collector.model.action import Action
 from collector.model.keys import LAST_MS
+from collector.query.filters import Filters
+from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 
 _LISTED = "in (select value from json_each(?))"
@@ -32,6 +35,16 @@ class SqliteActions(Actions):
             chosen, values = f"+kind {_LISTED} and subject {_LISTED}", [as_json(kinds)]
             values.append(as_json(subjects))
         return where(self._db, f"{chosen} and at >= ? and at < ?", *values, since_ms, until_ms)
+
+    def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
+        source = f"error_queues where error_group {_LISTED}"
+        rows = select_rows(self._db, "error_group, '', queue, first_seen", source, as_json(groups))
+        return [at for at in map(Place._make, rows) if at.queue in (filters.queue or [at.queue])]
+
+    def successors(self, error_group: str) -> list[str]:
+        source = """earlier_groups where earlier = ?1
+        and not exists (select 1 from error_queues where error_group = ?1)"""
+        return [id for (id,) in select_rows(self._db, "error_group", source, error_group)]
 
 
 def where(db: sqlite3.Connection, condition: str, *values: object) -> list[Action]:

@@ -4,6 +4,8 @@ from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups,
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
+from collector.store.database import as_json
+from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
 from collector.store.read.time_ranges import timeline
 
@@ -32,6 +34,7 @@ class SqliteErrorGroups(ErrorGroups):
         new_since_ms: int | None = None,
         *,
         new_in_any_queue: bool = False,
+        status: tuple[str, ...] | None = None,
     ) -> Page[ErrorGroup]:
         return self._connection.canned(
             "errors",
@@ -40,6 +43,8 @@ class SqliteErrorGroups(ErrorGroups):
             offset=offset,
             new_since_ms=new_since_ms,
             new_in_any_queue=new_in_any_queue,
+            status=status,
+            statuses=as_json(SqliteActions(self._connection.db).error_statuses(filters)),
         )
 
     def trend_times(self, filters: Filters) -> range:

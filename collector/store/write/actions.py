@@ -1,6 +1,7 @@
 """Adding actions to the file, which the console, a command or the shipper may do at any time."""
 
 import sqlite3
+from collections.abc import Iterable
 
 from collector.model.action import Action
 from collector.store.bulk_sql import insert_rows
@@ -11,3 +12,8 @@ def add(db: sqlite3.Connection, *actions: Action) -> None:
     """One that the file has already stays as it is."""
     rows = [(a.id, a.kind, a.who, a.at, a.subject, as_json(a.details)) for a in actions]
     insert_rows(db, "insert or ignore into actions (id, kind, who, at, subject, details)", rows)
+
+
+def rewrite(db: sqlite3.Connection, purged: Iterable[Action]) -> None:
+    rows = [(as_json(action.details), action.id) for action in purged]
+    db.executemany("update actions set details = ? where id = ?", rows)

@@ -1,0 +1,1 @@
+"""All that the server writes, which is actions: who may, what they are, and their forms."""

@@ -1,0 +1,196 @@
+"""Writing through /v1 and the forms: who may, what is stored, and what is refused."""
+
+import re
+
+import jsonschema
+import pytest
+
+from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from tests.api.guarded import BEARER, PASSWORD, TOKEN, log_in
+from tests.support import Hoofprint
+from tests.support.history import finish, seed
+from tests.support.watched import incident, seed_watched
+
+WRITER = {"authorization": "Bearer write-4714"}
+START = now_ms() - HOUR
+
+
+def fill(path):
+    errors = {"emails": ("Mailbox full", "No route"), "orders": ("Mailbox full", "Out of stock")}
+    failures = [
+        finish(f"{queue}{n}", START + n, queue=queue, state="Failed", last_error=error)
+        for queue in errors
+        for n, error in enumerate(errors[queue])
+    ]
+    seed(path, failures)
+    seed_watched(path, [incident("queue_stuck", START, queue) for queue in ("a", "b", "c")])
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    fill(folder / "history.db")
+    with Hoofprint(folder, "serve") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    fill(folder / "history.db")
+    settings = {"CONSOLE_PASSWORD": PASSWORD, "API_TOKEN": TOKEN, "API_WRITE_TOKEN": "write-4714"}
+    settings |= {"AUTH_USER_HEADER": "X-User", "TRUSTED_PROXIES": "127.0.0.1"}
+    with Hoofprint(folder, "serve", BASE_URL="/ops/", **settings) as server:
+        yield server
+
+
+def write(server, method, route, status, body=None, **in_path):
+    """The reply, which must be as the OpenAPI file describes it."""
+    reply = server.http.request(method, route.format(**in_path), json=body)
+    assert reply.status_code == status, reply.text
+    openapi = server.json("/v1/openapi.json")
+    described = openapi["paths"][route][method.lower()]["responses"][str(status)]
+    schema = described["content"]["application/json"]["schema"]
+    jsonschema.validate(reply.json(), schema | {"components": openapi["components"]})
+    return reply.json()
+
+
+def groups(server, **filters):
+    return {row["pattern"]: row for row in server.json("/v1/errors", since_ms=DAY, **filters)}
+
+
+def count_actions(server):
+    return len(server.rows("select id from actions"))
+
+
+def test_each_write_names_its_author(guarded, local, client):
+    logged_in = client(guarded.url)
+    log_in(logged_in, page="/ops/-/login")
+    authors = {
+        "api-write": client(guarded.url, **WRITER),
+        "ann@example.com": client(guarded.url, **{"x-user": "ann@example.com"}),
+        "localhost": client(local.url, origin=local.url),
+    }
+    cookies = "; ".join(f"{name}={value}" for name, value in logged_in.cookies.items())
+    authors["console"] = client(guarded.url, cookie=cookies)
+    for name, author in authors.items():
+        reply = author.post("/v1/deploys", json={"name": "v1", "at": "2020-01-01T00:00Z"})
+        assert (reply.status_code, reply.json()["by"]) == (201, name)
+    assert authors["api-write"].get("/v1/queues").status_code == 200
+    assert "write-4714" not in guarded.log + authors["api-write"].get("/-/metadata.json").text
+
+
+def test_readers_may_not_write_and_see_no_forms(guarded, client, make_hoofprint):
+    anonymous = make_hoofprint("serve", ALLOW_ANONYMOUS="true", API_WRITE_TOKEN="write-4714")
+    fill(anonymous.db_path)
+    anonymous.start()
+    before = count_actions(guarded)
+    for reader in (client(guarded.url, **BEARER), client(anonymous.url)):
+        for path, item in reader.get("/v1/openapi.json").json()["paths"].items():
+            for method in item.keys() - {"get"}:
+                reply = reader.request(method, re.sub("{.*}", "1", path), json={"name": "v1"})
+                assert (reply.status_code, "API_WRITE_TOKEN" in reply.text) == (403, True), path
+        assert reader.post("/-/write", data={"do": "deploy", "name": "v1"}).status_code == 403
+        assert 'method="post"' not in reader.get("/incident?id=1").text
+    assert client(guarded.url).post("/v1/deploys", json={"name": "v1"}).status_code == 401
+    assert (count_actions(guarded), count_actions(anonymous)) == (before, 0)
+    assert client(anonymous.url, **WRITER).post("/v1/deploys", json={"name": "v1"}).is_success
+
+
+def test_one_token_cannot_be_both(make_hoofprint):
+    result = make_hoofprint("serve", API_TOKEN="same", API_WRITE_TOKEN="same").call("serve")
+    assert "must differ" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"origin": "https://elsewhere.test"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1"},
+        {"sec-fetch-site": "same-site"},
+        {"host": "rebound.test"},
+    ],
+)
+def test_another_origin_is_refused(local, headers):
+    before = count_actions(local)
+    assert local.http.post("/v1/deploys", json={"name": "v1"}, headers=headers).status_code == 403
+    assert count_actions(local) == before
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "told"),
+    [
+        ("deploys", "name=v1", 400, "one JSON object"),
+        ("deploys", "[]", 400, "one JSON object"),
+        ("deploys", '{"name": " "}', 400, "needs a name"),
+        ("deploys", '{"name": ["a"]}', 400, "name takes one text"),
+        ("deploys", '{"name": "a", "url": "javascript:alert(1)"}', 400, "url takes"),
+        ("deploys", '{"name": "a", "at": 5}', 400, "at takes"),
+        ("deploys", '{"name": "a", "at": "2199-01-01"}', 400, "at takes"),
+        ("mutes", '{"for": "2h"}', 400, "Say what to mute"),
+        ("mutes", '{"queue": "a"}', 400, "for how long"),
+        ("mutes", '{"queue": "a", "for": 2}', 400, "such as 30m"),
+        ("mutes", '{"queue": "a:2h", "for": "2h"}', 400, "without a time"),
+        ("mutes", '{"kind": "loud", "for": "2h"}', 400, "kind takes retry_storm"),
+        ("mutes", '{"queues": "a", "kind": "backlog", "for": "2h"}', 400, "'queues' is no field"),
+        ("mutes", '{"error_group": "none"}', 404, "No error group"),
+        ("errors/none/resolve", "", 404, "No error group"),
+        ("incidents/99/close", "", 404, "No incident"),
+        ("incidents/1/notes", "{}", 400, "needs its text"),
+        ("incidents/1/notes", f'{{"text": "{"a" * 4001}"}}', 400, "4,000 characters"),
+        ("search", "", 405, "takes GET"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_explained_and_stores_nothing(local, path, body, status, told):
+    before = count_actions(local)
+    reply = local.http.post(f"/v1/{path}", content=body)
+    assert (reply.status_code, told in reply.json()["error"]) == (status, True), reply.text
+    assert count_actions(local) == before
+
+
+def test_a_deploy_is_one_curl_and_an_error_says_that_it_came_with_it(local):
+    sent = {"name": "v2 <b>", "queue": "ord*", "url": "https://ci.test/7", "at": START - MINUTE}
+    deploy = write(local, "POST", "/v1/deploys", 201, sent)
+    as_curl = {"content-type": "application/x-www-form-urlencoded"}
+    assert local.http.post("/v1/deploys", content='{"name": 42}', headers=as_curl).is_success
+
+    assert sent.items() <= deploy.items()
+    assert [row["name"] for row in local.json("/v1/deploys", since_ms=DAY)] == ["42", "v2 <b>"]
+    assert [row["name"] for row in local.json("/v1/deploys", since_ms=DAY, queue="emails")] == [
+        "42"
+    ]
+    pages = {
+        pattern: local.get("/error", error_group=row["error_group"], since_ms=DAY).text
+        for pattern, row in groups(local).items()
+    }
+    assert re.search("Came with deploy .*v2 &lt;b&gt;", pages["Out of stock"])
+    assert "with deploy" not in pages["No route"]
+    assert "Deploy v2 &lt;b&gt;" in local.get("/", since_ms=DAY).text
+
+
+def test_an_error_is_resolved_and_reopened(local):
+    route, group = "/v1/errors/{error_group}/resolve", groups(local)["No route"]["error_group"]
+
+    assert write(local, "POST", route, 200, error_group=group)["status"] == "resolved"
+    assert [*groups(local, status="resolved", limit=1)] == ["No route"]
+    assert "No route" not in groups(local, status="open,regressed")
+    assert "No route" not in local.get("/errors", since_ms=DAY).text
+    assert "No route" in local.get("/errors", since_ms=DAY, status="resolved").text
+
+    assert write(local, "DELETE", route, 200, error_group=group)["status"] == "open"
+    assert groups(local, status="resolved") == {}
+
+
+def test_an_error_that_is_muted_in_one_queue_stays_open_in_the_other(local):
+    group = groups(local)["Mailbox full"]["error_group"]
+    mute = write(local, "POST", "/v1/mutes", 201, {"error_group": group, "queue": "emails"})
+
+    assert [*groups(local, queue="emails", status="muted")] == ["Mailbox full"]
+    assert groups(local, status="muted") == {}
+    assert local.json("/v1/mutes", queue="emails") == [mute]
+    assert not any(row["muted"] for row in local.json("/v1/incidents"))
+
+    write(local, "DELETE", "/v1/mutes/{mute_id}", 200, mute_id=mute["mute_id"])
+    assert groups(local, queue="emails", status="muted") == {}
