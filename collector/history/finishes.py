@@ -77,6 +77,8 @@ class JobDetail(SearchRow):
     resolved_at: int | None
     errored: int
     otel_trace_id: str
+    redacted: bool
+    replayed_as: JobRef | None
 
 
 class Preview(SearchRow):

@@ -4,31 +4,29 @@ from collections.abc import Mapping
 from typing import Any
 
 from collector.history import History
-from collector.history.finishes import SearchRow
+from collector.history.actions import Actions
+from collector.history.finishes import JobRef, SearchRow
 from collector.model import replay
 from collector.model.action import Action
 from collector.model.record import FAILED
 from collector.query.filters import Filters
-from collector.redaction.secret_text import REDACTED
 
 Job = Mapping[str, Any]
 _MOST_IN_A_MILLISECOND = 1024
 
 
-def with_replay(history: History, job: Job) -> dict[str, Any]:
-    """A finish with the API's fields `redacted` and `replayed_as`."""
-    added = {"queue": job["queue"], "id": replay.new_id(job)} if replay_of(history, job) else None
-    return {**job, "redacted": REDACTED in job["data"], "replayed_as": added}
+def replayed_as(actions: Actions, job: Job) -> JobRef | None:
+    return {"queue": job["queue"], "id": replay.new_id(job)} if replay_of(actions, job) else None
 
 
-def replay_of(history: History, job: Job) -> Action | None:
-    found = _adding(history, job, replay.new_id(job)) if job["state"] == FAILED else []
+def replay_of(actions: Actions, job: Job) -> Action | None:
+    found = _adding(actions, job, replay.new_id(job)) if job["state"] == FAILED else []
     return next((action for action in reversed(found) if replay.is_for(action, job)), None)
 
 
 def original_of(history: History, job: Job) -> SearchRow | None:
     """The failure for which this job was added, if that is still stored."""
-    for action in _adding(history, job, job["id"]):
+    for action in _adding(history.actions, job, job["id"]):
         if replay.has_added(action, job["created_at"]):
             at = action.details["failed_at"]
             filters = Filters(queue=(job["queue"],), since_ms=at, until_ms=at + 1, state=FAILED)
@@ -38,7 +36,7 @@ def original_of(history: History, job: Job) -> SearchRow | None:
     return None
 
 
-def _adding(history: History, job: Job, id: str) -> list[Action]:
+def _adding(actions: Actions, job: Job, id: str) -> list[Action]:
     instances = (job["instance"],) if "instance" in job else None
     subjects = [replay.subject(job["queue"], id)]
-    return history.actions.find(replay.REPLAY, subjects=subjects, instances=instances)
+    return actions.find(replay.REPLAY, subjects=subjects, instances=instances)

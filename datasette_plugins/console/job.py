@@ -14,7 +14,6 @@ from collector.history.replays import original_of, replay_of
 from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
-from collector.model.replay import new_id
 from collector.query.filters import PARAMETERS, Filters, parse_parameter
 from collector.query.query_text import bare_id
 from datasette_plugins.console import timeline
@@ -122,8 +121,7 @@ def _finished(history: History, job: JobDetail) -> dict[str, Any]:
             job, has_children=found["has_children"], has_attempts=bool(found["attempts"])
         ),
         "others": same_queue,
-        "replay": replay_of(history, job),
-        "replay_id": new_id(job),
+        "replay": replay_of(history.actions, job),
         "later": next(iter(later), None),
         "reopened": next(iter(history.unfinished.previews(open_keys, 0)), None),
         "earlier_failure": next((other for other in earlier if _is_failure_of(job, other)), None),

@@ -19,7 +19,6 @@ from collector.history.flows import MAX_TRACE_FINISHES, FlowRow, Trace
 from collector.history.incidents import IncidentRow
 from collector.history.mutes import MuteRow
 from collector.history.page import Page
-from collector.history.replays import with_replay
 from collector.history.schedulers import SchedulerRow
 from collector.history.statistics import Durations, NameCount, Step
 from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
@@ -141,13 +140,13 @@ def _attempts(history: History, asked: Arguments) -> Page[AttemptRow]:
     return history.attempts.search(asked.filters, asked.limit, asked.before)
 
 
-def _job(history: History, asked: Arguments) -> Page[dict[str, Any]]:
+def _job(history: History, asked: Arguments) -> Page[JobDetail]:
     filters = asked.filters
     # The id as the application knows it may hold a secret, which the stored one lacks.
     ids = dict.fromkeys((filters.id, filters.id and label(filters.id.encode(errors="replace"))))
     found = (history.finishes.get(id, filters.queue, asked.record, filters.instance) for id in ids)
     job = next(filter(None, found), None)
-    return Page([with_replay(history, job)] if job else [])
+    return Page([job] if job else [])
 
 
 def _facets(history: History, asked: Arguments) -> Facet:

@@ -8,7 +8,6 @@ from pydantic import Field
 from collector.core.wording import counted
 from collector.history import History
 from collector.history.finishes import JobDetail
-from collector.history.replays import with_replay
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters
@@ -219,8 +218,8 @@ def _story(history: History, job: JobDetail | UnfinishedDetail, notes: list[str]
         job,
         *("created_at", "wait_ms", "worker", "error_group", "resolved_at", "data", "opts"),
         *("result", "progress", "parent", "trace_id", "otel_trace_id", "scheduler_id"),
+        "replayed_as",
         stalls=job["stalls"] or None,
-        replayed_as=with_replay(history, job)["replayed_as"] if "state" in job else None,
         attempts_that_failed=[pick(row, *columns) for row in attempts.rows],
         stack=next(filter(is_stack, stacks), None),
         logs="\n".join(job["logs"][-_MOST_LOG_LINES:]),

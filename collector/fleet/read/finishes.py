@@ -11,6 +11,7 @@ import orjson
 
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys as fleet_keys
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.job_details import DETAILS, decoded
 from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.read.search import Search
@@ -30,9 +31,11 @@ from collector.history.finishes import (
 )
 from collector.history.instances import Instances
 from collector.history.page import Page
+from collector.history.replays import replayed_as
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import Query, Value
+from collector.redaction.secret_text import REDACTED
 from collector.store.schema import SEARCH_ROW
 
 SEARCH_COLUMNS = ", ".join(
@@ -79,6 +82,8 @@ class ClickHouseFinishes(Finishes):
             if all(row[name] in chosen for name, chosen in choices.items() if chosen):
                 row["other_finishes"] = self._other_finishes(key, row)
                 row["resolved_at"] = self._resolutions([key]).get(key)
+                row["redacted"] = REDACTED in row["data"]
+                row["replayed_as"] = replayed_as(ClickHouseActions(self._store), row)
                 return cast(JobDetail, decoded(row))
         return None
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import orjson
 
-from collector.history import incidents
+from collector.history import incidents, replays
 from collector.history.statistics import usual_percentiles
 from collector.history.time_ranges import Timeline
 from collector.model import histogram
 from collector.store.database import as_json
 from collector.store.read import time_ranges
+from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
 
 
 def register(connection: Connection) -> None:
-    for reads in (stored_parts, seen_parts, attempt_parts, timeline):
+    for reads in (stored_parts, seen_parts, attempt_parts, replayed_as, timeline):
         connection.add_function(reads.__name__, partial(reads, connection.db))
     for computes in (per_step, percentiles, incident_row):
         connection.add_function(computes.__name__, computes)
@@ -33,6 +34,12 @@ def seen_parts(db: sqlite3.Connection, since: int | None, until: int | None, ste
 
 def attempt_parts(db: sqlite3.Connection, *arguments: Any) -> str:
     return as_json([part._asdict() for part in time_ranges.attempt_parts(db, *arguments)])
+
+
+def replayed_as(db: sqlite3.Connection, *values: Any) -> str | None:
+    job = dict(zip(("queue", "id", "state", "created_at", "opts"), values, strict=True))
+    added = replays.replayed_as(SqliteActions(db), job)
+    return as_json(added) if added else None
 
 
 def timeline(db: sqlite3.Connection, *arguments: Any) -> str:
