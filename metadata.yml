@@ -336,7 +336,7 @@ databases:
         title: One job
         description: /v1/jobs/{id}. The latest finish of an id, or the one that record names.
         operation: get
-        json_columns: [stacktrace, runs, parent, root, other_finishes, logs, redacted, replayed_as]
+        json_columns: [stacktrace, runs, parent, root, other_finishes, logs, replayed_as]
         sql: |
           with job as materialized (
             select * from jobs where seq = (
@@ -362,7 +362,7 @@ databases:
               )
             ) as other_finishes,
             iif(logs = '', '[]', logs) as logs, progress, resolved_at, errored, otel_trace_id,
-            iif(instr(data, '[redacted]'), 'true', 'false') as redacted,
+            instr(data, '[redacted]') > 0 as redacted,
             replayed_as(queue, id, state, created_at, opts) as replayed_as
           from job join job_details using (seq)
 

@@ -82,4 +82,4 @@ class HistoryDatabase(BaseDatabase):
 
 
 def _as_cell(value: object) -> object:
-    return as_json(value) if isinstance(value, list | dict | bool) else value
+    return as_json(value) if isinstance(value, list | dict) else value

@@ -57,7 +57,7 @@ class SqliteFinishes(Finishes):
             sql = "select (select id from jobs where seq = :record)"
             (id,) = self._connection.select(sql, record=record).fetchone()
         found = self._connection.canned("job", Filters(queue=queues, id=id), record=record)
-        return next(iter(found.rows), None)
+        return next((row | {"redacted": bool(row["redacted"])} for row in found.rows), None)
 
     def fields(self) -> list[str]:
         return [column["name"] for column in self._connection.select("pragma table_info(jobs)")]
