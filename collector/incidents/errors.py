@@ -53,7 +53,7 @@ def _suspects(seen: Observation, new: dict[str, list[_NewGroup]]) -> set[str]:
     turn = seen.now // seen.limits.look_every % turns
     return {
         *(incident.queue for incident in seen.open.values() if incident.kind in KINDS),
-        *(q for q in erring if any(rise.may_have_risen(*pair) for pair in shares.get(q, ()))),
+        *(q for q, pairs in shares.items() if any(rise.may_have_risen(*pair) for pair in pairs)),
         *(q for q, groups in new.items() if any(each.first_seen > just_now for each in groups)),
         *(queue for queue in erring if crc32(queue.encode()) % turns == turn),
     }

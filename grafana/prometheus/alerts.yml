@@ -149,6 +149,7 @@ groups:
 
   # The collector has already waited before it opens an incident, so these have no `for`. Looking
   # back five minutes keeps an alert from ending and firing again while the collector restarts.
+  # Where a kind's harm varies, the collector says how severe it is.
   - name: incidents
     rules:
       - alert: BullMQRetryStorm
@@ -188,8 +189,8 @@ groups:
           console_url: http://localhost:8080/schedulers?queue={{ $labels.queue | urlquery }}
 
       - alert: BullMQJobStuck
-        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="job_stuck"}[5m])) > 0
-        labels: {severity: warning}
+        expr: max by (job, queue, severity) (last_over_time(hoofprint_incidents{job!="", kind="job_stuck"}[5m])) > 0
+        labels: {severity: '{{ or $labels.severity "warning" }}'}
         annotations:
           summary: A job is running far longer than usual.
           description: "A job has outlasted the usual run time of its name in {{ $labels.queue }}."
@@ -206,10 +207,82 @@ groups:
           console_url: http://localhost:8080/queue/jobs?queue={{ $labels.queue | urlquery }}&state=waiting-children
 
       - alert: BullMQQueueStuck
-        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="queue_stuck"}[5m])) > 0
-        labels: {severity: critical}
+        expr: max by (job, queue, severity) (last_over_time(hoofprint_incidents{job!="", kind="queue_stuck"}[5m])) > 0
+        labels: {severity: '{{ or $labels.severity "critical" }}'}
         annotations:
           summary: Jobs are waiting and no worker takes them.
           description: "No worker is taking the waiting jobs of {{ $labels.queue }}."
           dashboard_url: *queues
           console_url: http://localhost:8080/queue/jobs?queue={{ $labels.queue | urlquery }}&state=waiting
+
+      - alert: BullMQBacklog
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="backlog"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs wait far longer than usual.
+          description: "{{ $labels.queue }} is not catching up with its jobs."
+          dashboard_url: *queues
+          console_url: http://localhost:8080/console?queue={{ $labels.queue | urlquery }}&status=waiting
+
+      - alert: BullMQSlowdown
+        expr: max by (job, queue, severity) (last_over_time(hoofprint_incidents{job!="", kind="slowdown"}[5m])) > 0
+        labels: {severity: '{{ or $labels.severity "warning" }}'}
+        annotations:
+          summary: Runs take far longer than usual.
+          description: "Many runs have become slow in {{ $labels.queue }}."
+          dashboard_url: *history
+          console_url: http://localhost:8080/incidents?queue={{ $labels.queue | urlquery }}
+
+      - alert: BullMQTrafficStopped
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="traffic_stopped"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs that usually arrive do not.
+          description: "No job is being added to {{ $labels.queue }}."
+          dashboard_url: *queues
+          console_url: http://localhost:8080/incidents?queue={{ $labels.queue | urlquery }}
+
+      - alert: BullMQCrashLoop
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="crash_loop"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A job stalls again and again.
+          description: "A job may be killing the workers of {{ $labels.queue }}."
+          dashboard_url: *queues
+          console_url: http://localhost:8080/incidents?queue={{ $labels.queue | urlquery }}
+
+      - alert: BullMQSchedulerFailing
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="scheduler_failing"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A scheduler's latest runs have all failed.
+          description: "A scheduler keeps failing in {{ $labels.queue }}."
+          dashboard_url: *history
+          console_url: http://localhost:8080/schedulers?queue={{ $labels.queue | urlquery }}
+
+      - alert: BullMQErrorRegressed
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="error_regressed"}[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An error is back.
+          description: "An error that was resolved or long gone has returned in {{ $labels.queue }}."
+          dashboard_url: *history
+          console_url: http://localhost:8080/incidents?queue={{ $labels.queue | urlquery }}
+
+      - alert: BullMQSourceDown
+        expr: max by (job, queue) (last_over_time(hoofprint_incidents{job!="", kind="source_down"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis or PostgreSQL cannot be read.
+          description: "{{ $labels.job }} records nothing and watches no queue."
+          dashboard_url: *self
+          console_url: http://localhost:8080/incidents?kind=source_down
+
+      - alert: BullMQHistoryFull
+        expr: max by (job, queue, severity) (last_over_time(hoofprint_incidents{job!="", kind="history_full"}[5m])) > 0
+        labels: {severity: '{{ or $labels.severity "warning" }}'}
+        annotations:
+          summary: The history is losing rows.
+          description: "{{ $labels.job }} ends rows before their time, or cannot write."
+          dashboard_url: *self
+          console_url: http://localhost:8080/incidents?kind=history_full

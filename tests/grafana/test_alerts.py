@@ -130,18 +130,23 @@ def test_an_alert_links_to_the_failures_of_its_queue(tmp_path):
 def test_an_incidents_alert_links_to_its_queue_in_the_console(tmp_path):
     def case(kind):
         [rule] = [rule for rule in RULES if rule["alert"] == alert_of(kind)]
+        queue = "" if kind in ("source_down", "history_full") else "a&b"
+        values = {"queue": "a&b", "queue | urlquery": "a%26b", "job": "shop"}
+        values["job | urlquery"] = "shop"
         annotations = {
-            name: text.replace("{{ $labels.queue }}", "a&b").replace(escaped, "a%26b")
+            name: re.sub(r"\{\{ \$labels\.(.*?) }}", lambda found: values[found[1]], text)
             for name, text in rule["annotations"].items()
         }
-        assert re.match(r"http://localhost:8080/[a-z/]+\?queue=a%26b", annotations["console_url"])
-        labels = rule["labels"] | {"job": "shop", "queue": "a&b"}
+        chosen = "queue=a%26b" if queue else f"kind={kind}"
+        assert re.match(rf"http://localhost:8080/[a-z/]+\?{chosen}", annotations["console_url"])
+        severity = rule["labels"]["severity"]
+        severity = "the collector's" if "$labels" in severity else severity
+        labels = {"job": "shop", "severity": severity} | ({"queue": queue} if queue else {})
         alert = {"exp_labels": labels, "exp_annotations": annotations}
         check = {"alertname": rule["alert"], "eval_time": "1m", "exp_alerts": [alert]}
-        series = {INCIDENT.replace("mail", "a&b") % kind: "1x1"}
+        series = {INCIDENT.replace('mail"', f'{queue}", severity="the collector\'s"') % kind: "1x1"}
         return {"input_series": inputs(series), "alert_rule_test": [check]}
 
-    escaped = "{{ $labels.queue | urlquery }}"
     run_rule_tests(tmp_path, list(map(case, INCIDENT_KINDS)))
 
 
