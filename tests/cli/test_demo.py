@@ -285,8 +285,13 @@ def test_a_slow_provider_and_its_backlog_are_one_incident(demo):
     assert incident["kind"] == "slowdown" and "waiting" in incident["summary"]
 
 
+def test_a_poison_job_is_named_until_it_completes(demo):
+    incident = closed_incident(demo, "imports")
+    assert (incident["kind"], incident["subject"]) == ("crash_loop", "import-price-list")
+
+
 def test_beside_the_story_only_the_blocked_flow_is_an_incident(demo):
     closed_incident(demo, "backups")
     incidents = [(row["queue"], row["closed_at"] is None) for row in demo.json("/v1/incidents")]
-    closed = [(queue, False) for queue in ("backups", "emails", "quotes", "webhooks")]
+    closed = [(queue, False) for queue in ("backups", "emails", "imports", "quotes", "webhooks")]
     assert sorted(incidents) == sorted([*closed, ("reports", True)])
