@@ -14,10 +14,10 @@ from collector.cli.diagnosis.traffic import Traffic, check_traffic, measure
 from collector.cli.options import with_settings
 from collector.cli.terminal import say
 from collector.core.errors import HoofprintError, SourceDown, UsageError
-from collector.core.settings import Settings
+from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted
-from collector.incidents import notices, receivers
-from collector.model.queues import QueueNames
+from collector.incidents import heartbeat, notices, receivers
+from collector.model.queues import Queue, QueueNames
 from collector.sources.connect import connect
 from collector.sources.findings import FAIL, OK, WARN, Finding
 from collector.store.prefix import recorded_prefix
@@ -25,29 +25,32 @@ from collector.store.prefix import recorded_prefix
 
 @click.command()
 @with_settings("REDIS_URL", "QUEUE_PREFIX", "STORE_DB_PATH")
-@click.option("--notify", is_flag=True, help="Send a trial notice to each of NOTIFY_URLS.")
+@click.option("--notify", is_flag=True, help="Send each receiver a trial notice, and a heartbeat.")
 def check(settings: Settings, notify: bool) -> None:
     """Diagnose the set-up. Exits with 0 only if recording would work.
 
     Changes nothing, in Redis, in the history or in ClickHouse.
     """
-    if notify and not settings.notify_urls:
-        raise UsageError("--notify has nobody to notify. Set NOTIFY_URLS.")
+    has_receivers = settings.notify_urls or settings.notify_routes
+    if notify and not (has_receivers or settings.notify_heartbeat_url):
+        raise UsageError("--notify has nobody to notify. Set NOTIFY_URLS or NOTIFY_ROUTES.")
     names = QueueNames(settings)
     with suppress(HoofprintError):  # A later section says what is wrong with the file.
         names = QueueNames(settings, recorded_prefix(settings.store_db_path))
     report = _Report()
+    queues: list[Queue] = []
     traffic: list[Traffic] = []
     with closing(connect(settings, names)) as source:
         try:
-            if traffic := measure(source, source.check(report.section)):
+            queues = source.check(report.section)
+            if traffic := measure(source, queues):
                 report.section("Streams and payloads", check_traffic(traffic, settings))
         except SourceDown as error:
             report.add(Finding(FAIL, str(error)))
             say("")
     report.section("History file", check_storage(settings, traffic))
-    if settings.notify_urls:
-        report.section("Notices", _check_notices(settings))
+    if has_receivers:
+        report.section("Notices", _check_notices(settings, queues))
     problems = report.failures
     if settings.clickhouse_url or is_shipped(settings):
         report.section("ClickHouse", check_shipping(settings))
@@ -63,7 +66,7 @@ def check(settings: Settings, notify: bool) -> None:
     say("Recording would work." if settings.store_enabled else "Collecting metrics would work.")
 
 
-def _check_notices(settings: Settings) -> Iterator[Finding]:
+def _check_notices(settings: Settings, queues: list[Queue]) -> Iterator[Finding]:
     try:
         count = counted(len(receivers.from_settings(settings)), "URL")
     except HoofprintError as error:
@@ -72,14 +75,23 @@ def _check_notices(settings: Settings) -> Iterator[Finding]:
     yield Finding(OK, f"Apprise accepts {count}. `hoofprint check --notify` sends a trial notice.")
     if not settings.console_public_url:
         yield Finding(WARN, "Notices will have no link. Set CONSOLE_PUBLIC_URL.")
+    for glob in dict.fromkeys(route.queues for route in settings.notify_routes or ()):
+        if queues and not any(map(glob_matcher((glob,)), (queue.label for queue in queues))):
+            yield Finding(WARN, f"NOTIFY_ROUTES names {glob}, which matches no queue at present.")
 
 
 def _send_trial_notices(settings: Settings) -> Iterator[Finding]:
     for receiver in receivers.from_settings(settings):
-        if reason := receiver.send(notices.trial(settings)):
-            yield Finding(FAIL, f"{receiver.name} did not take it. {reason}")
-        else:
-            yield Finding(OK, f"{receiver.name} took it.")
+        reasons = map(receiver.send, notices.trial(settings, receiver.is_pager))
+        yield _trial(receiver.name, next(filter(None, reasons), None))
+    if url := settings.notify_heartbeat_url:
+        yield _trial("NOTIFY_HEARTBEAT_URL", heartbeat.fetch(url))
+
+
+def _trial(name: str, reason: str | None) -> Finding:
+    if reason:
+        return Finding(FAIL, f"{name} did not take it. {reason}")
+    return Finding(OK, f"{name} took it.")
 
 
 class _Report:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from collector.core import redis_url, values
+from collector.core import redis_url, routes, values
 from collector.core import setting_parsers as parsers
 from collector.core.errors import UsageError
 from collector.core.values import Endpoint, boolean, choice, integer, items, number, size
@@ -268,6 +268,22 @@ class Settings:
         "Apprise URLs that hear of incidents. Needs the extra `notify`.",
         secret=True,
     )
+    notify_routes: tuple[routes.Route, ...] | None = _setting(
+        routes.parse,
+        "",
+        "Apprise URLs that hear of some incidents, by kind or severity and queue, such as "
+        "`all:billing-*=slack://…,critical:*=pagerduty://…`. Every match hears.",
+        secret=True,
+    )
+    notify_values: bool = _setting(
+        boolean, "false", "Let a notice quote the payload value of its cause, not only the field."
+    )
+    notify_heartbeat_url: str | None = _setting(
+        routes.heartbeat_url,
+        "",
+        "URL that is fetched each minute while incidents are being looked for.",
+        secret=True,
+    )
     console_public_url: str | None = _setting(
         values.web_address, "", "Where browsers reach the console, for the links in notices."
     )
@@ -349,10 +365,11 @@ def _check_together(settings: Settings) -> None:
             "AUTH_USER_HEADER needs TRUSTED_PROXIES to name the sign-on proxy's own addresses. "
             "Whoever connects from one of them can claim to be any user."
         )
-    if settings.notify_urls and not settings.store_enabled:
-        raise UsageError(
-            "NOTIFY_URLS needs STORE_ENABLED=true: incidents are found in the history."
-        )
+    for name in ("NOTIFY_URLS", "NOTIFY_ROUTES", "NOTIFY_HEARTBEAT_URL"):
+        if getattr(settings, name.lower()) and not settings.store_enabled:
+            raise UsageError(
+                f"{name} needs STORE_ENABLED=true: incidents are found in the history."
+            )
     url = redis_url.parse(settings.redis_url)
     if settings.redis_password_file and (settings.redis_password or url.password):
         other = "REDIS_PASSWORD" if settings.redis_password else "REDIS_URL"

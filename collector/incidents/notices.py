@@ -1,94 +1,81 @@
-"""Telling NOTIFY_URLS of incidents that open and close: once each, and at a limited rate."""
+"""What a notice says: enough to act on from a phone, and nothing that pings anybody."""
 
-import logging
-import queue
+import hashlib
+import re
 import sqlite3
-import threading
-from collections import deque
-from collections.abc import Callable
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
-from collector.core.clock import MINUTE
+from collector.core.clock import SECOND, now_ms
 from collector.core.logs import printable
 from collector.core.settings import Settings
 from collector.core.wording import counted, show_duration
 from collector.history.incidents import IncidentRow
-from collector.incidents import incidents
-from collector.incidents.receivers import Notice, Receiver
-from collector.store.database import transaction
+from collector.history.suspects import SuspectRow
+from collector.incidents import timeline
+from collector.incidents.receivers import Notice
 
-log = logging.getLogger(__name__)
-
-# Beyond so many notices in the window, all that are due go out as one, once a minute.
-MOST_IN_WINDOW = 10
-_WINDOW = 10 * MINUTE
 _MOST_LINES = 20
-_MOST_WAITING = 100
-_RETRY_SECONDS = (5, 30, 120, 600)
+# PagerDuty takes 1,024 characters in all, and the link comes last.
+_LONGEST_FACT = 160
+# What starts a mention, a tag or a disguised link in some chat. `<number>` in a pattern is none.
+_MARKUP = re.compile(r"@|\](?=\()|<(?![a-z]+>)")
 
 
-def _sentence(incident: IncidentRow) -> str:
-    if incident["ended_at"] is None:
-        return printable(incident["summary"])
-    lasted = show_duration(incident["ended_at"] - incident["started_at"])
-    return f"Closed after {lasted}: {printable(incident['summary'])}"
+def title(settings: Settings, row: IncidentRow) -> str:
+    """An incident's later notices repeat it, so that a mail thread or a program can pair them."""
+    place = f" in {row['queue']}" if row["queue"] else ""
+    what = row["kind"].replace("_", " ")
+    return _titled(settings, f"{what}{place} (incident {row['incident_id']})")
 
 
-class Notices:
-    """Decides what to send. Sending is left to the `outboxes`, which return at once."""
-
-    def __init__(self, settings: Settings, outboxes: list[Callable[[Notice], None]]) -> None:
-        self._settings = settings
-        self._outboxes = outboxes
-        self._sent_at: deque[int] = deque(maxlen=MOST_IN_WINDOW)
-
-    def send_due(self, db: sqlite3.Connection, now: int) -> None:
-        due = "iif(closed_at is null, notified != 'opened', notified = 'opened')"
-        if not (changes := incidents.read(db, due) if self._outboxes else []):
-            return
-        room = MOST_IN_WINDOW - sum(now - sent_at < _WINDOW for sent_at in self._sent_at)
-        if len(changes) <= room:
-            notices = [self._single(change) for change in changes]
-        elif room or now - self._sent_at[-1] >= MINUTE:
-            notices = [self._single(changes[0]) if len(changes) == 1 else self._digest(changes)]
-        else:
-            return
-        # Marked before it is sent, so that no restart can send it again.
-        with transaction(db):
-            db.executemany(
-                "update incidents set notified = ? where id = ?",
-                [("closed" if c["closed_at"] else "opened", c["incident_id"]) for c in changes],
-            )
-        for notice in notices:
-            self._sent_at.append(now)
-            for outbox in self._outboxes:
-                outbox(notice)
-
-    def _single(self, change: IncidentRow) -> Notice:
-        # Both notices of an incident have one title, by which a pager or a mail thread pairs them.
-        named = f"incident {change['incident_id']} in {printable(change['queue'])}"
-        title = _title(self._settings, named)
-        body = f"{_sentence(change)}\n{console_link(self._settings, change['url'])}".rstrip()
-        return Notice(title, body, "success" if change["closed_at"] else "failure")
-
-    def _digest(self, changes: list[IncidentRow]) -> Notice:
-        changes = sorted(changes, key=lambda change: change["closed_at"] is not None)
-        opened = sum(change["closed_at"] is None for change in changes)
-        lines = [_sentence(change) for change in changes[:_MOST_LINES]]
-        if rest := changes[_MOST_LINES:]:
-            lines.append(f"And {len(rest):,} more.")
-        title = f"{counted(opened, 'incident')} opened and {len(changes) - opened:,} closed"
-        body = "\n".join([*lines, console_link(self._settings, "/")]).rstrip()
-        return Notice(_title(self._settings, title), body, "failure" if opened else "success")
+def opening(settings: Settings, row: IncidentRow, usual: str, first_title: str = "") -> Notice:
+    """With a `first_title`, the receiver has heard of it as a warning."""
+    again = "Back again: " if row["follows"] else ""
+    facts = (
+        usual,
+        f"Cause: {_cause(row['cause'], settings.notify_values)}" if row["cause"] else "",
+        f"Began after the deploy {row['deploy']}" if row["deploy"] else "",
+    )
+    lines = [("Now critical: " if first_title else again) + row["summary"], *map(_short, facts)]
+    level = "failure" if row["severity"] == "critical" else "warning"
+    return _about(settings, row, first_title or title(settings, row), lines, level)
 
 
-def trial(settings: Settings) -> Notice:
-    body = f"`hoofprint check` sent this. Nothing is wrong.\n{console_link(settings, '/')}"
-    return Notice(_title(settings, "a trial notice"), body.rstrip(), "info")
+def closing(settings: Settings, row: IncidentRow, first_title: str) -> Notice:
+    return _about(settings, row, first_title, [_sentence(row)], "success")
 
 
-def _title(settings: Settings, text: str) -> str:
-    return f"{' '.join(filter(None, ['Hoofprint', settings.instance_name]))}: {text}"
+def digest(settings: Settings, rows: list[IncidentRow]) -> Notice:
+    opened = sum(not row["closed_at"] for row in rows)
+    # The link comes first, because a chat cuts a long message at its end.
+    lines = [console_link(settings, "/incidents"), *map(_inert, map(_sentence, rows[:_MOST_LINES]))]
+    if rest := rows[_MOST_LINES:]:
+        lines.append(f"And {len(rest):,} more.")
+    text = f"{counted(opened, 'incident')} opened and {len(rows) - opened:,} closed"
+    level = "failure" if opened else "success"
+    return Notice(_titled(settings, text), "\n".join(filter(None, lines)), level)
+
+
+def trial(settings: Settings, is_pager: bool) -> list[Notice]:
+    """A pager has no mere messages, so it gets an alert that is resolved at once."""
+    link, alert = console_link(settings, "/"), f"hoofprint-trial-{now_ms()}"
+    body = f"`hoofprint check` sent this. Nothing is wrong.\n{link}".rstrip()
+    levels = ("warning", "success") if is_pager else ("info",)
+    return [Notice(_titled(settings, "a trial notice"), body, each, alert, link) for each in levels]
+
+
+def usual(db: sqlite3.Connection, row: IncidentRow) -> str:
+    """The usual level of failures. The sentences of the other kinds state their own."""
+    if not row["error_group"]:
+        return ""
+    slices = timeline.read(db, [row["queue"]], row["started_at"] - 1, SECOND)[row["queue"]]
+    if not (finishes := sum(part.finishes for part in slices)):
+        return ""
+    failed = sum(sum(part.failed.values()) for part in slices)
+    retried = sum(sum(part.retried.values()) for part in slices)
+    retries = f", and {counted(retried, 'run was', 'runs were')} retried" if retried else ""
+    share = f" ({100 * failed / finishes:.3g}%)" if failed else ""
+    return f"Usual: before this, {failed:,} of {counted(finishes, 'job')} failed{share}{retries}"
 
 
 def console_link(settings: Settings, url: str) -> str:
@@ -98,33 +85,40 @@ def console_link(settings: Settings, url: str) -> str:
     return address + ("" if urlsplit(address).path else settings.base_url.rstrip("/")) + url
 
 
-class Outbox:
-    """One receiver's own thread, so that a receiver that hangs holds up only its own notices."""
+def _about(
+    settings: Settings, row: IncidentRow, title: str, lines: list[str], level: str
+) -> Notice:
+    # The address may be that of a fleet's console, where ids repeat.
+    instance = {"instance": settings.instance_name} if settings.instance_name else {}
+    link = console_link(settings, f"/incident?{urlencode({'id': row['incident_id'], **instance})}")
+    # Collectors may share a pager, and a new history file starts its ids again.
+    origin = hashlib.sha256(f"{settings.instance_name} {row['queue']}".encode()).hexdigest()[:8]
+    alert = f"hoofprint-{origin}-{row['opened_at']}-{row['incident_id']}"
+    return Notice(title, "\n".join(filter(None, [*map(_inert, lines), link])), level, alert, link)
 
-    def __init__(
-        self, receiver: Receiver, on_lost: Callable[[], None], stop: threading.Event
-    ) -> None:
-        self._receiver, self._on_lost, self._stop = receiver, on_lost, stop
-        self._waiting: queue.Queue[Notice] = queue.Queue(_MOST_WAITING)
-        threading.Thread(target=self._run, name="notices", daemon=True).start()
 
-    def put(self, notice: Notice) -> None:
-        try:
-            self._waiting.put_nowait(notice)
-        except queue.Full:
-            self._give_up()
+def _sentence(row: IncidentRow) -> str:
+    if row["ended_at"] is None:
+        return row["summary"]
+    return f"Closed after {show_duration(row['ended_at'] - row['started_at'])}: {row['summary']}"
 
-    def _run(self) -> None:
-        while not self._stop.is_set():
-            notice = self._waiting.get()
-            for pause in (*_RETRY_SECONDS, None):
-                if not (reason := self._receiver.send(notice)):
-                    break
-                log.warning("Cannot send a notice to %s. %s", self._receiver.name, reason)
-                if pause is None or self._stop.wait(pause):
-                    self._give_up()
-                    break
 
-    def _give_up(self) -> None:
-        log.warning("A notice to %s is given up.", self._receiver.name)
-        self._on_lost()
+def _cause(cause: SuspectRow, may_quote: bool) -> str:
+    trait, _, shares = cause["summary"].rpartition(": ")
+    is_value = cause["relation"] in ("equals", "starts_with") and cause["field"] != "worker"
+    if is_value and not may_quote:
+        trait = f"one {'value' if cause['relation'] == 'equals' else 'prefix'} of {cause['field']}"
+    return f"{_short(trait, _LONGEST_FACT // 2)}: {shares}"
+
+
+def _short(text: str, longest: int = _LONGEST_FACT) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def _titled(settings: Settings, text: str) -> str:
+    return _inert(f"{' '.join(filter(None, ['Hoofprint', settings.instance_name]))}: {text}")
+
+
+def _inert(text: str) -> str:
+    """Each chat has its own escapes, or none. A space of no width breaks the markup of all."""
+    return _MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", printable(text))

@@ -24,12 +24,9 @@ class WatchMetrics(Collector):
     def __init__(self, settings: Settings) -> None:
         self.incidents: Counter[tuple[str, str]] = Counter()  # By kind and queue.
         self._overdue: dict[tuple[str, str], float] = {}
-        self._lost_notices = 0
+        self.lost_notices = self.notice_errors = 0
         self.shipping: Shipping | None = None  # None unless the file is being shipped.
         self._per_queue = settings.workload_metrics_max_job_names_per_queue
-
-    def note_lost_notice(self) -> None:
-        self._lost_notices += 1
 
     def set_schedulers(self, schedulers: Iterable[tuple[str, str, float]]) -> None:
         """Those beyond the limits on names share one series, which shows the latest of them."""
@@ -55,9 +52,11 @@ class WatchMetrics(Collector):
         )
         for labels, seconds in self._overdue.items():
             overdue.add_metric(labels, seconds)
-        text = "Notices that a receiver of NOTIFY_URLS never took."
+        text = "Notices that were given up after a day of tries."
         yield from (incidents, overdue)
-        yield CounterMetricFamily("hoofprint_notices_lost", text, self._lost_notices)
+        yield CounterMetricFamily("hoofprint_notices_lost", text, self.lost_notices)
+        text = "Tries to send a notice that failed."
+        yield CounterMetricFamily("hoofprint_notice_errors", text, self.notice_errors)
         if shipping := self.shipping:
             text = "Age of the oldest change that ClickHouse lacks."
             yield GaugeMetricFamily("hoofprint_ship_lag_seconds", text, shipping.lag_seconds)

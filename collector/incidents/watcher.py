@@ -13,7 +13,8 @@ from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import HoofprintError, SourceDown
 from collector.core.settings import Settings
 from collector.incidents import incidents, limits, schedulers
-from collector.incidents.notices import Notices, Outbox
+from collector.incidents.delivery import Delivery
+from collector.incidents.heartbeat import Heartbeat
 from collector.incidents.observation import Observation, QueueState
 from collector.incidents.paces import Paces
 from collector.incidents.receivers import Receiver
@@ -52,8 +53,8 @@ class Watcher:
         self._limits = limits.from_environment()
         self._paces = Paces(settings, queues, self._limits)
         self._is_silenced = incidents.silencer(settings)
-        outboxes = [Outbox(each, self._metrics.note_lost_notice, stop) for each in receivers]
-        self._notices = Notices(settings, [outbox.put for outbox in outboxes])
+        self._delivery = Delivery(settings, self._limits, receivers, metrics, reader.now, stop)
+        self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits, stop)
         self._states: dict[str, QueueState] = {}
         self._present_since: int | None = None
         self._looked_at = self._heartbeat_at = self._expired_at = 0
@@ -68,7 +69,9 @@ class Watcher:
             self._stop.wait(0 if db else _BUSY_SECONDS)
         if db:
             with closing(db):
+                self._delivery.start(db)
                 self._keep_looking(db)
+                self._delivery.finish()
 
     def _keep_looking(self, db: sqlite3.Connection) -> None:
         table = schedulers.Schedulers(db, self._source, self._limits, self._stop.wait)
@@ -78,6 +81,7 @@ class Watcher:
                 self._look_if_reading(db, table)
             with _surviving_faults():
                 self._report(db)
+            self._delivery.wake()
             # However much there is to look at, this thread takes about a tenth of a core at most.
             pause = min(10 * (time.thread_time() - started), _LONGEST_PAUSE_SECONDS)
             # While the source is not being read it checks more often, to begin as soon as it is.
@@ -88,6 +92,7 @@ class Watcher:
         try:
             if self._reader.is_reading:
                 self._look(db, table)
+                self._heartbeat.note_look()
                 return
         except SourceDown as error:
             log.debug("Cannot look for incidents. %s", error)
@@ -150,7 +155,6 @@ class Watcher:
         self._metrics.set_schedulers(schedulers.overdue_seconds(db, now) if is_present else [])
         shipping = Shipping(outbox.lag_ms(db) / 1000, outbox.lost_rows(db))
         self._metrics.shipping = shipping if outbox.is_on(db) else None
-        self._notices.send_due(db, now)
 
 
 @contextmanager

@@ -148,8 +148,8 @@ def test_a_receiver_hears_of_each_once_though_another_hangs_and_the_collector_re
     wait_for(lambda: len(notices) == len(STAGED), 10)
     assert {each["title"] for each in stage.hanging.notices} == {notices[0]["title"]}
     [notice] = [each for each in notices if "orphans" in each["title"]]
-    summary = stage.found["orphans"]["summary"]
-    assert notice["message"] == f"{summary}\nhttps://jobs.example.com/queue/orphans"
+    summary, id = (stage.found["orphans"][name] for name in ("summary", "incident_id"))
+    assert notice["message"] == f"{summary}\nhttps://jobs.example.com/incident?id={id}"
 
     # On a busy machine the restart could hold its worker up for long enough to be an incident.
     stage.bullmq.queue("backlog", "drain")
@@ -165,6 +165,6 @@ def test_a_receiver_hears_of_each_once_though_another_hangs_and_the_collector_re
     wait_for(lambda: len(notices) >= len(STAGED) + len(ended), 30)
     assert [each["queue"] for each in incidents(hoofprint, "closed_at")] == ended
     assert len(incidents(hoofprint)) == len(STAGED)
-    assert [each["type"] for each in notices] == ["failure"] * len(STAGED) + ["success"] * 4
+    assert [each["type"] == "success" for each in notices] == [False] * len(STAGED) + [True] * 4
     assert sum(each["title"] == notice["title"] for each in notices) == 2
     assert SECRET not in json.dumps(notices)

@@ -1,0 +1,51 @@
+"""NOTIFY_HEARTBEAT_URL: a sign of life for an outside service, which pages when it stops."""
+
+import logging
+import threading
+from http.client import HTTPException
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from collector.incidents.limits import Limits
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 10
+
+
+def fetch(url: str) -> str | None:
+    """Why the service did not take it, or None if it did. The URL is a secret."""
+    try:
+        # Some services turn away Python's own User-Agent.
+        urlopen(Request(url, headers={"User-Agent": "Hoofprint"}), timeout=_TIMEOUT_SECONDS).close()
+    except HTTPError as error:
+        error.close()
+        return f"It answered with status {error.code}."
+    except URLError as error:
+        return f"It cannot be reached: {error.reason}."
+    except (OSError, HTTPException, ValueError):
+        return "It gave no usable answer."
+    return None
+
+
+class Heartbeat:
+    """It fetches in a thread of its own, so that a slow service delays no look."""
+
+    def __init__(self, url: str | None, limits: Limits, stop: threading.Event) -> None:
+        self._has_looked = threading.Event()
+        if url:
+            # With the wait for the next look, that makes a minute.
+            arguments = url, 11 * limits.look_every / 1000, stop
+            threading.Thread(target=self._run, args=arguments, name="beat", daemon=True).start()
+
+    def note_look(self) -> None:
+        self._has_looked.set()
+
+    def _run(self, url: str, pause_seconds: float, stop: threading.Event) -> None:
+        while self._has_looked.wait():
+            if reason := fetch(url):
+                log.warning("Cannot fetch NOTIFY_HEARTBEAT_URL. %s", reason)
+            if stop.wait(pause_seconds):
+                return
+            # Only a look from now on shows that the watch is still alive.
+            self._has_looked.clear()
