@@ -13,6 +13,7 @@ from collector.history.instances import Instances
 from collector.history.mutes import MuteRow
 from collector.model.action import ACKNOWLEDGE, CLOSE, DEPLOY, MUTE, NOTE, UNMUTE, Action
 from collector.model.keys import LAST_MS
+from collector.model.queues import is_among
 from collector.query.filters import Filters
 
 Incident = Mapping[str, Any]  # With the fields of an `IncidentRow`.
@@ -107,7 +108,7 @@ class Actions(ABC):
 
 
 def _is_chosen(row: Mapping[str, Any], filters: Filters) -> bool:
-    return not filters.queue or any(mutes.is_among(name, row["queue"]) for name in filters.queue)
+    return not filters.queue or any(is_among(name, row["queue"]) for name in filters.queue)
 
 
 def _answer(

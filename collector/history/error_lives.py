@@ -19,6 +19,7 @@ class Place(NamedTuple):
     instance: str
     queue: str
     first_seen: int
+    last_seen: int
 
 
 class Life(NamedTuple):

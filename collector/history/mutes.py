@@ -1,11 +1,10 @@
 """Mutes: which are in force, and what each one covers."""
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any, NotRequired, TypedDict
 
-from collector.core.settings import glob_matcher
 from collector.model.action import MUTE, UNMUTE, Action
+from collector.model.queues import is_among
 
 # The collector records that setting's items as mutes by this name, so that any console shows them.
 SILENCE = "INCIDENTS_SILENCE"
@@ -48,11 +47,6 @@ def in_force(actions: list[Action], now: int) -> list[MuteRow]:
     ended = {action.subject for action in actions if action.kind == UNMUTE}
     mutes = (mute_row(each) for each in actions if each.kind == MUTE and each.id not in ended)
     return [mute for mute in mutes if mute["until"] is None or mute["until"] > now]
-
-
-@lru_cache(4096)
-def is_among(queue: str, glob: str | None) -> bool:
-    return glob is None or glob_matcher((glob,))(queue)
 
 
 def concerns(row: Mapping[str, Any], queue: str, instance: str = "") -> bool:

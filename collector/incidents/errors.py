@@ -8,9 +8,10 @@ from zlib import crc32
 
 from collector.core.clock import DAY, HOUR
 from collector.grouping.templates import PLACE
+from collector.history.mutes import concerns
 from collector.incidents import rise, timeline
 from collector.incidents.observation import Observation, Symptom
-from collector.incidents.queue_errors import MOST_NEW_JOBS, NewError, QueueErrors
+from collector.incidents.queue_errors import MOST_NEW_JOBS, NO_PATTERN, NewError, QueueErrors
 from collector.incidents.rules import of_errors
 from collector.incidents.rules.of_errors import KINDS
 from collector.incidents.rules.retry_storm import MANY_RETRYING
@@ -21,7 +22,6 @@ from collector.store.indexes import tag
 
 __all__ = ["KINDS", "symptoms"]
 
-_NO_PATTERN = "(no message)"
 _MOST_NEW_GROUPS = 200  # Per queue.
 _QUEUES_IN_TURN = 10  # Per look.
 
@@ -83,6 +83,10 @@ def _read(seen: Observation, queue: str, slices: list[Slice], new: list[_NewGrou
     retrying = Counter(dict(select_rows(db, "error_group, jobs", source, queue)))
     thrown = {group for part in slices for group in (*part.retried, *part.failed)}
     groups, patterns = _by_pattern(db, thrown | retrying.keys() | {group.id for group in new})
+    mutes = [mute for mute in seen.mutes if concerns(mute, queue)]
+    muted = {group for mute in mutes if (group := mute["error_group"]) and not mute["kind"]}
+    # A muted error must not hide another that differs from it only in where it is thrown.
+    groups = {pattern: ids - muted or ids for pattern, ids in groups.items()}
     # What was copied in says nothing of what is usual.
     sql = "select coalesce(min(recorded_since), 0) from streams where queue = ?"
     (recorded_since,) = db.execute(sql, (queue,)).fetchone()
@@ -105,6 +109,8 @@ def _read(seen: Observation, queue: str, slices: list[Slice], new: list[_NewGrou
         gaps=select_rows(db, "from_ms, to_ms", "gaps where queue = ? and to_ms > ?", queue, since),
         outages=[span for _, _, closed_at, *span in risen if closed_at],
         reported={topic: opened_at for opened_at, topic, *_ in risen},
+        muted_groups=muted,
+        muted_kinds={kind for m in mutes if (kind := m["kind"]) and not m["error_group"]},
     )
 
 
@@ -122,7 +128,7 @@ def _by_pattern(
     found: dict[str, set[str]] = {}
     for group in sorted(groups):
         for current in successors.get(group, [group]):
-            found.setdefault(PLACE.sub("", patterns.get(current) or _NO_PATTERN), set()).add(group)
+            found.setdefault(PLACE.sub("", patterns.get(current) or NO_PATTERN), set()).add(group)
     return found, patterns
 
 

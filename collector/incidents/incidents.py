@@ -3,17 +3,21 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from collector.core.settings import Settings, glob_matcher
-from collector.core.values import INCIDENT_KINDS
+from collector.core.settings import Settings
+from collector.history.actions import Incident
 from collector.history.incidents import STORED, IncidentRow, incident_row
-from collector.incidents import errors, stuck
+from collector.history.mutes import SILENCE, MuteRow, covering
+from collector.incidents import answers, errors, regressions, stuck
+from collector.incidents.answers import Silences
 from collector.incidents.observation import Observation, OpenIncident, Symptom
 from collector.incidents.rules import of_pace
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json, tables, transaction
+from collector.store.read.actions import SqliteActions
+from collector.store.write import actions
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +31,9 @@ _CRITICAL_KINDS = (
 # An incident of one of these kinds takes another kind once its cause does more harm.
 _MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
 
-IsSilenced = Callable[[str, str], bool]  # Given a kind and a queue.
 
-
-def silencer(settings: Settings) -> IsSilenced:
-    matchers = {
-        kind: glob_matcher(tuple(g for k, g in settings.incidents_silence or () if k == kind))
-        for kind in INCIDENT_KINDS
-    }
-    return lambda kind, queue: kind in matchers and matchers[kind](queue)
+def silencer(settings: Settings) -> Silences:
+    return settings.incidents_silence
 
 
 def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident]:
@@ -51,7 +49,7 @@ def read(db: sqlite3.Connection, condition: str, *values: object) -> list[Incide
 
 def look(
     seen: Observation,
-    is_silenced: IsSilenced,
+    silences: Silences,
     unpolled: Collection[str] = (),
     paced: Iterable[Symptom] = (),
     unjudged: Collection[str] = (),
@@ -60,33 +58,38 @@ def look(
 
     Incidents of stuck work stay open in the `unpolled` queues, and those of pace in the `unjudged`.
     """
-    seen = replace(seen, open={key: each for key, each in seen.open.items() if each.queue})
-    found = (*errors.symptoms(seen), *stuck.symptoms(seen), *paced)
-    note(seen, found, is_silenced, unpolled, unjudged)
+    of_queues = {key: each for key, each in seen.open.items() if each.queue}
+    seen = replace(seen, open=of_queues, mutes=answers.mutes(seen.db, silences))
+    found = [*errors.symptoms(seen), *stuck.symptoms(seen), *paced]
+    # An error's return names its incident. Once that is open, a rise in it makes it critical.
+    for back in regressions.symptoms(seen):
+        found.insert(len(found) if (back.queue, back.topic) in seen.open else 0, back)
+    note(seen, found, silences, unpolled, unjudged)
 
 
 def note(
     seen: Observation,
     found: Iterable[Symptom],
-    is_silenced: IsSilenced,
+    silences: Silences,
     unpolled: Collection[str] = (),
     unjudged: Collection[str] = (),
 ) -> None:
     """Open or follow an incident for each symptom, and close those of `seen` that are over."""
+    seen = replace(seen, mutes=answers.mutes(seen.db, silences))
     symptoms: dict[tuple[str, str], Symptom] = {}
-    for symptom in found:
-        if not is_silenced(symptom.kind, symptom.queue):
-            symptoms.setdefault((symptom.queue, symptom.topic), symptom)
+    for symptom in sorted(found, key=lambda symptom: bool(_muting(seen, symptom))):
+        key = symptom.queue, symptom.topic
+        # What is silenced does not open. If it is open, it stays so for as long as it lasts.
+        is_open = key in seen.open and seen.open[key].kind == symptom.kind
+        if is_open or all(mute["by"] != SILENCE for mute in _muting(seen, symptom)):
+            symptoms.setdefault(key, symptom)
     ended = [
         incident
         for key, incident in seen.open.items()
-        if is_silenced(incident.kind, incident.queue)
-        or (
-            key not in symptoms
-            and _is_over(seen, incident, unjudged if incident.kind in of_pace.KINDS else unpolled)
-        )
+        if key not in symptoms
+        and _is_over(seen, incident, unjudged if incident.kind in of_pace.KINDS else unpolled)
     ]
-    if not (symptoms or ended):
+    if not (symptoms or seen.open):
         return
     is_settled = seen.now - seen.present_since >= seen.limits.settle
     open_in = Counter(queue for queue, _ in seen.open)
@@ -94,19 +97,39 @@ def note(
         for key, symptom in symptoms.items():
             if incident := seen.open.get(key):
                 _follow(seen, incident, symptom)
+            elif answers.is_dismissed(seen, symptom, _severity(symptom)):
+                continue
             elif open_in.total() >= MAX_OPEN or open_in[symptom.queue] >= MAX_OPEN_PER_QUEUE:
                 log.warning("Too many incidents are open to add one for %r.", symptom.queue)
             elif is_settled or symptom.kind in errors.KINDS or not symptom.queue:
                 open_in[symptom.queue] += 1
                 _open(seen, symptom)
+        _take_answers(seen.db)
         for incident in ended:
-            close(seen.db, incident, seen.now)
+            close(seen.db, incident.id, seen.now)
 
 
-def close(db: sqlite3.Connection, incident: OpenIncident, now: int) -> None:
+def _muting(seen: Observation, symptom: Symptom) -> list[MuteRow]:
+    return covering(seen.mutes, symptom._asdict())
+
+
+def _take_answers(db: sqlite3.Connection) -> None:
+    """In the transaction that opens an incident, so that a muted one is never seen unmuted."""
+    rows: Sequence[Incident] = read(db, "closed_at is null")
+    for row, answer in zip(rows, SqliteActions(db).answers(rows), strict=True):
+        changes = {name: value for name, value in answer.items() if row[name] != value}
+        if closed_at := changes.pop("closed_at", None):
+            close(db, int(row["incident_id"]), closed_at)
+        if changes:
+            tables(db).table("incidents").update(int(row["incident_id"]), changes)
+
+
+def close(db: sqlite3.Connection, id: int, now: int) -> None:
     """From here on its row never changes, and it reads as it did at its peak."""
-    tables(db).table("incidents").update(incident.id, {"closed_at": now, "latest_wording": ""})
-    log.info("Incident %d has closed (%s in %r).", incident.id, incident.kind, incident.queue)
+    sql = """update incidents set closed_at = ?1, last_at = min(last_at, ?1), latest_wording = ''
+    where id = ?2 and closed_at is null returning kind, queue"""
+    for kind, queue in db.execute(sql, (now, id)).fetchall():
+        log.info("Incident %d has closed (%s in %r).", id, kind, queue)
 
 
 def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str]) -> bool:
@@ -155,6 +178,8 @@ def _open(seen: Observation, symptom: Symptom) -> None:
 def _follow(seen: Observation, incident: OpenIncident, symptom: Symptom) -> None:
     values = _latest(symptom, seen.now)
     has_grown = incident.kind in _MILD_KINDS and symptom.kind not in _MILD_KINDS
+    # A mute hides only what it names, so any other trouble takes a muted incident over.
+    has_grown |= bool(incident.muted and not _muting(seen, symptom))
     if has_grown or (symptom.kind == incident.kind and symptom.jobs >= incident.jobs):
         values |= _peak(symptom, seen.now)
         if not has_grown and symptom.jobs == incident.jobs:
@@ -170,3 +195,4 @@ def expire(db: sqlite3.Connection, before: int) -> None:
         and id <= (select id from incidents order by id desc limit 1 offset ?)""",
         (before, MAX_KEPT),
     )
+    actions.expire(db, before)

@@ -8,20 +8,22 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from collector.incidents import incidents
+from collector.incidents.answers import Silences
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation
 from collector.incidents.rules.history_full import history_full
 from collector.incidents.rules.source_down import source_down
+from collector.model.action import MUTE, UNMUTE
 from collector.model.shortage import Shortage
 from collector.store.database import open_for_writing, peek, tables, transaction
+from collector.store.read.actions import SqliteActions
+from collector.store.write import actions
 
 
 class Itself:
-    def __init__(
-        self, path: Path, source: str, limits: Limits, is_silenced: incidents.IsSilenced
-    ) -> None:
+    def __init__(self, path: Path, source: str, limits: Limits, silences: Silences) -> None:
         self._path, self._source = path, source
-        self._limits, self._is_silenced = limits, is_silenced
+        self._limits, self._silences = limits, silences
         self.stand_in: sqlite3.Connection | None = None
         self._since: dict[str, int] = {}  # Since when each condition has held.
 
@@ -47,7 +49,7 @@ class Itself:
             history_full(cause, since[cause], now, limits, "history_full" in kinds),
         )
         seen = Observation(db, now, limits, 0, since["watching"], {}, own)
-        incidents.note(seen, filter(None, found), self._is_silenced)
+        incidents.note(seen, filter(None, found), self._silences)
 
     def hand_over(self, db: sqlite3.Connection) -> None:
         """Each keeps its id, by which a pager pairs its notices, unless another has taken that."""
@@ -64,11 +66,12 @@ class Itself:
 
 
 def _stand_in(path: Path) -> sqlite3.Connection:
-    """It has the file's open incidents, so that none is told twice, and the newest, for its id."""
+    """It has the file's mutes, its open incidents, and the newest one for the sake of its id."""
     memory = open_for_writing(Path(":memory:"))
     wanted = "closed_at is null or id = (select max(id) from incidents)"
     with suppress(sqlite3.Error), closing(peek(path)) as db:
         tables(memory).table("incidents").insert_all(
             tables(db).table("incidents").rows_where(wanted)
         )
+        actions.add(memory, *SqliteActions(db).find(MUTE, UNMUTE))
     return memory

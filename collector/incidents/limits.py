@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     usual_errors_last: int = 5 * MINUTE  # The same, for an error that a quarter of runs throw.
     latest: int = 30 * SECOND  # The span that says whether a rise goes on.
     silence: int = 15 * MINUTE  # An error that has not been thrown for this long has ended.
+    rollout: int = 5 * MINUTE  # For this long after a resolve, old workers may still throw.
 
     step: int = 30 * SECOND  # How often a queue's pace is noted.
     least_wait: int = 30 * SECOND  # A shorter wait is no backlog.

@@ -1,10 +1,11 @@
 """What a rule is given, and what it gives back. A rule only reads, and never asks the clock."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from collector.history.mutes import MuteRow
 from collector.incidents.limits import Limits
 from collector.model.depths import Depths
 
@@ -28,6 +29,7 @@ class OpenIncident(NamedTuple):
     jobs: int
     severity: str
     follows: int | None
+    muted: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Observation:
     present_since: int  # Since when this collector has read Redis without a break.
     queues: dict[str, QueueState]  # Only those that are polled and read up to date.
     open: dict[tuple[str, str], OpenIncident]  # By queue and topic.
+    mutes: Sequence[MuteRow] = ()
 
 
 class Symptom(NamedTuple):

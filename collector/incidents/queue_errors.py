@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from collector.incidents.rise import Count, Series
 from collector.incidents.timeline import Finish, Slice
 
 MOST_NEW_JOBS = 1000
+NO_PATTERN = "(no message)"
 
 
 class NewError(NamedTuple):
@@ -50,6 +51,8 @@ class QueueErrors:
     gaps: Sequence[Sequence[int]]
     outages: Sequence[Sequence[int]]
     reported: Mapping[str, int]  # By topic, when a storm or a spike last opened.
+    muted_groups: Set[str] = frozenset()
+    muted_kinds: Set[str] = frozenset()
 
     def thrown_since(self, since: int) -> Counter[str]:
         thrown: Counter[str] = Counter()

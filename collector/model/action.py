@@ -15,7 +15,7 @@ DEPLOY = "deploy"  # Its name; `queue` and `url`.
 MUTE = "mute"  # None; `queue`, `kind`, `error_group`, `until` and `text`.
 UNMUTE = "unmute"  # The id of the mute's action.
 RESOLVE, REOPEN = "resolve", "reopen"  # An error group.
-REGRESS = "regress"  # An error group that the collector saw come back; `queue`.
+REGRESS = "regress"  # An error group that the collector saw back; `queue`, `since`, `after`.
 ACKNOWLEDGE, CLOSE, NOTE = "acknowledge", "close", "note"  # An incident; `queue`, a note's `text`.
 
 

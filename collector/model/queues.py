@@ -1,5 +1,6 @@
 """Queues, and the names that Hoofprint gives to them."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from collector.core.settings import Settings, glob_matcher
@@ -14,6 +15,12 @@ class Queue(NamedTuple):
 
 
 JobKey = tuple[Queue, bytes]  # With the job's id.
+
+
+@lru_cache(4096)
+def is_among(queue: str, glob: str | None) -> bool:
+    """None is every queue."""
+    return glob is None or glob_matcher((glob,))(queue)
 
 
 class QueueNames:

@@ -14,6 +14,7 @@ import orjson
 from collector.core.errors import UsageError
 from collector.model import incident_wording
 from collector.model.keys import LAST_MS
+from collector.model.queues import is_among
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
@@ -170,6 +171,13 @@ class Erasure:
             text for name, text in orjson.loads(selection).items() if name in _SELECTED_TEXT
         )
         return self.takes_name(queue, subject, *incident_wording.quotes(wording), *selected)
+
+    def takes_action(self, details: str) -> bool:
+        """Whether a note or a mute's reason has to go. The rest of an action is no free text."""
+        written = orjson.loads(details)
+        text, queue = written.get("text"), written.get("queue")
+        is_in_scope = not self.filters.queue or any(is_among(q, queue) for q in self.filters.queue)
+        return bool(text) and is_in_scope and self.is_quoted_in(text)
 
     def takes_cause(self, queue: str, cause: str | None, started_at: int, seen_at: int) -> bool:
         """Whether an incident's cause has to go. It quotes a field of its jobs and a value."""

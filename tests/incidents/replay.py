@@ -35,7 +35,7 @@ class Replay:
         self._batch, self._step, self._recorded_since = Batch(), 1, start
 
     def silence(self, **settings):
-        self._is_silenced = incidents.silencer(load(settings))
+        self._silences = load(settings).incidents_silence
 
     def run(self, duration, traffic=lambda: None, step=5 * SECOND, *, is_present=True):
         """Let time pass. `traffic` adds what happened in each step, and then the rules look."""
@@ -59,7 +59,7 @@ class Replay:
         }
         times = self.now, Limits(), self.first_watched_at, self.present_since
         seen = Observation(self.db, *times, self._states, incidents.open_incidents(self.db))
-        incidents.look(seen, self._is_silenced)
+        incidents.look(seen, self._silences)
 
     def incidents(self):
         return incidents.read(self.db, "true order by id")

@@ -340,11 +340,12 @@ def test_failures_that_come_every_night_become_usual(replay):
 
 
 @pytest.mark.parametrize(
-    ("silence", "is_open"),
-    [("failure_spike", False), (" All : m* ", False), ("all:other,new_error:mail", True)],
+    ("silence", "is_muted"),
+    [("failure_spike", True), (" All : m* ", True), ("all:other,new_error:mail", False)],
 )
-def test_a_silence_closes_what_it_names_and_keeps_it_closed(replay, silence, is_open):
+def test_a_silence_mutes_what_is_open_and_never_closes_it(replay, silence, is_muted):
     healthy(replay)
     replay.run(MINUTE, failing(replay))
     replay.silence(INCIDENTS_SILENCE=silence)
-    assert kinds(replay.run(MINUTE, failing(replay))) == [("failure_spike", is_open)]
+    [spike] = replay.run(3 * MINUTE, failing(replay))
+    assert (spike["kind"], spike["closed_at"], spike["muted"]) == ("failure_spike", None, is_muted)

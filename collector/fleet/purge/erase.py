@@ -22,7 +22,8 @@ _SETTINGS: dict[str, object] = {"log_queries": 0, "mutations_sync": 0, "optimize
 _SETTINGS |= {"load_balancing": "in_order", "prefer_localhost_replica": 0}  # As the shipper reads.
 _REPLY_SECONDS = 6 * 3600
 _LONGEST_PAUSE_SECONDS = 10
-_QUOTING = ("error_groups", "error_queues", "incidents", "schedulers")
+_QUOTING = ("error_groups", "error_queues", "incidents", "schedulers", "actions")
+_TEXT = r'"text":"([^"\\\\]|\\\\.)*"'  # That member of an action's details, as a pattern in SQL.
 
 
 class _Mutation(NamedTuple):
@@ -105,7 +106,7 @@ def _requotings(store: ClickHouse, found: Found) -> Iterator[_Mutation]:
         key = f"sipHash64({TABLES[table].key}, version)"
         quotes = store.tuples(
             f"select {key}, {columns} from {table} final where instance in {{names:Array(String)}}",
-            names=instances,
+            names=[*instances, ""],  # The whole fleet's actions have no instance.
         )
         for keys in in_parameters([key for key, *values in quotes if is_chosen(*values)]):
             chosen = f"{key} in {{keys:Array(UInt64)}} and {unchanged}"
@@ -148,6 +149,11 @@ def _requotings(store: ClickHouse, found: Found) -> Iterator[_Mutation]:
         lambda instance, id, *texts: (instance, id) in emptied or erasure.takes_cause(*texts),
     )
     yield from change("schedulers", "delete", "1", "queue, name, scheduler_id", erasure.takes_name)
+    erased = f"""replaceRegexpOne(details, '{_TEXT}', '"text":"{PURGED}"')"""
+    unchanged = f"JSONExtractString(details, 'text') != '{PURGED}'"
+    yield from change(
+        "actions", f"update details = {erased}", unchanged, "details", erasure.takes_action
+    )
 
 
 def _emptied_groups(store: ClickHouse, rows: list[Row]) -> set[tuple[str, str]]:

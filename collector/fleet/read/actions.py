@@ -43,7 +43,8 @@ class ClickHouseActions(Actions):
 
     def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
         chosen = scope(filters, "queue")
-        sql = f"""select error_group, instance, queue, min(first_seen) from error_queues final
+        sql = f"""select error_group, instance, queue, min(first_seen), max(last_seen)
+        from error_queues final
         where error_group in {{groups:Array(String)}} and {chosen.sql} group by all"""
         parts = (
             self._store.tuples(sql, groups=ids, **chosen.values) for ids in in_parameters(groups)

@@ -15,6 +15,7 @@ from collector.fleet import migrations, schema
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.purge import requests as purge_requests
 from collector.fleet.shipping import claim as claims
+from collector.fleet.shipping.actions import ActionExchange
 from collector.fleet.shipping.claim import Claim, NameTaken, State
 from collector.fleet.shipping.rows import RowSender
 from collector.fleet.shipping.summaries import SummarySender
@@ -83,6 +84,7 @@ class Shipper:
         self._db = db
         self._store = store
         self._summaries: SummarySender | None = None
+        self._actions = ActionExchange(settings, store, db)
 
     def ship(self, purge: Callable[[Settings, list[Path]], None] = purge_requests.fulfil) -> int:
         """Send all that has changed up to now, and carry out purges. Returns the rows sent."""
@@ -115,6 +117,7 @@ class Shipper:
         if not self._summaries or is_first:
             self._summaries = SummarySender(self._store, db, claim.claim)
         self._summaries.send(claim)  # First, so that the rows' error groups are there for them.
+        self._actions.exchange(claim)
         sent = RowSender(self._store, db, state, claim).send(last_id, is_repeat=is_repeat)
 
         claim.batches, claim.last_seen = state.batches + bool(last_id), now_ms()

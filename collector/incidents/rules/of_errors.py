@@ -16,28 +16,31 @@ from collector.incidents.rules.retry_storm import is_polling, retry_storm
 from collector.model.incident_wording import jobs_that, quoted
 from collector.model.record import FAILED
 
-KINDS = ("retry_storm", "failure_spike", "new_error")
+KINDS = ("retry_storm", "failure_spike", "new_error", "error_regressed")
 _MIXED = "errors"  # The topic of a rise in which no one error leads.
+# Ends the topic of a rise whose kind is muted. The error's own topic stays free to tell it as new.
+_ASIDE = " aside"
 _MOST_PATTERNS = 20
 
 
 def symptoms(errors: QueueErrors) -> Iterator[Symptom]:
     lately = errors.thrown_since(errors.now - HOUR)
     throws = {p: sum(lately[group] for group in ids) for p, ids in errors.groups.items()}
-    is_open = {pattern: topic(pattern) in errors.open for pattern in errors.groups}
+    open_topics = {about.removesuffix(_ASIDE) for about in errors.open}
+    is_open = {pattern: topic(pattern) in open_topics for pattern in errors.groups}
     is_mixed = _MIXED in errors.open
-    rest = set[str]().union(*errors.groups.values())
+    rest = set[str]().union(*errors.groups.values()) - errors.muted_groups
     ranked = sorted(throws, key=lambda pattern: (is_open[pattern], throws[pattern]), reverse=True)
     for pattern in ranked[:_MOST_PATTERNS]:
-        groups, symptom = errors.groups[pattern], None
+        groups, about = errors.groups[pattern], topic(pattern)
+        risen = new = None
         if is_open[pattern] or not _is_schedulers(errors, groups):
             if is_open[pattern] or (throws[pattern] >= LEAST_JOBS and not is_mixed):
-                symptom = _rise(errors, topic(pattern), pattern, groups)
-            symptom = symptom or _new(errors, pattern)
-        if symptom or is_open[pattern]:
+                risen = _rise(errors, about, pattern, groups)
+            new = None if risen and risen.topic == about else _new(errors, pattern)
+        if risen or new or is_open[pattern]:
             rest -= groups
-        if symptom:
-            yield symptom
+        yield from filter(None, (risen, new))
     if mixed := _rise(errors, _MIXED, "", rest):
         since = errors.thrown_since(mixed.started_at)
         shares = [sum(since[group] for group in ids & rest) for ids in errors.groups.values()]
@@ -57,7 +60,7 @@ def _is_schedulers(errors: QueueErrors, groups: set[str]) -> bool:
 
 
 def _rise(errors: QueueErrors, about: str, pattern: str, groups: set[str]) -> Symptom | None:
-    incident = errors.open.get(about)
+    incident = errors.open.get(about + _ASIDE) or errors.open.get(about)
     risen = incident if incident and incident.kind in KINDS[:2] else None
     open_since = risen.started_at if risen else None
     storm, spike = (rule(errors, groups, open_since) for rule in (retry_storm, failure_spike))
@@ -69,6 +72,7 @@ def _rise(errors: QueueErrors, about: str, pattern: str, groups: set[str]) -> Sy
     parts += [jobs_that(failed, "has failed", "have failed")] if failed or not retrying else []
     text = f"{' and '.join(parts)} on {quoted(pattern) if pattern else 'various errors'}"
     kind, jobs = risen.kind if risen else kind, retrying + failed
+    about = risen.topic if risen else about + _ASIDE * bool(pattern and kind in errors.muted_kinds)
     found = Symptom(kind, errors.queue, about, text, started_at, jobs, pattern)
     return _with_jobs(errors, found, groups)
 

@@ -63,6 +63,7 @@ def erase(db: sqlite3.Connection, found: Matches, erasure: Erasure) -> int:
     with transaction(db):
         _erase_from_incidents(db, erasure)
         _erase_schedulers(db, erasure)
+        _erase_from_actions(db, erasure)
     return erased
 
 
@@ -201,4 +202,12 @@ def _erase_schedulers(db: sqlite3.Connection, erasure: Erasure) -> None:
     db.executemany(
         "delete from schedulers where queue = ? and scheduler_id = ?",
         [(queue, id) for queue, name, id in schedulers if erasure.takes_name(queue, name, id)],
+    )
+
+
+def _erase_from_actions(db: sqlite3.Connection, erasure: Erasure) -> None:
+    written = db.execute("select id, details from actions").fetchall()
+    db.executemany(
+        "update actions set details = json_set(details, '$.text', ?) where id = ?",
+        [(PURGED, id) for id, details in written if erasure.takes_action(details)],
     )

@@ -38,7 +38,8 @@ class SqliteActions(Actions):
 
     def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
         source = f"error_queues where error_group {_LISTED}"
-        rows = select_rows(self._db, "error_group, '', queue, first_seen", source, as_json(groups))
+        columns = "error_group, '', queue, first_seen, last_seen"
+        rows = select_rows(self._db, columns, source, as_json(groups))
         return [at for at in map(Place._make, rows) if at.queue in (filters.queue or [at.queue])]
 
     def successors(self, error_group: str) -> list[str]:

@@ -4,8 +4,10 @@ import sqlite3
 from collections.abc import Iterable
 
 from collector.model.action import Action
+from collector.query.filters import Filters
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
+from collector.store.read.actions import SqliteActions
 
 
 def add(db: sqlite3.Connection, *actions: Action) -> None:
@@ -17,3 +19,10 @@ def add(db: sqlite3.Connection, *actions: Action) -> None:
 def rewrite(db: sqlite3.Connection, purged: Iterable[Action]) -> None:
     rows = [(as_json(action.details), action.id) for action in purged]
     db.executemany("update actions set details = ? where id = ?", rows)
+
+
+def expire(db: sqlite3.Connection, before: int) -> None:
+    """A mute stays while it is in force. What ends one is later, and so never expires first."""
+    kept = as_json([mute["mute_id"] for mute in SqliteActions(db).mutes(Filters())])
+    sql = "delete from actions where at < ? and id not in (select value from json_each(?))"
+    db.execute(sql, (before, kept))

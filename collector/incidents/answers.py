@@ -1,0 +1,41 @@
+"""What people's actions do to the incidents: muting, acknowledging and closing them."""
+
+import sqlite3
+
+from collector.core.values import INCIDENT_KINDS
+from collector.history.mutes import SILENCE, MuteRow
+from collector.incidents.observation import Observation, Symptom
+from collector.model.action import CLOSE, MUTE, UNMUTE, Action
+from collector.query.filters import Filters
+from collector.store.read.actions import SqliteActions
+from collector.store.write import actions
+
+Silences = tuple[tuple[str, str], ...] | None  # The kinds and queues of INCIDENTS_SILENCE.
+
+
+def mutes(db: sqlite3.Connection, silences: Silences) -> list[MuteRow]:
+    """Those in force. The setting is first stored as mutes, so that every console shows it."""
+    stored = SqliteActions(db).mutes(Filters())
+    ids = {(m["kind"], m["queue"]): m["mute_id"] for m in stored if m["by"] == SILENCE}
+    pairs = set(silences or ())
+    whole = {queue for _, queue in pairs if pairs >= {(kind, queue) for kind in INCIDENT_KINDS}}
+    wanted = {(None if queue in whole else kind, queue) for kind, queue in pairs}
+    kept = {id for key, id in ids.items() if key in wanted}
+    ended = (m["mute_id"] for m in stored if m["by"] == SILENCE and m["mute_id"] not in kept)
+    changes = [Action(UNMUTE, SILENCE, id) for id in ended]
+    for kind, queue in wanted - ids.keys():
+        changes.append(Action(MUTE, SILENCE, "", {"kind": kind, "queue": queue}))
+    actions.add(db, *changes)
+    return SqliteActions(db).mutes(Filters()) if changes else stored
+
+
+def is_dismissed(seen: Observation, symptom: Symptom, severity: str) -> bool:
+    """Whether someone has just closed this very trouble, and it has not become critical since."""
+    limits = seen.limits
+    since = max(symptom.started_at - limits.close_after, seen.now - limits.close_again_after)
+    sql = """select id, opened_at from incidents
+    where queue = ? and topic = ? and closed_at > ? and severity in (?, 'critical')"""
+    closed = seen.db.execute(sql, (symptom.queue, symptom.topic, since, severity))
+    stored = SqliteActions(seen.db)
+    subjects = [stored.subject_of({"incident_id": id, "opened_at": at}) for id, at in closed]
+    return bool(stored.find(CLOSE, subjects=subjects))
