@@ -44,11 +44,12 @@ class Queue:
             )
             for name, ms in (("send", run_ms), ("report", 8 * run_ms))
         }
+        self.away = 0  # For how long a deploy kept the workers away in the last step.
         self._line, self._waiting, self._credit = deque(), 0, 0.0
         self._release, self._away, self._reports = 1.0, 0, 0.05
 
     def step(self, start, end, added, factor=1, share=1):
-        """`factor` slows that `share` of the runs."""
+        """`factor` slows that `share` of the runs. An infinite one stops them."""
         chance, length = self._chance, end - start
         blip = 0
         if self._has_mishaps:
@@ -58,7 +59,7 @@ class Queue:
                 blip = chance.uniform(0.1, 1)  # For that share of the step, a dependency hangs.
             if chance.random() < 0.01:
                 self._reports = chance.choice((0.02, 0.05, 0.05, 0.5))
-        away = min(length, self._away)
+        away = self.away = min(length, self._away)
         self._away -= away
         if blip and factor == 1:
             factor, share = 10, blip

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
+from benchmarks.incidents.faults import Faults
 from benchmarks.incidents.queue import Queue, poisson
 from benchmarks.incidents.traffic import Traffic
 from benchmarks.incidents.watch import LIMITS, Rules, Thresholds
@@ -11,6 +12,7 @@ from collector.core.clock import MINUTE, SECOND
 
 LEAST_JOBS = 100  # Trouble that hits fewer, as when an office is closed, is none to be found.
 _BUSY = 1  # Jobs a second.
+_STOPPING = ("queue_stuck", "job_stuck")
 
 
 @dataclass
@@ -54,7 +56,7 @@ def play(traffic, watches):
     """Returns when each trouble's backlog, if it left one, was gone."""
     queue = Queue(traffic.seed, traffic.capacity, traffic.run_ms, traffic.spread)
     seconds, recovered_at = LIMITS.step / SECOND, []
-    coming = list(traffic.troubles)
+    coming, faults = list(traffic.troubles), Faults(traffic.seed)
     for start in range(traffic.start, traffic.end, LIMITS.step):
         end = start + LIMITS.step
         expected = usual = traffic.arrivals(start, end)
@@ -62,14 +64,19 @@ def play(traffic, watches):
         kind = trouble.kind if trouble and start < trouble.end else None
         if kind in ("backlog", "traffic_stopped"):
             expected = trouble.factor * traffic.capacity * seconds
-        slower = (trouble.factor, trouble.share) if kind == "slowdown" else ()
+        slower = (trouble.factor, trouble.share) if kind in ("slowdown", *_STOPPING) else ()
         step = queue.step(start, end, poisson(traffic.chance, expected), *slower)
+        seen = faults.step(step, kind and trouble, queue.away)
         for watch in watches:
-            watch.see(step)
+            watch.see(step, seen)
         if kind:
             trouble.is_busy |= start == trouble.start and usual / seconds >= _BUSY
-            hit = {"slowdown": step.started * trouble.share, "traffic_stopped": usual}.get(kind, 0)
-            trouble.jobs = max(trouble.jobs + hit, step.waiting * (kind == "backlog"))
+            if kind in ("backlog", *_STOPPING):
+                trouble.jobs = max(trouble.jobs, step.waiting)
+            elif kind in ("crash_loop", "scheduler_failing"):  # These count on any day.
+                trouble.jobs = LEAST_JOBS
+            else:
+                trouble.jobs += usual if kind == "traffic_stopped" else step.started * trouble.share
         elif trouble and (step.added if trouble.kind == "traffic_stopped" else not step.waiting):
             recovered_at.append(end + 2 * MINUTE)
             coming.pop(0)

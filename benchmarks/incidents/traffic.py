@@ -9,11 +9,19 @@ from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 START = 20_000 * DAY  # A Friday, at midnight UTC.
 SHAPES = ("daily", "daily", "office", "nightly", "batch only", "cron", "bursts", "limited", "thin")
 # Each kind with its sizes: the factor on run times and the share of runs that it hits, or the
-# arrivals as a multiple of what the workers can do.
+# arrivals as a multiple of what the workers can do. For errors, whether the error is a new one and
+# the share of runs that throw it. For a crash loop, the minutes between stalls.
 TROUBLES = (
     *(("slowdown", factor, share) for factor, share in ((4, 1), (10, 1), (10, 0.25), (30, 1))),
     *(("backlog", factor, 1) for factor in (1.3, 2, 5)),
     *[("traffic_stopped", 0, 1)] * 3,
+    *(("failure_spike", *size) for size in ((False, 0.25), (False, 1), (True, 0.5))),
+    *(("retry_storm", *size) for size in ((False, 0.5), (True, 1))),
+    ("new_error", True, 0.03),
+    *[("queue_stuck", math.inf, 1)] * 2,
+    ("job_stuck", math.inf, 1),
+    ("crash_loop", 1, 1),
+    ("scheduler_failing", 1, 1),
 )
 
 
@@ -24,7 +32,7 @@ class Trouble:
     share: float
     start: int
     end: int
-    jobs: float = 0  # How many it has hit: slow runs, the most that waited, or those not added.
+    jobs: float = 0  # How many it has hit: slow or bad runs, the most waiting, or those not added.
     is_busy: bool = False
 
 

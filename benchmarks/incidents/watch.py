@@ -1,8 +1,10 @@
 """The real rules on a virtual clock, and the fixed thresholds that they are compared with."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
+from benchmarks.incidents.errors import Errors
+from benchmarks.incidents.stuck import Stuck
 from collector.core.clock import HOUR, MINUTE, SECOND
 from collector.incidents.limits import Limits
 from collector.incidents.pace import Pace
@@ -20,6 +22,7 @@ class Alarm:
     opened_at: int
     seen_at: int
     text: str = ""
+    topic: str = ""
 
 
 class Alarms:
@@ -31,11 +34,11 @@ class Alarms:
     def note(self, now, found):
         for cause, kind, started_at, text in found:
             if cause not in self.open:
-                self.open[cause] = Alarm(kind, started_at, now, now, text)
+                self.open[cause] = Alarm(kind, started_at, now, now, text, cause)
                 self.all.append(self.open[cause])
             alarm = self.open[cause]
             alarm.seen_at, alarm.text = now, text
-            alarm.kind = kind if alarm.kind == "backlog" else alarm.kind
+            alarm.kind = kind if alarm.kind in ("backlog", "new_error") else alarm.kind
         for cause, alarm in list(self.open.items()):
             if now - alarm.seen_at >= LIMITS.close_after:
                 del self.open[cause]
@@ -49,8 +52,13 @@ class Rules(Alarms):
         self._targets = dict(targets)
         self._since, self._pace, self._usual = since, None, Usual(since, since, {})
         self._hours, self._runs, self._filling = {}, {}, defaultdict(list)
+        self._errors, self._stuck = Errors(since, LIMITS), Stuck(since, LIMITS)
 
-    def see(self, step):
+    def see(self, step, seen=None):
+        if seen:
+            for part, retrying in seen.parts:
+                self._note(part.end, self._errors.symptoms(part, retrying, self))
+            self._note(step.end, self._stuck.symptoms(step, seen, self.open))
         hour = step.start // HOUR * HOUR
         if hour != self._usual.hour:
             self._learn(hour)
@@ -64,15 +72,18 @@ class Rules(Alarms):
         self._pace.add(step, self._usual.run_times)
         kinds = [alarm.kind for alarm in self.open.values()]
         found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, self._targets, kinds)
-        self.note(step.end, [(each.topic, each.kind, each.started_at, each.text) for each in found])
+        self._note(step.end, found)
+
+    def _note(self, now, found):
+        self.note(now, [(each.topic, each.kind, each.started_at, each.text) for each in found])
 
     def _learn(self, hour):
         filled = {name: b"".join(parts) for name, parts in self._filling.items()}
         self._runs[self._usual.hour] = {name: histogram.compacted(h) for name, h in filled.items()}
         self._filling.clear()
         slow, others = (
-            [(a.started_at, a.seen_at) for a in self.all if (a.kind == "slowdown") == is_slow]
-            for is_slow in (True, False)
+            [(a.started_at, a.seen_at) for a in self.all if a.kind in kinds]
+            for kinds in (["slowdown"], ["backlog", "traffic_stopped"])
         )
         runs = []
         for hours in hours_with_runs(hour, slow):
@@ -84,9 +95,21 @@ class Rules(Alarms):
 
 
 class Thresholds(Alarms):
-    """A wait of 60 seconds. The shipped rule on waits asks for 15 minutes, so it adds nothing."""
+    """A wait of 60 seconds, and the shipped Prometheus rules.
 
-    def see(self, step):
-        is_late = step.oldest_wait_ms > 60 * SECOND
-        if is_late or self.open:
-            self.note(step.end, [("wait", "backlog", step.end, "")] * is_late)
+    BullMQOldWaitingJobs asks for 15 minutes, so it adds nothing to BullMQHighFailureRatio.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self._steps, self._high_since = deque(maxlen=10 * MINUTE // LIMITS.step), None
+
+    def see(self, step, seen):
+        failed = sum(sum(part.failed.values()) for part, _ in seen.parts)
+        self._steps.append((failed, sum(part.finishes for part, _ in seen.parts)))
+        failed, finishes = map(sum, zip(*self._steps, strict=True))
+        is_high = failed >= 5 and failed > 0.1 * finishes
+        self._high_since = (self._high_since or step.end) if is_high else None
+        is_failing = is_high and step.end - self._high_since >= 5 * MINUTE
+        found = [("wait", "backlog", step.end, "")] * (step.oldest_wait_ms > 60 * SECOND)
+        self.note(step.end, found + [("ratio", "failure_spike", step.end, "")] * is_failing)
