@@ -77,7 +77,7 @@ def _run_fleet(settings: Settings, folder: Path) -> None:
         writing = {"CLICKHOUSE_URL": engine.url("shipper"), "CLICKHOUSE_SHIP_SECONDS": "2"}
         connect(load(writing)).close()  # Creates the tables, which the first page needs.
         reading = {
-            "CLICKHOUSE_URL": engine.url("console"),
+            "CLICKHOUSE_URL": engine.url("operator"),
             "CONSOLE_SESSION_SECRET": secrets.token_hex(32),
         }
         children = [ChildProcess("serve --fleet", reading)]

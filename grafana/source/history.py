@@ -176,6 +176,11 @@ def _incident_annotations() -> AnnotationQuery:
     return annotations("Incidents", "red", Request("/v1/incidents", _SPAN, columns, "dataframe"))
 
 
+def _deploy_annotations() -> AnnotationQuery:
+    columns = [Column("time", "at", TIME), Column("message", "name")]
+    return annotations("Deploys", "blue", Request("/v1/deploys", _SPAN, columns, "dataframe"))
+
+
 def _schedulers() -> Request:
     page = [console_link("Schedulers of this queue", f"/schedulers?{_THIS_QUEUE}")]
     columns = [
@@ -330,4 +335,5 @@ def build() -> Dashboard:
         ),
         home=f"/?{_INSTANCES_IN_LINK}",
     )
-    return board.annotations([_incident_annotations(), _gap_annotations()]).refresh("1m").build()
+    marks = [_incident_annotations(), _deploy_annotations(), _gap_annotations()]
+    return board.annotations(list(marks)).refresh("1m").build()

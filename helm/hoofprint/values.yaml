@@ -29,6 +29,8 @@ secrets:
   # Argo CD and `helm template` cannot look up what was generated, so the chart asks for them there.
   CONSOLE_PASSWORD:
   API_TOKEN:
+  # Lets CI announce deploys and mute queues. It is never generated.
+  API_WRITE_TOKEN:
   # Signs the logins of a fleet console that has a password, so that they work on every replica.
   # It is generated in the same way, and has at least 32 random characters.
   CONSOLE_SESSION_SECRET:

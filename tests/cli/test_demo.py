@@ -247,6 +247,7 @@ def test_an_outage_is_reported_and_ends_with_every_email_sent(demo):
 def test_a_bad_deploy_is_reported_and_its_failures_share_a_version(demo):
     incident = closed_incident(demo, "webhooks")
     assert incident["kind"] == "failure_spike" and "Cannot sign" in incident["summary"]
+    assert incident["deploy"] == "4.2.0"
 
     def versions(**filters):
         rows = find(demo, queue="webhooks", since_ms=incident["started_at"], **filters)[-20:]

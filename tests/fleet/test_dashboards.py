@@ -1,11 +1,15 @@
 """The History dashboard on a fleet of two instances, which have the same queue and job ids."""
 
 import html
+from contextlib import closing
 
 import pytest
 
 from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.model.action import DEPLOY, Action
 from collector.model.record import Gap
+from collector.store.database import open_for_writing
+from collector.store.write import actions
 from tests.grafana.browser import View, open_grafana
 from tests.grafana.checks import check_readable, has_links, open_links
 from tests.grafana.stand_in import DASHBOARDS, HISTORY_PANELS, PANELS, Infinity, columns_of
@@ -37,6 +41,8 @@ def seed_instance(path, word):
     )
     storm = incident("retry_storm", then, summary=f"emails: {error}")
     seed_watched(path, [storm], [scheduler(word)])
+    with closing(open_for_writing(path)) as db:
+        actions.add(db, Action(DEPLOY, "ci", word, at=then))
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ _TRANSPORT = re.compile(
     r"|.*http.*|session_.*|param_.*"
 )
 _INSERT = re.compile(rb"(INSERT INTO [^\n]*) (FORMAT \w+)\n")
-_USERS = {"shipper": {}, "reader": {"readonly": "1"}, "console": {"readonly": "2"}}
+_USERS = {"shipper": {}, "operator": {}, "reader": {"readonly": "1"}, "console": {"readonly": "2"}}
 
 
 class Engine(ThreadingHTTPServer):

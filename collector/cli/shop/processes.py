@@ -20,6 +20,7 @@ def shop_on_private_redis(folder: Path, *, calm: bool = False) -> Iterator[str]:
     """Run both, and give the URL of the Redis."""
     with _redis(folder) as url:
         shop = [sys.executable, "-P", "-m", "collector.cli.shop", url, *["--calm"] * calm]
+        shop += ["--history", str(folder / "history.db")]
         with _child(shop, env=os.environ | {PARENT_PIPE: "1"}, stdin=subprocess.PIPE):
             yield url
 

@@ -5,7 +5,7 @@
 {{- if not .Values.image.repository -}}
   {{- fail "Set image.repository. No image is published: build the Dockerfile and push it to a registry of yours." -}}
 {{- end -}}
-{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "NOTIFY_URLS" "CLICKHOUSE_URL" -}}
+{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "API_WRITE_TOKEN" "NOTIFY_URLS" "CLICKHOUSE_URL" -}}
   {{- if hasKey $settings $name }}{{ fail (printf "Move settings.%s to secrets.%s, so that it is kept in a Secret." $name $name) }}{{ end -}}
 {{- end -}}
 {{- include "hoofprint.checkFleet" . -}}
