@@ -67,7 +67,7 @@ class Faults:
     def _run(self, part, jobs, trouble, blip):
         chance, swell = self._chance, math.exp(self._mood)
         for group, weight in _USUAL.items():
-            if failed := poisson(chance, jobs * self._failing * weight * swell):
+            if failed := poisson(chance, jobs * (1 - blip) * self._failing * weight * swell):
                 part.failed[group] = failed
             if retried := poisson(chance, jobs * self._retried * weight * swell):
                 part.retried[group] = retried

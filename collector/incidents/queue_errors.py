@@ -91,16 +91,14 @@ class QueueErrors:
             kept = [count for count in kept if count.end <= start or count.start > end]
         return Series(kept, rise.daily_share(counts, self.now), least_share)
 
-    def rise_start(
-        self, groups: set[str], least_share: float, limits: Limits, *, of_retries: bool
-    ) -> int | None:
+    def rise_start(self, groups: set[str], least_share: float, *, of_retries: bool) -> int | None:
         # The latest runs clear most errors, at a small part of the cost of the whole series.
-        latest = rise.latest(self.counts(groups, of_retries=of_retries), self.now, limits)
+        latest = rise.latest(self.counts(groups, of_retries=of_retries), self.now, self.limits)
         if latest.value < least_share:
             return None
         series = self.series(groups, least_share, of_retries=of_retries)
         earliest = max(self.now - HOUR, self.first_watched_at)
-        return rise.start(series, earliest, self.present_since, self.now, limits)
+        return rise.start(series, earliest, self.present_since, self.now, self.limits)
 
     @cached_property
     def _always_retries(self) -> bool:

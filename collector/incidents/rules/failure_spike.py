@@ -9,7 +9,7 @@ def failure_spike(errors: QueueErrors, groups: set[str], open_since: int | None)
     """When the spike began, if there is one now."""
     now, limits = errors.now, errors.limits
     if not open_since:
-        return errors.rise_start(groups, LEAST_SHARE, limits, of_retries=False)
+        return errors.rise_start(groups, LEAST_SHARE, of_retries=False)
     series = errors.series(groups, LEAST_SHARE, of_retries=False)
     is_over = rise.is_silent(series, now, limits) or not rise.goes_on(
         series, open_since, now, limits

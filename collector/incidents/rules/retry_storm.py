@@ -20,13 +20,22 @@ def retry_storm(errors: QueueErrors, groups: set[str], open_since: int | None) -
         return None
     share = _SHARE_WITH_MANY if retrying >= MANY_RETRYING else LEAST_SHARE
     if not open_since:
-        # Retries get over a brief fault, so a storm must still show in the last seconds.
-        stricter = limits._replace(latest=limits.errors_last // 2)
-        return errors.rise_start(groups, share, stricter, of_retries=True)
+        start = errors.rise_start(groups, share, of_retries=True)
+        return start if start and not _has_passed(errors, groups, start) else None
     series = errors.series(groups, share, of_retries=True)
     # Jobs in a long backoff throw nothing, and their trouble is not over for that.
     is_alive = retrying >= LEAST_JOBS or not rise.is_silent(series, now, limits)
     return open_since if is_alive and rise.goes_on(series, open_since, now, limits) else None
+
+
+def _has_passed(errors: QueueErrors, groups: set[str], start: int) -> bool:
+    """Retries get over a brief fault, so a storm must show in the last seconds as in its first."""
+    counts = list(errors.counts(groups, of_retries=True))
+    whole, last = (
+        Share.of([count for count in counts if count.end > since])
+        for since in (start, errors.now - errors.limits.look_every)
+    )
+    return bool(last.runs) and last.value < whole.value / 2
 
 
 def is_polling(errors: QueueErrors, groups: set[str]) -> bool:
