@@ -39,7 +39,7 @@ def seed_instance(path, word):
         unfinished=[retrying, active],
         attempts=[attempt(job, 1, then, error) for job in (recovered, retrying)],
     )
-    storm = incident("retry_storm", then, summary=f"emails: {error}")
+    storm = incident("retry_storm", then, wording=error)
     seed_watched(path, [storm], [scheduler(word)])
     with closing(open_for_writing(path)) as db:
         actions.add(db, Action(DEPLOY, "ci", word, at=then))
