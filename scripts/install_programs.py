@@ -46,6 +46,7 @@ PROGRAMS = {
     "prometheus": Source(apt_unpack="prometheus", brew="prometheus", conda="prometheus"),
     # Debian 12 has promtool inside the prometheus package.
     "promtool": Source(apt_unpack="^prom(tool|etheus)$", brew="prometheus", conda="prometheus"),
+    "prometheus-alertmanager": Source(apt_unpack="prometheus-alertmanager"),
     "helm": Source(brew="helm", conda="kubernetes-helm"),
     "etcd": Source(brew="etcd", conda="etcd"),
     "kube-apiserver": Source(conda="kubernetes-server=1.34"),

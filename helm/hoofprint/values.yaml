@@ -21,6 +21,10 @@ secrets:
   REDIS_SENTINEL_PASSWORD:
   # Apprise URLs that hear of incidents, separated by commas.
   NOTIFY_URLS:
+  # Those that hear of some, such as all:billing-*=slack://...,critical:*=pagerduty://...
+  NOTIFY_ROUTES:
+  # An outside service that pages when the collector stops fetching this each minute.
+  NOTIFY_HEARTBEAT_URL:
   # Adds the shipper to the pod, which needs settings.INSTANCE_NAME and a user who may write.
   # With fleetConsole.enabled there is no shipper, and the user needs only the console's grants.
   CLICKHOUSE_URL:
@@ -94,7 +98,7 @@ networkPolicy:
   console: [{podSelector: {}}]
   # Peers that may scrape both ports.
   metrics: [{podSelector: {}}]
-  # Egress rules, which must cover Redis, DNS, NOTIFY_URLS and ClickHouse. Empty leaves it open.
+  # Egress rules, which must cover Redis, DNS, the NOTIFY_ URLs and ClickHouse. Empty leaves it open.
   egress: []
 
 serviceMonitor:

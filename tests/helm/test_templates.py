@@ -144,6 +144,12 @@ def test_without_a_store_there_is_no_claim_and_without_a_login_no_secret():
             {"secrets": {"NOTIFY_URLS": "json://127.0.0.1"}, "settings": {"STORE_ENABLED": False}},
             "NOTIFY_URLS needs",
         ),
+        (
+            {"secrets": {"NOTIFY_ROUTES": "all=json://a"}, "settings": {"STORE_ENABLED": False}},
+            "NOTIFY_ROUTES needs",
+        ),
+        ({"settings": {"NOTIFY_ROUTES": "all=json://a"}}, "to secrets.NOTIFY_ROUTES"),
+        ({"settings": {"NOTIFY_HEARTBEAT_URL": "http://a"}}, "to secrets.NOTIFY_HEARTBEAT_URL"),
         ({"secrets": CLICKHOUSE}, "needs settings.INSTANCE_NAME"),
         ({"secrets": CLICKHOUSE, "settings": {"STORE_ENABLED": False}}, "shipper's buffer"),
         ({"secrets": {"CLICKHOUSE_URL": " chdb:///data/fleet"}}, "no embedded engine"),

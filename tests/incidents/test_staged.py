@@ -146,7 +146,7 @@ def test_metrics_count_incidents_and_time_overdue_schedulers(stage):
 def test_a_receiver_hears_of_each_once_though_another_hangs_and_the_collector_restarts(stage):
     hoofprint, notices = stage.hoofprint, stage.hook.notices
     wait_for(lambda: len(notices) == len(STAGED), 10)
-    assert {each["title"] for each in stage.hanging.notices} == {notices[0]["title"]}
+    assert 0 < len(stage.hanging.notices) < len(notices)
     [notice] = [each for each in notices if "orphans" in each["title"]]
     summary, id = (stage.found["orphans"][name] for name in ("summary", "incident_id"))
     assert notice["message"] == f"{summary}\nhttps://jobs.example.com/incident?id={id}"

@@ -5,7 +5,7 @@
 {{- if not .Values.image.repository -}}
   {{- fail "Set image.repository. No image is published: build the Dockerfile and push it to a registry of yours." -}}
 {{- end -}}
-{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "API_WRITE_TOKEN" "NOTIFY_URLS" "CLICKHOUSE_URL" -}}
+{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "API_WRITE_TOKEN" "NOTIFY_URLS" "NOTIFY_ROUTES" "NOTIFY_HEARTBEAT_URL" "CLICKHOUSE_URL" -}}
   {{- if hasKey $settings $name }}{{ fail (printf "Move settings.%s to secrets.%s, so that it is kept in a Secret." $name $name) }}{{ end -}}
 {{- end -}}
 {{- include "hoofprint.checkFleet" . -}}
@@ -21,8 +21,10 @@
 {{- if and $settings.AUTH_USER_HEADER (not $settings.TRUSTED_PROXIES) -}}
   {{- fail "settings.AUTH_USER_HEADER needs settings.TRUSTED_PROXIES, the addresses of the sign-on proxy." -}}
 {{- end -}}
-{{- if and (.Values.secrets).NOTIFY_URLS (not (include "hoofprint.stores" .)) -}}
-  {{- fail "secrets.NOTIFY_URLS needs settings.STORE_ENABLED: incidents are found in the history." -}}
+{{- range $name, $value := .Values.secrets -}}
+  {{- if and $value (hasPrefix "NOTIFY_" $name) (not (include "hoofprint.stores" $)) -}}
+    {{- fail (printf "secrets.%s needs settings.STORE_ENABLED: incidents are found in the history." $name) -}}
+  {{- end -}}
 {{- end -}}
 {{- if eq $settings.SERVER_PORT $settings.METRICS_PORT -}}
   {{- fail "settings.SERVER_PORT and settings.METRICS_PORT are the same. Give each its own port." -}}
@@ -47,7 +49,7 @@
   {{- end -}}
   {{- /* Someone who turns this on in a collector's release would otherwise stop its recording. */ -}}
   {{- range $name := concat (keys $settings) (keys $secrets) | sortAlpha -}}
-    {{- if regexMatch "^(REDIS_|NOTIFY_URLS$)" $name -}}
+    {{- if regexMatch "^(REDIS|NOTIFY)_" $name -}}
       {{- fail (printf "A fleet console has no collector and no Redis, but these values give %s. Install it as a release of its own." $name) -}}
     {{- end -}}
   {{- end -}}

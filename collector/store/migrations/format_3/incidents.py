@@ -14,6 +14,7 @@ alter table incidents rename summary to wording;
 -- The filters that find its jobs within its queue, as a JSON object.
 alter table incidents rename url to selection;
 alter table incidents drop reopenings;
+alter table incidents drop notified; -- `meta` now has what each receiver has heard.
 alter table incidents add latest_wording text not null default ''; -- Empty once it is closed.
 alter table incidents add severity text not null default 'warning'; -- Or critical.
 alter table incidents add peak_at integer not null default 0;
