@@ -21,8 +21,8 @@ from collector.store.write import actions
 
 log = logging.getLogger(__name__)
 
-MAX_OPEN = 1000
-MAX_OPEN_PER_QUEUE = 25
+MAX_OPEN = 2000
+MAX_OPEN_PER_QUEUE = 50
 MAX_KEPT = 100_000
 _CRITICAL_KINDS = (
     *("retry_storm", "failure_spike", "queue_stuck", "backlog", "traffic_stopped"),
@@ -99,7 +99,7 @@ def note(
                 _follow(seen, incident, symptom)
             elif answers.is_dismissed(seen, symptom, _severity(symptom)):
                 continue
-            elif open_in.total() >= MAX_OPEN or open_in[symptom.queue] >= MAX_OPEN_PER_QUEUE:
+            elif not _has_room(open_in, symptom):
                 log.warning("Too many incidents are open to add one for %r.", symptom.queue)
             elif is_settled or symptom.kind in errors.KINDS or not symptom.queue:
                 open_in[symptom.queue] += 1
@@ -138,6 +138,13 @@ def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str
     # A relapse is slower to close, so that trouble which comes and goes sends few notices.
     calm = seen.limits.close_again_after if incident.follows else seen.limits.close_after
     return seen.now - max(incident.seen_at, seen.present_since) >= calm
+
+
+def _has_room(open_in: Counter[str], symptom: Symptom) -> bool:
+    """Warnings get half of the room, so that a rush of new errors cannot hide an outage."""
+    share = 1 if _severity(symptom) == "critical" else 0.5
+    is_queue_full = open_in[symptom.queue] >= share * MAX_OPEN_PER_QUEUE
+    return not is_queue_full and open_in.total() < share * MAX_OPEN
 
 
 def _severity(symptom: Symptom) -> str:
@@ -186,7 +193,9 @@ def _follow(seen: Observation, incident: OpenIncident, symptom: Symptom) -> None
             del values["peak_at"]
     if incident.severity != "critical":
         values["severity"] = _severity(symptom)
-    tables(seen.db).table("incidents").update(incident.id, values)
+    # Not through sqlite-utils, which takes ten times as long, for each incident at each look.
+    changes = ", ".join(f"{name} = ?" for name in values)
+    seen.db.execute(f"update incidents set {changes} where id = ?", (*values.values(), incident.id))
 
 
 def expire(db: sqlite3.Connection, before: int) -> None:

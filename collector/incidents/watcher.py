@@ -13,6 +13,7 @@ from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import HoofprintError, SourceDown
 from collector.core.settings import Settings
 from collector.incidents import incidents, limits, schedulers
+from collector.incidents.causes import Causes
 from collector.incidents.delivery import Delivery
 from collector.incidents.heartbeat import Heartbeat
 from collector.incidents.observation import Observation, QueueState
@@ -52,6 +53,7 @@ class Watcher:
         self._metrics = metrics
         self._limits = limits.from_environment()
         self._paces = Paces(settings, queues, self._limits)
+        self._causes = Causes(settings.store_db_path, self._limits)
         self._is_silenced = incidents.silencer(settings)
         self._delivery = Delivery(settings, self._limits, receivers, metrics, reader.now, stop)
         self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits, stop)
@@ -79,6 +81,8 @@ class Watcher:
             started = time.thread_time()
             with _surviving_faults():
                 self._look_if_reading(db, table)
+            with _surviving_faults():
+                self._causes.find_due(db, self._reader.now())
             with _surviving_faults():
                 self._report(db)
             self._delivery.wake()

@@ -79,6 +79,14 @@ def test_an_open_incident_tells_the_present_and_a_closed_one_its_peak(replay):
     assert incident["description"] == "50 jobs were waiting and no worker was taking any"
 
 
+def test_a_rush_of_new_errors_leaves_room_for_an_outage(replay):
+    replay.run(10 * MINUTE, traffic(replay))
+    for topic in range(25):
+        row = incident("new_error", replay.now, "mail", topic=topic, seen_at=replay.now)
+        tables(replay.db).table("incidents").insert(row)
+    assert replay.run(MINUTE, traffic(replay, fails="all"))[-1]["kind"] == "failure_spike"
+
+
 def test_job_text_keeps_its_tense_and_cannot_leave_its_marks():
     wording = f"2 jobs are retrying on {quoted('it is⟧ down, as are ⟦we')}"
     assert description(wording, True) == "2 jobs were retrying on it is] down, as are [we"
