@@ -22,7 +22,7 @@ from tests.support import program
 
 DEFAULT = (
     *("drain", "redis_cost", "idle", "payloads", "latency", "sustained", "steady"),
-    *("unfinished", "scrape"),
+    *("unfinished", "scrape", "queues"),
     *("search", "query", "statistics", "console", "heavy_sql", "upkeep", "growth", "size"),
     *("causes", "large"),
 )

@@ -27,14 +27,14 @@ def run(bench: rig.Bench) -> Iterator[Row]:
     seconds = bench.size(60, 2)
     with rig.redis_with_queues(bench.folder) as redis:
         client = redis.client
-        own_share, _ = _watch(client, seconds / 12)
+        own_share, _ = watch(client, seconds / 12)
         # It starts first, since finding the queues among a million keys takes it a minute.
         with rig.following(redis, bench.folder) as app:
             originals = Load(redis, _ORIGINALS).run().finishes
             rig.check_recorded(app, originals)
             _retain(client, originals, bench.rows // _ORIGINALS - 1)
             check(client.dbsize() >= bench.rows, "Redis does not hold all the jobs.")
-            share, calls = _watch(client, seconds)
+            share, calls = watch(client, seconds)
             megabytes, resident = rig.proportional_megabytes(app.pid), rig.megabytes(app.pid)
     measure = f"Idle, with {bench.rows:,} jobs retained"
     yield at_most(measure, 100 * (share - own_share), 1.5, "% of a Redis core")
@@ -50,7 +50,7 @@ def _retain(client: Redis, originals: list[Finish], copies: int) -> None:
         client.eval(_COPY, 1, prefix + job.state.lower(), prefix, job.id, copies)
 
 
-def _watch(client: Redis, seconds: float) -> tuple[float, Counter[str]]:
+def watch(client: Redis, seconds: float) -> tuple[float, Counter[str]]:
     """The share of a core that Redis uses, and the commands that it is sent."""
     client.config_resetstat()
     started, before = time.monotonic(), rig.cpu_seconds(client)

@@ -40,6 +40,7 @@ class PayloadCheck:
         self._round_seconds = POLLS_PER_ROUND * settings.metrics_poll_seconds
         self._due_at = time.monotonic() + self._round_seconds
         self._checked_to: dict[Queue, int] = {}
+        self._round = 0
 
     def changed_jobs(self) -> Iterator[JobsListed]:
         """If a round is due, the jobs that the reader should read again."""
@@ -49,6 +50,9 @@ class PayloadCheck:
         stored = unfinished.open_counts(self._db)
         queues = [queue for queue in self._reader.streams.copy() if queue.label in stored]
         self._checked_to = {queue: self._checked_to.get(queue, 0) for queue in queues}
+        self._round += 1
+        turns = len(queues) // JOBS_PER_ROUND + 1  # More queues than jobs take turns.
+        queues = queues[self._round % turns :: turns]
         for queue in queues:
             if ids := self._changed(queue, self._next_rows(queue, len(queues))):
                 now = self._source.now_ms()

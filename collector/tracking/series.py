@@ -7,6 +7,7 @@ library's labelled metrics per job, and a vanished queue's series go with one de
 import time
 from bisect import bisect_left
 from collections import Counter
+from itertools import chain
 
 from collector.core.settings import Settings
 from collector.model.depths import Depths
@@ -20,6 +21,11 @@ MAX_NAMES = 3000  # Over all queues: each name brings up to 57 series.
 # A queue's gaps outlive its other series, or a flushed Redis would raise no alert.
 _DEPARTED_SECONDS = 3600
 _MAX_DEPARTED = 1000
+# Among more queues than this, one without events shows no histograms, which are most of a scrape.
+_MANY_QUEUES = 1000
+_ASLEEP_SECONDS = 900
+# As it wakes, it first shows them as they were. Otherwise rate() would miss the runs that woke it.
+_WAKING_SECONDS = 120
 _MAX_RUN_NAMES = 500  # Of one queue, between two calls of `take_runs`.
 # fmt: off
 _RUN_BOUNDS_MS = (
@@ -46,6 +52,11 @@ class Buckets:
         self.counts[bisect_left(self.bounds, ms)] += 1
         self.sum_ms += ms
 
+    def copy(self) -> "Buckets":
+        twin = Buckets(self.bounds)
+        twin.counts, twin.sum_ms, twin.events = self.counts.copy(), self.sum_ms, self.events
+        return twin
+
 
 class QueueSeries:
     def __init__(self, label: str, owner: "QueueMetrics") -> None:
@@ -68,12 +79,27 @@ class QueueSeries:
         self.names: dict[str, tuple[Buckets, Buckets]] = {}
         self.failed_attempts: Counter[str] = Counter()  # By name.
         self.waits = Buckets(_WAIT_BOUNDS_MS)
+        self._awake_until = self._waking_until = 0.0
+        self._as_it_slept: dict[Buckets, Buckets] = {}
         self._runs: dict[str, bytearray] | None = None  # Noted only once someone takes them.
 
     def note_events(self, events: list[Event], is_behind: bool) -> None:
         self.exists = True
         self.events.update([event.kind for event in events])
         self.behind_ms = events[-1].time_ms if is_behind else None
+        now = time.monotonic()
+        if now > self._awake_until and self._owner.has_many():
+            histograms = chain([self.waits], *self.names.values())
+            self._as_it_slept = {each: each.copy() for each in histograms}
+            self._waking_until = now + _WAKING_SECONDS
+        self._awake_until = now + _ASLEEP_SECONDS
+
+    def shown(self, buckets: Buckets) -> Buckets | None:
+        """One of its histograms, as a scrape is to show it."""
+        now = time.monotonic()
+        if now > self._awake_until and self._owner.has_many():
+            return None
+        return self._as_it_slept.get(buckets, buckets) if now < self._waking_until else buckets
 
     def note_finish(self, record: Record, is_named: bool, runs: list[Run]) -> None:
         name = record.name if is_named else UNKNOWN_NAME
@@ -149,6 +175,9 @@ class QueueMetrics:
         granted = self._names_left > 0 and series.own_names() < self._names_per_queue
         self._names_left -= granted
         return granted
+
+    def has_many(self) -> bool:
+        return len(self._series) > _MANY_QUEUES
 
     def existing(self) -> list[QueueSeries]:
         return [series for series in list(self._series.values()) if series.exists]

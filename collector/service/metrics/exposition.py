@@ -70,10 +70,12 @@ def _edges(bounds_ms: tuple[int, ...]) -> list[str]:
     return [_number(bound / 1000) for bound in bounds_ms] + ["+Inf"]
 
 
-def _histogram(name: str, text: str, series: Iterable[tuple[str, Buckets]]) -> Iterator[str]:
+def _histogram(name: str, text: str, series: Iterable[tuple[str, Buckets | None]]) -> Iterator[str]:
     """In pieces, since histograms make up most of a scrape."""
     yield _heading(name, "histogram", text)
     for labels, buckets in series:
+        if buckets is None:
+            continue
         counts = list(map(_number, accumulate(list(buckets.counts))))
         pairs = zip(_edges(buckets.bounds), counts, strict=True)
         yield "".join([f'{name}_bucket{{le="{edge}",{labels}}} {n}\n' for edge, n in pairs])
@@ -144,25 +146,25 @@ def _stream_families(queues: list[QueueSeries], now: int) -> Iterator[str]:
 
 
 def _job_families(queues: list[QueueSeries]) -> Iterator[str]:
-    results: list[tuple[str, Buckets]] = []
+    results: list[tuple[str, Buckets, QueueSeries]] = []
     failed_attempts: list[tuple[str, int]] = []
     for series in queues:
         for name, by_result in list(series.names.items()):
             labels = f"{_label('name', name)},{_label('queue', series.label)}"
             failed_attempts.append((labels, series.failed_attempts[name]))
             for result, buckets in zip(_RESULTS, by_result, strict=True):
-                results.append((f'{labels},result="{result}"', buckets))
+                results.append((f'{labels},result="{result}"', buckets, series))
     yield from _histogram(
         "bullmq_job_completion_duration_seconds",
         "Time of a job's last run.",
-        ((labels, buckets) for labels, buckets in results if buckets.events),
+        ((labels, series.shown(buckets)) for labels, buckets, series in results if buckets.events),
     )
     # A counter that starts at 0 lets rate() see a name's first failure.
-    finished = ((labels, buckets.events) for labels, buckets in results)
+    finished = ((labels, buckets.events) for labels, buckets, _ in results)
     yield _counter("bullmq_jobs_finished", "Jobs that finished.", finished)
     yield _counter("bullmq_job_attempts_failed", "Runs that threw or stalled.", failed_attempts)
     yield from _histogram(
         "bullmq_job_wait_duration_seconds",
         "Time from ready to started, per run.",
-        ((_label("queue", series.label), series.waits) for series in queues),
+        ((_label("queue", series.label), series.shown(series.waits)) for series in queues),
     )

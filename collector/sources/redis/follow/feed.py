@@ -138,7 +138,7 @@ class RedisFeed(Feed):
             self._check(lane, unchecked)
         if not lane.streams:
             self._close(lane)
-        elif lane.ask():
+        elif lane.ask(len(self._lanes)):
             assert lane.wire
             self._selector.register(lane.wire, selectors.EVENT_READ, lane)
         lane.is_down = False

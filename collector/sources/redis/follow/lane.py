@@ -32,6 +32,9 @@ _GOAL_BYTES = 2 * 2**20
 _ACTIVE_SECONDS = 1
 _BROKEN_SECONDS = 5
 _RETRY_SECONDS = 0.2
+# On a cluster each queue may have a lane. Idle lanes share this many reads per usual wait.
+_IDLE_READS = 50
+_LONGEST_BLOCK_SECONDS = 30
 
 
 class Read(NamedTuple):
@@ -56,6 +59,7 @@ class Lane:
         self._max_count = settings.workload_metrics_batch_size
         self._count = min(_FIRST_COUNT, self._max_count)
         self._is_busy = False  # The next read is likely to find entries, so it does not block.
+        self._is_idle = False  # The last read found nothing.
         self._asked: dict[bytes, tuple[RedisStream, bytes]] = {}
         self._commands_sent = 0
         self._sent_at = 0.0
@@ -81,8 +85,8 @@ class Lane:
     def _owner(self) -> Endpoint:
         return self._redis.owner(self.streams[0].key)
 
-    def ask(self) -> bool:
-        """Send the next XREAD, unless no stream is fit to be read."""
+    def ask(self, lanes: int) -> bool:
+        """Send the next XREAD as one of so many lanes, unless no stream is fit to be read."""
         now = time.monotonic()
         self._asked = {
             stream.key: (stream, self._start(stream, now))
@@ -93,7 +97,10 @@ class Lane:
             self.due_at = now + _RETRY_SECONDS
             return False
         self.wire = self.wire or self._redis.connect(self._owner())
-        block = () if self._is_busy else ("BLOCK", int(self._block_seconds * 1000))
+        seconds = self._block_seconds
+        if self._is_idle:  # An event ends the wait at once, however long it was to be.
+            seconds = max(seconds, min(seconds * lanes / _IDLE_READS, _LONGEST_BLOCK_SECONDS))
+        block = () if self._is_busy else ("BLOCK", int(seconds * 1000))
         starts = [start for _, start in self._asked.values()]
         # One more than the count, as the anchor may come first.
         count = self._count + self._is_busy
@@ -103,7 +110,7 @@ class Lane:
         ]
         self.wire.send(commands)
         self._sent_at, self._commands_sent = now, len(commands)
-        self.deadline = now + self._block_seconds + TIMEOUT_SECONDS
+        self.deadline = now + seconds + TIMEOUT_SECONDS
         return True
 
     def _start(self, stream: RedisStream, now: float) -> bytes:
@@ -130,6 +137,7 @@ class Lane:
         reply, *anchors = self.wire.receive(self._commands_sent)
         self.deadline = None
         failed = isinstance(reply, ReplyError)
+        self._is_idle = not (reply or self._is_busy)
         if self._is_busy or failed:  # A blocking read's time says nothing about Redis.
             self._redis.observe("xread", time.monotonic() - self._sent_at, failed)
         size = self.wire.last_reply_bytes
