@@ -14,6 +14,22 @@ from collector.store.gaps import MAX_GAPS
 from collector.store.swept import ATTEMPTS
 from collector.store.write import totals
 
+# Some applications make a queue for each task. We keep so many that are gone and have no rows.
+MAX_VANISHED = 1000
+_FORGOTTEN = f"""
+delete from streams where key in (
+  select key from (
+    select key, queue from streams where vanished_at is not null
+    order by vanished_at desc limit -1 offset {MAX_VANISHED}
+  )
+  where key != (select key from streams order by recorded_since limit 1) -- It dates the history.
+    and queue not in (
+      select queue from totals where split = 'error' and span = {HOUR} and stored > 0
+        and start > (select min(seq) >> {SEQ_BITS} from jobs) - {HOUR}
+    )
+)
+"""
+
 
 class SummaryRetention:
     """Its generators yield between transactions, as those of Retention do."""
@@ -71,6 +87,7 @@ class SummaryRetention:
                 "delete from earlier_groups where error_group not in (select id from error_groups)"
             )
             db.execute("delete from streams where vanished_at < ?", (expiry,))
+            db.execute(_FORGOTTEN)
             db.execute(
                 "delete from gaps where to_ms < ?"
                 " or id <= (select id from gaps order by id desc limit 1 offset ?)",

@@ -6,6 +6,7 @@ and a time range can be counted only in whole minutes or hours.
 
 import sqlite3
 from collections.abc import Iterable
+from typing import Any
 
 from collector.model.keys import SEQ_BITS
 from collector.store.bulk_sql import insert_rows, select_rows
@@ -29,17 +30,21 @@ def note(db: sqlite3.Connection, rows: Iterable[tuple[str, str, int]]) -> None:
 
 
 def spans(
-    db: sqlite3.Connection, kind: str, queues: Iterable[str] | None = None
+    db: sqlite3.Connection, kind: str, queues: Iterable[str] | None = None, after_ms: int = -1
 ) -> dict[str, range]:
-    """By queue, the times from its oldest deleted row to its newest."""
-    source, values = "swept where kind = ?", [kind]
-    if queues is not None:
-        source += " and queue in (select value from json_each(?))"
-        values.append(as_json(list(queues)))
-    found = select_rows(db, "queue, from_ms, to_ms", source, *values)
+    """By queue, the times from its oldest deleted row to its newest, if that is after a time."""
+    found = select_rows(db, "queue, from_ms, to_ms", *_chosen(kind, queues, after_ms))
     return {queue: range(first, last + 1) for queue, first, last in found}
 
 
 def newest(db: sqlite3.Connection, kind: str, queues: Iterable[str] | None = None) -> int:
     """The time of the newest deleted row of these queues, or 0."""
-    return max((span[-1] for span in spans(db, kind, queues).values()), default=0)
+    source, *values = _chosen(kind, queues, 0)
+    return int(db.execute(f"select max(to_ms) from {source}", values).fetchone()[0] or 0)
+
+
+def _chosen(kind: str, queues: Iterable[str] | None, after_ms: int) -> tuple[Any, ...]:
+    if queues is None:
+        return "swept where kind = ? and to_ms > ?", kind, after_ms
+    source = "swept where kind = ? and +to_ms > ? and queue in (select value from json_each(?))"
+    return source, kind, after_ms, as_json(list(queues))

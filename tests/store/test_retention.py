@@ -10,11 +10,15 @@ from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import load
 from collector.history.statement import read_coverage
+from collector.model.queues import MAX_QUEUES
+from collector.model.record import Batch, Cursor
 from collector.query.filters import Filters
 from collector.store import meta, shortage, swept
 from collector.store.database import open_for_reading, open_for_writing
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
+from collector.store.summary_retention import MAX_VANISHED
+from collector.store.write import store
 from tests.support import ROOT
 from tests.support.history import attempt, finish, seed, sweep, unfinished
 
@@ -165,3 +169,20 @@ def test_rules_as_people_type_them():
 def test_a_rule_that_cannot_be_meant_is_refused(text, advice):
     with pytest.raises(UsageError, match=advice):
         load({"STORE_RETENTION": text})
+
+
+def test_of_many_queues_that_are_gone_the_latest_and_those_with_rows_are_kept(path):
+    seed(path, [finish("1", NOW - MINUTE, queue="task-5")])
+    cursors = {
+        name: Cursor(name, "bull", name, name, NOW - HOUR + n, "0-0", vanished_at=NOW - MINUTE + n)
+        for n in range(MAX_QUEUES + 10)
+        for name in [f"task-{n}"]
+    }
+    cursors["live"] = Cursor("live", "bull", "live", "live", NOW, "0-0")
+    with closing(open_for_writing(path)) as db:
+        db.execute("delete from streams")
+        store.commit(db, Batch(cursors=cursors))
+        assert store.saved_cursors(db) == list(cursors.values())[10:]
+    sweep(path, NOW)
+    kept = {"task-0", "task-5", *list(cursors)[-MAX_VANISHED - 1 :]}
+    assert set(column(path, "select queue from streams")) == kept

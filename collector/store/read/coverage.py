@@ -133,9 +133,8 @@ class SqliteCoverage(Coverage):
         db, kind = self._connection.db, state or swept.ATTEMPTS
         rules = orjson.loads(meta.get(db, meta.RETENTION_RULES, "[]"))
         groups: defaultdict[int | None, dict[str, int]] = defaultdict(dict)
-        for queue, span in swept.spans(db, kind, filters.queue).items():
-            if span[-1] > (filters.since_ms or 0):
-                groups[lifetimes.ruled(rules, kind, queue)][queue] = span[-1]
+        for queue, span in swept.spans(db, kind, filters.queue, filters.since_ms or 0).items():
+            groups[lifetimes.ruled(rules, kind, queue)][queue] = span[-1]
         found = (Expiry(max(to.values()), sorted(to) if rules else []) for to in groups.values())
         return sorted(found, reverse=True)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from collector.model.queues import MAX_QUEUES
 from collector.model.record import Batch, Cursor, JobFields, Record
 from collector.store import gaps, meta
 from collector.store.bulk_sql import insert_rows
@@ -95,4 +96,7 @@ def refused(
 
 
 def saved_cursors(db: sqlite3.Connection) -> list[Cursor]:
-    return [Cursor(**row) for row in tables(db).table("streams").rows]
+    """Those of the queues that exist, and of as many of the last to vanish, which come first."""
+    rows = tables(db).table("streams").rows_where
+    gone = rows("vanished_at is not null", order_by="vanished_at desc", limit=MAX_QUEUES)
+    return [Cursor(**row) for row in (*reversed(list(gone)), *rows("vanished_at is null"))]

@@ -14,6 +14,10 @@ create table swept (
   primary key (kind, queue)
 ) without rowid;
 
+-- Both tables may hold very many queues that no longer exist.
+create index swept_by_time on swept (kind, to_ms);
+create index streams_by_queue on streams (queue);
+
 -- The hours that have lost rows since their totals were last folded.
 create table swept_hours (
   state text not null,
