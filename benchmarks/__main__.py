@@ -23,8 +23,8 @@ from tests.support import program
 DEFAULT = (
     *("drain", "redis_cost", "idle", "payloads", "latency", "sustained", "steady"),
     *("unfinished", "scrape", "queues"),
-    *("search", "query", "statistics", "console", "heavy_sql", "upkeep", "growth", "size"),
-    *("causes", "large"),
+    *("search", "query", "statistics", "console", "heavy_sql", "export", "upkeep", "growth"),
+    *("size", "causes", "large"),
 )
 ALL = (*DEFAULT, "ten_million", "fleet")
 

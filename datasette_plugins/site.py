@@ -13,7 +13,7 @@ from datasette_plugins.history.database import HistoryDatabase
 from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.history.file import TIME_LIMIT_MS, HistoryFile
 from datasette_plugins.history.fleet import FleetHistory
-from datasette_plugins.history.pools import ServedHistory
+from datasette_plugins.history.pools import RowsInTurns, ServedHistory
 from datasette_plugins.internals import BaseSite, prepare_connection
 from datasette_plugins.sessions import WRITE_TOKEN_USER, Sessions, SignedSessions
 
@@ -60,6 +60,11 @@ class Site(BaseSite):
         if isinstance(self.history, HistoryFile):
             database = HistoryDatabase(self, str(settings.store_db_path), self.history)
             self.add_database(database, name=DATABASE)
+
+    async def render_template(self, name: Any, context: Any = None, *args: Any, **more: Any) -> Any:
+        if context and "display_rows" in context:
+            context = context | {"display_rows": RowsInTurns(context["display_rows"])}
+        return await super().render_template(name, context, *args, **more)
 
 
 def read_metadata() -> dict[str, Any]:

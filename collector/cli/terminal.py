@@ -5,6 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import click
@@ -28,8 +29,12 @@ _CELL_LENGTH = 80
 
 def say(text: str, *, err: bool = False) -> None:
     """One line. Notes that a pipe should not get go to standard error."""
+    _echo(printable(text), err)
+
+
+def _echo(text: str, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding
-    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def search_rows(db: sqlite3.Connection, seqs: Sequence[int]) -> list[Row]:
@@ -53,11 +58,13 @@ class Table:
 
     def print(self, rows: list[Row]) -> None:
         lines, self._unprinted = [*self._unprinted, *map(self._line, rows)], []
-        for cells in lines:
-            self._widths = list(map(max, self._widths, map(_width, cells)))
-        for cells in lines:
-            columns = zip(cells, self._widths, strict=True)
-            say("  ".join(cell + " " * (width - _width(cell)) for cell, width in columns).rstrip())
+        columns = []
+        for place, cells in enumerate(zip(*lines, strict=True)):
+            widths = {cell: _width(cell) for cell in set(cells)}
+            most = self._widths[place] = max(self._widths[place], *widths.values())
+            columns.append([cell + " " * (most - widths[cell]) for cell in cells])
+        if lines:
+            _echo("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
 
 
 def _cells(row: Row) -> list[str]:
@@ -73,13 +80,15 @@ def _unfinished_cells(row: Row) -> list[str]:
     return list(map(_cell, cells))
 
 
+@lru_cache(maxsize=4096, typed=True)
 def _cell(value: object) -> str:
     text = printable("" if value is None else str(value)) or "-"
     return text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 1] + "…"
 
 
 def _width(text: str) -> int:
-    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    letters = "" if text.isascii() else text
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in letters)
 
 
 def confirm(question: str) -> bool:

@@ -8,11 +8,17 @@ from markupsafe import Markup
 from collector.model.keys import first_seq
 from datasette_plugins.console.display import when
 from datasette_plugins.console.pages import link
+from datasette_plugins.history.pools import give_way
 from datasette_plugins.site import Site
 
 _ATTEMPT_COLUMNS = {"attempt", "ended", "ended_at", "outcome", "error", "stack"}
 _PLAUSIBLE_MS = range(10**12, 10**13)
 _PLAUSIBLE_KEYS = range(first_seq(_PLAUSIBLE_MS.start), first_seq(_PLAUSIBLE_MS.stop))
+
+
+@hookimpl(specname="render_cell", tryfirst=True)  # type: ignore[untyped-decorator]
+def take_turns() -> Any:
+    return give_way  # Datasette awaits it, gets no text, and asks the next hook.
 
 
 @hookimpl  # type: ignore[untyped-decorator]

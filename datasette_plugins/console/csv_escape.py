@@ -1,46 +1,72 @@
 """Plugin: keeps job text from becoming a formula in any CSV reply, Datasette's own included."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from datasette import Request, hookimpl
 
-from datasette_plugins.console.spreadsheet import for_spreadsheet
+from datasette_plugins.console import spreadsheet
+from datasette_plugins.history.pools import give_way
 from datasette_plugins.web.asgi import App, Message, Receive, Scope, Send
 
-_FIELD = re.compile(rb'"((?:[^"]++|"")*+)"|[^,\r\n]+')
-_FORMULA = re.compile(rb"[\t\r\n]|\s*(?:[=+\-@]|" + "＝|＋|－|＠".encode() + rb")")
-_NUMBER = re.compile(rb"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+_FIELD = re.compile(r'"((?:[^"]++|"")*+)"|[^,\r\n]+')
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]", re.ASCII)
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
+# Where the list separator is a semicolon or tab, an unquoted one would start a new cell.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_EXPORT = "/console.csv"  # It writes with `safe_csv`, which is far quicker than mending its rows.
 
 
-def escape_formulas(rows: bytes) -> bytes:
-    """Whole CSV rows, with an apostrophe before each field that a spreadsheet would run."""
-    return _FIELD.sub(_escape_field, rows)
+def safe_csv(rows: Iterable[Sequence[Any]], for_spreadsheet: bool) -> str:
+    """Rows as CSV, with an apostrophe before each field that a spreadsheet would run."""
+    columns = []
+    for column in zip(*rows, strict=True):  # Most columns have few values.
+        fields = {value: _field(value, for_spreadsheet) for value in set(column)}
+        columns.append(map(fields.__getitem__, column))
+    return "".join([",".join(row) + "\r\n" for row in zip(*columns, strict=True)])
 
 
-def _escape_field(field: re.Match[bytes]) -> bytes:
-    text = field[0] if field[1] is None else field[1]
+def escape_formulas(rows: bytes, for_spreadsheet: bool = False) -> bytes:
+    """Whole rows that another has written, as `safe_csv` would have them."""
+
+    def mended(field: re.Match[str]) -> str:
+        text = field[0] if field[1] is None else field[1].replace('""', '"')
+        return _field(text, for_spreadsheet) or field[0]
+
+    return _FIELD.sub(mended, rows.decode()).encode()
+
+
+def _field(value: object, for_spreadsheet: bool) -> str:
+    if value is None or (type(value) is int and abs(value) < spreadsheet.EXACT_BELOW):
+        return "" if value is None else str(value)
+    text = original = str(value)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        return b'"\'%s"' % text
-    # Where the list separator is a semicolon or tab, an unquoted one would start a new cell.
-    return b'"%s"' % text if b";" in text or b"\t" in text else field[0]
+        text = f"'{text}"
+    if for_spreadsheet:
+        text = spreadsheet.adapted(text)
+    if text is not original or _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 @hookimpl  # type: ignore[untyped-decorator]
 def asgi_wrapper() -> Callable[[App], App]:
     def wrap(app: App) -> App:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            is_csv = scope["type"] == "http" and scope["path"].endswith(".csv")
-            if is_csv and Request(scope, receive).args.get("_spreadsheet"):
-                send = for_spreadsheet(send)
-            await app(scope, receive, _escaping(send) if is_csv else send)
+            if scope["type"] == "http" and scope["path"].endswith(".csv"):
+                if for_spreadsheet := bool(Request(scope, receive).args.get("_spreadsheet")):
+                    send = spreadsheet.as_download(send)
+                if scope["path"] != _EXPORT:
+                    send = _escaping(send, for_spreadsheet)
+            await app(scope, receive, send)
 
         return guarded
 
     return wrap
 
 
-def _escaping(send: Send) -> Send:
+def _escaping(send: Send, for_spreadsheet: bool) -> Send:
     has_rows = False
 
     async def send_escaped(message: Message) -> None:
@@ -48,9 +74,10 @@ def _escaping(send: Send) -> Send:
         if message["type"] == "http.response.start":
             kind = {name.lower(): value for name, value in message["headers"]}.get(b"content-type")
             has_rows = (kind or b"").startswith((b"text/csv", b"text/plain"))
-        elif has_rows:
-            # Datasette and export.py both send whole rows in each message.
-            message = {**message, "body": escape_formulas(message.get("body", b""))}
+        elif has_rows:  # Datasette sends whole rows in each message.
+            await give_way()
+            body = escape_formulas(message.get("body", b""), for_spreadsheet)
+            message = {**message, "body": body}
         await send(message)
 
     return send_escaped

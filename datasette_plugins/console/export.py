@@ -5,9 +5,8 @@ rows and columns that scripts have always had, and a header says if there are mo
 """
 
 import asyncio
-import csv
-import io
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -15,6 +14,7 @@ from datasette import Request
 
 from collector.history.finishes import EXPORT_FIELDS
 from collector.query.tree import Query
+from datasette_plugins.console.csv_escape import safe_csv
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row
 from datasette_plugins.console.search import parse_search
@@ -40,9 +40,12 @@ async def export(site: Site, request: Request) -> Download:
 
     async def stream(out: Any) -> None:
         batches = _batches(site, query, keys, wants_all)
+        for_spreadsheet = bool(request.args.get("_spreadsheet"))
+        is_csv = format == "csv"
+        parts = _csv_parts(batches, fields, for_spreadsheet) if is_csv else _json_parts(batches)
         departure = asyncio.create_task(_departure(request))
         try:
-            async for text in (_csv_parts if format == "csv" else _json_parts)(batches, fields):
+            async for text in parts:
                 if departure.done() or request.method == "HEAD":
                     return
                 async with asyncio.timeout(_STALLED_SECONDS):
@@ -82,14 +85,16 @@ async def _batches(
 
 
 async def _csv_parts(
-    batches: AsyncIterator[list[Row]], fields: Sequence[str]
+    batches: AsyncIterator[list[Row]], fields: Sequence[str], for_spreadsheet: bool
 ) -> AsyncIterator[str]:
-    yield as_csv([fields])
+    yield safe_csv([fields], for_spreadsheet)
     async for rows in batches:
-        yield as_csv([_cell(row[field]) for field in fields] for row in rows)
+        for row in rows:
+            row["stacktrace"] = "\n\n".join(row.get("stacktrace", ()))
+        yield safe_csv(map(itemgetter(*fields), rows), for_spreadsheet)
 
 
-async def _json_parts(batches: AsyncIterator[list[Row]], _: Sequence[str]) -> AsyncIterator[str]:
+async def _json_parts(batches: AsyncIterator[list[Row]]) -> AsyncIterator[str]:
     yield "["
     separator = "\n"
     async for rows in batches:
@@ -97,13 +102,3 @@ async def _json_parts(batches: AsyncIterator[list[Row]], _: Sequence[str]) -> As
             yield separator + ",\n".join(orjson.dumps(row).decode() for row in rows)
             separator = ",\n"
     yield "\n]\n"
-
-
-def _cell(value: object) -> object:
-    return "\n\n".join(value) if isinstance(value, list) else value
-
-
-def as_csv(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()

@@ -1,5 +1,6 @@
 """/history in a fleet: ad-hoc SQL in ClickHouse's own dialect, as a page, JSON or CSV."""
 
+import csv
 import json
 from typing import Any, cast
 
@@ -8,19 +9,19 @@ from datasette import Request, Response
 from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.model.record import storable
-from datasette_plugins.console.export import as_csv
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
 from datasette_plugins.fleet import sql
 from datasette_plugins.history.fleet import FleetHistory
-from datasette_plugins.history.pools import REQUEST
+from datasette_plugins.history.pools import REQUEST, RowsInTurns
+from datasette_plugins.internals import Download
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
-_MAX_HTML_CELLS = 30_000  # A page is drawn on the event loop, while every other request waits.
+_MAX_HTML_CELLS = 30_000
 
 
-async def sql_page(site: Site, request: Request) -> Response:
+async def sql_page(site: Site, request: Request) -> Response | Download:
     here = PageUrl.of(site.urls.path("/history"), request)
     format, text = request.url_vars.get("format"), storable(here.get("sql")).strip()
     history = cast(FleetHistory, site.history)
@@ -38,7 +39,7 @@ async def sql_page(site: Site, request: Request) -> Response:
         if text:
             result = await history.run(lambda store: sql.run(store, text), "sql")
             shown = result.rows[: _MAX_HTML_CELLS // len(result.columns)]
-            context |= {"result": result, "rows": [list(map(_cell, row)) for row in shown]}
+            context |= {"result": result, "rows": RowsInTurns(map(_cell, row) for row in shown)}
     except Refusal as refusal:  # The query stays in the editor.
         return await render(
             site, request, "fleet_sql.html", refusal.status, error=refusal.message, **context
@@ -46,12 +47,16 @@ async def sql_page(site: Site, request: Request) -> Response:
     return await render(site, request, "fleet_sql.html", **context)
 
 
-def _download(result: sql.Result, format: str) -> Response:
+def _download(result: sql.Result, format: str) -> Response | Download:
     REQUEST.get().is_truncated = result.truncated
     if format == "json":
         return Response.json({"ok": True, **result._asdict()})
-    rows = [result.columns, *(map(_cell, row) for row in result.rows)]
-    return Response(as_csv(rows), content_type="text/csv; charset=utf-8")
+
+    async def stream(out: Any) -> None:
+        for row in (result.columns, *result.rows):
+            await csv.writer(out).writerow(map(_cell, row))
+
+    return Download(stream, content_type="text/csv; charset=utf-8")
 
 
 def _cell(value: object) -> object:

@@ -17,8 +17,7 @@ from datasette_plugins.refusal import Refusal
 T = TypeVar("T")
 
 _COUNT_LIMIT_MS = 15
-# Datasette draws a result on the event loop, so every other request waits while it does.
-_MAX_HTML_CELLS = 30_000
+_MAX_HTML_CELLS = 30_000  # Datasette takes half a second to draw so many.
 
 
 class HistoryDatabase(BaseDatabase):

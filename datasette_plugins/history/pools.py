@@ -1,7 +1,9 @@
 """Query pools: threads with a quota of requests, so that ad-hoc SQL cannot crowd out the rest."""
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,6 +17,9 @@ from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
 
+_TURN_SECONDS = 0.002
+_PAUSE_SECONDS = 0.025
+
 
 class QueryPool:
     def __init__(self, *, threads: int, quota: int, reason: str, advice: str) -> None:
@@ -23,6 +28,11 @@ class QueryPool:
         self._reason = reason
         self._advice = advice
         self._admitted: set[RequestContext] = set()
+        self.goes_after: QueryPool | None = None
+
+    def pause_seconds(self) -> float:
+        """Between two turns. The other pool's threads need the interpreter at every row."""
+        return _PAUSE_SECONDS if self.goes_after and self.goes_after._admitted else 0
 
     def admit(self, context: "RequestContext") -> None:
         """A request counts toward the quota from its first query on, and not before."""
@@ -49,6 +59,7 @@ class ServedHistory(ABC):
         self.sql_pool = QueryPool(
             threads=2, quota=4, reason="sql_concurrency", advice="Try again when one has ended."
         )
+        self.sql_pool.goes_after = self.main_pool
         # An export holds its place for as long as its client takes, so it must not be the API's.
         self.export_pool = QueryPool(
             threads=1, quota=16, reason="concurrency", advice="Try again when an export has ended."
@@ -74,6 +85,24 @@ class RequestContext:
     # These two become headers of the reply.
     next_page: dict[str, str] = field(default_factory=dict)
     is_truncated: bool = False
+    turn_ends_at: float = 0
 
 
 REQUEST: ContextVar[RequestContext] = ContextVar("request")
+
+
+async def give_way() -> None:
+    """Datasette draws its results on the thread that all requests share, so it takes turns."""
+    context = REQUEST.get()
+    if time.monotonic() > context.turn_ends_at:
+        await asyncio.sleep(context.pool.pause_seconds())
+        context.turn_ends_at = time.monotonic() + _TURN_SECONDS
+
+
+class RowsInTurns(list[T]):
+    """Rows over which a template loops without holding up other requests."""
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        for row in self:
+            await give_way()
+            yield row
