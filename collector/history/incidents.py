@@ -7,12 +7,14 @@ from urllib.parse import quote, urlencode
 
 import orjson
 
+from collector.history.actions import Actions
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.history.suspects import SuspectRow
 from collector.model import incident_wording
 from collector.query.filters import Filters, exact
 
+_MOST_OPEN = 100_000  # In a whole fleet.
 _AS_STORED = (
     *("kind", "queue", "subject", "opened_at", "closed_at", "started_at", "seen_at", "jobs"),
     *("error_group", "severity", "deploy", "acknowledged_by"),
@@ -118,7 +120,13 @@ def has_various_errors(row: IncidentRow) -> bool:
 
 
 class Incidents(ABC):
-    @abstractmethod
+    actions: Actions
+
+    def answered(self, rows: list[IncidentRow]) -> list[IncidentRow]:
+        """With what people have just done, which the collector may not have stored yet."""
+        answers = zip(rows, self.actions.answers(rows), strict=True)
+        return [cast(IncidentRow, {**row, **answer}) for row, answer in answers]
+
     def search(
         self,
         filters: Filters,
@@ -129,6 +137,28 @@ class Incidents(ABC):
         kinds: tuple[str, ...] | None = None,
     ) -> Page[IncidentRow]:
         """Those of the filters' queues that overlap their time range: open ones, then newest."""
+        # All that are stored as open, since someone may have closed any of them.
+        first = self.answered(self.stored(filters, _MOST_OPEN, is_open=True, kinds=kinds).rows)
+        first = [row for row in first if is_open in (None, row["closed_at"] is None)]
+        first.sort(key=lambda row: row["closed_at"] is not None)
+        rows, rest = first[offset : offset + limit + 1], Page[IncidentRow]([])
+        if not is_open and len(rows) <= limit:
+            skipped = max(offset - len(first), 0)
+            rest = self.stored(filters, limit + 1 - len(rows), skipped, is_open=False, kinds=kinds)
+            rows += self.answered(rest.rows)
+        return Page(rows[:limit], rest.has_more or len(rows) > limit)
+
+    @abstractmethod
+    def stored(
+        self,
+        filters: Filters,
+        limit: int,
+        offset: int = 0,
+        *,
+        is_open: bool | None = None,
+        kinds: tuple[str, ...] | None = None,
+    ) -> Page[IncidentRow]:
+        """As `search`, but as the collector last left them."""
 
     @abstractmethod
     def last_watched_at(self, instances: Instances = None) -> int:

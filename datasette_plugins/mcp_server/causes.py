@@ -10,6 +10,7 @@ from collector.history import History
 from collector.history.error_groups import ErrorGroup as ErrorGroupRow
 from collector.history.incidents import IncidentRow, has_various_errors
 from collector.history.suspects import Selection
+from collector.query.filters import Filters
 from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
 from datasette_plugins.mcp_server.reply import MORE_ROWS, Link, Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import (
@@ -22,6 +23,8 @@ from datasette_plugins.mcp_server.tool import (
     Tool,
     Until,
 )
+
+_DEPLOYS_SHOWN = 5
 
 
 class Incidents(Tool):
@@ -45,7 +48,22 @@ class Incidents(Tool):
         if not found.rows:
             notes.append("Failures at a queue's usual rate are no incident. `errors` has them.")
         url = link("/incidents", filters, open=is_open and "true")
-        return Reply(url, {"incidents": [_incident(row) for row in found.rows]}, notes, 500)
+        rows = [_incident(row) for row in found.rows]
+        return Reply(url, {"incidents": rows} | _decided(history, filters), notes, 500)
+
+
+def _decided(history: History, filters: Filters) -> Row:
+    """The mutes in force, which may be why nothing is listed, and the latest deploys."""
+    said = ("instance", "queue", "by")
+    deploys = history.actions.deploys(filters)[:_DEPLOYS_SHOWN]
+    return pick(
+        {},
+        mutes=[
+            pick(row, "kind", "error_group", "reason", *said, ends_at=row["until"])
+            for row in history.actions.mutes(filters)
+        ],
+        latest_deploys=[pick(row, "name", *said, deployed_at=row["at"]) for row in deploys],
+    )
 
 
 def _incident(row: IncidentRow) -> Row:
@@ -85,8 +103,11 @@ class Errors(Tool):
         notes = [MORE_ROWS] * found.has_more + coverage_notes(
             history, filters, is_empty=not found.rows
         )
+        stories = history.actions.error_stories(filters, [row["error_group"] for row in found.rows])
+        deploys = {group: deploy["name"] for group, (_, deploy) in stories.items() if deploy}
         rows = [
             _error_group(row, link("/error", replace(filters, error_group=row["error_group"])))
+            | pick({}, came_with_deploy=deploys.get(row["error_group"]))
             for row in found.rows
         ]
         url = link("/errors", filters, new_since_ms=new_since_ms)
@@ -96,7 +117,7 @@ class Errors(Tool):
 def _error_group(row: ErrorGroupRow, url: Link) -> Row:
     return pick(
         row,
-        *("error_group", "sample", "queues", "recovered", "failed_attempts"),
+        *("error_group", "sample", "status", "queues", "recovered", "failed_attempts"),
         failed=row["count"] - row["recovered"],
         first_seen=row["queue_first_seen"],
         last_seen=row["queue_last_seen"],

@@ -8,6 +8,7 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from tests.api.guarded import BEARER, PASSWORD, TOKEN, log_in
 from tests.support import Hoofprint
+from tests.support.assistant import connect
 from tests.support.history import finish, seed
 from tests.support.watched import incident, seed_watched
 
@@ -168,6 +169,12 @@ def test_a_deploy_is_one_curl_and_an_error_says_that_it_came_with_it(local):
     assert re.search("Came with deploy .*v2 &lt;b&gt;", pages["Out of stock"])
     assert "with deploy" not in pages["No route"]
     assert "Deploy v2 &lt;b&gt;" in local.get("/", since_ms=DAY).text
+    with connect(local.url) as assistant:
+        told = {
+            row["sample"]: row.get("came_with_deploy") for row in assistant.data("errors")["errors"]
+        }
+        assert (told["Out of stock"], told["No route"]) == ("v2 <b>", None)
+        assert assistant.data("incidents")["latest_deploys"][1]["name"] == "v2 <b>"
 
 
 def test_an_error_is_resolved_and_reopened(local):
@@ -194,3 +201,18 @@ def test_an_error_that_is_muted_in_one_queue_stays_open_in_the_other(local):
 
     write(local, "DELETE", "/v1/mutes/{mute_id}", 200, mute_id=mute["mute_id"])
     assert groups(local, queue="emails", status="muted") == {}
+
+
+def test_an_incident_is_muted_and_closed_before_the_collector_has_looked(local):
+    def queues(**filters):
+        return [row["queue"] for row in local.json("/v1/incidents", **filters)]
+
+    mute = write(local, "POST", "/v1/mutes", 201, {"queue": "a", "for": "2h"})
+    assert write(local, "POST", "/v1/incidents/{incident_id}/close", 200, incident_id=2)[
+        "closed_at"
+    ]
+
+    assert [row["queue"] for row in local.json("/v1/incidents") if row["muted"]] == ["a"]
+    assert (queues(open="true"), queues(open="false")) == (["c", "a"], ["b"])
+    assert [queues(limit=1, offset=n) for n in range(4)] == [["c"], ["a"], ["b"], []]
+    write(local, "DELETE", "/v1/mutes/{mute_id}", 200, mute_id=mute["mute_id"])

@@ -4,6 +4,7 @@ from typing import Any
 
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.paging import page
 from collector.fleet.read.scope import scope
 from collector.history.incidents import STORED, IncidentRow, Incidents, incident_row
@@ -32,8 +33,9 @@ def _row(stored: dict[str, Any]) -> IncidentRow:
 class ClickHouseIncidents(Incidents):
     def __init__(self, store: ClickHouse) -> None:
         self._store = store
+        self.actions = ClickHouseActions(store)
 
-    def search(
+    def stored(
         self,
         filters: Filters,
         limit: int,

@@ -5,14 +5,16 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.store import meta
+from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
 
 
 class SqliteIncidents(Incidents):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.actions = SqliteActions(connection.db)
 
-    def search(
+    def stored(
         self,
         filters: Filters,
         limit: int,
