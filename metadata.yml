@@ -99,6 +99,90 @@ fragments:
         {{part_columns}}
       from json_each(seen_parts(:since_ms, :until_ms, (select steps ->> 'step_ms' from timeline)))
     )
+  finishes_per_step: |
+    timeline as materialized (
+      select timeline(:since_ms, :until_ms, :step_ms, 180) as steps
+    ),
+    {{parts_by_step}},
+    steps (time_ms, step_ms, until_ms) as (
+      select steps ->> 'first_ms', steps ->> 'step_ms', steps ->> 'until_ms' from timeline
+      where steps ->> 'first_ms' < steps ->> 'until_ms'
+      union all
+      select time_ms + step_ms, step_ms, until_ms from steps
+      where time_ms + step_ms < until_ms
+    ),
+    -- One range read per step, because grouping would sort every total first.
+    sums as materialized (
+      select time_ms, step_ms, (
+        select json_array(
+          sum(seen), sum(failed), sum(errored),
+          sum(run_sum) / sum(run_count), iif(sum(run_count), max(run_max), null),
+          sum(wait_sum) / sum(wait_count), iif(sum(wait_count), max(wait_max), null)
+        ) from (
+          select sum(seen) as seen, sum(seen) filter (where state = 'Failed') as failed,
+            sum(errored) as errored,
+            sum(run_count) as run_count, sum(run_sum) as run_sum, max(run_max) as run_max,
+            sum(wait_count) as wait_count, sum(wait_sum) as wait_sum,
+            max(wait_max) as wait_max
+          from parts cross join totals on span = part_span
+            and split = case when :name is null then 'error'
+              when :error_group is null then 'name' else 'both' end
+            and start >= max(from_ms, time_ms) and start < min(to_ms, time_ms + step_ms)
+          where
+            {{filters}}
+            and {{in_part}}
+            and {{in_group}}
+          union all
+          select count(*), sum(state = 'Failed'), sum(errored),
+            count(duration_ms), sum(duration_ms), max(duration_ms),
+            count(wait_ms), sum(wait_ms), max(wait_ms)
+          from parts cross join jobs on part_span = 0
+            and seq >= max(from_ms, time_ms) << 10
+            and seq < min(to_ms, time_ms + step_ms) << 10
+          where
+            {{filters}}
+            and {{in_part}}
+            and {{in_group}}
+        )
+      ) as figures
+      from steps
+    ),
+    finishes_per_step as (
+      select time_ms, step_ms,
+        (figures ->> 0) - coalesce(figures ->> 1, 0) as completed,
+        coalesce(figures ->> 1, 0) as failed,
+        coalesce(figures ->> 2, 0) - coalesce(figures ->> 1, 0) as recovered,
+        figures ->> 3 as duration_avg_ms, figures ->> 4 as duration_max_ms,
+        figures ->> 5 as wait_avg_ms, figures ->> 6 as wait_max_ms
+      from sums
+    )
+  # Runs and waits: a histogram of each total, or a value of each row.
+  times_of_totals: |
+    iif(run_count, run_max, null) as run_max, run_histogram, null as run,
+    iif(wait_count, wait_max, null) as wait_max, wait_histogram, null as wait
+  times_of_rows: duration_ms, null, duration_ms, wait_ms, null, wait_ms
+  times: |
+    parts as materialized (
+      select
+        {{part_columns}}
+      from json_each(seen_parts(:since_ms, :until_ms, 3600000))
+    ),
+    times as (
+      select queue, name, seen, iif(state = 'Failed', seen, 0) as failed,
+        {{times_of_totals}}
+      {{from_totals}} 'name'
+      union all
+      select queue, name, 1, state = 'Failed',
+        {{times_of_rows}}
+      {{from_rows}}
+    )
+  p95: |
+    percentiles(
+      cast(group_concat(run_histogram, '') as blob), group_concat(run), max(run_max)
+    ) ->> 1,
+    percentiles(
+      cast(group_concat(wait_histogram, '') as blob), group_concat(wait), max(wait_max)
+    ) ->> 1
   # The range's failed attempts, in parts no longer than the `step_ms` of a table `steps`.
   attempt_counts: |
     attempt_parts as materialized (
@@ -260,6 +344,17 @@ databases:
           max_duration_ms: The longest run time.
           avg_wait_ms: The mean wait.
           max_wait_ms: The longest wait.
+      queue_series:
+        description: Jobs added and jobs waiting, per queue and minute, ten minutes or hour.
+        sortable_columns: []
+        columns:
+          span: The period's length in ms. Choose one, or each job counts three times.
+          start: The start of the period. There is no row if no job was added or waited.
+          queue: The queue's name.
+          added: How many jobs were added.
+          added_minutes: Bit n says that a job was added in minute n of the period.
+          waiting: The most jobs that were seen to wait.
+          oldest_wait_ms: The longest that the oldest of them was seen to have waited.
       _sqlite_migrations: &private {hidden: true}
       swept: *private
       swept_hours: *private
@@ -417,84 +512,60 @@ databases:
 
       timeseries:
         title: Time series
-        description: /v1/stats/timeseries. Counts and times per step, zero-filled.
+        description: /v1/stats/timeseries. Counts, times and depths per step, zero-filled.
         operation: stats_timeseries
         sql: |
-          with recursive timeline as materialized (
-            select timeline(:since_ms, :until_ms, :step_ms, 180) as steps
-          ),
-          {{parts_by_step}},
-          steps (time_ms, step_ms, until_ms) as (
-            select steps ->> 'first_ms', steps ->> 'step_ms', steps ->> 'until_ms' from timeline
-            where steps ->> 'first_ms' < steps ->> 'until_ms'
-            union all
-            select time_ms + step_ms, step_ms, until_ms from steps
-            where time_ms + step_ms < until_ms
-          ),
-          -- One range read per step, because grouping would sort every total first.
-          sums as materialized (
-            select time_ms, step_ms, (
+          with recursive {{finishes_per_step}},
+          further as materialized (
+            select time_ms, (
               select json_array(
-                sum(seen), sum(failed), sum(errored),
-                sum(run_sum) / sum(run_count), iif(sum(run_count), max(run_max), null),
-                sum(wait_sum) / sum(wait_count), iif(sum(wait_count), max(wait_max), null)
+                {{p95}}
               ) from (
-                select sum(seen) as seen, sum(seen) filter (where state = 'Failed') as failed,
-                  sum(errored) as errored,
-                  sum(run_count) as run_count, sum(run_sum) as run_sum, max(run_max) as run_max,
-                  sum(wait_count) as wait_count, sum(wait_sum) as wait_sum,
-                  max(wait_max) as wait_max
-                from parts cross join totals on span = part_span
-                  and split = case when :name is null then 'error'
-                    when :error_group is null then 'name' else 'both' end
+                select {{times_of_totals}}
+                from parts cross join totals on span = part_span and split = 'name'
                   and start >= max(from_ms, time_ms) and start < min(to_ms, time_ms + step_ms)
                 where
                   {{filters}}
                   and {{in_part}}
-                  and {{in_group}}
                 union all
-                select count(*), sum(state = 'Failed'), sum(errored),
-                  count(duration_ms), sum(duration_ms), max(duration_ms),
-                  count(wait_ms), sum(wait_ms), max(wait_ms)
+                select {{times_of_rows}}
                 from parts cross join jobs on part_span = 0
                   and seq >= max(from_ms, time_ms) << 10
                   and seq < min(to_ms, time_ms + step_ms) << 10
                 where
                   {{filters}}
                   and {{in_part}}
-                  and {{in_group}}
-              )
-            ) as figures
-            from steps
+              ) where :error_group is null
+            ) as p95, iif(
+              coalesce(:name, :state, :error_group) is null
+                and time_ms + step_ms > (select min(start) from queue_series where span = 3600000),
+              (
+                -- Where only wider rows are left, they cannot tell what was added in this step.
+                select json_array(
+                  iif(step_ms % series_span, null, coalesce(sum(added), 0)),
+                  coalesce(max(waiting), 0), coalesce(max(oldest), 0)
+                ) from (
+                  select sum(added) as added, sum(waiting) as waiting, max(oldest_wait_ms) as oldest
+                  from queue_series
+                  where span = series_span and start > time_ms - series_span
+                    and start < time_ms + step_ms
+                    and {{in_queue}}
+                  group by start
+                )
+              ), null
+            ) as series
+            from (select *, series_span(time_ms, step_ms) as series_span from steps)
           )
-          select time_ms, step_ms,
-            (figures ->> 0) - coalesce(figures ->> 1, 0) as completed,
-            coalesce(figures ->> 1, 0) as failed,
-            coalesce(figures ->> 2, 0) - coalesce(figures ->> 1, 0) as recovered,
-            figures ->> 3 as duration_avg_ms, figures ->> 4 as duration_max_ms,
-            figures ->> 5 as wait_avg_ms, figures ->> 6 as wait_max_ms
-          from sums order by time_ms
+          select finishes_per_step.*, p95 ->> 0 as duration_p95_ms, p95 ->> 1 as wait_p95_ms,
+            series ->> 0 as added, series ->> 1 as waiting, series ->> 2 as oldest_wait_ms
+          from finishes_per_step join further using (time_ms) order by time_ms
 
       durations:
         title: Durations
         description: /v1/stats/durations. Percentiles are within 5%; counts and maxima are exact.
         operation: stats_durations
         sql: |
-          with parts as materialized (
-            select
-              {{part_columns}}
-            from json_each(seen_parts(:since_ms, :until_ms, 3600000))
-          ),
-          figures as (
-            select queue, name, seen, iif(state = 'Failed', seen, 0) as failed,
-              iif(run_count, run_max, null) as run_max, run_histogram, null as run,
-              iif(wait_count, wait_max, null) as wait_max, wait_histogram, null as wait
-            {{from_totals}} 'name'
-            union all
-            select queue, name, 1, state = 'Failed',
-              duration_ms, null, duration_ms, wait_ms, null, wait_ms
-            {{from_rows}}
-          ),
+          with {{times}},
           page as materialized (
             select queue, name, sum(seen) as count, sum(failed) as failed,
               max(run_max) as run_max, max(wait_max) as wait_max,
@@ -502,7 +573,7 @@ databases:
               cast(group_concat(run_histogram, '') as blob) as run_histogram,
               cast(group_concat(wait_histogram, '') as blob) as wait_histogram,
               group_concat(run) as runs, group_concat(wait) as waits
-            from figures group by queue, name
+            from times group by queue, name
             order by count desc, queue, name
             {{page}}
           ),

@@ -197,7 +197,7 @@ paths:
   /v1/stats/timeseries:
     get:
       operationId: timeseries
-      summary: Counts and times per step, also where the rows have expired.
+      summary: Counts, times and depths per step, also where the rows have expired.
       parameters:
         - *queue
         - *instance
@@ -754,7 +754,8 @@ components:
     Step:
       type: object
       required: [time_ms, step_ms, completed, failed, recovered,
-        duration_avg_ms, duration_max_ms, wait_avg_ms, wait_max_ms]
+        duration_avg_ms, duration_max_ms, wait_avg_ms, wait_max_ms,
+        duration_p95_ms, wait_p95_ms, added, waiting, oldest_wait_ms]
       additionalProperties: false
       properties:
         time_ms: *time
@@ -766,6 +767,11 @@ components:
         duration_max_ms: *maybe
         wait_avg_ms: *maybe
         wait_max_ms: *maybe
+        duration_p95_ms: *maybe
+        wait_p95_ms: *maybe
+        added: *maybe
+        waiting: *maybe
+        oldest_wait_ms: *maybe
     Durations:
       type: object
       required: [queue, name, count, failed,

@@ -192,6 +192,15 @@ TABLES = {
         key="file, id, queue, reason",
         expires_from="to_ms",
     ),
+    # Without `file` in its key, so that a restored file does not count its jobs a second time.
+    "queue_series": Table(
+        f"""
+        {_VERSIONED}, span Int64, start Int64, queue LowCardinality(String), added Int64,
+        waiting Int64, oldest_wait_ms Int64
+        """,
+        key="span, start, queue, instance",
+        expires_from="start",
+    ),
     # The queues that each file has followed, with their row of `unfinished_coverage`.
     "queues": Table(
         f"""

@@ -270,7 +270,7 @@ def _counted(history: History, filters: Filters, subject: Subject) -> int | None
     rest = replace(rest, name=None, state=None, errored=None, error_group=None)
     if subject != "finishes" or not rest.is_empty():
         return None
-    steps = history.statistics.timeseries(filters).rows
+    steps = history.statistics.finishes_per_step(filters)
     finished = sum(step["completed"] + step["failed"] for step in steps)
     errored = sum(step["recovered"] + step["failed"] for step in steps)
     return {None: finished, True: errored, False: finished - errored}[filters.errored]

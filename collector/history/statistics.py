@@ -16,7 +16,7 @@ class NameCount(TypedDict):
     count: int
 
 
-class Step(TypedDict):
+class FinishStep(TypedDict):
     time_ms: int
     step_ms: int
     completed: int
@@ -26,6 +26,15 @@ class Step(TypedDict):
     duration_max_ms: int | None
     wait_avg_ms: int | None
     wait_max_ms: int | None
+
+
+class Step(FinishStep):
+    duration_p95_ms: int | None  # None for one error group, whose totals have no histograms.
+    wait_p95_ms: int | None
+    # These are known of whole queues only, and from the first hour in which they were recorded.
+    added: int | None
+    waiting: int | None
+    oldest_wait_ms: int | None
 
 
 class Durations(TypedDict):
@@ -48,6 +57,11 @@ class QueueCount(NamedTuple):
     failed: int = 0
 
 
+class QueueTimes(NamedTuple):
+    duration_p95_ms: int | None = None
+    wait_p95_ms: int | None = None
+
+
 class Statistics(ABC):
     """Every question heeds the filters `queue`, `name`, `state`, `since_ms` and `until_ms`."""
 
@@ -56,8 +70,12 @@ class Statistics(ABC):
         """Exact counts of the stored rows, the largest first."""
 
     @abstractmethod
-    def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
+    def finishes_per_step(self, filters: Filters, step_ms: int | None = None) -> list[FinishStep]:
         """One row for every step of the range, also an empty one. It heeds `error_group` too."""
+
+    @abstractmethod
+    def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
+        """The same steps, with the figures that take longer to read."""
 
     @abstractmethod
     def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
@@ -66,6 +84,10 @@ class Statistics(ABC):
     @abstractmethod
     def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
         """The queues in which something finished. They add up to a `timeseries` of this step."""
+
+    @abstractmethod
+    def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
+        """Of the queues in which something finished."""
 
 
 def usual_percentiles(stored: bytes, greatest: int | None) -> list[int | None]:

@@ -8,6 +8,8 @@ from collector.model.keys import LAST_MS
 
 ROWS = 0  # The span of a part that is read from the rows themselves.
 MAX_STEPS = 1500
+# How long the finer rows of `queue_series` stay. The hours stay as long as the other totals.
+SERIES_KEPT_MS = {MINUTE: DAY + HOUR, 10 * MINUTE: 8 * DAY}
 _LONGEST_IN_MINUTES = 6 * HOUR
 _STEPS = (
     *(count * MINUTE for count in (1, 2, 5, 10, 15, 30)),
@@ -53,6 +55,12 @@ def timeline(
         step = next((size for size in _STEPS if size >= least), ceil(least, DAY))
     step = ceil(step, HOUR if step > HOUR or start < extent.minutes_from else MINUTE)
     return Timeline(floor(start, step) if length else end, end, step)
+
+
+def series_span(time_ms: int, step_ms: int) -> int:
+    """Which rows of `queue_series` a step is read from: the widest that fit it and are kept."""
+    kept = [span for span, ms in SERIES_KEPT_MS.items() if time_ms >= now_ms() - ms] + [HOUR]
+    return max((span for span in kept if step_ms % span == 0), default=kept[0])
 
 
 def split(start: int, end: int, spans: Sequence[int]) -> list[Part]:

@@ -17,11 +17,12 @@ BY_KEY = {
     "unfinished_details": r"INTEGER PRIMARY KEY \(rowid=\?\)",
     "attempts": r"INTEGER PRIMARY KEY \(rowid[=>]",
     "attempt_totals": r"PRIMARY KEY \(span=\? AND start>\?",
+    "queue_series": r"PRIMARY KEY \(span=\?",
     "totals": r"PRIMARY KEY \(split=\? AND span=\? AND start>\?",
 }
 # These have a cap or a row per queue. CONSTANT is what a select without a table reads.
 SMALL = {"error_groups", "gaps", "streams", "unfinished_scans", "meta", "json_each", "CONSTANT"}
-SMALL |= {"earlier_groups", "error_queues", "incidents", "schedulers"}
+SMALL |= {"earlier_groups", "error_queues", "incidents", "schedulers", "swept"}
 
 
 def unbounded_reads(api, sql):

@@ -145,6 +145,8 @@ def test_time_series(world):
                 values = known(jobs, kind)
                 expected[f"{kind}_avg_ms"] = sum(values) // len(values) if values else None
                 expected[f"{kind}_max_ms"] = max(values, default=None)
+                exact = values[-(-len(values) * 95 // 100) - 1] if values else None
+                assert row[f"{kind}_p95_ms"] == (exact and pytest.approx(exact, 0.05))
             assert row.items() >= expected.items(), filters
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import Gap
 from collector.store import meta
 from collector.store.database import open_for_writing
+from collector.store.write import queue_series
 from tests.support import ROOT
 from tests.support.history import ERRORS, attempt, finish, random_finishes, seed, unfinished
 
@@ -75,6 +77,8 @@ def write(folder):
         ]
         seed(paths[name], records, gaps, START + number, unfinished=waiting, attempts=attempts)
         _watch(paths[name], number)
+        for path in (paths[name], paths["both"]):
+            _record_series(path, records, number)
         records, _, attempts = rows_of(name)
         seed(paths["both"], records, attempts=attempts)
 
@@ -93,6 +97,16 @@ def write(folder):
     ]
     seed(paths["old"], again)
     return paths
+
+
+def _record_series(path, records, number):
+    """Each instance has waiting jobs in a queue of its own, so that `both` holds their sum."""
+    added = Counter((job.queue, job.finished_at // MINUTE * MINUTE) for job in records)
+    queue = ("emails", "orders")[number]
+    polls = [(queue, job.finished_at, job.finished_at % 50, job.wait_ms or 0) for job in records]
+    with closing(open_for_writing(path)) as db:
+        queue_series.add_arrivals(db, added)
+        queue_series.add_depths(db, polls)
 
 
 def _watch(path, number):

@@ -91,6 +91,8 @@ def test_statistics(history, name, filters):
             reader.statistics.timeseries(filters),
             reader.statistics.durations(filters, 10, 1),
             reader.statistics.per_queue(filters),
+            reader.statistics.times_per_queue(filters),
+            reader.statistics.finishes_per_step(filters),
         )
 
     ours, theirs = answers(history, name, filters, ask)
@@ -106,6 +108,7 @@ def test_a_time_series_of_any_step(history, step_ms):
 
     assert ours == theirs
     assert sum(step["recovered"] for step in ours.rows) > 100
+    assert max(step["waiting"] or 0 for step in ours.rows) > 40
 
 
 def test_without_a_choice_all_instances_count(history):

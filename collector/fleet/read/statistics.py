@@ -5,18 +5,22 @@ from typing import Any, cast
 
 from collector.core.clock import HOUR
 from collector.fleet.connection import ClickHouse
+from collector.fleet.read import queue_series
 from collector.fleet.read.error_groups import ids_of
 from collector.fleet.read.paging import page
 from collector.fleet.read.totals import timeline, totals
 from collector.history.page import Page
 from collector.history.statistics import (
     Durations,
+    FinishStep,
     NameCount,
     QueueCount,
+    QueueTimes,
     Statistics,
     Step,
     usual_percentiles,
 )
+from collector.history.time_ranges import Timeline
 from collector.model import histogram
 from collector.model.record import FAILED
 from collector.query.filters import Filters
@@ -37,11 +41,9 @@ _EMPTY_STEP = dict.fromkeys(("completed", "failed", "recovered"), 0) | dict.from
     ("duration_avg_ms", "duration_max_ms", "wait_avg_ms", "wait_max_ms")
 )
 _DURATION_FIGURES = ("seen", "run_max", "run_buckets", "wait_max", "wait_buckets")
-_PER_NAME = f"""
-select queue, name, sum(seen) as count, {_FAILED} as failed,
-  sumMap(run_buckets) as durations, max(run_max) as longest_duration,
-  sumMap(wait_buckets) as waits, max(wait_max) as longest_wait
-"""
+_TIMES = """sumMap(run_buckets) as durations, max(run_max) as longest_duration,
+  sumMap(wait_buckets) as waits, max(wait_max) as longest_wait"""
+_PER_NAME = f"select queue, name, sum(seen) as count, {_FAILED} as failed, {_TIMES}"
 
 
 class ClickHouseStatistics(Statistics):
@@ -54,8 +56,21 @@ class ClickHouseStatistics(Statistics):
         sql += " order by count desc, name, queue, state"
         return page(self._store, sql, limit, offset, **counts.values)
 
+    def finishes_per_step(self, filters: Filters, step_ms: int | None = None) -> list[FinishStep]:
+        return self._finishes(filters, timeline(self._store, filters, step_ms, _STEPS))
+
     def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
         steps = timeline(self._store, filters, step_ms, _STEPS)
+        times = {} if filters.error_group else self._p95(filters, "step", steps.step_ms)
+        rows = self._finishes(filters, steps)
+        series = queue_series.per_step(self._store, filters, steps)
+        filled = [
+            {**row, **times.get(row["time_ms"], QueueTimes())._asdict(), **figures}
+            for row, figures in zip(rows, series, strict=True)
+        ]
+        return Page(cast(list[Step], filled))
+
+    def _finishes(self, filters: Filters, steps: Timeline) -> list[FinishStep]:
         groups = ids_of(self._store, filters.error_group)
         sums = totals(
             "jobs", filters, ("state",), _STEP_FIGURES, step_ms=steps.step_ms, groups=groups
@@ -66,7 +81,7 @@ class ClickHouseStatistics(Statistics):
             {"time_ms": time_ms, "step_ms": steps.step_ms, **found.get(time_ms, _EMPTY_STEP)}
             for time_ms in range(*steps)
         ]
-        return Page(cast(list[Step], filled))
+        return cast(list[FinishStep], filled)
 
     def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
         sums = totals("jobs", filters, ("queue", "name", "state"), _DURATION_FIGURES)
@@ -83,8 +98,24 @@ class ClickHouseStatistics(Statistics):
         rows = self._store.tuples(sql, **counts.values)
         return {queue: QueueCount(finished, failed) for queue, finished, failed in rows}
 
+    def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
+        return self._p95(filters, "queue")
+
+    def _p95(self, filters: Filters, key: str, step_ms: int | None = None) -> dict[Any, QueueTimes]:
+        keys = ("state",) if step_ms else (key,)
+        sums = totals("jobs", filters, keys, _DURATION_FIGURES, step_ms=step_ms)
+        sql = f"select {key}, {_TIMES} from ({sums.sql}) group by {key}"
+        return {
+            value: QueueTimes(_percentiles(runs, run)[1], _percentiles(waits, wait)[1])
+            for value, runs, run, waits, wait in self._store.tuples(sql, **sums.values)
+        }
+
+
+def _percentiles(buckets: Mapping[int, int], longest: int | None) -> list[int | None]:
+    stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
+    return usual_percentiles(stored, longest)
+
 
 def _times(kind: str, buckets: Mapping[int, int], longest: int | None) -> dict[str, Any]:
-    stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
     names = (f"{kind}_{figure}_ms" for figure in ("p50", "p95", "p99", "max"))
-    return dict(zip(names, [*usual_percentiles(stored, longest), longest], strict=True))
+    return dict(zip(names, [*_percentiles(buckets, longest), longest], strict=True))

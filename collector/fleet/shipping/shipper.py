@@ -18,6 +18,7 @@ from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.actions import ActionExchange
 from collector.fleet.shipping.claim import Claim, NameTaken, State
 from collector.fleet.shipping.rows import RowSender
+from collector.fleet.shipping.series import SeriesSender
 from collector.fleet.shipping.summaries import SummarySender
 from collector.store import meta, outbox
 from collector.store.database import transaction
@@ -85,6 +86,7 @@ class Shipper:
         self._store = store
         self._summaries: SummarySender | None = None
         self._actions = ActionExchange(settings, store, db)
+        self._series: SeriesSender | None = None
 
     def ship(self, purge: Callable[[Settings, list[Path]], None] = purge_requests.fulfil) -> int:
         """Send all that has changed up to now, and carry out purges. Returns the rows sent."""
@@ -114,11 +116,13 @@ class Shipper:
                 state.save(db)
                 outbox.offer(db, last_id)
         is_first = not (self._summaries and self._summaries.claim == claim.claim)
-        if not self._summaries or is_first:
+        if not (self._summaries and self._series) or is_first:
+            self._series = SeriesSender(self._store, db, state)
             self._summaries = SummarySender(self._store, db, claim.claim)
         self._summaries.send(claim)  # First, so that the rows' error groups are there for them.
         self._actions.exchange(claim)
         sent = RowSender(self._store, db, state, claim).send(last_id, is_repeat=is_repeat)
+        self._series.send(claim)
 
         claim.batches, claim.last_seen = state.batches + bool(last_id), now_ms()
         claim.lag_ms = outbox.lag_ms(db, after=last_id)

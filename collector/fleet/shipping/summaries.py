@@ -36,19 +36,20 @@ class SummarySender:
             rows = {hash(row): row for row in cursor}
             sent = self._sent.get(table, ())
             changed = [row for key, row in rows.items() if key not in sent]
-            self._insert(claim, table, columns, changed)
+            insert_versions(self._store, claim, table, columns, changed)
             self._sent[table] = set(rows)
             # What the other tables lose to retention is history, and stays in ClickHouse.
             if table == "schedulers":
                 present = {row[:2] for row in rows.values()}
                 marks = [(*key, 1) for key in self._schedulers - present]
-                self._insert(claim, table, [*columns[:2], "deleted"], marks)
+                insert_versions(self._store, claim, table, [*columns[:2], "deleted"], marks)
                 self._schedulers = present
 
-    def _insert(
-        self, claim: Claim, table: str, columns: list[str], rows: list[tuple[object, ...]]
-    ) -> None:
-        if rows:
-            source = (claim.instance, claim.file, claim.claim, claim.next_version())
-            lines = b"\n".join(orjson.dumps(source + row) for row in rows)
-            self._store.insert(table, ["instance", "file", "claim", "version", *columns], lines)
+
+def insert_versions(
+    store: ClickHouse, claim: Claim, table: str, columns: list[str], rows: list[tuple[object, ...]]
+) -> None:
+    if rows:
+        source = (claim.instance, claim.file, claim.claim, claim.next_version())
+        lines = b"\n".join(orjson.dumps(source + row) for row in rows)
+        store.insert(table, ["instance", "file", "claim", "version", *columns], lines)

@@ -9,7 +9,7 @@ import orjson
 
 from collector.history import incidents, replays
 from collector.history.statistics import usual_percentiles
-from collector.history.time_ranges import Timeline
+from collector.history.time_ranges import Timeline, series_span
 from collector.model import histogram
 from collector.store.database import as_json
 from collector.store.read import time_ranges
@@ -20,7 +20,7 @@ from collector.store.read.connection import Connection
 def register(connection: Connection) -> None:
     for reads in (stored_parts, seen_parts, attempt_parts, replayed_as, timeline):
         connection.add_function(reads.__name__, partial(reads, connection.db))
-    for computes in (per_step, percentiles, incident_row):
+    for computes in (per_step, series_span, percentiles, incident_row):
         connection.add_function(computes.__name__, computes)
 
 

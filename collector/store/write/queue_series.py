@@ -3,12 +3,10 @@
 import sqlite3
 from collections.abc import Iterable, Mapping
 
-from collector.core.clock import DAY, HOUR, MINUTE
+from collector.core.clock import HOUR, MINUTE
+from collector.history.time_ranges import SERIES_KEPT_MS
 from collector.store.bulk_sql import insert_rows
 from collector.store.write.totals import SPANS
-
-# How long the finer rows stay. The hours stay as long as the other totals.
-KEPT_MS = {MINUTE: DAY + HOUR, 10 * MINUTE: 8 * DAY}
 
 
 def add_arrivals(db: sqlite3.Connection, added: Mapping[tuple[str, int], int]) -> None:
@@ -38,6 +36,6 @@ def _add(db: sqlite3.Connection, rows: list[tuple[object, ...]]) -> None:
 
 
 def expire(db: sqlite3.Connection, before: int, now: int) -> None:
-    for span, kept_ms in {**KEPT_MS, HOUR: now}.items():
+    for span, kept_ms in {**SERIES_KEPT_MS, HOUR: now}.items():
         sql = "delete from queue_series where span = ? and start < ?"
         db.execute(sql, (span, max(before - HOUR, now - kept_ms)))

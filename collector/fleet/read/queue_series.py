@@ -1,0 +1,42 @@
+"""Jobs added, jobs waiting and the oldest wait, from the table `queue_series`."""
+
+from typing import Any
+
+from collector.core.clock import HOUR
+from collector.fleet.connection import ClickHouse
+from collector.fleet.read.scope import scope
+from collector.history.time_ranges import Timeline, floor, series_span
+from collector.query.filters import Filters
+
+_UNKNOWN = dict.fromkeys(("added", "waiting", "oldest_wait_ms"))
+
+
+def per_step(store: ClickHouse, filters: Filters, steps: Timeline) -> list[dict[str, Any]]:
+    """As in the canned query `timeseries`."""
+    instances = scope(filters)
+    sql = f"select minOrNull(start) from queue_series where span = {HOUR} and {instances.sql}"
+    ((first,),) = store.tuples(sql, **instances.values)
+    if first is None or filters.name or filters.state or filters.error_group:
+        return [_UNKNOWN for _ in range(*steps)]
+    spans = {time_ms: series_span(time_ms, steps.step_ms) for time_ms in range(*steps)}
+    periods = {}
+    for span in set(spans.values()):
+        times = [time_ms for time_ms in spans if spans[time_ms] == span]
+        chosen = scope(filters, "queue")
+        rows = store.tuples(
+            f"""select start, sum(added), sum(waiting), max(oldest_wait_ms) from queue_series final
+            where span = {span} and start >= {{low:Int64}} and start < {{high:Int64}}
+              and {chosen.sql} group by start""",
+            low=floor(times[0], span),
+            high=times[-1] + steps.step_ms,
+            **chosen.values,
+        )
+        periods[span] = {start: figures for start, *figures in rows}
+    filled: list[dict[str, Any]] = []
+    for time_ms, span in spans.items():
+        end = time_ms + steps.step_ms
+        found = [row for start, row in periods[span].items() if time_ms - span < start < end]
+        added, waiting, oldest = zip((0, 0, 0), *found, strict=True)
+        figures = (None if steps.step_ms % span else sum(added), max(waiting), max(oldest))
+        filled.append(dict(zip(_UNKNOWN, figures, strict=True)) if end > first else _UNKNOWN)
+    return filled
