@@ -34,6 +34,7 @@ from datasette_plugins.console.marks import chart_marks
 from datasette_plugins.console.overview import overview
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import QUICK_RANGES, late_notes, link, page, trace_url
+from datasette_plugins.console.queue import queue_link
 from datasette_plugins.console.replay import replay_command
 from datasette_plugins.console.search_box import showing_faults
 from datasette_plugins.site import TEMPLATES, Site
@@ -92,6 +93,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.globals |= {
         "link": partial(link, datasette),
         "job_link": partial(job_link, datasette),
+        "queue_link": partial(queue_link, datasette),
         "trace_url": partial(trace_url, datasette),
         "suspects_url": partial(suspects.suspects_url, datasette),
         "asset": partial(_asset, datasette),
@@ -105,6 +107,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "time_charts": time_charts,
         "chart_marks": partial(chart_marks, datasette),
         "has_history": datasette.has_history,
+        "has_silences": bool(datasette.settings.incidents_silence),
         "is_fleet": datasette.is_fleet,
         "sections": _sections(datasette),
         "quick_ranges": QUICK_RANGES,

@@ -71,6 +71,15 @@ def share(part: float, whole: float = 1) -> str:
     return ">99.9%" if 99.9 < percent < 100 else f"{round(percent, 1):g}%"
 
 
+def change(now: int, before: int) -> str:
+    """By how much a count has moved: a percentage, or a factor once it has doubled."""
+    if not before:
+        return "from 0"
+    if now < 2 * before:
+        return share(abs(now - before), before)
+    return f"×{now / before:.1f}" if now < 10 * before else f"×{now // before:,}"
+
+
 def outcome(job: Any) -> str:
     """`failed`, `recovered` or `completed`: the badge of a finish, and its colour."""
     if job["state"] == FAILED:
@@ -117,5 +126,5 @@ def is_stack(text: str) -> bool:
 FILTERS = (
     *(iso, when, duration, ago, number, counted, share, quoted, own_instance, has_various_errors),
     *(outcome, dashed, in_words, exact, headline, is_stack, status_text, some_of, uncoloured),
-    *(worded, gap_note),
+    *(worded, gap_note, change),
 )

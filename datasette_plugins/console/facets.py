@@ -5,6 +5,7 @@ itself with `_wait`, and that counts them all or says that it took a sample.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from collector.history import History
@@ -22,6 +23,7 @@ _ALWAYS = ("state", "errored", "queue", "name")
 _SIZE = 30
 _QUEUES_OFFERED = 50
 _MOST_PATHS = 8
+_UNFINISHED_SECONDS = 0.15
 
 
 class FacetValue(NamedTuple):
@@ -43,6 +45,12 @@ class Counts(NamedTuple):
     facets: dict[str, FacetList]
     matches: int | None  # All of them, if they were counted.
     can_count_more: bool  # Whether the page with `_wait` would know more.
+
+
+class UnfinishedCounts(NamedTuple):
+    facets: dict[str, FacetList]
+    chosen: Facet  # By status, as is the next.
+    of_any_status: Facet
 
 
 def count(
@@ -85,6 +93,27 @@ def count(
         facets[field] = FacetList(values, has_more, field in paths, note)
     matches = found["state"].matches if counts_all else None
     return Counts(facets, matches, not (is_whole or waits))
+
+
+def count_unfinished(
+    history: History, here: PageUrl, statuses: tuple[str, ...] | None, *, is_fleet: bool
+) -> UnfinishedCounts:
+    filters = here.filters()
+    fields = ["instance"] * is_fleet + ["queue", "name", *_added(here, "_facet")]
+    count = partial(history.facets.count_unfinished, filters, seconds=_UNFINISHED_SECONDS)
+    found = count(statuses, [*fields, "status"], _size(here))
+    every = count(None, ["status"], _SIZE) if statuses else found
+    facets = {}
+    for field in fields:
+        facet, is_path = found[field], "." in field
+        values = [
+            _of_path(here, field, row["value"], row["count"])
+            if is_path
+            else _of_column(here, filters, field, row["value"], row["count"])
+            for row in facet.rows
+        ]
+        facets[field] = FacetList(values, facet.has_more, is_path, facet.note)
+    return UnfinishedCounts(facets, found["status"], every["status"])
 
 
 def _beyond_window(history: History, filters: Filters, field: str) -> list[str]:

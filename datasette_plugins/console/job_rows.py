@@ -13,7 +13,7 @@ from datasette_plugins.console.display import outcome, uncoloured
 from datasette_plugins.console.job_address import job_address
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, link
-from datasette_plugins.console.snippets import Matcher, readable
+from datasette_plugins.console.snippets import Matcher, readable, telling_first
 from datasette_plugins.site import Site
 
 OUTCOME_FILTERS = {
@@ -21,7 +21,8 @@ OUTCOME_FILTERS = {
     "recovered": {"state": COMPLETED, "errored": "true"},
     "failed": {"state": FAILED, "errored": None},
 }
-_PREVIEW_LENGTH = 400
+_PREVIEW_LENGTH = 20_000  # The telling fields may follow a long context.
+_ERROR_BESIDE_A_MATCH = 44
 # The characters of payload, of all rows together, in which a page looks for the words to mark.
 _SEARCHED_PER_PAGE = 4_000_000
 
@@ -43,7 +44,8 @@ def job_link(site: Site, row: Mapping[str, Any]) -> PageUrl:
 
 
 def preview_length(keys: list[int], matcher: Matcher) -> int:
-    return _SEARCHED_PER_PAGE // len(keys) if matcher.has_words and keys else _PREVIEW_LENGTH
+    share = _SEARCHED_PER_PAGE // max(len(keys), 1)
+    return share if matcher.has_words else min(share, _PREVIEW_LENGTH)
 
 
 async def newest_rows(site: Site, words: str, limit: int) -> list[Row]:
@@ -56,17 +58,18 @@ async def newest_rows(site: Site, words: str, limit: int) -> list[Row]:
 
 
 def _marked(job: Mapping[str, Any], matcher: Matcher) -> Row:
-    data, error = readable(job["data"]), uncoloured(job["last_error"])
-    in_data, in_error = matcher.excerpt(data), matcher.excerpt(error)
+    error = uncoloured(job["last_error"])
+    in_error = matcher.excerpt(error)
+    in_data = matcher.excerpt(readable(job["data"])) if matcher.has_words else None
     if not (in_data or in_error) and job["trace_id"] != job["id"]:
         in_data = matcher.excerpt(f"trace: {job['trace_id']}")
-    if in_data and not in_error:
-        error = ""  # It would push the match out of the cell.
+    if in_data and len(error) > _ERROR_BESIDE_A_MATCH:
+        error = f"{error[:_ERROR_BESIDE_A_MATCH]}…"  # Or it would push the match out of the cell.
     return {
         **job,
         "last_error": uncoloured(job["last_error"]),
         "marked_id": matcher.mark(job["id"]),
         "marked_name": matcher.mark(job["name"]) or Markup("<em>unknown</em>"),
         "marked_error": in_error or matcher.opening(error),
-        "marked_data": in_data or matcher.opening(data),
+        "marked_data": in_data or matcher.opening(readable(telling_first(job["data"]))),
     }

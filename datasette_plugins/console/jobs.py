@@ -11,6 +11,7 @@ from collector.model.record import COMPLETED
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
 from datasette_plugins.console import facets, result_window, unfinished_rows
+from datasette_plugins.console.histogram import histogram
 from datasette_plugins.console.job_rows import job_rows
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
@@ -29,7 +30,7 @@ _RECOVERED = "is:recovered"
 async def jobs(site: Site, request: Request) -> Response:
     here = result_window.search_url(site.urls.path("/console"), request.query_string)
     if here.get("status"):
-        found = await site.history.read(lambda history: _read_unfinished(history, here))
+        found = await site.history.read(lambda history: _read_unfinished(site, history, here))
         return await render(site, request, "jobs_unfinished.html", here=here, **found)
     waits = bool(request.args.get("_wait"))
     found = await site.history.read(lambda history: _read(site, history, here, waits))
@@ -44,7 +45,7 @@ async def jobs(site: Site, request: Request) -> Response:
     )
 
 
-def _read_unfinished(history: History, here: PageUrl) -> dict[str, Any]:
+def _read_unfinished(site: Site, history: History, here: PageUrl) -> dict[str, Any]:
     filters = here.filters()
     statuses, before = (parameters.parse(name, here.arguments()) for name in ("status", "_next"))
     taken = [name for name in PARAMETERS if name not in ("state", "min_duration_ms")]
@@ -58,6 +59,7 @@ def _read_unfinished(history: History, here: PageUrl) -> dict[str, Any]:
             history, filters, statuses, page_size(here), before
         ),
         "coverage": read_coverage(history, filters, "unfinished"),
+        "counts": facets.count_unfinished(history, here, statuses, is_fleet=site.is_fleet),
         "statuses": statuses,
         "all_statuses": STATUSES,
         "error_pattern": filters.error_group and history.error_groups.pattern(filters.error_group),
@@ -96,6 +98,7 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
         found["uncertain"] = url, result_window.find(history, url, waits=waits)
     if found["rows"]:
         found["counts"] = facets.count(history, here, window, waits=waits, is_fleet=site.is_fleet)
+        found["histogram"] = histogram(history, here, window)
         found["columns"] = facets.columns(history, here, keys)
     elif coverage.is_empty:
         found["suggestion"] = suggest(site, here, coverage.report.followed_queues)

@@ -30,10 +30,10 @@ async def chart_marks(site: Site, here: PageUrl) -> list[Mark]:
 def _read(site: Site, history: History, filters: Filters) -> list[Mark]:
     marks = [
         Mark(
-            row["summary"],
+            f"{row['queue']}: {row['description']}".removeprefix(": "),
             "failed",
             row["started_at"],
-            row["seen_at"] if row["closed_at"] else now_ms(),
+            row["ended_at"] or now_ms(),
             link(site, row["url"]),
         )
         for row in history.incidents.search(filters, _MOST_OF_A_KIND).rows

@@ -1,6 +1,7 @@
 """/: what is going on, from the history alone."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -9,47 +10,67 @@ from datasette import Request, Response
 
 from collector.core.clock import HOUR
 from collector.history import History
+from collector.history.coverage import MAX_QUEUES
 from collector.history.error_groups import MOST_LISTED
 from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import Filters
 from datasette_plugins.console import unfinished_rows
+from datasette_plugins.console.figures import figures
 from datasette_plugins.console.instances import with_silences
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, render, with_time_range
 from datasette_plugins.site import Site
 
 _RETRYING_SHOWN = 5
+_QUEUES_SHOWN = 30
 
 
 async def overview(site: Site, request: Request) -> Response:
     if not site.has_history:
         return Response.redirect(site.urls.path("/queues"))
-    asked = PageUrl.of("", request).at(
-        site.urls.path("/"), "since_ms", "until_ms", "instance", "queue"
+    asked = PageUrl.of("", request)
+    here = await with_time_range(
+        site, asked.at(site.urls.path("/"), "since_ms", "until_ms", "instance", "queue")
     )
-    here = await with_time_range(site, asked)
     # Side by side, since each part mostly waits for its store.
     parts = (partial(read, filters=here.filters()) for read in (_activity, _errors, _coverage))
     activity, errors, coverage = await asyncio.gather(*map(site.history.read, parts))
-    return await render(site, request, "overview.html", here=here, **activity, **errors, **coverage)
+    found = activity | errors | coverage
+    return await render(site, request, "overview.html", here=here, asked=asked, **found)
 
 
 def _activity(history: History, filters: Filters) -> dict[str, Any]:
-    steps = history.statistics.timeseries(filters).rows
+    steps = history.statistics.finishes_per_step(filters)
+    now = Filters(instance=filters.instance, queue=filters.queue)
     retrying = history.unfinished.retrying(filters)
-    now_retrying = Filters(instance=filters.instance, queue=filters.queue, errored=True)
-    outcomes = ("completed", "failed", "recovered")
+    [waits] = history.facets.count_unfinished(now, ("waiting",), ["queue"], MAX_QUEUES).values()
+    waiting = {str(row["value"]): row["count"] for row in waits.rows}
+    counts = history.statistics.per_queue(filters, steps[0]["step_ms"] if steps else HOUR)
+    queues: list[Row] = [
+        {**row, **counts.get(row["queue"], QueueCount())._asdict()}
+        | {"retrying": retrying.get(row["queue"], 0), "waiting": waiting.get(row["queue"], 0)}
+        for row in history.coverage.queues(filters).rows
+    ]
+    queues.sort(key=_trouble, reverse=True)
+    shown = tuple(row["queue"] for row in queues[:_QUEUES_SHOWN])
     return {
         "steps": steps,
-        "totals": {outcome: sum(map(itemgetter(outcome), steps)) for outcome in outcomes},
-        "queues": _queues(history, filters, retrying, steps[0]["step_ms"] if steps else HOUR),
+        "figures": figures(history, filters, steps),
+        "queues": queues,
+        "queues_shown": _QUEUES_SHOWN,
+        "times": history.statistics.times_per_queue(replace(filters, queue=shown)) if shown else {},
+        "waiting_count": waits.counted,
         "retrying_count": sum(retrying.values()),
         "retrying": unfinished_rows.by_status(
-            history, now_retrying, RETRY_STATUSES, _RETRYING_SHOWN
+            history, replace(now, errored=True), RETRY_STATUSES, _RETRYING_SHOWN
         ),
     }
+
+
+def _trouble(queue: Row) -> tuple[int, int]:
+    return queue["failed"] + queue["retrying"] + queue["waiting"], queue["finished"]
 
 
 def _errors(history: History, filters: Filters) -> dict[str, Any]:
@@ -62,7 +83,6 @@ def _errors(history: History, filters: Filters) -> dict[str, Any]:
     return {
         "new_errors": sorted(new, key=itemgetter("queue_first_seen"), reverse=True),
         "old_errors": [group for group in groups if group["error_group"] not in new_ids],
-        "failed_attempts": sum(history.attempts.per_queue(filters).values()),
     }
 
 
@@ -76,18 +96,3 @@ def _coverage(history: History, filters: Filters) -> dict[str, Any]:
 def _instances(history: History) -> list[Row]:
     """All of a fleet, whichever are chosen. Those whose latest history is missing come first."""
     return sorted(with_silences(history), key=lambda row: not row["silence"])
-
-
-def _queues(
-    history: History, filters: Filters, retrying: dict[str, int], step_ms: int
-) -> list[Row]:
-    """Those with the most failed and retrying jobs first."""
-    counts = history.statistics.per_queue(filters, step_ms)
-    queues: list[Row] = [
-        {**row, **counts.get(row["queue"], QueueCount())._asdict()}
-        | {"retrying": retrying.get(row["queue"], 0)}
-        for row in history.coverage.queues(filters).rows
-    ]
-    return sorted(
-        queues, key=lambda row: (row["failed"] + row["retrying"], row["finished"]), reverse=True
-    )

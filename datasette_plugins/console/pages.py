@@ -22,7 +22,8 @@ from datasette_plugins.site import Site
 Row = dict[str, Any]
 View = Callable[[Site, Request], Awaitable[Any]]
 
-QUICK_RANGES = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
+QUICK_RANGES = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY}
+QUICK_RANGES |= {f"{days}d": days * DAY for days in (7, 30, 90)}
 
 
 def page(view: View, *takes: str) -> View:

@@ -1,5 +1,6 @@
 """A search's matches, marked in the text that a job really holds."""
 
+import json
 import re
 from bisect import bisect_right
 from itertools import accumulate
@@ -15,6 +16,13 @@ _BEFORE = 14
 _LENGTH = 200
 _CHUNK = 2000
 _PIECES = re.compile(r"[\x00-\x7f]+|.", re.DOTALL)
+_LONGEST_TELLING = 120
+# What frameworks and tracers add to every payload.
+_CONTEXT = re.compile(
+    r"[_$@].*|.*(context|ctx)|meta(data)?|headers|baggage|carrier|otel|telemetry|sentry.*"
+    r"|trace(parent|state)|(trace|span|correlation|request)[-_]?id|(schema_?)?version",
+    re.IGNORECASE,
+)
 
 
 class Matcher:
@@ -93,3 +101,22 @@ def readable(json_text: str) -> str:
     """JSON, or its beginning, on one line without quotes and escapes."""
     text = decode_escapes(json_text).replace('":', ": ").replace(',"', ", ").replace('"', "")
     return text[1:].removesuffix("}") if text.startswith("{") else text
+
+
+def telling_first(json_text: str) -> str:
+    """A payload with its short fields first, then the long ones, and a framework's context last."""
+    try:
+        # A preview shows no quotes, and as text a number keeps all of its digits.
+        payload = json.loads(json_text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):  # Only its beginning was read.
+        return json_text
+    if not isinstance(payload, dict):
+        return json_text
+
+    def rank(key: str) -> tuple[bool, bool]:
+        is_context = key != "_id" and bool(_CONTEXT.fullmatch(key))
+        return is_context, len(str(payload[key])) > _LONGEST_TELLING
+
+    if (keys := sorted(payload, key=rank)) == list(payload):
+        return json_text
+    return json.dumps({key: payload[key] for key in keys}, separators=(",", ":"))

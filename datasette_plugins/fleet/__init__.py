@@ -6,6 +6,7 @@ from typing import Any
 from datasette import Request, Response, hookimpl
 
 from datasette_plugins.console.pages import page
+from datasette_plugins.console.queue import queue_of_a_fleet
 from datasette_plugins.fleet.sql_page import sql_page
 from datasette_plugins.live import redirect_to_search
 from datasette_plugins.refusal import Refusal
@@ -23,9 +24,10 @@ _NO_FILE = (
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes() -> list[tuple[str, Any]]:
-    needs_redis = (r"^/queues$", r"^/queue/(?P<name>.+)$", r"^/job/live$", r"^/job/detail$")
+    needs_redis = (r"^/queues$", r"^/job/live$", r"^/job/detail$")
     return [
         *((path, page(partial(_absent, _NO_REDIS))) for path in needs_redis),
+        (r"^/queue/(?P<name>.+)$", page(queue_of_a_fleet)),
         (r"^/history$", page(sql_page)),
         (r"^/history\.(?P<format>csv|json)$", page(sql_page)),
         (r"^/history/(?P<name>.*)$", page(partial(_absent, _NO_FILE))),

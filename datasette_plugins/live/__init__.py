@@ -1,4 +1,4 @@
-"""Plugin: the live pages, which show what the queues hold right now and never read the history."""
+"""Plugin: the live pages, which show what the queues hold right now."""
 
 from functools import partial
 from typing import Any

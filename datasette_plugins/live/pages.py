@@ -1,8 +1,9 @@
 """The live pages: queue depths, a state's jobs, and one job."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from urllib.parse import unquote
+from typing import Any
 
 from datasette import Request, Response
 
@@ -16,6 +17,7 @@ from collector.sources.source import Source
 from datasette_plugins.console.display import dashed
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Paging, chosen, render, retry_url
+from datasette_plugins.console.queue import queue_history, queue_name
 from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs, read_children
 from datasette_plugins.live.reads import Reads
 from datasette_plugins.live.waits import Wait, read_waits
@@ -30,6 +32,7 @@ _JOBS_PER_PAGE = 25
 # The list shows what the search has found by then, and fetches itself again with `_wait`.
 _FIRST_REPLY_SECONDS = 0.1
 _WAIT_SECONDS = 3
+_SECONDS_BESIDE_HISTORY = 3  # A source that hangs must not keep the charts away.
 
 
 async def answer(view: LiveView, reads: Reads, site: Site, request: Request) -> Response:
@@ -72,10 +75,25 @@ async def queues(reads: Reads, site: Site, request: Request) -> Response:
 
 
 async def queue(reads: Reads, site: Site, request: Request) -> Response:
-    here = PageUrl.of(site.urls.path("/queue/jobs"), request)
-    name = unquote(request.url_vars.get("name", "jobs"))
-    if name in ("jobs", "summary"):  # Without the parameter, these are names of queues too.
-        name = here.get("queue", name)
+    """With a `state`, it is only the list of that state's jobs."""
+    name, here = queue_name(request), PageUrl.of(site.urls.path("/queue/jobs"), request)
+    past = no_past = None
+    try:
+        past = None if here.get("state") else await queue_history(site, request, name)
+    except Refusal as refusal:  # What the queue holds now can be shown without the history.
+        no_past = refusal.message
+    try:
+        patience = _SECONDS_BESIDE_HISTORY if past else None
+        now = await asyncio.wait_for(_queue_now(reads, here, name), patience)
+    except (SourceDown, Refused, Refusal, TimeoutError) as error:
+        if not past:
+            raise
+        cause = error.message if isinstance(error, Refusal) else str(error) or "It is slow to read."
+        return await render(site, request, "queue.html", name=name, past=past, not_live=cause)
+    return await render(site, request, "live_queue.html", past=past, no_past=no_past, **now)
+
+
+async def _queue_now(reads: Reads, here: PageUrl, name: str) -> dict[str, Any]:
     found = _queue(reads, name)
     read_at, depths, waits = await reads.read(_depths, found)
     counts = depths[found].counts
@@ -91,19 +109,16 @@ async def queue(reads: Reads, site: Site, request: Request) -> Response:
     jobs = await reads.read(
         list_jobs, reads.privacy, found, tuple(_spans(counts, paging)) if state == "all" else spans
     )
-    return await render(
-        site,
-        request,
-        "live_queue.html",
-        here=here.replace(queue=name, state=dashed(state)),
-        queue=found,
-        depth=depths[found],
-        wait=waits.get(found),
-        read_at=read_at,
-        state=state,
-        jobs=jobs,
-        paging=paging,
-    )
+    return {
+        "here": here.replace(queue=name, state=dashed(state), since_ms=None, until_ms=None),
+        "name": found.label,
+        "depth": depths[found],
+        "wait": waits.get(found),
+        "read_at": read_at,
+        "state": state,
+        "jobs": jobs,
+        "paging": paging,
+    }
 
 
 def _spans(counts: dict[str, int], paging: Paging) -> Iterator[Span]:

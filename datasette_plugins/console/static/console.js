@@ -194,6 +194,8 @@ document.addEventListener("DOMContentLoaded", () => {
   all("[data-goes-on]").forEach(finishSearch);
 });
 
+document.addEventListener("refreshed", showTimes);
+
 function arrange() {
   showTimes();
   // Where the style sheet shows their handle, facets would push the rows out of sight.

@@ -128,6 +128,7 @@ function offerHints(box) {
 const offerAllHints = () => all("input[data-hints]:not([role])").forEach(offerHints);
 offerAllHints();
 document.addEventListener("matches", offerAllHints); // A long search has replaced its results.
+document.addEventListener("refreshed", offerAllHints);
 
 let menu = null;
 
