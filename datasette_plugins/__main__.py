@@ -1,5 +1,6 @@
 """`python -m datasette_plugins`, the process that `hoofprint serve` runs."""
 
+import gc
 import logging
 import os
 import signal
@@ -32,6 +33,7 @@ def main() -> None:
 
 def _serve(settings: Settings) -> None:
     # These take a second to import. By now the signal handlers are set, so a stop is clean.
+    gc.disable()  # What the start makes lives until the end, so no collection need ever visit it.
     import_without_numpy("datasette_plugins.internals")
     import uvicorn
 
@@ -48,6 +50,8 @@ def _serve(settings: Settings) -> None:
         proxy_headers=False,  # web/proxy.py reads them, as it must see the proxy's own address.
         timeout_graceful_shutdown=5,
     )
+    gc.freeze()
+    gc.enable()
     address = Endpoint(settings.server_host, settings.server_port)
     listener = _listen(address)
     log.info("The console is at http://%s%s", address, settings.base_url)
