@@ -11,18 +11,21 @@ OLDEST_ENGINE := .tools/chdb-core-26.3.0
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 .PRECIOUS: %/node_modules/.package-lock.json
-.PHONY: demo test test-oldest-engine lint bench programs tools bullmq grafana-packages
+.PHONY: demo test pytest test-oldest-engine lint bench programs tools bullmq grafana-packages
 
 demo: .venv/.has-demo $(if $(filter --fleet,$(ARGS)),.venv/.has-chdb)
 	@$(INSTALL) redis-server
 	$(BIN)/hoofprint demo $(ARGS)
 
-test: programs lint
+# The two short steps run in turn beside the long one, and use the time in which it waits.
+test: programs
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going pytest lint $(if $(ARGS),,test-oldest-engine)
+
+pytest: .venv/.has-dev
 	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadscope $(ARGS)
-	$(if $(ARGS),,@$(MAKE) --no-print-directory test-oldest-engine)
 
 test-oldest-engine: .venv/.has-dev $(OLDEST_ENGINE)
-	PYTHONPATH=$(CURDIR)/$(OLDEST_ENGINE) $(BIN)/pytest --numprocesses 2 --dist loadscope -m each_engine tests/fleet
+	PYTHONPATH=$(CURDIR)/$(OLDEST_ENGINE) $(BIN)/pytest --quiet -p no:cacheprovider -m each_engine tests/fleet
 
 .tools/chdb-core-%: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $@.part chdb-core==$*
