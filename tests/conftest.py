@@ -10,11 +10,10 @@ import signal
 
 import pytest
 
-from collector.store.database import open_for_writing
-
 pytest.register_assert_rewrite("tests.support", "tests.grafana.checks", "tests.helm.pod")
 
 from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
+from tests.support.history import open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
 # These take the longest. They start first, so that no process is left with one at the end.
@@ -51,7 +50,7 @@ def cleanup():
 @pytest.fixture
 def db(tmp_path):
     """An empty history file."""
-    with contextlib.closing(open_for_writing(tmp_path / "history.db")) as connection:
+    with contextlib.closing(open_history(tmp_path / "history.db")) as connection:
         yield connection
 
 

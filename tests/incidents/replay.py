@@ -13,9 +13,8 @@ from collector.incidents.watcher import next_state
 from collector.model.depths import Depths
 from collector.model.record import Attempt, Batch, Cursor, Scan, Unfinished
 from collector.store import meta
-from collector.store.database import open_for_writing
 from collector.store.write import store
-from tests.support.history import finish
+from tests.support.history import finish, open_history
 
 MIDNIGHT = 20_000 * DAY
 USUAL = ("Order 17 has no lines", "HTTP 500 for user 9", "Card declined")
@@ -24,7 +23,7 @@ REFUSED = "connect ECONNREFUSED 10.0.0.7:443"
 
 class Replay:
     def __init__(self, path, start=MIDNIGHT, seed=1, **settings):
-        self.db = open_for_writing(path)
+        self.db = open_history(path)
         self.db.execute("pragma synchronous = off")
         meta.put(self.db, meta.KEEPS_UNFINISHED, True)
         self.now = self.first_watched_at = self.present_since = start

@@ -1,8 +1,11 @@
 """Seeding a history file through the store itself, without Redis."""
 
+import functools
 import json
 import random
 from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from collector.core.clock import HOUR, now_ms
 from collector.core.settings import load
@@ -78,6 +81,23 @@ def random_finishes(count, start, length=6 * HOUR, seed=1):
     return records
 
 
+def open_history(path):
+    """`open_for_writing`, but a new file is a copy, which is quicker than every migration."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+        path.write_bytes(_empty_history())
+    return open_for_writing(path)
+
+
+@functools.cache
+def _empty_history():
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history.db")
+        open_for_writing(path).close()
+        return path.read_bytes()
+
+
 def seed(path, records=(), gaps=(), recorded_since=None, *, unfinished=(), attempts=()):
     """Add rows. With `recorded_since`, the finishes' queues count as followed since then."""
     queues = {record.queue for record in records} if recorded_since else ()
@@ -87,7 +107,7 @@ def seed(path, records=(), gaps=(), recorded_since=None, *, unfinished=(), attem
     }
     batch = Batch(list(records), list(gaps), cursors, changes=list(unfinished))
     batch.attempts, batch.scans = list(attempts), dict.fromkeys(queues, Scan(now_ms()))
-    with closing(open_for_writing(path)) as db:
+    with closing(open_history(path)) as db:
         return store.commit(db, batch)
 
 

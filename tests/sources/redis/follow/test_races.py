@@ -81,6 +81,7 @@ class Life:
     def __init__(self, server, bullmq, options, steps, clock_ms=0):
         self._client, self._settings = server.client, load({"REDIS_URL": server.url})
         self.copies, self.finishes, self.throws = [], [], []
+        self._restored = None
         self._client.flushall()
         bullmq.shift_clock(clock_ms)
         bullmq.add("jobs", **options)
@@ -118,10 +119,15 @@ class Life:
             self.throws.append(error)
 
     def _restore(self, step):
-        for key, value in self.copies[step].items():
-            self._client.delete(key)
-            if value:
-                self._client.restore(key, 0, value)
+        if step == self._restored:
+            return  # The collector only reads.
+        self._restored = step
+        with self._client.pipeline(transaction=False) as pipeline:
+            pipeline.delete(*self.copies[step])
+            for key, value in self.copies[step].items():
+                if value:
+                    pipeline.restore(key, 0, value)
+            pipeline.execute()
 
     def read(self, rounds):
         batches = self.batches(rounds)
