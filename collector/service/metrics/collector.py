@@ -39,9 +39,9 @@ class Metrics:
         registry.register(ProcessMetrics(writer_pid))
 
         self.reader, self.polls_up = ReaderStatus(), False
-        Gauge("hoofprint_redis_up", "1 while Redis answers.", registry=registry).set_function(
-            lambda: self.reader.is_reading and self.polls_up
-        )
+        for name, source in (("redis", "Redis"), ("source", "Redis or PostgreSQL")):
+            up = Gauge(f"hoofprint_{name}_up", f"1 while {source} answers.", registry=registry)
+            up.set_function(lambda: self.reader.is_reading and self.polls_up)
         self._redis_seconds = Histogram(
             "redis_operation_duration_seconds",
             "Time of a Redis command or pipeline.",
