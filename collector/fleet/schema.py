@@ -215,6 +215,8 @@ TABLES = {
         {_VERSIONED}, id String, kind String, who String, at Int64, subject String, details String
         """,
         key="kind, at, id",
+        expires_from="at",
+        expires_if="kind not in ('mute', 'unmute')",  # A mute may be for ever.
     ),
     # Which file ships under each name, and how far it has come. See shipping/claim.py.
     "claims": Table(

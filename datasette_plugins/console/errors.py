@@ -13,6 +13,7 @@ from datasette_plugins.console.pages import Paging, chosen, render, with_time_ra
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 
+PARAMETERS = ("new_since_ms", "error_group", "status")
 _PAGE = 50
 _TABS = {
     "Needs a person": NEED_A_PERSON,
@@ -41,7 +42,8 @@ async def errors(site: Site, request: Request) -> Response:
     if "sort" not in here.arguments():
         groups.sort(key=lambda group: group["status"] != "regressed")
     counts = Counter(group["status"] for group in groups)
-    usual = STATUSES if here.get("error_group") else NEED_A_PERSON
+    # A choice of errors, such as the new ones, is shown whole, as its link has counted it.
+    usual = STATUSES if here.get("error_group") or new_since is not None else NEED_A_PERSON
     status = parameters.parse("error_status", {"error_status": here.all("status")}) or usual
     groups = [group for group in groups if group["status"] in status]
     paging = Paging.of(here, _PAGE, len(groups))

@@ -79,9 +79,11 @@ def _errors(history: History, filters: Filters) -> dict[str, Any]:
     since = filters.since_ms or 0
     # As on /errors, an error is also new if it has just reached another queue.
     new = [group for group in groups if group["queue_first_seen"] >= since or group["new_in"]]
-    new_ids = {group["error_group"] for group in new}
+    back = [group for group in groups if group["status"] == "regressed"]
+    new_ids = {group["error_group"] for group in (*new, *back)}
     return {
         "new_errors": sorted(new, key=itemgetter("queue_first_seen"), reverse=True),
+        "regressed_errors": back,
         "old_errors": [group for group in groups if group["error_group"] not in new_ids],
     }
 

@@ -7,7 +7,7 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from tests.api.guarded import BEARER, PASSWORD, TOKEN, log_in
-from tests.support import Hoofprint
+from tests.support import Hoofprint, wait_for
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
 from tests.support.watched import incident, seed_watched
@@ -207,12 +207,23 @@ def test_an_incident_is_muted_and_closed_before_the_collector_has_looked(local):
     def queues(**filters):
         return [row["queue"] for row in local.json("/v1/incidents", **filters)]
 
-    mute = write(local, "POST", "/v1/mutes", 201, {"queue": "a", "for": "2h"})
+    mute = write(
+        local, "POST", "/v1/mutes", 201, {"queue": "a", "for": "2h", "reason": "Moving its workers"}
+    )
     assert write(local, "POST", "/v1/incidents/{incident_id}/close", 200, incident_id=2)[
         "closed_at"
     ]
 
     assert [row["queue"] for row in local.json("/v1/incidents") if row["muted"]] == ["a"]
+    for page in ("/", "/incidents", "/queue/a"):
+        assert "Moving its workers" in local.get(page).text, page
+    assert "Moving its workers" not in local.get("/incidents", queue="b").text
     assert (queues(open="true"), queues(open="false")) == (["c", "a"], ["b"])
     assert [queues(limit=1, offset=n) for n in range(4)] == [["c"], ["a"], ["b"], []]
     write(local, "DELETE", "/v1/mutes/{mute_id}", 200, mute_id=mute["mute_id"])
+
+
+def test_a_mute_expires(local):
+    mute = write(local, "POST", "/v1/mutes", 201, {"kind": "Queue-Stuck", "for": "0.2s"})
+    assert (mute["kind"], mute["until"] - mute["at"]) == ("queue_stuck", 200)
+    wait_for(lambda: local.json("/v1/mutes") == [])

@@ -56,6 +56,8 @@ def test_the_consoles_actions_reach_the_collectors_that_they_concern(
     assert (
         console.http.post("/v1/deploys", json={"name": "a", "instance": "eu1"}).status_code == 400
     )
+    answered = {row["instance"]: row["acknowledged_by"] for row in console.json("/v1/incidents")}
+    assert answered == {"eu": "localhost", "us": None}
 
     eu.ship(), us.ship()
 

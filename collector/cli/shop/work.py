@@ -84,7 +84,8 @@ async def _emails(job: Job) -> Json:
 
 async def _webhooks(job: Job) -> Json:
     url = job.data["url"]
-    if job.data["appVersion"] == BAD_VERSION:
+    is_mended = job.attemptsMade and not conditions.is_bad_deploy_live  # So a replay succeeds.
+    if job.data["appVersion"] == BAD_VERSION and not is_mended:
         raise UnrecoverableError(f"Cannot sign {job.data['body']['eventId']}: unknown key format")
     await job.log(f"POST {url} with {job.data['headers']['Authorization']}")
     await _take(90, spread=0.9)
