@@ -803,6 +803,24 @@ databases:
             value ->> 'by' as "by"
           from json_each(:rows)
 
+      incident:
+        title: Incident
+        description: /v1/incidents/{incident_id}. One incident. Its timeline is put together in Python.
+        operation: incident
+        takes: incident_id
+        json_columns: [selection, cause]
+        sql: |
+          with one as materialized (
+            select incident_row(
+              {{stored_incident}}
+            ) as told
+            from incidents where id = :incident_id
+          )
+          select
+            {{incident_row}},
+            :rows ->> '$[0].timeline' as timeline
+          from one
+
       history_schedulers:
         title: Schedulers
         description: /v1/schedulers. Job schedulers and repeatable jobs. Overdue ones come first.

@@ -145,7 +145,9 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     page = await site.history.read(
         lambda history: endpoint.read(history, arguments), endpoint.operation
     )
-    if endpoint.query == "job":
+    if endpoint.query == "incident" and not page.rows:
+        raise Refusal(404, "No incident has this id. It may have expired.")
+    if endpoint.query in ("job", "incident"):
         if not page.rows:
             message = "No finish of this job is stored. Check its id and queue."
             raise Refusal(404, f"{message} {await _coverage(site, arguments.filters, 'finishes')}")

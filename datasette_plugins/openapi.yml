@@ -363,7 +363,9 @@ paths:
           headers: *paged
           content:
             application/json:
-              schema: {type: array, items: {$ref: "#/components/schemas/Incident"}}
+              schema:
+                type: array
+                items: {$ref: "#/components/schemas/Incident", unevaluatedProperties: false}
         default: *error
 
   /v1/schedulers:
@@ -390,15 +392,28 @@ paths:
               schema: {type: array, items: {$ref: "#/components/schemas/Scheduler"}}
         default: *error
 
+  /v1/incidents/{incident_id}:
+    get:
+      operationId: incident
+      summary: One incident, with its timeline.
+      parameters:
+        - &incident_id {name: incident_id, in: path, required: true, schema: *text}
+        - *instance
+      responses:
+        "200":
+          description: The incident.
+          content: {application/json: {schema: {$ref: "#/components/schemas/IncidentDetail"}}}
+        default: *error
+
   /v1/incidents/{incident_id}/acknowledge:
     post:
       operationId: acknowledge
       summary: Say that someone is on it.
-      parameters: [&incident_id {name: incident_id, in: path, required: true, schema: *text}]
+      parameters: [*incident_id]
       responses:
         "200":
           description: It is stored.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/IncidentDetail"}}}
         default: *error
 
   /v1/incidents/{incident_id}/close:
@@ -409,7 +424,7 @@ paths:
       responses:
         "200":
           description: It is stored.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/IncidentDetail"}}}
         default: *error
 
   /v1/incidents/{incident_id}/notes:
@@ -430,7 +445,7 @@ paths:
       responses:
         "201":
           description: It is stored.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/IncidentDetail"}}}
         default: *error
 
   /v1/errors/{error_group}/resolve:
@@ -873,7 +888,6 @@ components:
       required: [kind, queue, subject, summary, opened_at, closed_at, url, started_at, seen_at,
         jobs, error_group, incident_id, severity, description, peak_at, ended_at, follows,
         selection, cause, deploy, acknowledged_by, muted]
-      additionalProperties: false
       properties:
         instance: *of_instance
         kind: *kinds
@@ -898,6 +912,22 @@ components:
         deploy: {type: [string, "null"]}
         acknowledged_by: {type: [string, "null"]}
         muted: {type: boolean}
+    IncidentDetail:
+      $ref: "#/components/schemas/Incident"
+      required: [timeline]
+      unevaluatedProperties: false
+      properties:
+        timeline:
+          type: array
+          items:
+            type: object
+            required: [at, event, text, by]
+            additionalProperties: false
+            properties:
+              at: *time
+              event: {enum: [deploy, started, opened, acknowledged, note, peak, ended, closed]}
+              text: *text
+              by: {type: [string, "null"]}
     Scheduler:
       type: object
       required: [queue, scheduler_id, name, pattern, every_ms, tz, status, next_run_at, last_run_at,

@@ -10,7 +10,7 @@ import orjson
 from collector.history.actions import Actions
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.history.suspects import SuspectRow
+from collector.history.suspects import Selection, SuspectRow
 from collector.model import incident_wording
 from collector.query.filters import Filters, exact
 
@@ -119,13 +119,27 @@ def has_various_errors(row: IncidentRow) -> bool:
     return row["kind"] in ("retry_storm", "failure_spike") and not row["subject"]
 
 
+def compared(row: IncidentRow) -> Selection | None:
+    """Which of its jobs "what stands out" compares with the others, if any."""
+    if row["kind"] in ("retry_storm", "failure_spike", "new_error", "error_regressed"):
+        return "failed"
+    return "slow" if row["kind"] == "slowdown" else None
+
+
 class Incidents(ABC):
     actions: Actions
 
     def answered(self, rows: list[IncidentRow]) -> list[IncidentRow]:
         """With what people have just done, which the collector may not have stored yet."""
         answers = zip(rows, self.actions.answers(rows), strict=True)
-        return [cast(IncidentRow, {**row, **answer}) for row, answer in answers]
+        answered = [cast(IncidentRow, {**row, **answer}) for row, answer in answers]
+        for row in answered:
+            row["ended_at"] = row["ended_at"] or (row["closed_at"] and row["seen_at"])
+        return answered
+
+    @abstractmethod
+    def get(self, id: int, instances: Instances = None) -> IncidentRow | None:
+        """A fleet also takes the id that one instance gave it, as that collector's notices do."""
 
     def search(
         self,

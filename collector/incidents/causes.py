@@ -5,15 +5,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from collector.history.incidents import IncidentRow, job_filters
+from collector.history.incidents import IncidentRow, compared, job_filters
 from collector.history.suspects import Findings
 from collector.incidents import incidents
 from collector.incidents.limits import Limits
 from collector.query.filters import parse_filters
 from collector.store.database import as_json, open_for_reading
 
-_OF_FAILURES = ("retry_storm", "failure_spike", "new_error", "error_regressed")
-_KINDS = (*_OF_FAILURES, "slowdown", "backlog")
 _SHARE_OF_A_CORE = 0.01
 # CPU time that is saved up in quiet times, so that the first notices of an outage name its cause.
 _MOST_SAVED_SECONDS = 2.0
@@ -30,11 +28,7 @@ class Causes:
         earned = (time.monotonic() - self._saved_at) * _SHARE_OF_A_CORE
         self._saved_seconds = min(self._saved_seconds + earned, _MOST_SAVED_SECONDS)
         self._saved_at = time.monotonic()
-        watched = {
-            (each.id, each.kind): each
-            for each in incidents.open_incidents(db).values()
-            if each.kind in _KINDS
-        }
+        watched = {(each.id, each.kind): each for each in incidents.open_incidents(db).values()}
         self._due_at = {key: self._due_at.get(key, 0) for key in watched}
         # Those that have never been searched come first, and of them the largest.
         for key in sorted(watched, key=lambda key: (self._due_at[key], -watched[key].jobs)):
@@ -44,6 +38,8 @@ class Causes:
                 return
             [incident] = incidents.read(db, "id = ?", watched[key].id)
             self._due_at[key] = now + max(self._limits.step, now - incident["opened_at"])
+            if not compared(incident) and incident["kind"] != "backlog":
+                continue
             started = time.thread_time()
             found = self._find(incident).rows
             self._saved_seconds -= time.thread_time() - started
@@ -60,6 +56,6 @@ class Causes:
         filters = parse_filters(job_filters(incident))
         with closing(open_for_reading(self._path)) as db:
             suspects = SqliteSuspects(Connection(db))
-            if incident["kind"] == "backlog":
-                return suspects.in_backlog(filters, incident["started_at"])
-            return suspects.find(filters, "failed" if incident["kind"] in _OF_FAILURES else "slow")
+            if selection := compared(incident):
+                return suspects.find(filters, selection)
+            return suspects.in_backlog(filters, incident["started_at"])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from collector.core.wording import some_of
-from collector.history import History
+from collector.history import History, incident_stories
 from collector.history.attempts import AttemptRow
 from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
 from collector.history.deploys import DeployRow
@@ -16,6 +16,7 @@ from collector.history.error_groups import ErrorGroup
 from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
 from collector.history.finishes import JobDetail, SearchRow
 from collector.history.flows import MAX_TRACE_FINISHES, FlowRow, Trace
+from collector.history.incident_stories import IncidentDetail
 from collector.history.incidents import IncidentRow
 from collector.history.mutes import MuteRow
 from collector.history.page import Page
@@ -42,6 +43,7 @@ class Arguments:
     status: tuple[str, ...] | None = None
     record: int | None = None
     root_id: str | None = None
+    incident_id: int = 0
     step_ms: int | None = None
     new_since_ms: int | None = None
     new_in_any_queue: bool = False
@@ -247,6 +249,11 @@ def _part(rows: list[Any], asked: Arguments) -> Page[Any]:
     return Page(rows[asked.offset : end], has_more=len(rows) > end)
 
 
+def _incident(history: History, asked: Arguments) -> Page[IncidentDetail]:
+    found = incident_stories.detail(history, asked.incident_id, asked.filters.instance)
+    return Page([found] if found else [])
+
+
 def _schedulers(history: History, asked: Arguments) -> Page[SchedulerRow]:
     return history.schedulers.search(asked.filters, asked.limit, asked.offset, asked.status)
 
@@ -281,6 +288,7 @@ ENDPOINTS = {
         Endpoint("/v1/queues", "queues", QueueRow, _queues, (MAX_QUEUES, MAX_QUEUES)),
         Endpoint("/v1/gaps", "history_gaps", GapRow, _gaps, (1000, MAX_GAPS)),
         Endpoint("/v1/incidents", "history_incidents", IncidentRow, _incidents, (1000, 10_000)),
+        Endpoint("/v1/incidents/{incident_id}", "incident", IncidentDetail, _incident),
         Endpoint(
             "/v1/schedulers",
             "history_schedulers",

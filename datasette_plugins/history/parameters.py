@@ -32,6 +32,12 @@ def _record(text: str) -> int:
 
 
 # Any other parameter is a filter, or else plain text.
+def _incident_id(text: str) -> int:
+    if not re.fullmatch(r"#?[0-9]{1,28}", text.strip()):
+        raise ValueError("the incident_id of a row of /v1/incidents")
+    return int(text.strip(" #\t\n"))
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "limit": values.integer(0),
     "offset": values.integer(0),
@@ -39,6 +45,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "before": _record,
     "record": _record,
     "key": _record,
+    "incident_id": _incident_id,
     "_next": _record,
     "new_since_ms": filters.since_ms,
     "new_in_any_queue": values.boolean,

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import Field
 
 from collector.core.wording import iso
-from collector.history import History
+from collector.history import History, incident_stories
 from collector.history.error_groups import ErrorGroup as ErrorGroupRow
-from collector.history.incidents import IncidentRow, has_various_errors
+from collector.history.incidents import IncidentRow, compared
 from collector.history.suspects import Selection
 from collector.query.filters import Filters
 from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
@@ -28,10 +28,12 @@ _DEPLOYS_SHOWN = 5
 
 
 class Incidents(Tool):
-    """What is or was wrong: retry storms, failure spikes, new errors, overdue schedulers, and
-    stuck jobs, flows and queues. Open ones come first, then the newest. Start here, and pass an
-    incident's `suspects_arguments` to `suspects` to find its cause."""
+    """What is or was wrong: failures, retry storms, new errors, backlogs, slow runs, absent
+    traffic, and stuck jobs, flows, schedulers and queues. Open ones come first, then the newest.
+    Start here. `cause` is what stood out among its jobs, and `suspects_arguments` lets `suspects`
+    look for more. Give `incident_id` to get one incident with its timeline and what to do."""
 
+    incident_id: Annotated[str, Field(pattern=r"^\d{0,28}$")] = ""
     queue: Queue = ""
     since: Since = ""
     until: Until = ""
@@ -41,6 +43,8 @@ class Incidents(Tool):
 
     def read(self, history: History) -> Reply:
         filters, is_open = self.filters(), self.only_open or None
+        if self.incident_id:
+            return _one_incident(history, int(self.incident_id), filters)
         found = history.incidents.search(filters, self.limit, self.offset, is_open=is_open)
         notes = watch_notes(history, filters)
         if found.has_more:
@@ -66,19 +70,32 @@ def _decided(history: History, filters: Filters) -> Row:
     )
 
 
+def _one_incident(history: History, id: int, filters: Filters) -> Reply:
+    if not (row := incident_stories.detail(history, id, filters.instance)):
+        return Reply(link("/incidents"), {}, ["No incident has this id. It may have expired."])
+    timeline = [pick(each, "event", "text", "by", at=iso(each["at"])) for each in row["timeline"]]
+    data = {"incident": _incident(row), "timeline": timeline}
+    notes = [incident_stories.ADVICE[row["kind"]], *watch_notes(history, filters)]
+    return Reply(link("/incident", id=row["incident_id"]), data, notes, 500)
+
+
 def _incident(row: IncidentRow) -> Row:
-    group = "" if has_various_errors(row) else row["error_group"]
-    arguments = pick(row, "instance", "queue", error_group=group)
-    arguments["since"] = iso(row["started_at"])
-    if row["closed_at"]:
-        arguments["until"] = iso(row["closed_at"])
-    # The child that blocks a flow may be in another queue, and have failed at any time.
-    has_suspects = row["error_group"] and row["kind"] != "flow_blocked"
+    selection, cause, arguments = row["selection"], row["cause"], None
+    if compared(row):
+        arguments = pick(row, "instance", "queue") | pick(selection, "error_group", "name")
+        arguments["since"] = iso(row["started_at"])
+        if row["closed_at"]:
+            arguments["until"] = iso(row["closed_at"])
+        if least := selection.get("min_duration_ms"):
+            arguments |= {"selection": "slow", "query": f"duration:>={least}ms"}
     return pick(
         row,
-        *("kind", "instance", "queue", "summary", "jobs", "started_at", "closed_at"),
+        *("incident_id", "kind", "severity", "instance", "queue", "summary", "jobs"),
+        *("started_at", "ended_at", "closed_at", "follows", "deploy", "acknowledged_by"),
         is_open=not row["closed_at"],
-        suspects_arguments=arguments if has_suspects else None,
+        muted=row["muted"] or None,
+        cause=cause and pick(cause, "summary", "term"),
+        suspects_arguments=arguments,
         url=Link(row["url"]),
     )
 

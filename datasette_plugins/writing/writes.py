@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 from collector.core.clock import now_ms
-from collector.history import History
+from collector.history import History, incident_stories
 from collector.history.deploys import deploy_row
-from collector.history.incidents import IncidentRow
+from collector.history.incident_stories import IncidentDetail
 from collector.history.mutes import ERROR_KINDS, SILENCE, mute_row
 from collector.model import action as kinds
 from collector.model.action import Action
 from collector.query.filters import FilterError, Filters
 from collector.redaction.privacy import Privacy
+from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.writing import fields
@@ -115,10 +116,9 @@ def _error_status(history: History, given: Given, action: Action) -> object:
     return {"error_group": action.subject, "status": status, "by": action.who, "at": action.at}
 
 
-def _incident(history: History, given: Given, _: Action) -> IncidentRow:
-    for row in history.incidents.search(Filters(), 10_000).rows:
-        if row["incident_id"] == given.get("incident_id"):
-            return row
+def _incident(history: History, given: Given, _: Action) -> IncidentDetail:
+    if found := incident_stories.detail(history, parameters.parse("incident_id", given) or 0):
+        return found
     raise Refusal(404, "No incident has this id. It may have expired.")
 
 

@@ -14,7 +14,7 @@ from datasette_plugins.writing.writes import WRITES
 from tests.support.processes import ROOT
 
 QUERIES = read_metadata()["databases"]["history"]["queries"]
-IN_PATH = {"id": "twice", "trace_id": "small"}
+IN_PATH = {"incident_id": "1", "id": "twice", "trace_id": "small"}
 
 
 @pytest.fixture(scope="module")

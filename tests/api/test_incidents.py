@@ -25,6 +25,22 @@ def test_incidents_are_filtered_and_open_ones_come_first(api, history, filters, 
     assert [row["kind"] for row in api.json("/v1/incidents", **filters | times)] == kinds
 
 
+def test_one_incident_is_its_row_with_a_timeline(api):
+    [row] = api.json("/v1/incidents", kind="retry_storm")
+    one = api.json(f"/v1/incidents/{row['incident_id']}")
+    events = [(entry["event"], entry["at"]) for entry in one.pop("timeline")]
+    assert one == row
+    names = {"started": "started_at", "opened": "opened_at", "ended": "ended_at"}
+    assert events == [(e, row[name]) for e, name in (names | {"closed": "closed_at"}).items()]
+
+
+@pytest.mark.parametrize(("id", "status"), [("999", 404), ("9" * 25, 404), ("seven", 400)])
+def test_an_unknown_incident_is_explained(api, id, status):
+    reply = api.get(f"/v1/incidents/{id}")
+    assert reply.status_code == status
+    assert "incident" in reply.json()["error"]
+
+
 @pytest.mark.parametrize(
     ("filters", "ids"),
     [

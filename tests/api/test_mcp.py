@@ -69,6 +69,7 @@ def server(tmp_path_factory):
         hoofprint.http.headers.update(BEARER)
         [group] = hoofprint.json("/v1/errors", queue="webhooks")
         cause = {"error_group": group["error_group"], "subject": group["pattern"]}
+        cause["selection"] = json.dumps({"error_group": group["error_group"]})
         spike = incident("failure_spike", START, "webhooks", **cause)
         various = incident("failure_spike", START, "payouts", error_group=group["error_group"])
         late = scheduler("nightly", status="overdue", problem="late", next_run_at=START)
@@ -134,6 +135,13 @@ def test_an_incident_is_narrowed_to_a_group_only_if_one_error_leads(assistant):
     for queue, narrowed in (("webhooks", {"error_group"}), ("payouts", set())):
         [spike] = assistant.data("incidents", queue=queue)["incidents"]
         assert spike["suspects_arguments"].keys() == {"queue", "since"} | narrowed
+
+
+def test_one_incident_comes_with_its_timeline(assistant):
+    [spike] = assistant.data("incidents", queue="webhooks")["incidents"]
+    one = assistant.data("incidents", incident_id=spike["incident_id"])
+    assert one["incident"] == spike
+    assert [entry["event"] for entry in one["timeline"]] == ["started", "opened"]
 
 
 def test_an_incident_leads_to_its_cause_and_that_to_its_jobs(assistant):

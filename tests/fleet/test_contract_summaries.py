@@ -280,6 +280,14 @@ def test_schedulers(history, filters, statuses, count):
     assert len(ours.rows) == count
 
 
+def test_an_incident_is_found_by_the_fleets_id_or_by_its_instances_own(history):
+    incidents = history.reader.incidents
+    for row in incidents.search(Filters(), 9, is_open=True).rows:
+        id = int(row["incident_id"])
+        assert incidents.get(id) == incidents.get(seq_of(id), (row["instance"],)) == row
+        assert incidents.get(seq_of(id)) is None  # Both instances have that id.
+
+
 def test_each_instance_has_its_own_incidents_and_schedulers(history):
     incidents = history.reader.incidents.search(Filters(), 9, is_open=True).rows
     schedulers = history.reader.schedulers.search(Filters(), 9, statuses=("overdue",)).rows

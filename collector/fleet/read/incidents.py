@@ -58,6 +58,18 @@ class ClickHouseIncidents(Incidents):
         )
         return Page(list(map(_row, found.rows)), found.has_more)
 
+    def get(self, id: int, instances: Instances = None) -> IncidentRow | None:
+        own_id, file = keys.split(id)
+        if own_id:
+            chosen, where = scope(Filters()), "id = {id:Int128} and file = {file:UInt32}"
+        else:
+            chosen, where = scope(Filters(instance=instances)), "id = {file:UInt32}"
+        sql = (
+            f"{_SELECT} where {where} and {chosen.sql} order by opened_at desc limit 1 by instance"
+        )
+        found = self._store.rows(sql, id=own_id, file=file, **chosen.values)
+        return _row(found[0]) if len(found) == 1 else None
+
     def last_watched_at(self, instances: Instances = None) -> int:
         chosen = scope(Filters(instance=instances))
         sql = f"select min(watched_at) from instances where {chosen.sql}"

@@ -1,5 +1,7 @@
 """Incidents, from the tables `incidents` and `meta`."""
 
+from typing import Any
+
 from collector.history.incidents import IncidentRow, Incidents
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -7,6 +9,8 @@ from collector.query.filters import Filters
 from collector.store import meta
 from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
+
+_LAST_ID = 2**63 - 1
 
 
 class SqliteIncidents(Incidents):
@@ -23,9 +27,16 @@ class SqliteIncidents(Incidents):
         is_open: bool | None = None,
         kinds: tuple[str, ...] | None = None,
     ) -> Page[IncidentRow]:
-        found = self._connection.canned(
+        return self._read(
             "history_incidents", filters, limit, offset=offset, open=is_open, kind=kinds
         )
+
+    def get(self, id: int, instances: Instances = None) -> IncidentRow | None:
+        found = self._read("incident", Filters(), incident_id=min(id, _LAST_ID), rows=None)
+        return next(iter(found.rows), None)
+
+    def _read(self, query: str, *arguments: Any, **values: Any) -> Page[IncidentRow]:
+        found = self._connection.canned(query, *arguments, **values)
         for row in found.rows:
             row["muted"] = bool(row["muted"])
         return found
