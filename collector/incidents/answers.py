@@ -7,7 +7,7 @@ from collector.history.mutes import SILENCE, MuteRow
 from collector.incidents.observation import Observation, Symptom
 from collector.model.action import CLOSE, MUTE, UNMUTE, Action
 from collector.query.filters import Filters
-from collector.store.read.actions import SqliteActions
+from collector.store.actions import SqliteActions
 from collector.store.write import actions
 
 Silences = tuple[tuple[str, str], ...] | None  # The kinds and queues of INCIDENTS_SILENCE.

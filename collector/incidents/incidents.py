@@ -14,9 +14,9 @@ from collector.incidents import answers, errors, regressions, stuck
 from collector.incidents.answers import Silences
 from collector.incidents.observation import Observation, OpenIncident, Symptom
 from collector.incidents.rules import of_pace
+from collector.store.actions import SqliteActions
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json, tables, transaction
-from collector.store.read.actions import SqliteActions
 from collector.store.write import actions
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from collector.incidents.rules.history_full import history_full
 from collector.incidents.rules.source_down import source_down
 from collector.model.action import MUTE, UNMUTE
 from collector.model.shortage import Shortage
+from collector.store.actions import SqliteActions
 from collector.store.database import open_for_writing, peek, tables, transaction
-from collector.store.read.actions import SqliteActions
 from collector.store.write import actions
 
 

@@ -13,10 +13,10 @@ from collector.model.action import REGRESS, RESOLVE, Action
 from collector.model.keys import first_seq
 from collector.model.record import OTHER_ERRORS, STATES
 from collector.query.filters import Filters
+from collector.store.actions import SqliteActions
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.indexes import tag
-from collector.store.read.actions import SqliteActions
 from collector.store.write import actions
 
 _FOUND_BY = "Hoofprint"

@@ -9,8 +9,8 @@ from collector.fleet.purge.scan import Purge
 from collector.fleet.shipping.shipper import Shipper, connect
 from collector.model.action import MUTE, NOTE, REGRESS, UNMUTE, Action
 from collector.query.filters import Filters
+from collector.store.actions import SqliteActions
 from collector.store.database import open_for_writing
-from collector.store.read.actions import SqliteActions
 from collector.store.write import actions
 from tests.fleet.test_purge import ANN, tables_holding
 from tests.support.history import finish, seed

@@ -11,7 +11,7 @@ from collector.incidents import incidents
 from collector.model import action as kinds
 from collector.model.action import Action
 from collector.query.filters import Filters
-from collector.store.read.actions import SqliteActions
+from collector.store.actions import SqliteActions
 from collector.store.write import actions
 from tests.incidents.replay import REFUSED, Replay
 

@@ -11,9 +11,9 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.shipping.claim import Claim
 from collector.model.action import LOGOUT, MUTE, UNMUTE, Action
 from collector.query.erasure import PURGED
+from collector.store import actions as in_file
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json, transaction
-from collector.store.read import actions as in_file
 from collector.store.write import actions
 
 # An action's `version` is when it was inserted, by a clock that may be so far behind ours.

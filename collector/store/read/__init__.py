@@ -1,8 +1,8 @@
 """`History` on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
 
 from collector.history import History
+from collector.store.actions import SqliteActions
 from collector.store.read import functions
-from collector.store.read.actions import SqliteActions
 from collector.store.read.attempts import SqliteAttempts
 from collector.store.read.connection import Connection
 from collector.store.read.coverage import SqliteCoverage

@@ -4,8 +4,8 @@ from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups,
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
+from collector.store.actions import SqliteActions
 from collector.store.database import as_json
-from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
 from collector.store.read.time_ranges import timeline
 

@@ -11,9 +11,9 @@ from collector.history import incidents, replays
 from collector.history.statistics import usual_percentiles
 from collector.history.time_ranges import Timeline, series_span
 from collector.model import histogram
+from collector.store.actions import SqliteActions
 from collector.store.database import as_json
 from collector.store.read import time_ranges
-from collector.store.read.actions import SqliteActions
 from collector.store.read.connection import Connection
 
 

@@ -7,7 +7,7 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.store import meta
-from collector.store.read.actions import SqliteActions
+from collector.store.actions import SqliteActions
 from collector.store.read.connection import Connection
 
 _LAST_ID = 2**63 - 1

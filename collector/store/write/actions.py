@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from collector.model.action import Action
 from collector.query.filters import Filters
+from collector.store.actions import SqliteActions
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
-from collector.store.read.actions import SqliteActions
 
 
 def add(db: sqlite3.Connection, *actions: Action) -> None:
