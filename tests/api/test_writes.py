@@ -23,7 +23,7 @@ def fill(path):
         for queue in errors
         for n, error in enumerate(errors[queue])
     ]
-    seed(path, failures)
+    seed(path, [*failures, finish(1, START, queue="a")], recorded_since=START - HOUR)
     seed_watched(path, [incident("queue_stuck", START, queue) for queue in ("a", "b", "c")])
 
 
