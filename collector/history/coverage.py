@@ -163,6 +163,14 @@ class Coverage(ABC):
         is_away = 0 < last < now_ms() - MINUTE
         return last if is_away and (filters.until_ms is None or filters.until_ms > last) else None
 
+    def known_queues(self, names: tuple[str, ...], instances: Instances = None) -> set[str]:
+        """Those that are followed, which is quick to tell, or that have rows."""
+        known = set(names) & set(self.followed_queues(instances))
+        if others := tuple(set(names) - known):
+            rows = self.queues(Filters(queue=others, instance=instances)).rows
+            known |= {row["queue"] for row in rows}
+        return known
+
     def report(self, filters: Filters) -> Report:
         starts, stored, asked = self.starts(filters.instance), self.stored(filters), filters.queue
         return Report(

@@ -134,8 +134,7 @@ def unknown_names(history: History, filters: Filters) -> Iterator[Note]:
     if unknown := [name for name in filters.instance or () if known and name not in known]:
         yield Note("No collector ships as ", Names("instance", unknown), " that you chose.")
     queues = tuple(dict.fromkeys(named_values(from_filters(filters), "queue")))
-    rows = history.coverage.queues(replace(filters, queue=queues)).rows if queues else []
-    known = {row["queue"] for row in rows}
+    known = history.coverage.known_queues(queues, filters.instance) if queues else ()
     if unknown := [name for name in queues if name not in known]:
         yield Note("Nothing is recorded of ", Names("queue", unknown), " that you chose.")
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
-
-_UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"))
+from collector.core.clock import MINUTE, SECOND, now_ms
+from collector.core.wording import show_duration
 
 
 class StatusText(NamedTuple):
@@ -48,6 +47,4 @@ def status_text(job: Mapping[str, Any]) -> StatusText:
 
 
 def _elapsed(since_ms: int) -> str:
-    ms = max(0, now_ms() - since_ms)
-    size, unit = next(((size, unit) for size, unit in _UNITS if ms >= 2 * size), (SECOND, "s"))
-    return f"{ms // size:,} {unit}"
+    return show_duration(max(0, now_ms() - since_ms) // SECOND * SECOND or SECOND)

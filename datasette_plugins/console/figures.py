@@ -34,8 +34,10 @@ def figures(history: History, filters: Filters, steps: Sequence[FinishStep]) -> 
 
 
 def _is_counted_from(history: History, filters: Filters, time_ms: int) -> bool:
-    starts = [row["recorded_since"] for row in history.coverage.queues(filters).rows]
-    first = min(filter(None, starts), default=None)
+    starts = history.coverage.starts(filters.instance)
+    first = min(
+        (starts[queue] for queue in filters.queue or starts if queue in starts), default=None
+    )
     oldest = history.coverage.oldest_count(filters.instance)
     return first is not None and oldest is not None and max(first, oldest) <= time_ms
 

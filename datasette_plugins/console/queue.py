@@ -56,7 +56,7 @@ async def queue_history(site: Site, request: Request, name: str) -> dict[str, An
 
 
 def _read(history: History, name: str, filters: Filters) -> dict[str, Any] | None:
-    if not history.coverage.queues(filters).rows:
+    if not history.coverage.known_queues((name,), filters.instance):
         return None
     length = (filters.until_ms or now_ms()) - (filters.since_ms or 0)
     # An hour would hide the start of most incidents.

@@ -8,6 +8,7 @@ from pydantic import Field
 from collector.core.wording import counted
 from collector.history import History
 from collector.history.finishes import JobDetail
+from collector.history.statement import Subject
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters
@@ -49,7 +50,10 @@ class Search(Tool):
     ] = "jobs"
     count_by: Annotated[
         str,
-        Field(description="Count finished matches by name, worker, data.tenant or another field."),
+        Field(
+            description="Count finished matches by name, worker, data.tenant or another field. "
+            "With among=unfinished, count inside a backlog."
+        ),
     ] = ""
     limit: Limit = 10
     before: Annotated[str, Field(description="The last row's `record` or `key`, to go on.")] = ""
@@ -82,13 +86,20 @@ class Search(Tool):
         return Reply(link("/attempts" if is_of_attempts else "/console", filters), data, notes)
 
     def _counts(self, history: History, filters: Filters) -> Reply:
-        if self.among in ("unfinished", "attempts") or self.before:
-            raise FilterError("count_by counts finished jobs only. Leave out among and before.")
-        [facet] = history.facets.count(filters, [self.count_by], self.limit).values()
-        notes = ["Only finished jobs are counted.", *filter(None, [facet.note])]
+        if self.among == "attempts" or self.before:
+            raise FilterError("count_by counts jobs. Leave out among=attempts and before.")
+        subject: Subject = "unfinished" if self.among == "unfinished" else "finishes"
+        if subject == "unfinished":
+            found = history.facets.count_unfinished(filters, None, [self.count_by], self.limit)
+            notes = ["Unfinished jobs of every status count. Add state:waiting for a backlog."]
+        else:
+            found = history.facets.count(filters, [self.count_by], self.limit)
+            notes = ["Only finished jobs are counted."]
+        [facet] = found.values()
+        notes += filter(None, [facet.note])
         if facet.has_more:
             notes.append("Rarer values are left out. Raise `limit`, or narrow the search.")
-        notes += coverage_notes(history, filters, "finishes", is_empty=not facet.rows)
+        notes += coverage_notes(history, filters, subject, is_empty=not facet.rows)
         counts = [{"value": row["value"], "count": row["count"]} for row in facet.rows]
         return Reply(link("/console", filters), {"matches": facet.matches, "counts": counts}, notes)
 

@@ -12,11 +12,17 @@ from datasette_plugins.mcp_server.tool import Limit, Name, Offset, Queue, Since,
 
 _STEPS = 12
 _COUNTS = ("completed", "failed", "recovered")
+_FIGURES = (
+    *("added", "waiting", "oldest_wait_ms"),
+    *("duration_avg_ms", "duration_p95_ms", "wait_avg_ms", "wait_p95_ms"),
+)
 
 
 class Statistics(Tool):
     """How many jobs completed, failed and recovered (completed after a run that threw): in all,
-    over time, and for the most common job names, with percentiles of duration and wait."""
+    over time, and for the most common job names, with percentiles of duration and wait. Each step
+    also has the jobs added, the most that were waiting, and the oldest wait, unless `name` is set.
+    """
 
     queue: Queue = ""
     name: Name = ""
@@ -29,8 +35,7 @@ class Statistics(Tool):
         filters = self.filters()
         steps = _steps(history, filters)
         names = history.statistics.durations(filters, self.limit, self.offset)
-        times = ("duration_avg_ms", "wait_avg_ms")
-        rows = [pick(step, *_COUNTS, *times, starts_at=step["time_ms"]) for step in steps]
+        rows = [pick(step, *_COUNTS, *_FIGURES, starts_at=step["time_ms"]) for step in steps]
         total = {count: sum(row[count] for row in rows) for count in _COUNTS}
         total["failed_attempts"] = sum(history.attempts.per_queue(filters).values())
         notes = coverage_notes(history, filters, is_empty=not names.rows)

@@ -116,6 +116,25 @@ def _trend() -> object:
     return colored_by_state(panel).draw_style(GraphDrawStyle.BARS).span(24).height(6)
 
 
+def _curves(title: str, description: str, unit: str, **fields: str) -> object:
+    columns = [Column("time", "time_ms", TIME)]
+    columns += [Column(name.replace("_", " "), field, unit) for name, field in fields.items()]
+    request = Request("/v1/stats/timeseries", _FILTERS, columns)
+    return chart(title, description, unit).datasource(SOURCE).with_target(request).span(8).height(7)
+
+
+def _backlog() -> Request:
+    jobs = console_link(
+        "These jobs",
+        f"/console?status=waiting&name={cell('Name')}&{_INSTANCES_IN_LINK}&queue=${{queue:percentencode}}",
+    )
+    columns = [
+        Column("Name", "value", links=[jobs]),
+        Column("Waiting", "count", "locale", width=120),
+    ]
+    return Request("/v1/facets", _SEARCH | {"of": "unfinished", "status": "waiting"}, columns)
+
+
 def _error_groups() -> Request:
     group = f"error_group={cell('Group')}&{_INSTANCES_IN_LINK}"
     page = [jobs_link("Open the error group", group, "/error")]
@@ -244,6 +263,29 @@ def build() -> Dashboard:
         "BullMQ's jobs and their errors, with links to each in Hoofprint's console.",
         variables,
         _trend(),
+        _curves(
+            "Added and waiting",
+            "Jobs added in each step, and the most that waited in it. Both are known of whole "
+            "queues only, so a job name leaves this empty.",
+            "short",
+            added="added",
+            waiting="waiting",
+        ),
+        _curves(
+            "Wait",
+            "How long the jobs that finished had waited, and the oldest job that still waited.",
+            "ms",
+            p95="wait_p95_ms",
+            average="wait_avg_ms",
+            oldest_waiting="oldest_wait_ms",
+        ),
+        _curves(
+            "Run",
+            "How long the last attempts of the jobs that finished ran. p95 is within 5%.",
+            "ms",
+            p95="duration_p95_ms",
+            average="duration_avg_ms",
+        ),
         grid(
             "Incidents",
             "What Hoofprint found wrong in the time range, the open incidents first. Click a kind "
@@ -251,6 +293,12 @@ def build() -> Dashboard:
             _incidents(),
         ).height(8),
         "Unfinished jobs",
+        grid(
+            "Waiting now",
+            "The jobs that wait for a worker, by name. The search box applies.",
+            _backlog(),
+            sort="Waiting",
+        ).height(7),
         grid(
             "Retrying now",
             "The newest 100 jobs that have thrown and have attempts left. Next attempt is empty "

@@ -101,13 +101,12 @@ def rows_listed(console, url):
 
 
 # Each link of the overview that stands for a number, with that number.
-NUMBERED_LINKS = """() => [...document.querySelectorAll("main a")].flatMap((a) => {
+NUMBERED_LINKS = """() => [...document.querySelectorAll("main a[href]")].flatMap((a) => {
   const href = a.getAttribute("href");
-  const bar = a.querySelector("title")?.dataset.counts.match(/\\d+/g).map(Number);
-  if (bar) return [[href, bar[2] + bar[href.includes("errored") ? 1 : 0]]];
-  const isQueue = a.matches('[aria-label="Queues"] [data-row]');
-  const shown = a.querySelector("strong") ?? (isQueue ? a.parentElement.nextElementSibling : a);
-  const number = a.matches(".figures a, td.number a") || isQueue;
+  const bar = a.querySelector(".bar") && a.querySelector("title").dataset.counts.match(/\\d+/g);
+  if (bar) return [[href, bar.reduce((sum, count) => sum + Number(count), 0)]];
+  const shown = a.querySelector("strong") ?? a;
+  const number = a.matches(".figures a, td.number a");
   return [[href, number ? parseInt(shown.textContent.replace(",", "")) : null]];
 })"""
 

@@ -104,9 +104,9 @@ def test_of_many_children_it_says_how_many_are_not_listed(live):
 def oldest(live, queue):
     """The wait in seconds, and whether it is marked as approximate."""
     text = said(live.get(f"/queue/{queue}"), "Limits")
-    mark, number, unit = re.match(r"Oldest waiting (≈ )?([\d.]+) (\w+)", text).groups()
+    mark, number, unit = re.search(r"Oldest waiting (≈ )?([\d.]+) (\w+)", text).groups()
     assert ("≈" in live.get("/queues", contains=queue, _wait=1).text) == bool(mark)
-    return float(number) * {"ms": 0.001, "s": 1, "min": 60}[unit], bool(mark)
+    return float(number) * {"ms": 0.001, "s": 1, "min": 60, "h": 3600}[unit], bool(mark)
 
 
 def test_a_promoted_job_has_waited_since_its_promotion(live, bullmq):

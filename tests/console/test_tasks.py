@@ -226,7 +226,7 @@ def test_which_names_ran_and_which_got_slow(engineer, page):
 
 
 def test_what_is_going_on(engineer, page):
-    expect(page.locator(".figures strong")).to_have_text(["54", "5", "0", "4", "2", "4"])
+    expect(page.locator(".figures strong")).to_have_text(["54", "5", "4", "2", "4", "31", "0"])
     expect(region(page, "New errors").locator(".pattern")).to_have_count(4)
     expect(region(page, "Known errors")).to_contain_text("ETIMEDOUT")
     expect(region(page, "Queues").locator("tbody tr").first).to_contain_text(

@@ -109,7 +109,7 @@ def test_there_is_no_all_clear_without_a_collector(console, watched, read, is_cl
 def test_past_incidents_are_listed_after_open_ones(console, page):
     page.goto(f"{console.url}/incidents")
     rows = region(page, "Incidents").locator("li")
-    expect(rows).to_contain_text(["Open, noticed", "closed after 23 h"])
+    expect(rows).to_contain_text(["Open, noticed", "closed after 22 h 59 min"])
     page.get_by_role("link", name="24h").click()
     expect(rows).to_have_count(1)
     page.get_by_role("link", name="The error").click()
@@ -219,7 +219,7 @@ def test_a_group_has_a_page_with_its_stack_workers_and_jobs(console, page):
     expect(region(page, "Workers").locator("td")).to_have_text(["pod-c", "2", "pod-a", "1"])
     expect(region(page, "Retrying now").locator("a[data-row]")).to_have_count(3)
     expect(region(page, "Finished jobs").locator("a[data-row]")).to_have_text(["known"])
-    region(page, "Trend").locator("svg a").click()
+    region(page, "Trend").locator("svg a:has(.bar)").click()
     expect(region(page, "Attempts").locator("tbody tr")).to_have_count(3)
 
 

@@ -3,7 +3,7 @@
 async (starts) => {
   const NUMBER = /^(?:All |And )?([\d,]+)(?: (?!(?:ms|s|min|h|d)\b)[a-z ]+)?$/;
   const LISTS = ["Results", "Attempts", "Error groups", "Unfinished jobs"];
-  const NO_PAGE = /^\/(history|v1|-|static|queues?|job\/live|console\.)/;
+  const NO_PAGE = /^\/(history|v1|-|static|queues|queue\/jobs|job\/live|console\.)/;
   const text = (element) => element?.textContent.trim().replace(/\s+/g, " ") ?? "";
   const number = (element) => {
     const found = text(element).match(NUMBER);
@@ -28,7 +28,7 @@ async (starts) => {
     if (link.matches(".facet")) return number(link.querySelector(".number"));
     if (link.matches(".mono, .context, .value")) return null;
     // A table that counts by queue, name or worker links the label, and has the number beside it.
-    if (link.matches(":is([aria-label=Queues], [aria-label=Names], [aria-label=Workers], .names) td:first-child a")) {
+    if (link.matches(":is([aria-label=Names], [aria-label=Workers], .names) td:first-child a")) {
       return number(link.closest("tr").querySelector(".number"));
     }
     const shown = text(link).startsWith("And ") ? link.closest("section").querySelectorAll("tbody tr").length : 0;
