@@ -808,7 +808,7 @@ databases:
         description: /v1/incidents/{incident_id}. One incident. Its timeline is put together in Python.
         operation: incident
         takes: incident_id
-        json_columns: [selection, cause]
+        json_columns: [selection, cause, timeline]
         sql: |
           with one as materialized (
             select incident_row(

@@ -18,6 +18,7 @@ from datasette_plugins.console import (
     export,
     flow,
     hints,
+    incident,
     incidents,
     instances,
     job,
@@ -76,6 +77,7 @@ def register_routes() -> list[tuple[str, Any]]:
         (r"^/errors$", page(errors.errors, *_LIST_PARAMETERS, *errors.PARAMETERS)),
         (r"^/error$", page(error_group.error_group, *error_group.PARAMETERS)),
         (r"^/incidents$", page(incidents.incidents, *incidents.PARAMETERS)),
+        (r"^/incident$", page(incident.incident, *incident.PARAMETERS)),
         (r"^/schedulers$", page(schedulers.schedulers, *schedulers.PARAMETERS)),
         (
             r"^/attempts$",

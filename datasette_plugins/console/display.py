@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.wording import counted, iso, show_duration, some_of
-from collector.history.incidents import has_various_errors
+from collector.history.incidents import compared, has_various_errors, job_filters
 from collector.history.statement import Names, Note, gap_note
 from collector.model.record import FAILED
 from collector.model.status_text import status_text
@@ -34,15 +34,17 @@ def when(time_ms: int | None, precision: str = "second") -> str:
 
 
 def worded(note: Note) -> Markup:
-    """A note of the statement of coverage. Text in backticks is code."""
+    """A note of the statement of coverage."""
 
     def named(names: Names) -> str:
         return str(escape(names.named()))
 
-    def marked_up(words: str) -> str:
-        return re.sub("`(.*?)`", r"<code>\1</code>", str(escape(words)))
+    return Markup(note.text(when, named, lambda words: str(with_code(words))))
 
-    return Markup(note.text(when, named, marked_up))
+
+def with_code(words: str) -> Markup:
+    """Our own words, in which text in backticks is code."""
+    return Markup(re.sub("`(.*?)`", r"<code>\1</code>", str(escape(words))))
 
 
 def duration(ms: float | None) -> str:
@@ -126,5 +128,5 @@ def is_stack(text: str) -> bool:
 FILTERS = (
     *(iso, when, duration, ago, number, counted, share, quoted, own_instance, has_various_errors),
     *(outcome, dashed, in_words, exact, headline, is_stack, status_text, some_of, uncoloured),
-    *(worded, gap_note, change),
+    *(worded, with_code, compared, job_filters, gap_note, change),
 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from datasette import Request, Response
 
 from collector.core.clock import MINUTE, SECOND, now_ms
-from collector.history import History
+from collector.history import History, incident_stories
 from collector.history.incidents import IncidentRow
 from collector.history.instances import Silence
 from collector.history.page import Page
@@ -18,6 +18,7 @@ from datasette_plugins.site import Site
 PARAMETERS = ("instance", "queue", "kind", "open", "since_ms", "until_ms", "offset")
 _PAGE = 50
 _SHOWN_ON_OVERVIEW = 8
+_MANY_NEW_ERRORS = 3
 _SEVERAL_LOOKS_MS = 30 * SECOND
 
 
@@ -44,7 +45,7 @@ class Watch(NamedTuple):
 
 class Attention(NamedTuple):
     watch: Watch
-    open: Page[IncidentRow]
+    open: Page[list[IncidentRow]]  # Each list takes one row.
 
 
 async def attention(site: Site, here: PageUrl) -> Attention:
@@ -53,9 +54,21 @@ async def attention(site: Site, here: PageUrl) -> Attention:
     return await site.history.read(
         lambda history: Attention(
             Watch.of(history, filters),
-            history.incidents.search(filters, _SHOWN_ON_OVERVIEW, is_open=True),
+            _grouped(incident_stories.open_by_harm(history, filters)),
         )
     )
+
+
+def _grouped(ranked: list[IncidentRow]) -> Page[list[IncidentRow]]:
+    """A deploy may bring dozens of new errors, which must not push the rest out of sight."""
+    new = [row for row in ranked if row["kind"] == "new_error" and not row["muted"]]
+    folded = {row["incident_id"] for row in new} if len(new) >= _MANY_NEW_ERRORS else set()
+    groups = [
+        new if row["incident_id"] in folded else [row]
+        for row in ranked
+        if row["incident_id"] not in folded or row is new[0]
+    ]
+    return Page(groups[:_SHOWN_ON_OVERVIEW], len(groups) > _SHOWN_ON_OVERVIEW)
 
 
 async def incidents(site: Site, request: Request) -> Response:

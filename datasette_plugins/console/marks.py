@@ -34,7 +34,7 @@ def _read(site: Site, history: History, filters: Filters) -> list[Mark]:
             "failed",
             row["started_at"],
             row["ended_at"] or now_ms(),
-            link(site, row["url"]),
+            link(site, "/incident", id=row["incident_id"]),
         )
         for row in history.incidents.search(filters, _MOST_OF_A_KIND).rows
     ]

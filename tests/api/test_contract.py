@@ -44,7 +44,7 @@ def check(openapi, response, reply):
 def test_a_canned_query_gives_the_rows_of_its_route(api, history, route, name, filters):
     filters = taken(route, filters | {"until_ms": history.start + 20_000_000})
     reply = api.get(route.format(**IN_PATH), **filters)
-    expected = [reply.json()] if name == "job" else reply.json()
+    expected = [reply.json()] if name in ("job", "incident") else reply.json()
     assert expected
     filters |= {key: value for key, value in IN_PATH.items() if f"{{{key}}}" in route}
 
@@ -129,7 +129,9 @@ def test_replies_match_the_openapi_file(api, openapi, route):
     reply = api.get(route.format(**IN_PATH), **taken(route, {"since_ms": 1}))
     assert reply.json()
     check(openapi, responses["200"], reply)
-    refused = api.get(route.format(id="none", trace_id="7"), limit="x", step_ms="x")
+    refused = api.get(
+        route.format(incident_id="x", id="none", trace_id="7"), limit="x", step_ms="x"
+    )
     check(openapi, responses["default"], refused)
 
 
