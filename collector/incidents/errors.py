@@ -11,7 +11,7 @@ from collector.grouping.templates import PLACE
 from collector.history.mutes import concerns
 from collector.incidents import rise, timeline
 from collector.incidents.observation import Observation, Symptom
-from collector.incidents.queue_errors import MOST_NEW_JOBS, NO_PATTERN, NewError, QueueErrors
+from collector.incidents.queue_errors import MOST_NEW_JOBS, NO_PATTERN, NewError, QueueErrors, topic
 from collector.incidents.rules import of_errors
 from collector.incidents.rules.of_errors import KINDS
 from collector.incidents.rules.retry_storm import MANY_RETRYING
@@ -85,8 +85,7 @@ def _read(seen: Observation, queue: str, slices: list[Slice], new: list[_NewGrou
     groups, patterns = _by_pattern(db, thrown | retrying.keys() | {group.id for group in new})
     mutes = [mute for mute in seen.mutes if concerns(mute, queue)]
     muted = {group for mute in mutes if (group := mute["error_group"]) and not mute["kind"]}
-    # A muted error must not hide another that differs from it only in where it is thrown.
-    groups = {pattern: ids - muted or ids for pattern, ids in groups.items()}
+    groups = dict(_apart(seen, queue, groups, muted))
     # What was copied in says nothing of what is usual.
     sql = "select coalesce(min(recorded_since), 0) from streams where queue = ?"
     (recorded_since,) = db.execute(sql, (queue,)).fetchone()
@@ -112,6 +111,19 @@ def _read(seen: Observation, queue: str, slices: list[Slice], new: list[_NewGrou
         muted_groups=muted,
         muted_kinds={kind for m in mutes if (kind := m["kind"]) and not m["error_group"]},
     )
+
+
+def _apart(
+    seen: Observation, queue: str, groups: dict[str, set[str]], muted: set[str]
+) -> Iterator[tuple[str, set[str]]]:
+    """A muted error must not hide another that differs from it only in where it is thrown."""
+    for pattern, ids in groups.items():
+        incident, other = seen.open.get((queue, topic(pattern))), f"{pattern} (elsewhere)"
+        is_taken = (incident and incident.muted) or (queue, topic(other)) in seen.open
+        if ids & muted and ids - muted and is_taken:
+            yield from ((pattern, ids & muted), (other, ids - muted))
+        else:
+            yield pattern, ids - muted or ids
 
 
 def _by_pattern(

@@ -9,6 +9,7 @@ from collector.core.clock import now_ms
 from collector.history import History, incident_stories
 from collector.history.deploys import deploy_row
 from collector.history.incident_stories import IncidentDetail
+from collector.history.instances import Instances
 from collector.history.mutes import ERROR_KINDS, SILENCE, mute_row
 from collector.model import action as kinds
 from collector.model.action import Action
@@ -49,6 +50,10 @@ class Write:
         action = await site.history.read(decide)
         await site.history.record(action)
         return await site.history.read(lambda history: self.reply(history, given, action))
+
+
+def _instances(action: Action) -> Instances:
+    return (action.instance,) if action.instance else None
 
 
 def _deploy(history: History, given: Given, action: Action) -> Action:
@@ -111,13 +116,14 @@ def _on_error(kind: str, history: History, given: Given, action: Action) -> Acti
 
 
 def _error_status(history: History, given: Given, action: Action) -> object:
-    chosen = Filters(instance=(action.instance,) if action.instance else None)
+    chosen = Filters(instance=_instances(action))
     status = history.actions.error_statuses(chosen).get(action.subject, "open")
     return {"error_group": action.subject, "status": status, "by": action.who, "at": action.at}
 
 
-def _incident(history: History, given: Given, _: Action) -> IncidentDetail:
-    if found := incident_stories.detail(history, parameters.parse("incident_id", given) or 0):
+def _incident(history: History, given: Given, action: Action) -> IncidentDetail:
+    id = parameters.parse("incident_id", given) or 0
+    if found := incident_stories.detail(history, id, _instances(action)):
         return found
     raise Refusal(404, "No incident has this id. It may have expired.")
 

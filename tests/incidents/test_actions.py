@@ -118,7 +118,8 @@ def test_a_muted_error_does_not_hide_the_same_words_from_another_place(mail):
     mail.act(kinds.MUTE, error_group=(muted := mail.group(BUG)))
     assert mail.go(MINUTE, {here: 0.6}) == [("failure_spike", "muted")]
 
-    assert mail.go(MINUTE, {here: 0.6, there: 0.3})[-1][1] == "open"
+    muted_spike, other = mail.go(4 * MINUTE, {here: 0.6, there: 0.3})
+    assert (muted_spike[1], other[1]) == ("muted", "open")
     assert mail.incidents()[-1]["error_group"] != muted
 
 

@@ -29,7 +29,9 @@ def symptoms(errors: QueueErrors) -> Iterator[Symptom]:
     open_topics = {about.removesuffix(_ASIDE) for about in errors.open}
     is_open = {pattern: topic(pattern) in open_topics for pattern in errors.groups}
     is_mixed = _MIXED in errors.open
-    rest = set[str]().union(*errors.groups.values()) - errors.muted_groups
+    rest = set[str]().union(*errors.groups.values())
+    if not is_mixed:  # An open incident keeps its errors, so that muting one cannot end it.
+        rest -= errors.muted_groups
     ranked = sorted(throws, key=lambda pattern: (is_open[pattern], throws[pattern]), reverse=True)
     for pattern in ranked[:_MOST_PATTERNS]:
         groups, about = errors.groups[pattern], topic(pattern)
