@@ -89,6 +89,7 @@ def test_the_overview_leads_from_an_open_incident_to_its_jobs(console, page):
     page.goto(console.url)
     expect(region(page, "Needs attention").locator("li")).to_have_count(1)
     region(page, "Needs attention").get_by_role("link", name=MARKUP).click()
+    expect(region(page, "What is wrong")).to_contain_text(MARKUP)
     expect(page.locator("a[data-row]")).to_have_count(3)
 
 
@@ -109,7 +110,7 @@ def test_there_is_no_all_clear_without_a_collector(console, watched, read, is_cl
 def test_past_incidents_are_listed_after_open_ones(console, page):
     page.goto(f"{console.url}/incidents")
     rows = region(page, "Incidents").locator("li")
-    expect(rows).to_contain_text(["Open, noticed", "closed after 22 h 59 min"])
+    expect(rows).to_contain_text(["Open, since", "for 23 h"])
     page.get_by_role("link", name="24h").click()
     expect(rows).to_have_count(1)
     page.get_by_role("link", name="The error").click()
@@ -138,10 +139,10 @@ def aftermath(tmp_path_factory):
 
 @pytest.mark.parametrize("path", ["/", "/incidents"])
 def test_an_open_incident_says_if_a_collector_has_found_its_trouble_gone(aftermath, page, path):
-    for read_ago, storm in ((0, "Open, but last seen"), (5 * MINUTE, "Open, noticed")):
+    for read_ago, storm in ((0, "Open, but last seen"), (5 * MINUTE, "Open, since")):
         seed_watched(aftermath.db_path, watched_at=now_ms(), reading_at=now_ms() - read_ago)
         page.goto(aftermath.url + path)
-        expect(page.locator(".incidents li")).to_contain_text([storm, "Open, noticed"])
+        expect(page.locator(".incidents li")).to_contain_text([storm, "Open, since"])
 
 
 def test_a_blocked_flow_leads_to_the_error_of_its_child_in_another_queue(aftermath, page):

@@ -16,7 +16,7 @@ from collector.store.write import actions
 
 # The collector starts after the shop, and must first see what is usual.
 _CALM_SECONDS = 10
-# Trouble that returns within half an hour would reopen its incident instead of opening a new one.
+# Trouble that returns within half an hour would count as a relapse, which is slow to close.
 _REST_SECONDS = 3600
 
 
