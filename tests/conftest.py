@@ -13,7 +13,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.grafana.checks", "tests.helm.pod")
 
 from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
-from tests.support.history import open_history  # noqa: E402
+from tests.support.history import make_history, open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
 # These take the longest. They start first, so that no process is left with one at the end.
@@ -101,7 +101,11 @@ def start_hoofprint(make_hoofprint, request):
     def start(*arguments, **settings):
         if not settings.keys() & {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS"}:
             settings["REDIS_URL"] = request.getfixturevalue("redis_server").url
-        return make_hoofprint(*arguments, **settings).start()
+        hoofprint = make_hoofprint(*arguments, **settings)
+        # Migrating is a fifth of a collector's start. `run` still makes its own file.
+        if arguments == ("collect",) and not settings.keys() & {"STORE_DB_PATH", "STORE_ENABLED"}:
+            make_history(hoofprint.db_path)
+        return hoofprint.start()
 
     return start
 

@@ -82,12 +82,16 @@ def random_finishes(count, start, length=6 * HOUR, seed=1):
 
 
 def open_history(path):
-    """`open_for_writing`, but a new file is a copy, which is quicker than every migration."""
+    make_history(path)
+    return open_for_writing(path)
+
+
+def make_history(path):
+    """Copy an empty history there, unless there is a file. That is quicker than migrating."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)
         path.write_bytes(_empty_history())
-    return open_for_writing(path)
 
 
 @functools.cache
