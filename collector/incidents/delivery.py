@@ -10,7 +10,8 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import cache
 from typing import NamedTuple
 
 import orjson
@@ -32,10 +33,12 @@ MOST_IN_WINDOW = 10
 _WINDOW = 10 * MINUTE
 _RETRY_SECONDS = (5, 15, 30, 60)
 _STOP_SECONDS = 0.8
-_KEY = "notices:"  # With a receiver's id, the key of its record in `meta`.
+HEARD_KEY = "notices:"  # With a receiver's id, the key of its record in `meta`.
 _OPEN_NEW_OR_LISTED = """id in (
     select id from incidents where closed_at is null union select id from incidents where id > ?
     union select cast(value as integer) from json_each(?))"""
+
+_StandIn = Callable[[], sqlite3.Connection | None]
 
 
 class _Heard(NamedTuple):
@@ -57,8 +60,8 @@ class Outbox:
         db: sqlite3.Connection,
     ) -> None:
         self._settings, self._limits, self._metrics = settings, limits, metrics
-        self._receiver, self._db = receiver, db
-        self._saved = meta.get(db, _KEY + receiver.id, "")
+        self._receiver, self.db = receiver, db
+        self._saved = meta.get(db, HEARD_KEY + receiver.id, "")
         # A new receiver hears of open incidents, and not of past ones.
         (newest,) = db.execute("select coalesce(max(id), 0) from incidents").fetchone()
         self._last_id, heard = orjson.loads(self._saved) if self._saved else (newest, {})
@@ -98,7 +101,7 @@ class Outbox:
     def _due(self, now: int) -> list[IncidentRow]:
         """The incidents of which the receiver is owed a notice, the most urgent first."""
         listed = as_json(list(self._heard))
-        rows = incidents.read(self._db, _OPEN_NEW_OR_LISTED, self._last_id, listed)
+        rows = incidents.read(self.db, _OPEN_NEW_OR_LISTED, self._last_id, listed)
         before, self._heard = self._heard, {}
         is_pager = self._receiver.is_pager
         for row in sorted(rows, key=lambda row: int(row["incident_id"])):
@@ -134,7 +137,7 @@ class Outbox:
         title = self._heard[row["incident_id"]].title
         if title and row["closed_at"]:
             return notices.closing(self._settings, row, title)
-        return notices.opening(self._settings, row, notices.usual(self._db, row), title)
+        return notices.opening(self._settings, row, notices.usual(self.db, row), title)
 
     def _give_up_old(self, due: list[IncidentRow], now: int) -> None:
         for row in due:
@@ -148,7 +151,7 @@ class Outbox:
         # Notices matter most when the file cannot be written. The next pass tries again.
         if record != self._saved:
             with suppress(sqlite3.Error):
-                meta.put(self._db, _KEY + self._receiver.id, record)
+                meta.put(self.db, HEARD_KEY + self._receiver.id, record)
                 self._saved = record
 
 
@@ -169,15 +172,17 @@ class Delivery:
         self._wakes = {receiver: threading.Event() for receiver in receivers}
         self._threads: list[threading.Thread] = []
 
-    def start(self, db: sqlite3.Connection) -> None:
+    def start(self, db: sqlite3.Connection, stand_in: _StandIn) -> None:
+        """`stand_in` gives the history that replaces the file while that takes no writes."""
         # A receiver that is removed and later comes back is not told of all that it missed.
-        kept = as_json([_KEY + receiver.id for receiver in self._wakes])
+        kept = as_json([HEARD_KEY + receiver.id for receiver in self._wakes])
         with suppress(sqlite3.Error):
             db.execute(
                 "delete from meta where key glob ? and key not in (select value from json_each(?))",
-                (f"{_KEY}*", kept),
+                (f"{HEARD_KEY}*", kept),
             )
-        for arguments in self._wakes.items():
+        for receiver, woken in self._wakes.items():
+            arguments = receiver, woken, stand_in
             thread = threading.Thread(target=self._run, args=arguments, name="notices", daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -193,20 +198,27 @@ class Delivery:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _run(self, receiver: Receiver, woken: threading.Event) -> None:
+    def _run(self, receiver: Receiver, woken: threading.Event, stand_in: _StandIn) -> None:
         while not self._stop.is_set():
             try:
-                with closing(open_for_writing(self._settings.store_db_path, 1)) as db:
-                    outbox = Outbox(self._settings, self._limits, receiver, self._metrics, db)
-                    self._keep_sending(outbox, woken)
+                with ExitStack() as stack:
+                    self._keep_sending(receiver, woken, stand_in, stack)
             except Exception:
                 log.warning("Cannot send a notice to %s.", receiver.name, exc_info=True)
                 self._stop.wait(_RETRY_SECONDS[-1])
 
-    def _keep_sending(self, outbox: Outbox, woken: threading.Event) -> None:
+    def _keep_sending(
+        self, receiver: Receiver, woken: threading.Event, stand_in: _StandIn, stack: ExitStack
+    ) -> None:
+        @cache
+        def file() -> sqlite3.Connection:
+            return stack.enter_context(closing(open_for_writing(self._settings.store_db_path, 1)))
+
+        outbox = Outbox(self._settings, self._limits, receiver, self._metrics, stand_in() or file())
         pauses = iter(_RETRY_SECONDS)
         while woken.wait() and not self._stop.is_set():
             woken.clear()
+            outbox.db = stand_in() or file()
             while (was_taken := outbox.send_next(self._now())) and not self._stop.is_set():
                 pauses = iter(_RETRY_SECONDS)
             if was_taken is False:

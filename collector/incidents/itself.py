@@ -9,6 +9,7 @@ from pathlib import Path
 
 from collector.incidents import incidents
 from collector.incidents.answers import Silences
+from collector.incidents.delivery import HEARD_KEY
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation
 from collector.incidents.rules.history_full import history_full
@@ -18,6 +19,9 @@ from collector.model.shortage import Shortage
 from collector.store.actions import SqliteActions
 from collector.store.database import open_for_writing, peek, tables, transaction
 from collector.store.write import actions
+
+_HEARD = f"key glob '{HEARD_KEY}*'"
+_LATEST = "closed_at is null or id in (select id from incidents order by id desc limit 1000)"
 
 
 class Itself:
@@ -29,7 +33,8 @@ class Itself:
 
     def look(
         self, db: sqlite3.Connection | None, now: int, is_down: bool, shortage: Shortage | None
-    ) -> None:
+    ) -> sqlite3.Connection:
+        """Returns the history that now holds the incidents."""
         cause, limits = shortage.cause if shortage else "", self._limits
         holds = {"watching": True, "down": is_down, cause: True}
         since = self._since = {key: self._since.get(key, now) for key in holds if holds[key]}
@@ -50,6 +55,7 @@ class Itself:
         )
         seen = Observation(db, now, limits, 0, since["watching"], {}, own)
         incidents.note(seen, filter(None, found), self._silences)
+        return db
 
     def hand_over(self, db: sqlite3.Connection) -> None:
         """Each keeps its id, by which a pager pairs its notices, unless another has taken that."""
@@ -61,17 +67,20 @@ class Itself:
                 if db.execute(other, row).fetchone():
                     del row["id"]
                 tables(db).table("incidents").insert(row, replace=True)
-        self.stand_in.close()
+            _copy(self.stand_in, db, "meta", _HEARD)
         self.stand_in = None
 
 
 def _stand_in(path: Path) -> sqlite3.Connection:
-    """It has the file's mutes, its open incidents, and the newest one for the sake of its id."""
+    """It has what the file knows of incidents, so that no notice is repeated or left out."""
     memory = open_for_writing(Path(":memory:"))
-    wanted = "closed_at is null or id = (select max(id) from incidents)"
     with suppress(sqlite3.Error), closing(peek(path)) as db:
-        tables(memory).table("incidents").insert_all(
-            tables(db).table("incidents").rows_where(wanted)
-        )
+        _copy(db, memory, "incidents", _LATEST)
+        _copy(db, memory, "meta", _HEARD)
         actions.add(memory, *SqliteActions(db).find(MUTE, UNMUTE))
     return memory
+
+
+def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str, where: str) -> None:
+    for row in source.execute(f"select * from {table} where {where}").fetchall():
+        target.execute(f"replace into {table} values ({', '.join('?' * len(row))})", row)

@@ -44,4 +44,5 @@ class Limits(NamedTuple):
 
 def from_environment() -> Limits:
     speed = float(os.environ.get(SPEED_VARIABLE, 1))
-    return Limits(*(max(1, round(ms / speed)) for ms in Limits()))
+    faster = Limits(*(max(1, round(ms / speed)) for ms in Limits()))
+    return faster._replace(source_down=max(faster.source_down, 5 * SECOND))  # The time of a start.

@@ -22,7 +22,7 @@ class Shipping(NamedTuple):
 
 class WatchMetrics(Collector):
     def __init__(self, settings: Settings) -> None:
-        self.incidents: Counter[tuple[str, str]] = Counter()  # By kind and queue.
+        self.incidents: Counter[tuple[str, str, str]] = Counter()  # By the gauge's labels.
         self._overdue: dict[tuple[str, str], float] = {}
         self.lost_notices = self.notice_errors = 0
         self.shipping: Shipping | None = None  # None unless the file is being shipped.
@@ -41,10 +41,10 @@ class WatchMetrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         incidents = GaugeMetricFamily(
-            "hoofprint_incidents", "Incidents that are open.", labels=["kind", "queue"]
+            "hoofprint_incidents", "Incidents that are open.", labels=["kind", "queue", "severity"]
         )
-        for labels, count in self.incidents.items():
-            incidents.add_metric(labels, count)
+        for about, count in self.incidents.items():
+            incidents.add_metric(about, count)
         overdue = GaugeMetricFamily(
             "bullmq_scheduler_overdue_seconds",
             "How long ago an overdue scheduler should have run; 0 if it is not overdue.",

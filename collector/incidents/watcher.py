@@ -5,9 +5,10 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import compress
+from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import HoofprintError, SourceDown
@@ -16,14 +17,16 @@ from collector.incidents import incidents, limits, schedulers
 from collector.incidents.causes import Causes
 from collector.incidents.delivery import Delivery
 from collector.incidents.heartbeat import Heartbeat
+from collector.incidents.itself import Itself
 from collector.incidents.observation import Observation, QueueState
 from collector.incidents.paces import Paces
 from collector.incidents.receivers import Receiver
 from collector.incidents.series import Shipping, WatchMetrics
 from collector.model.depths import Depths
 from collector.model.queues import Queue
+from collector.model.shortage import FULL, Shortage
 from collector.sources.source import Source
-from collector.store import meta, outbox
+from collector.store import disk, meta, outbox
 from collector.store.database import open_for_writing
 from collector.store.write import queue_series
 from collector.tracking.series import QueueMetrics
@@ -38,6 +41,13 @@ _LONGEST_PAUSE_SECONDS = 30
 _ABSENCE = 2 * MINUTE  # So long between two looks means that the process was frozen.
 
 
+class Health(NamedTuple):
+    """What the other threads know of the source and of the file."""
+
+    answers_polls: bool = True
+    shortage: Shortage | None = None
+
+
 class Watcher:
     def __init__(
         self,
@@ -48,13 +58,17 @@ class Watcher:
         queues: QueueMetrics,
         receivers: list[Receiver],
         stop: threading.Event,
+        health: Callable[[], Health] = Health,
     ) -> None:
         self._settings, self._source, self._reader, self._stop = settings, source, reader, stop
-        self._metrics = metrics
+        self._metrics, self._health = metrics, health
         self._limits = limits.from_environment()
         self._paces = Paces(settings, queues, self._limits)
         self._causes = Causes(settings.store_db_path, self._limits)
         self._is_silenced = incidents.silencer(settings)
+        self._itself = Itself(
+            settings.store_db_path, source.name, self._limits, settings.incidents_silence
+        )
         self._delivery = Delivery(settings, self._limits, receivers, metrics, reader.now, stop)
         self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits, stop)
         self._states: dict[str, QueueState] = {}
@@ -71,30 +85,61 @@ class Watcher:
             self._stop.wait(0 if db else _BUSY_SECONDS)
         if db:
             with closing(db):
-                self._delivery.start(db)
+                self._delivery.start(db, lambda: self._itself.stand_in)
                 self._keep_looking(db)
                 self._delivery.finish()
+
+    def run_without_file(self) -> None:
+        """After a start on a full disk or a damaged file, tell of that until `stop` is set."""
+        self._look_at_itself(None)
+        stand_in = self._itself.stand_in
+        assert stand_in
+        self._delivery.start(stand_in, lambda: stand_in)
+        while not self._stop.wait(self._limits.look_every / 1000):
+            with _surviving_faults():
+                self._look_at_itself(None)
+            self._delivery.wake()
+        self._delivery.finish()
+        path, shortage = self._settings.store_db_path, self._health().shortage
+        if shortage and shortage.cause == FULL and not disk.is_full(path):
+            with _surviving_faults(), closing(open_for_writing(path, _BUSY_SECONDS)) as db:
+                self._itself.hand_over(db)
 
     def _keep_looking(self, db: sqlite3.Connection) -> None:
         table = schedulers.Schedulers(db, self._source, self._limits, self._stop.wait)
         while not self._stop.is_set():
             started = time.thread_time()
-            with _surviving_faults():
-                self._look_if_reading(db, table)
-            with _surviving_faults():
-                self._causes.find_due(db, self._reader.now())
-            with _surviving_faults():
-                self._report(db)
-            self._delivery.wake()
+            self.turn(db, table)
             # However much there is to look at, this thread takes about a tenth of a core at most.
             pause = min(10 * (time.thread_time() - started), _LONGEST_PAUSE_SECONDS)
             # While the source is not being read it checks more often, to begin as soon as it is.
             usual = self._limits.look_every / 1000
             self._stop.wait(max(pause, usual if self._present_since else usual / 10))
 
+    def turn(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
+        with _surviving_faults():
+            self._look_if_reading(db, table)
+        with _surviving_faults():
+            self._causes.find_due(db, self._reader.now())
+        with _surviving_faults():
+            self._look_at_itself(db)
+        with _surviving_faults():
+            self._report(db)
+        self._delivery.wake()
+
+    def _look_at_itself(self, db: sqlite3.Connection | None) -> None:
+        answers_polls, shortage = self._health()
+        is_down = not (answers_polls and self._reader.is_reading)
+        history = self._itself.look(db, self._reader.now(), is_down, shortage)
+        open_now = incidents.open_incidents(history).values()
+        self._metrics.incidents = Counter(
+            (each.kind, each.queue, each.severity) for each in open_now if not each.muted
+        )
+
     def _look_if_reading(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
         try:
-            if self._reader.is_reading:
+            # While nothing is recorded, the file would show every queue as standing still.
+            if self._reader.is_reading and not self._itself.stand_in:
                 self._look(db, table)
                 self._heartbeat.note_look()
                 return
@@ -153,8 +198,6 @@ class Watcher:
 
     def _report(self, db: sqlite3.Connection) -> None:
         now = self._reader.now()
-        open_now = incidents.open_incidents(db).values()
-        self._metrics.incidents = Counter((each.kind, each.queue) for each in open_now)
         is_present = self._present_since is not None
         self._metrics.set_schedulers(schedulers.overdue_seconds(db, now) if is_present else [])
         shipping = Shipping(outbox.lag_ms(db) / 1000, outbox.lost_rows(db))
@@ -178,6 +221,6 @@ def next_state(
     before = before or QueueState(depths)
     is_held = depths.is_paused or depths.is_rate_limited
     is_worked = bool(depths.counts.get("active")) and not is_abandoned
-    is_idle = depths.ready > 0 and not (is_held or is_worked)
+    is_idle = bool(depths.ready or depths.due_since) and not (is_held or is_worked)
     idle_since = (before.idle_since or now) if is_idle else None
     return QueueState(depths, is_worked, idle_since, now if is_held else before.held_at)
