@@ -834,7 +834,7 @@ databases:
             {{in_queue}}
             and (:name is null or name in (select value from json_each(:name)))
             and (:status is null or status in (select value from json_each(:status)))
-          order by status != 'overdue', status != 'ok', status, queue, scheduler_id
+          order by status != 'overdue', status != 'ok', status, removed_at desc, queue, scheduler_id
           {{page}}
 
       slowest_jobs:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from datasette import Request, Response
 
-from collector.core.clock import MINUTE, SECOND, now_ms
+from collector.core.clock import DAY, MINUTE, SECOND, now_ms
 from collector.history import History, incident_stories
 from collector.history.incidents import IncidentRow
 from collector.history.instances import Silence
 from collector.history.page import Page
+from collector.history.schedulers import SchedulerRow
 from collector.query.filters import Filters
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import render
@@ -19,6 +20,7 @@ PARAMETERS = ("instance", "queue", "kind", "open", "since_ms", "until_ms", "offs
 _PAGE = 50
 _SHOWN_ON_OVERVIEW = 8
 _MANY_NEW_ERRORS = 3
+_MOST_SCHEDULERS = 200
 _SEVERAL_LOOKS_MS = 30 * SECOND
 
 
@@ -46,17 +48,28 @@ class Watch(NamedTuple):
 class Attention(NamedTuple):
     watch: Watch
     open: Page[list[IncidentRow]]  # Each list takes one row.
+    # Schedulers that do not run and open no incident, since someone may have meant that.
+    held: list[SchedulerRow]
+    vanished: list[SchedulerRow]
 
 
 async def attention(site: Site, here: PageUrl) -> Attention:
     """What is wrong now in the page's queues, whatever its time range."""
     filters = here.at("", "instance", "queue").filters()
-    return await site.history.read(
-        lambda history: Attention(
+
+    def read(history: History) -> Attention:
+        overdue, removed = (
+            history.schedulers.search(filters, _MOST_SCHEDULERS, statuses=(status,)).rows
+            for status in ("overdue", "removed")
+        )
+        return Attention(
             Watch.of(history, filters),
             _grouped(incident_stories.open_by_harm(history, filters)),
+            [row for row in overdue if row["problem"] == "paused"],
+            [row for row in removed if (row["removed_at"] or 0) > now_ms() - DAY],
         )
-    )
+
+    return await site.history.read(read)
 
 
 def _grouped(ranked: list[IncidentRow]) -> Page[list[IncidentRow]]:

@@ -1,6 +1,8 @@
 """Needs attention, /incidents, /schedulers, /errors and a group's page, on a seeded history."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -105,6 +107,21 @@ def test_there_is_no_all_clear_without_a_collector(console, watched, read, is_cl
     assert ("it is not known whether anything needs attention" in text) != is_clear
     for path in ("/incidents", "/schedulers"):
         assert ("may be out of date" in console.get(path).text) != is_clear
+
+
+def test_schedulers_that_open_no_incident_get_a_line_on_the_overview(console, page):
+    gone = {"queue": "hooks", "status": "removed", "next_run_at": None, "removed_at": NOW - 2 * DAY}
+    held = scheduler("digest", queue="held", status="overdue", problem="paused")
+    seed_watched(console.db_path, schedulers=[held, scheduler("long gone", **gone)])
+    try:
+        page.goto(console.url)
+        lines = page.locator(".message-warning", has_text="scheduler")
+        expect(lines).to_contain_text(["digest of held.", f"{MARKUP} of emails."])
+        lines.first.get_by_role("link").click()
+        expect(region(page, "Schedulers")).to_contain_text("Its queue is paused")
+    finally:
+        with closing(sqlite3.connect(console.db_path)) as db, db:
+            db.execute("delete from schedulers where scheduler_id in ('digest', 'long gone')")
 
 
 def test_past_incidents_are_listed_after_open_ones(console, page):

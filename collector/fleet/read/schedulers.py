@@ -15,7 +15,9 @@ select queue, scheduler_id, name, pattern, every_ms, tz, status, next_run_at, la
 from present_schedulers
 where (empty({statuses:Array(String)}) or has({statuses:Array(String)}, status))
 """
-_ORDER = "order by status != 'overdue', status != 'ok', status, queue, scheduler_id, instance"
+_ORDER = """
+order by status != 'overdue', status != 'ok', status, removed_at desc, queue, scheduler_id, instance
+"""
 
 
 class ClickHouseSchedulers(Schedulers):
