@@ -103,9 +103,10 @@ def test_what_is_unclear_is_no_time(text):
 def test_the_manual_has_every_command_with_its_flags():
     page = (ROOT / "docs/commands.md").read_text()
     sections = dict(re.findall(r"^## (.+)\n((?:(?!## ).*\n)*)", page, re.MULTILINE))
+    sections["replay"] = (ROOT / "docs/replay.md").read_text()
     context = click.Context(main)
     for name in main.list_commands(context):
-        text = sections[name] + sections["Filters"] * (name in ("search", "purge"))
+        text = sections[name] + sections["Filters"] * (name in ("search", "purge", "replay"))
         for parameter in main.get_command(context, name).params:
             flags = [flag for flag in parameter.opts + parameter.secondary_opts if flag[0] == "-"]
             assert all(re.search(rf"[`\[]{flag}[ `\]]", text) for flag in flags), (name, flags)

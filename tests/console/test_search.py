@@ -199,7 +199,8 @@ def test_the_box_suggests_a_path_and_then_its_values(console, page):
         expect(box(page)).to_have_attribute("aria-activedescendant", re.compile("hints"))
         page.keyboard.press("Enter")
     page.keyboard.type("is:")
-    expect(page.get_by_role("option")).to_have_count(3)
+    properties = ["is:recovered", "is:stalled", "is:uncertain", "is:unresolved"]
+    expect(page.get_by_role("option")).to_have_text(properties)
     page.keyboard.press("Escape")
     expect(box(page)).to_have_attribute("aria-expanded", "false")
     expect(box(page)).to_be_focused()

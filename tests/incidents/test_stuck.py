@@ -228,8 +228,8 @@ def test_only_what_has_ended_expires(replay):
     scheduler(replay, "gone", status="removed", problem="", removed_at=replay.now)
     replay.flow("a")
     replay.run(2 * MINUTE)
-    replay.silence(INCIDENTS_SILENCE="flow_blocked")
-    assert len(replay.run(MINUTE)) == 2
+    replay.unfinished("pages", "a-page", "waiting")
+    assert len(replay.run(3 * MINUTE)) == 2
     for expire in (incidents.expire, schedulers.expire):
         expire(replay.db, replay.now + 1)
     assert [each["subject"] for each in replay.incidents()] == ["monthly"]
