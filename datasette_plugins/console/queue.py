@@ -60,7 +60,7 @@ def _read(history: History, name: str, filters: Filters) -> dict[str, Any] | Non
         return None
     length = (filters.until_ms or now_ms()) - (filters.since_ms or 0)
     # An hour would hide the start of most incidents.
-    step_ms = 10 * MINUTE if 5 * HOUR < length < 36 * HOUR else None
+    step_ms = 10 * MINUTE if 7 * HOUR < length < 36 * HOUR else None
     steps = history.statistics.timeseries(filters, step_ms).rows
     now = replace(filters, since_ms=None, until_ms=None)
     [statuses] = history.facets.count_unfinished(now, OPEN_STATUSES, ["status"], 9).values()

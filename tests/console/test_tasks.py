@@ -229,8 +229,8 @@ def test_what_is_going_on(engineer, page):
     expect(page.locator(".figures strong")).to_have_text(["54", "5", "4", "2", "4", "31", "0"])
     expect(region(page, "New errors").locator(".pattern")).to_have_count(4)
     expect(region(page, "Known errors")).to_contain_text("ETIMEDOUT")
-    expect(region(page, "Queues").locator("tbody tr").first).to_contain_text(
-        re.compile(r"hooks\s+4\s+3")
+    expect(region(page, "Queues").locator("tbody tr")).to_contain_text(
+        [re.compile(r"letters\s+0\s+0\s+–\s+30"), re.compile(r"hooks\s+4\s+3")]
     )
     expect(region(page, "Gaps")).to_contain_text("12 events lost")
     engineer.follow(re.compile("1 completed"), page.get_by_label("Finishes over time"))

@@ -9,7 +9,7 @@ from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.model.action import DEPLOY, Action
 from collector.model.record import Gap
 from collector.store.database import open_for_writing
-from collector.store.write import actions
+from collector.store.write import actions, queue_series
 from tests.grafana.browser import View, open_grafana
 from tests.grafana.checks import check_readable, has_links, open_links
 from tests.grafana.stand_in import DASHBOARDS, HISTORY_PANELS, PANELS, Infinity, columns_of
@@ -36,13 +36,14 @@ def seed_instance(path, word):
         [failed, recovered],
         [Gap("emails", then, then + 1000, "trimmed", len(word))],
         then - HOUR,
-        unfinished=[retrying, active],
+        unfinished=[retrying, active, unfinished("5", "waiting", then, name=word)],
         attempts=[attempt(job, 1, then, error) for job in (recovered, retrying)],
     )
     storm = incident("retry_storm", then, wording=error)
     seed_watched(path, [storm], [scheduler(word)])
     with closing(open_for_writing(path)) as db:
         actions.add(db, Action(DEPLOY, "ci", word, at=then))
+        queue_series.add_depths(db, [("emails", then, 7, MINUTE)])
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,24 @@ def view(console, *instances):
     return View(BOARD, {"console": console.url} | chosen)
 
 
-@pytest.mark.parametrize("title", HISTORY_PANELS)
+# The highest figure of each chart of curves, in one instance and in both.
+CURVES = {
+    "history: Added and waiting": ("waiting", 7, 14),
+    "history: Wait": ("oldest waiting", MINUTE, MINUTE),
+    "history: Run": ("average", *[finish("any").duration_ms] * 2),
+}
+
+
+@pytest.mark.parametrize("title", CURVES)
+def test_a_curve_shows_the_chosen_instances(console, grafana, infinity, title):
+    (column, one, both), panel = CURVES[title], PANELS[title]
+    for instances, highest in (((ODD,), one), ((), both), (("nowhere",), 0)):
+        shown = view(console, *instances)
+        rows = grafana.rows(shown, panel, infinity.frames(shown, panel))
+        assert max(row["cells"][column] or 0 for row in rows) == highest
+
+
+@pytest.mark.parametrize("title", [title for title in HISTORY_PANELS if title not in CURVES])
 def test_a_panel_and_its_links_show_the_chosen_instances(console, grafana, infinity, title):
     panel = PANELS[title]
 
