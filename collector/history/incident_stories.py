@@ -98,7 +98,7 @@ def _seen(history: History, row: IncidentRow, actions: list[Action]) -> Iterator
     yield entry(row["opened_at"], "opened", f"The incident opened{again}")
     if row["peak_at"] and row["peak_at"] > row["opened_at"] and row["jobs"]:
         at = min(row["peak_at"], row["ended_at"] or row["peak_at"])
-        yield entry(at, "peak", f"It was at its peak, with {size(row)}")
+        yield entry(at, "peak", f"Its peak{'' if row['closed_at'] else ' so far'}: {size(row)}")
     if row["closed_at"] and row["ended_at"] and CLOSE not in (each.kind for each in actions):
         lasted = show_duration(row["ended_at"] - start)
         yield entry(row["ended_at"], "ended", f"The trouble ended, after {lasted}")

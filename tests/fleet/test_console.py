@@ -88,7 +88,7 @@ def links_of(reply):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_one_instance_of_a_fleet_answers_like_its_file(api, console, route):  # noqa: F811
-    path = route.format(id="twice", trace_id="small")
+    path = route.format(id="twice", trace_id="small", incident_id=1)
     asked = {"instance": "eu", "since_ms": START - HOUR, "until_ms": START + 5 * HOUR, "limit": 3}
     asked = taken(route, asked)
     of_file, of_fleet = api.get(path, **asked), console.get(path, **asked)
