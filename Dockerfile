@@ -1,6 +1,6 @@
 # `docker build .` gives the product; `--target demo` adds Redis and the demo's shop.
 
-FROM python:3.13-slim AS base
+FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --user-group --no-create-home hoofprint \
     && install --directory --owner hoofprint --group hoofprint /data
 ENV PATH=/opt/hoofprint/bin:$PATH \

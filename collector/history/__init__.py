@@ -5,20 +5,24 @@ A store implements every topic in a folder of its own, as store/read/ does. It t
 are already parsed, knows no HTTP, and blocks until it has the answer.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from collector.history.actions import Actions
-from collector.history.attempts import Attempts
-from collector.history.coverage import Coverage
-from collector.history.error_groups import ErrorGroups
-from collector.history.facets import Facets
-from collector.history.finishes import Finishes
-from collector.history.flows import Flows
-from collector.history.incidents import Incidents
-from collector.history.schedulers import Schedulers
-from collector.history.statistics import Statistics
-from collector.history.suspects import Suspects
-from collector.history.unfinished import UnfinishedJobs
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # The collector uses a few of the topics, and should not load the others.
+    from collector.history.actions import Actions
+    from collector.history.attempts import Attempts
+    from collector.history.coverage import Coverage
+    from collector.history.error_groups import ErrorGroups
+    from collector.history.facets import Facets
+    from collector.history.finishes import Finishes
+    from collector.history.flows import Flows
+    from collector.history.incidents import Incidents
+    from collector.history.schedulers import Schedulers
+    from collector.history.statistics import Statistics
+    from collector.history.suspects import Suspects
+    from collector.history.unfinished import UnfinishedJobs
 
 
 @dataclass(frozen=True)

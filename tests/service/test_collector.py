@@ -187,7 +187,9 @@ def test_collecting_loads_neither_the_query_parser_nor_the_read_side(start_hoofp
     supervisor = loaded(hoofprint.call("run", "--help").stderr)
     collector = loaded(hoofprint.log)
     assert "collector.core.lifetime" in supervisor and "collector.store.write.store" in collector
-    assert not (supervisor | collector) & {"lark", "collector.history", "datasette"}
+    # The watch shares a few topics of `history`, such as mutes and incidents.
+    read_side = {"lark", "yaml", "datasette", "collector.store.read", "collector.history.finishes"}
+    assert not (supervisor | collector) & read_side
 
 
 def test_neither_side_loads_numpy_or_pandas_although_they_are_installed(start_hoofprint):
