@@ -98,28 +98,28 @@ class Erasure:
             or (not isinstance(term, AllOf | AnyOf | Not) and is_for_the_store(term))
         }
         chosen: Chosen[K] = Chosen()
+        may_hold = self._sieve(words, answers)
         for key, texts in rows.texts(scope, words):
+            if not may_hold(key, _letters(texts)):
+                continue
             row = dict(zip(user_text.COLUMNS[table], texts, strict=True))
             known = {term: key in keys for term, keys in answers.items()}
-            if not self._may_hold(words, texts, known):
-                continue
             if self._row_holds(words, row, known, loosely=self._substring):
                 chosen.keys.append(key)
             else:
                 chosen.near_misses += self._row_holds(words, row, known, loosely=True)
         return chosen
 
-    def _may_hold(self, query: Query, texts: Sequence[str], known: dict[Query, bool]) -> bool:
+    def _sieve(self, query: Query, answers: dict[Query, set[K]]) -> Callable[[K, str], bool]:
         """Most rows lack the very letters, which is much quicker to see than their values."""
-        whole = " ".join(texts)
-        whole = fold(" ".join(map(unescape, texts)) + whole if "\\u" in whole else whole).lower()
-
-        def may_hold(term: Query) -> bool:
-            if term in known:
-                return known[term]
-            return all(word.lower() in whole for word in self._tokens.get(term, ()))
-
-        return _holds(query, may_hold)
+        if isinstance(query, AllOf | AnyOf):
+            tests = [self._sieve(term, answers) for term in query.terms]
+            combine = all if isinstance(query, AllOf) else any
+            return tests[0] if len(tests) == 1 else lambda *row: combine(t(*row) for t in tests)
+        if (keys := answers.get(query)) is not None:
+            return lambda key, _: key in keys
+        words = [word.lower() for word in self._tokens.get(query, ())]
+        return lambda _, letters: all(map(letters.__contains__, words))
 
     def _row_holds(
         self, query: Query, row: dict[str, str], known: dict[Query, bool], *, loosely: bool
@@ -197,6 +197,11 @@ class Erasure:
 
 def words_of(term: Words | WholeValue) -> tuple[str, ...]:
     return term.phrase.tokens if isinstance(term, Words) else tuple(tokens(term.value))
+
+
+def _letters(texts: Sequence[str]) -> str:
+    whole = " ".join(texts)
+    return fold(" ".join(map(unescape, texts)) + whole if "\\u" in whole else whole).lower()
 
 
 def _parts(query: Query) -> Iterator[Query]:
