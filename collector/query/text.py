@@ -17,7 +17,7 @@ from collector.query import omissions
 FIELD_BREAK = " ¶ "
 _LARGE = 2000  # Every word of a shorter JSON value is searchable.
 _HAS_WORD = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]")
-# With `+`, the engine would try a match at every character, which takes three times as long.
+# With `+`, the engine would try a match at every character, which takes over twice as long.
 _NON_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
 _TOKEN = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)

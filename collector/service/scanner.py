@@ -49,6 +49,7 @@ _FRONT = 1000
 _SEPARATOR = b"\xff\x00\xff"  # Never part of UTF-8.
 _JOBS_PER_MESSAGE = 250
 _POLL_SECONDS = 0.2
+_QUEUES_PER_SECOND = 2500  # Asking each whether it needs a scan then takes a hundredth of a core.
 _WAIT_SECONDS = 0.02
 _READER_PATIENCE_SECONDS = 30
 
@@ -98,7 +99,9 @@ class Scanner:
         db.execute("create temp table listed (seq integer primary key)")
 
     def run(self) -> None:
-        while not self._stop.wait(_POLL_SECONDS):
+        while not self._stop.wait(
+            max(_POLL_SECONDS, len(self._reader.streams) / _QUEUES_PER_SECOND)
+        ):
             try:
                 for queue, is_empty in self._schedule.due():
                     self._scan_once(queue, is_empty)

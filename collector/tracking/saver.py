@@ -33,7 +33,8 @@ class Saver:
         """Mark the jobs that have gone unstored for long enough."""
         due_at = time.monotonic() - SAVE_AFTER_SECONDS
         for stream in streams if self._is_enabled else ():
-            stream.to_save |= {job.id: job for job in islice(_due(stream, due_at), _MAX_DUE)}
+            if stream.tracker.unsaved:
+                stream.to_save |= {job.id: job for job in islice(_due(stream, due_at), _MAX_DUE)}
 
     def mark_all_if_full(self, streams: Iterable[Stream]) -> None:
         for stream in streams if self._is_enabled and self._is_full() else ():
