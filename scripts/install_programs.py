@@ -55,6 +55,8 @@ PROGRAMS = {
     "redis-7": Source(conda="redis-server=7", executable="redis-server"),
     "redis-8": Source(conda="redis-server=8", executable="redis-server"),
     "valkey": Source(conda="valkey-server", executable="valkey-server"),
+    "postgres-18": Source(conda="postgresql=18", executable="postgres"),
+    "pgbouncer": Source(apt="libc-ares2 libevent-2.1-7", apt_unpack="pgbouncer", brew="pgbouncer"),
 }
 _OTHER_NAMES = {
     "chromium-headless-shell": (

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 # Whoever repeats one of these flags expects both values to count, so the last must not just win.
 _NOT_REPEATABLE = {
     "REDIS_URL": "One collector reads one Redis or cluster; run another for each further one.",
+    "POSTGRES_URL": "One collector reads one database; run another for each further one.",
     "QUEUE_PREFIX": "Separate several prefixes with commas, as in --prefix bull,shop.",
     "STORE_DB_PATH": "A command works on one history file.",
 }
@@ -44,6 +45,8 @@ def with_settings(*names: str) -> Decorator:
 
     A flag is written to the environment, so that child processes inherit it.
     """
+    if "REDIS_URL" in names:  # Whatever reads the queues can read them from either database.
+        names = ("REDIS_URL", "POSTGRES_URL", *(name for name in names if name != "REDIS_URL"))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

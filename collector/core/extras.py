@@ -13,6 +13,7 @@ _MODULES = {
     "demo": ("bullmq",),
     "mcp": ("mcp",),
     "notify": ("apprise",),
+    "postgres": ("psycopg",),
     "replay": ("bullmq",),
 }
 

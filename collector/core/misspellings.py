@@ -59,7 +59,7 @@ _NOT_NEEDED = {
     "HISTORY_GAP_CHECK_SECONDS": "Gaps are found while the streams are read.",
     "DASHBOARD_REFRESH_TIMEOUT_SECONDS": "The live pages have a fixed time limit.",
 }
-_SAY_WHERE_REDIS_IS = {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS"}
+_SAY_WHERE_REDIS_IS = {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS", "POSTGRES_URL"}
 
 
 def warnings(environment: Mapping[str, str]) -> Iterator[str]:

@@ -99,6 +99,28 @@ def session_secret(text: str) -> str:
     return text
 
 
+def postgres_url(text: str) -> str:
+    # libpq would take what follows a password's own @ or / for the host, and quote it in errors.
+    if not re.fullmatch(r"postgres(ql)?://([^@/]*@)?[^@/]*(/[^@?]*)?(\?.*)?", text):
+        raise ValueError(
+            "a URL such as postgres://user:password@host:5432/database "
+            "(with @ / and % in the password percent-encoded)"
+        )
+    return text
+
+
+def postgres_schema(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$]{0,62}", text):
+        raise ValueError("the name of a schema, of letters, digits and underscores")
+    return text
+
+
+def postgres_slot(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_]{1,63}", text):
+        raise ValueError("the name of a slot, of lower-case letters, digits and underscores")
+    return text
+
+
 def clickhouse_url(text: str) -> str:
     is_server = re.fullmatch(
         r"https?://([^/?#]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w-]*/?)?(\?\S*)?",

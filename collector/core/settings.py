@@ -82,6 +82,24 @@ class Settings:
         boolean, "true", "False accepts any certificate, so Redis can be impersonated."
     )
 
+    postgres_url: str | None = _setting(
+        parsers.postgres_url,
+        "",
+        "`postgres://` URL, to read BullMQ from [PostgreSQL](postgresql.md) in place of Redis. "
+        "Needs the extra `postgres`.",
+        flag="--postgres",
+        secret=True,
+    )
+    postgres_schema: str = _setting(
+        parsers.postgres_schema, "bullmq", "The schema that holds BullMQ's tables."
+    )
+    postgres_slot: str | None = _setting(
+        parsers.postgres_slot,
+        "",
+        "Logical replication slot to decode, through the publication of the same name, so that "
+        "nothing is lost. Unset, the tables are polled.",
+    )
+
     queue_prefix: tuple[str, ...] = _setting(
         parsers.prefixes,
         "bull",
@@ -357,6 +375,18 @@ def _parse(name: str, spec: Spec, text: str) -> Any:
 
 
 def _check_together(settings: Settings) -> None:
+    if settings.postgres_url and (settings.redis_url or settings.redis_sentinel_addrs):
+        other = "REDIS_URL" if settings.redis_url else "REDIS_SENTINEL_ADDRS"
+        raise UsageError(
+            f"Both {other} and POSTGRES_URL are set, and a collector reads one database. "
+            "Unset the one that does not hold your queues, or run a collector for each."
+        )
+    if settings.postgres_slot and not settings.store_enabled:
+        raise UsageError(
+            "POSTGRES_SLOT needs STORE_ENABLED=true: only what is stored is acknowledged."
+        )
+    if settings.postgres_slot and not settings.postgres_url:
+        raise UsageError("POSTGRES_SLOT needs POSTGRES_URL, the database that has the slot.")
     if bool(settings.redis_sentinel_master) != bool(settings.redis_sentinel_addrs):
         raise UsageError("Set both REDIS_SENTINEL_MASTER and REDIS_SENTINEL_ADDRS, or neither.")
     proxies = settings.trusted_proxies

@@ -52,6 +52,8 @@ class Depths:
     due_since: int | None = None
     # The job that has been running the longest, with its start.
     active_since: dict[bytes, int] = field(default_factory=dict)
+    # Where other queues' events count toward `max_events` too, how many the retained ones span.
+    event_span: int = 0
 
     @property
     def is_rate_limited(self) -> bool:
@@ -81,4 +83,5 @@ class Depths:
             return 0
         if not self.stream or self.stream.first_ms is None:
             return None
-        return max(0, now - self.stream.first_ms) / 1000 * self.max_events / self.stream.length
+        length = self.event_span or self.stream.length
+        return max(0, now - self.stream.first_ms) / 1000 * self.max_events / length

@@ -217,6 +217,7 @@ class Cursor(NamedTuple):
     # BullMQ's count of added jobs, at a time up to which each of them has reached the file.
     id_counter: int | None = None
     id_counter_ms: int = 0
+    bookmark: str | None = None  # Whatever else the source needs to go on. Only it can read this.
 
 
 @dataclass(slots=True)
@@ -234,6 +235,7 @@ class Batch:
     left_out: dict[str, int] = field(default_factory=dict)
     added: Counter[tuple[str, int]] = field(default_factory=Counter)  # Jobs, by queue and minute.
     repair: Repair | None = None
+    checkpoint: int | None = None  # Once this is stored, the source may forget all before it.
 
     def gaps_if_lost(self, reason: GapReason) -> list[Gap]:
         """The gaps that losing this leaves, one per queue. Open jobs can be read again."""

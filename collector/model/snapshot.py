@@ -82,9 +82,9 @@ class JobSnapshot(NamedTuple):
     @property
     def otel_trace_id(self) -> str:
         """The trace that added the job. bullmq-otel writes its `traceparent` into `tm`."""
-        if not self.opts or b'"tm"' not in self.opts:
+        if not self.opts or (b'"tm"' not in self.opts and b'"telemetry"' not in self.opts):
             return ""
-        match = _TRACEPARENT.search(str(self.option("tm")))
+        match = _TRACEPARENT.search(str(self.option("tm") or self.option("telemetry")))
         return match[1] if match else ""
 
     @property

@@ -50,6 +50,7 @@ class Buffer:
         self._bytes = self._counted = 0
         self._due_at: float | None = None
         self._progress_at = time.monotonic()
+        self.may_drop = True  # False where the source keeps its events for as long as we wait.
         self._dropping = False
         self._closed = False
 
@@ -95,6 +96,7 @@ class Buffer:
             last.rest.cursors |= batch.cursors
             last.rest.scans |= batch.scans
             last.rest.added.update(batch.added)
+            last.rest.checkpoint = batch.checkpoint or last.rest.checkpoint
             last.rest.first_start = last.rest.first_start or batch.first_start
             if self._due_at is None or self._is_worth_writing():
                 self._due_at = 0 if self._is_worth_writing() else self._flush_time()
@@ -153,7 +155,8 @@ class Buffer:
 
     def _wait_for_room(self, count: int, size: int) -> None:
         while not self._dropping and not self._has_room(count, size):
-            if (left := self._progress_at + STALL_SECONDS - time.monotonic()) <= 0:
+            left = self._progress_at + STALL_SECONDS - time.monotonic() if self.may_drop else 1
+            if left <= 0:
                 return
             self._due_at = 0
             self._changed.notify_all()

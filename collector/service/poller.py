@@ -97,6 +97,7 @@ class Poller:
             shares = self._source.by_server(queues)
             if not queues:
                 self._source.now_ms()
+            self._metrics.retained_log = self._source.retained_log() or (0, 0)
         except SourceDown:
             return {}, False
         for share in shares:

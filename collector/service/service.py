@@ -60,6 +60,7 @@ class _Saved(NamedTuple):
     first_start: int | None
     cursors: list[Cursor]
     jobs: list[Unfinished]
+    checkpoint: int = 0
 
 
 class Service:
@@ -80,6 +81,7 @@ class Service:
             settings.store_flush_millis / 1000,
             _buffer_bytes(settings),
         )
+        self._buffer.may_drop = not settings.postgres_slot
         self._metrics.buffer_depth.set_function(self._buffer.__len__)
 
     def run(self) -> bool:
@@ -153,6 +155,7 @@ class Service:
                 meta.get(db, meta.FIRST_START, None),
                 store.saved_cursors(db),
                 unfinished.open_jobs(db, _JOBS_TO_RESTORE if settings.store_unfinished else 0),
+                meta.get(db, meta.CHECKPOINT),
             )
         except sqlite3.DatabaseError as error:
             if not is_damage(error):
@@ -176,7 +179,7 @@ class Service:
         source = functools.partial(connect, settings, names, metrics.observe_redis)  # One a thread.
         follower = Follower(settings, source(), registry, self._deliver, saved.first_start)
         inbox, status = follower.inbox, follower.status
-        metrics.reader = status
+        metrics.reader, status.stored_checkpoint = status, saved.checkpoint
         threads = []
         if self._has_writer:
             assert self._writer and lock is not None

@@ -50,6 +50,7 @@ class Link:
         self._buffer.note_progress()
 
     def note_write(self, committed: Committed, seconds: float) -> None:
+        self._reader.stored_checkpoint = committed.checkpoint or self._reader.stored_checkpoint
         self._metrics.note_write(committed, seconds)
 
     def note_write_error(self, gaps: list[Gap]) -> None:

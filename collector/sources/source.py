@@ -25,7 +25,7 @@ Report = Callable[[str, Iterable[Finding]], None]  # Prints a section of `check`
 
 
 class Feed(ABC):
-    """Brings the followed queues' events to the assembler. It logs failures, and raises none."""
+    """Brings the followed queues' events to the assembler. It logs and outlasts an outage."""
 
     @abstractmethod
     def follow(self, found: QueueFound, saved: Cursor | None, series: QueueSeries) -> Stream:
@@ -131,6 +131,10 @@ class Source(JobReader):
     @abstractmethod
     def are_abandoned(self, jobs: Sequence[JobKey]) -> list[bool]:
         """Whether each of these active jobs has lost the lock that its worker keeps renewing."""
+
+    def retained_log(self) -> tuple[int, int] | None:
+        """The bytes of its log that the database keeps for us, and the most that it will keep."""
+        return None
 
     def bullmq_options(self, queue: Queue) -> dict[str, Any]:
         """For replay to open the queue with the bullmq package. Refused says why it must not."""

@@ -75,6 +75,10 @@ class Assembler:
             self.saver.save_marked(stream)
         self._close(streams)
 
+    def checkpoint(self, value: int) -> None:
+        """Have this stored after all that has been delivered so far."""
+        self._deliver(Batch(checkpoint=value))
+
     def shut_down(self) -> None:
         """Store the jobs that are only in memory. This asks nothing of the source."""
         streams = [each for each in self._streams if not each.fates and not each.needs_replay]
@@ -116,6 +120,8 @@ class Assembler:
 
     def _final_fetch(self, stream: Stream, fate: Fate) -> Fetch:
         needs_hash = type(fate) is Finish and not fate.reused and self._needs_hash(fate.job)
+        if type(fate) is Ending and fate.job and not stream.tracker.get(fate.job.id):
+            needs_hash = stream.has_sent(fate.job.id) and fate.status != "vanished"
         return Fetch(stream, fate.job or Job(b"", 0), fate, needs_hash)
 
     def _needs_hash(self, job: Job) -> bool:
@@ -129,6 +135,7 @@ class Assembler:
             if isinstance(fetch.fate, Finish):
                 self._finish(fetch, fetch.fate, batch)
             elif fetch.fate:
+                fetch.job.early = fetch.hash or fetch.job.early
                 self._end(fetch.stream, fetch.fate, batch)
             else:
                 self._review(fetch, batch)

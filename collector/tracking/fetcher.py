@@ -79,6 +79,9 @@ class Fetcher:
                 if not stream.is_behind:
                     stream.note_removed(finish)
             return None
+        if stream.has_sent(job.id):
+            job.is_overtaken = False
+            return found if found.data is not None else _with_earlier_payload(job, found)
         # Starts that we have not seen came either before our first event, or after our last.
         job.is_overtaken = not job.has_full_counts and found.start_count > job.starts
         is_doubtful = _is_doubtful(job, finish, found)
@@ -95,6 +98,8 @@ class Fetcher:
         job.is_overtaken &= starts_again
         if finish and came_back and not reused:
             finish.retried = True
+        if finish and finish.retried and not stream.retries_keep_stacks:
+            found = found._replace(stacktrace=None, failed_reason=None)
         return None if reused else found
 
     def _add_logs(self, fetches: list[Fetch]) -> None:
@@ -133,6 +138,14 @@ def _lookup(fetch: Fetch) -> Lookup:
     if job.early and isinstance(job.early.data, bytes):
         return Lookup(queue, job.id, stack, job.early.size, asks_if_running)
     return Lookup(queue, job.id, ("data", *stack), 0, asks_if_running)
+
+
+def _with_earlier_payload(job: Job, found: JobSnapshot) -> JobSnapshot | None:
+    """A log of changes leaves out a large payload that has not changed."""
+    if job.early:
+        return found._replace(data=job.early.data, opts=found.opts or job.early.opts)
+    # The job's stored row then gives the payload. Errors are safe only if its secrets are known.
+    return None if job.secrets is None else found._replace(name=None, opts=None)
 
 
 def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:

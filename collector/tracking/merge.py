@@ -174,6 +174,8 @@ def _with_known_fields(row: Unfinished, later: J) -> J:
     joined = packing.copy(later)
     for name in () if later.opts or not row.opts else _FROM_THE_SNAPSHOT:
         setattr(joined, name, getattr(row, name))
+    if later.stacktrace != "[]":
+        joined.stacktrace = later.stacktrace
     for name in ("name", "created_at", "worker", "logs", "progress", "added_event"):
         setattr(joined, name, getattr(joined, name) or getattr(row, name))
     joined.stalls = max(later.stalls, row.stalls)

@@ -23,6 +23,7 @@ class ReaderStatus:
     clock: SteadyClock = field(default_factory=SteadyClock)  # The source's.
     started_at: int = 0  # By that clock.
     first_started_at: int = 0  # When a collector first ran on this file.
+    stored_checkpoint: int = 0  # The one exception: the writer sets this, after its commit.
     # Entries are replaced and never changed. Another thread copies this before looping over it.
     streams: dict[Queue, StreamStatus] = field(default_factory=dict)
 

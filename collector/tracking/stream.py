@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from collector.core.clock import MINUTE
 from collector.model.depths import Depths
@@ -38,6 +38,8 @@ class Reading(NamedTuple):
 @dataclass(eq=False)
 class Stream:
     """A source may extend this with what its own way of reading needs."""
+
+    retries_keep_stacks: ClassVar[bool] = True  # Whether a manual retry leaves the earlier ones.
 
     queue: Queue
     series: QueueSeries
@@ -121,6 +123,10 @@ class Stream:
 
     def starts_again(self, job_id: bytes) -> bool:
         """Whether, beyond the cursor, a worker takes this job."""
+        return False
+
+    def has_sent(self, job_id: bytes) -> bool:
+        """Whether this job's snapshot came with its events, and so is surely its own."""
         return False
 
     def note_removed(self, finish: Finish) -> None:

@@ -191,6 +191,10 @@ class Tracker:
         job.has_full_counts = True
         self._touch(job, event)
         update.added.append(job_id)
+        if event.name is None:  # In PostgreSQL, a successor follows the finish and has no name.
+            finishes = (fate for fate in reversed(update.fates) if type(fate) is Finish)
+            if kept := next((each for each in finishes if each.job.may_have_duplicates), None):
+                kept.successor_id = job_id
 
     def _move(self, job_id: bytes, event: Event, update: Update) -> None:
         now, kind = event.time_ms, event.kind
@@ -216,7 +220,8 @@ class Tracker:
             # A delayed job has waited since it was due, however late a worker promoted it.
             job.ready_ms, job.due_ms = min(now, job.due_ms or now), None
         elif kind == "active":
-            self._start(job, Run(job.ready_ms or job.due_ms, now))
+            # It may have been promoted before it was due, with no event.
+            self._start(job, Run(job.ready_ms or (job.due_ms and min(job.due_ms, now)), now))
             # The hash now names the worker. That can be read at the finish if the hash stays,
             # unless the run throws and another worker takes the job at once.
             may_throw = now - self.last_throw_ms < _WATCH_WORKERS_MS

@@ -19,6 +19,7 @@ secrets:
   REDIS_URL:
   REDIS_PASSWORD:
   REDIS_SENTINEL_PASSWORD:
+  POSTGRES_URL:
   # Apprise URLs that hear of incidents, separated by commas.
   NOTIFY_URLS:
   # Those that hear of some, such as all:billing-*=slack://...,critical:*=pagerduty://...
@@ -98,7 +99,7 @@ networkPolicy:
   console: [{podSelector: {}}]
   # Peers that may scrape both ports.
   metrics: [{podSelector: {}}]
-  # Egress rules, which must cover Redis, DNS, the NOTIFY_ URLs and ClickHouse. Empty leaves it open.
+  # Egress rules, which must cover the queues, DNS, the NOTIFY_ URLs and ClickHouse. Empty leaves it open.
   egress: []
 
 serviceMonitor:

@@ -54,6 +54,12 @@ async function addPaced(queue, jobAt, total, rate) {
 }
 
 const commands = {
+  async migrate() {
+    const client = await traffic.postgres.connect();
+    await traffic.lib.runMigrations(client);
+    client.release();
+  },
+
   add: ({ queue, jobs, rate }) => addPaced(queue, (n) => jobs[n], () => jobs.length, rate),
 
   addFlow: async ({ tree }) => (await traffic.addFlow(tree)).job.id,
@@ -129,7 +135,7 @@ const commands = {
 
   job: async ({ queue, id, method, args }) => (await traffic.queue(queue).getJob(id))[method](...args),
 
-  scenarios: ({ liveUrl }) => play(traffic, scenariosFor(traffic.version), liveUrl),
+  scenarios: ({ liveUrls }) => play(traffic, scenariosFor(traffic), liveUrls),
 };
 
 readline

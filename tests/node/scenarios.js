@@ -127,7 +127,7 @@ const jobs = {
     const worker = s.work(limited, { limiter: { max: 100, duration: 60_000 } });
     await until(async () => s.runs[0]?.ended_at && (await s.queue.getWaitingCount()));
     await worker.close(true); // Unforced, it may sit out the limit first.
-    await s.redis.del(s.queue.toKey("limiter"));
+    await s.database.liftLimit(s.queue);
     s.work();
     await s.finished(1);
   },
@@ -231,7 +231,7 @@ const jobs = {
     const worker = s.work(limited, { limiter: { max: 100, duration: 60_000 } });
     await until(async () => s.runs[0]?.ended_at && (await s.queue.getWaitingCount()));
     await worker.close(true);
-    await s.redis.del(s.queue.toKey("limiter"));
+    await s.database.liftLimit(s.queue);
     s.work((job, run) => fail(`try ${run - 1} failed`));
     await s.finished(1);
   },
@@ -406,9 +406,12 @@ const onlyNew = {
   },
 };
 
-function scenariosFor(version) {
+function scenariosFor({ version, postgres }) {
   const later = { 4: {}, 5.12: since5 }[version] ?? { ...since5, ...onlyNew };
-  return { ...jobs, ...flows, ...oddities, ...later };
+  const all = { ...jobs, ...flows, ...oddities, ...later };
+  // PostgreSQL has no prefixes, and refuses NUL and halves of surrogate pairs.
+  if (postgres) for (const name of ["colon_in_queue_name", "broken_text"]) delete all[name];
+  return all;
 }
 
 module.exports = { scenariosFor };

@@ -4,15 +4,38 @@ const { until } = require("./traffic");
 
 const MARKER = "marker";
 
+const inRedis = (redis) => ({
+  hash: ({ key }) => redis.hgetall(key),
+  liftLimit: (queue) => redis.del(queue.toKey("limiter")),
+  async takeLock(queue, id) {
+    await redis.del(queue.toKey(`${id}:lock`), queue.toKey("stalled-check"));
+    await redis.sadd(queue.toKey("stalled"), id);
+  },
+});
+
+const inPostgres = (pool) => ({
+  async hash({ queue, id }) {
+    const fields = `added_at_ms as timestamp, finished_at_ms as "finishedOn", data::text, opts::text,
+      stacktrace::text, failed_reason as "failedReason"`;
+    const { rows } = await pool.query(`select ${fields} from job where queue = $1 and id = $2`, [queue, id]);
+    return Object.fromEntries(Object.entries(rows[0] ?? {}).filter(([, value]) => value !== null));
+  },
+  liftLimit: (queue) => queue.removeRateLimitKey(),
+  async takeLock({ name }, id) {
+    await pool.query("update job set locked_until_ms = 0, stalled_marked = true where queue = $1 and id = $2", [name, id]);
+    await pool.query("delete from meta where queue = $1 and field = 'stalled-check'", [name]);
+  },
+});
+
 class Stage {
-  constructor(traffic, name, liveUrl) {
+  constructor(traffic, name, liveUrls) {
     this.traffic = traffic.fork();
     this.lib = traffic.lib;
-    this.redis = traffic.options.connection;
+    this.database = traffic.postgres ? inPostgres(traffic.postgres) : inRedis(traffic.options.connection);
     this.version = traffic.version;
     this.isNew = ["5", "6"].includes(traffic.version);
-    this.name = `${name}@${traffic.version}`;
-    this.liveUrl = liveUrl;
+    this.name = `${name}@${traffic.postgres ? "postgres" : traffic.version}`;
+    this.liveUrls = liveUrls;
     this.workers = [];
     this.runs = [];
     this.notes = {};
@@ -56,16 +79,17 @@ class Stage {
   // Once a marker job shows in the live history, all before it in the stream has been read.
   async collectorHasCaughtUp() {
     const { id } = await this.add(MARKER);
-    const url = `${this.liveUrl}/v1/jobs/${id}?queue=${encodeURIComponent(this.name)}`;
-    await until(async () => (await fetch(url)).ok, () => url, 200);
+    for (const liveUrl of this.liveUrls) {
+      const url = `${liveUrl}/v1/jobs/${id}?queue=${encodeURIComponent(this.name)}`;
+      await until(async () => (await fetch(url)).ok, () => url, 200);
+    }
     this.notes.caught_up = true;
   }
 
   // Take an active job's lock, as a crash would, and run BullMQ's own check for stalls once.
   // On a quick timer, BullMQ 4 would also stall jobs that it has taken but not yet locked.
   async stall(job) {
-    await this.redis.del(this.queue.toKey(`${job.id}:lock`), this.queue.toKey("stalled-check"));
-    await this.redis.sadd(this.queue.toKey("stalled"), job.id);
+    await this.database.takeLock(this.queue, job.id);
     await this.workers[0].moveStalledJobsToWait();
   }
 
@@ -73,16 +97,16 @@ class Stage {
     await Promise.all(this.workers.map((worker) => worker.close()));
     const finishes = this.traffic.finishes.map(async (finish) => ({
       ...finish,
-      hash: await this.redis.hgetall(finish.key),
+      hash: await this.database.hash(finish),
       runs: this.runs.filter(({ key }) => key === finish.key),
     }));
     return { ...this.notes, finishes: await Promise.all(finishes) };
   }
 }
 
-async function play(traffic, scenarios, liveUrl) {
+async function play(traffic, scenarios, liveUrls) {
   const reports = Object.entries(scenarios).map(async ([name, scenario]) => {
-    const stage = new Stage(traffic, name, liveUrl);
+    const stage = new Stage(traffic, name, liveUrls);
     await scenario(stage);
     return [name, await stage.report()];
   });

@@ -19,7 +19,14 @@ function connect({ cluster, ...options }) {
   return client.setMaxListeners(0).on("error", report);
 }
 
-// Tests take Redis away on purpose, so an error is only worth a line.
+// Each worker keeps one of the pool's connections for itself.
+function connectPool(connectionString) {
+  const { Pool } = require("pg");
+  const pool = new Pool({ connectionString, max: 250, options: "-c search_path=bullmq" });
+  return pool.setMaxListeners(0).on("error", report).on("connect", (client) => client.on("error", report));
+}
+
+// Tests take the database away on purpose, so an error is only worth a line.
 function report(error) {
   console.error(`bullmq: ${error.message}`);
 }
@@ -28,7 +35,9 @@ class Traffic {
   constructor({ connection, version, prefix }) {
     this.version = version;
     this.lib = require(`bullmq-${version}`);
-    this.options = { connection: connect(connection), prefix };
+    this.postgres = connection.postgres && connectPool(connection.postgres);
+    if (this.postgres) this.lib.setDefaultBackendFactory(this.lib.createPostgresBackend);
+    this.options = this.postgres ? { connection: this.postgres } : { connection: connect(connection), prefix };
     this.queues = new Map();
     this.finishes = [];
   }

@@ -3,7 +3,8 @@
 import itertools
 import json
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +23,7 @@ from collector.tracking.series import QueueMetrics
 from datasette_plugins.live.waits import read_waits
 from tests.support import BullMQ, RedisServer, free_port, wait_for
 from tests.support.acl import least_privilege
+from tests.support.postgres import PgBouncer, PostgresServer
 
 
 @contextmanager
@@ -31,10 +33,34 @@ def redis(folder):
             bullmq=bullmq,
             settings=load(least_privilege(server)),
             unreachable=load({"REDIS_URL": f"redis://127.0.0.1:{free_port()}"}),
+            trim=lambda queue: bullmq.queue(queue.name, "trimEvents", 1),
         )
 
 
-DATABASES = [redis]
+@contextmanager
+def postgres(folder, is_pooled=False):
+    def trim(queue):
+        newest = "select max(id) from bullmq.event where queue = %s"
+        server.sql(
+            f"delete from bullmq.event where queue = %s and id < ({newest})", *[queue.name] * 2
+        )
+
+    with PostgresServer() as server, BullMQ(server) as bullmq:
+        server.add_reader()
+        with PgBouncer(server) if is_pooled else nullcontext(server) as address:
+            yield SimpleNamespace(
+                bullmq=bullmq,
+                settings=load({"POSTGRES_URL": address.url()}),
+                unreachable=load({"POSTGRES_URL": f"postgres://127.0.0.1:{free_port()}"}),
+                trim=trim,
+            )
+
+
+def pgbouncer(folder):
+    return postgres(folder, is_pooled=True)
+
+
+DATABASES = [redis, postgres, pgbouncer]
 _numbers = itertools.count()
 
 
@@ -245,7 +271,8 @@ class Recording:
     """The reader's thread on one queue. Each run starts from what the last one delivered."""
 
     def __init__(self, settings, queue):
-        self._settings, self._queue, self._batches = settings, queue, []
+        self._settings = replace(settings, queue_include=(queue.label,))
+        self._queue, self._batches = queue, []
 
     def all(self, field):
         return [each for batch in self._batches for each in getattr(batch, field)]
@@ -296,7 +323,7 @@ def test_events_that_were_trimmed_unread_are_a_gap(database, bullmq, queue):
         bullmq.run(queue.name)
         wait_for(lambda: recording.all("records"))
     lost, *_ = bullmq.run(queue.name, count=100)
-    bullmq.queue(queue.name, "trimEvents", 1)
+    database.trim(queue)
     with recording.running():
         [gap] = wait_for(lambda: recording.all("gaps"))
     assert gap.reason == "trimmed" and gap.from_ms <= lost["finished_at"] <= gap.to_ms

@@ -14,6 +14,7 @@ class BullMQ:
 
     `connection` is a RedisServer, or ioredis options such as {"sentinels": [...], "name": ...},
     or {"cluster": [{"host": ..., "port": ...}]}. Under "tls", `ca`, `cert` and `key` are PEM text.
+    It may also be a PostgresServer, on which BullMQ's migrations are run first.
 
     A worker does what the job's payload says, or else what `work()` was told:
       logs        pass each of these to job.log()
@@ -28,7 +29,9 @@ class BullMQ:
     """
 
     def __init__(self, connection, version="5", prefix="bull"):
-        if not isinstance(connection, dict):
+        if is_postgres := hasattr(connection, "sql"):
+            connection, version = {"postgres": connection.url("postgres")}, "6"
+        elif not isinstance(connection, dict):
             password = connection.client.get_connection_kwargs().get("password")
             connection = {"host": "127.0.0.1", "port": connection.port, "password": password}
         self.version = version
@@ -39,6 +42,8 @@ class BullMQ:
             stdout=subprocess.PIPE,
             encoding="utf-8",
         )
+        if is_postgres:
+            self.call("migrate")
 
     def add(self, queue, name="job", data=None, *, count=1, rate=None, **opts):
         """Add `count` jobs and return their ids. Further keywords are BullMQ's job options.

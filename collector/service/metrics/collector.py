@@ -44,15 +44,26 @@ class Metrics:
             up.set_function(lambda: self.reader.is_reading and self.polls_up)
         self._redis_seconds = Histogram(
             "redis_operation_duration_seconds",
-            "Time of a Redis command or pipeline.",
+            "Time of a Redis command or pipeline, or of a statement in PostgreSQL.",
             ["operation"],
             buckets=_FAST,
             registry=registry,
         )
         self._redis_errors = Counter(
-            "redis_operation_errors", "Failed Redis operations.", ["operation"], registry=registry
+            "redis_operation_errors",
+            "Failed reads of Redis or PostgreSQL.",
+            ["operation"],
+            registry=registry,
         )
-        self._redis_errors.labels("xread")
+        self._redis_errors.labels("events" if settings.postgres_url else "xread")
+        self.retained_log = (0, 0)
+        if settings.postgres_slot:
+            for name, text, value in (
+                ("retained", "WAL that is kept for the slot.", lambda: self.retained_log[0]),
+                ("limit", "max_slot_wal_keep_size; below 0 is none.", lambda: self.retained_log[1]),
+            ):
+                gauge = Gauge(f"hoofprint_postgres_slot_{name}_bytes", text, registry=registry)
+                gauge.set_function(value)
         self._add_store_metrics(settings, registry if settings.store_enabled else None)
 
     def _add_store_metrics(self, settings: Settings, registry: CollectorRegistry | None) -> None:

@@ -22,6 +22,7 @@ class Committed(NamedTuple):
     known: int
     expired: int
     without_payload: Counter[str]  # Of the new ones, by queue.
+    checkpoint: int | None = None
 
 
 def commit(
@@ -37,6 +38,8 @@ def commit(
     with transaction(db):
         if batch.first_start is not None:
             meta.set_once(db, meta.FIRST_START, batch.first_start)
+        if batch.checkpoint:
+            meta.put(db, meta.CHECKPOINT, batch.checkpoint)
         for gap in batch.gaps:
             gaps.note(db, gap)
         # Not sqlite-utils, which would make a lost table anew and so hide the damage.
@@ -55,7 +58,7 @@ def commit(
             gaps.advance(db, batch.repair, new)
         unfinished.note_scans(db, batch.scans)
         unfinished.note_left_out(db, batch.left_out.items())
-    return Committed(new, known, expired, without_payload)
+    return Committed(new, known, expired, without_payload, batch.checkpoint)
 
 
 def _finishes(

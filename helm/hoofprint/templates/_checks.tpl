@@ -5,12 +5,12 @@
 {{- if not .Values.image.repository -}}
   {{- fail "Set image.repository. No image is published: build the Dockerfile and push it to a registry of yours." -}}
 {{- end -}}
-{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "API_WRITE_TOKEN" "NOTIFY_URLS" "NOTIFY_ROUTES" "NOTIFY_HEARTBEAT_URL" "CLICKHOUSE_URL" -}}
+{{- range $name := list "REDIS_URL" "REDIS_PASSWORD" "REDIS_SENTINEL_PASSWORD" "POSTGRES_URL" "CONSOLE_PASSWORD" "CONSOLE_SESSION_SECRET" "API_TOKEN" "API_WRITE_TOKEN" "NOTIFY_URLS" "NOTIFY_ROUTES" "NOTIFY_HEARTBEAT_URL" "CLICKHOUSE_URL" -}}
   {{- if hasKey $settings $name }}{{ fail (printf "Move settings.%s to secrets.%s, so that it is kept in a Secret." $name $name) }}{{ end -}}
 {{- end -}}
 {{- include "hoofprint.checkFleet" . -}}
-{{- if not (or (include "hoofprint.isFleetConsole" .) $settings.REDIS_ADDR $settings.REDIS_SENTINEL_ADDRS (.Values.secrets).REDIS_URL) -}}
-  {{- fail "Say where Redis is: set settings.REDIS_ADDR, settings.REDIS_SENTINEL_ADDRS or secrets.REDIS_URL." -}}
+{{- if not (or (include "hoofprint.isFleetConsole" .) $settings.REDIS_ADDR $settings.REDIS_SENTINEL_ADDRS (.Values.secrets).REDIS_URL (.Values.secrets).POSTGRES_URL) -}}
+  {{- fail "Say where Redis is: set settings.REDIS_ADDR, settings.REDIS_SENTINEL_ADDRS or secrets.REDIS_URL. For PostgreSQL, set secrets.POSTGRES_URL." -}}
 {{- end -}}
 {{- if contains "://" ($settings.REDIS_ADDR | default "") -}}
   {{- fail "settings.REDIS_ADDR takes host:port. A URL goes in secrets.REDIS_URL." -}}
@@ -49,7 +49,7 @@
   {{- end -}}
   {{- /* Someone who turns this on in a collector's release would otherwise stop its recording. */ -}}
   {{- range $name := concat (keys $settings) (keys $secrets) | sortAlpha -}}
-    {{- if regexMatch "^(REDIS|NOTIFY)_" $name -}}
+    {{- if regexMatch "^(REDIS|POSTGRES|NOTIFY)_" $name -}}
       {{- fail (printf "A fleet console has no collector and no Redis, but these values give %s. Install it as a release of its own." $name) -}}
     {{- end -}}
   {{- end -}}

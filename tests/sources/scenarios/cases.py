@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sources.scenarios import python_scenarios
-from tests.sources.scenarios.recording import LIBRARIES
+from tests.sources.scenarios.recording import LIBRARIES, ON_POSTGRES
 
 OLD = ("4", "5.12")
 
@@ -44,12 +44,16 @@ _ONLY_NEW = (
     "continue_after_failed_child",
 )
 _LACKS = {"4": (*_ONLY_NEW, "ignore_failed_child"), "5.12": _ONLY_NEW}
+_LACKS |= dict.fromkeys(ON_POSTGRES, ("colon_in_queue_name", "broken_text"))
 
 
 def plays(library, scenario):
     if library == "python":
         return scenario in python_scenarios.SCENARIOS
     return scenario not in _LACKS.get(library, ())
+
+
+each_recording = pytest.mark.parametrize("library", ["6", *ON_POSTGRES])
 
 
 def on(*scenarios):

@@ -1,8 +1,15 @@
-"""One recording serves every test here."""
+"""One recording on each database serves every test here."""
 
 import pytest
 
-from tests.sources.scenarios.recording import COLLECTORS, LIBRARIES, queue_of, record, visible
+from tests.sources.scenarios.recording import (
+    COLLECTORS,
+    LIBRARIES,
+    ON_POSTGRES,
+    queue_of,
+    record,
+    record_on_postgres,
+)
 
 
 class Case:
@@ -10,7 +17,7 @@ class Case:
 
     def __init__(self, recording, library, collector, scenario):
         self.report = recording.reports[library][scenario]
-        self.finishes = visible(self.report, collector)
+        self.finishes = recording.visible(self.report, collector)
         history = recording.histories[collector].jobs
         queues = sorted({queue_of(finish) for finish in self.finishes})
         self.jobs = [job for queue in queues for job in history[queue]]
@@ -41,8 +48,20 @@ class Case:
 
 
 @pytest.fixture(scope="session")
-def recording(tmp_path_factory):
+def on_redis(tmp_path_factory):
     return record(tmp_path_factory.mktemp("bullmq"))
+
+
+@pytest.fixture(scope="session")
+def on_postgres(tmp_path_factory):
+    return record_on_postgres(tmp_path_factory.mktemp("bullmq"))
+
+
+@pytest.fixture
+def recording(request, library):
+    if library in ON_POSTGRES:
+        return request.getfixturevalue("on_postgres")[library]
+    return request.getfixturevalue("on_redis")
 
 
 @pytest.fixture(params=COLLECTORS)

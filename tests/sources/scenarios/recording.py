@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,8 +10,12 @@ from urllib.parse import quote
 
 from tests.sources.scenarios import python_scenarios
 from tests.support import VERSIONS, BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support.postgres import PostgresServer
 
-LIBRARIES = (*VERSIONS, "python")
+ON_REDIS = (*VERSIONS, "python")
+# BullMQ 6 plays once on PostgreSQL, where some collectors poll and others decode a slot.
+ON_POSTGRES = ("polling", "slot")
+LIBRARIES = (*ON_REDIS, *ON_POSTGRES)
 # One follows the jobs as they run. The other starts afterwards, on what Redis has left.
 COLLECTORS = ("live", "late")
 
@@ -21,6 +26,8 @@ _SETTINGS = {
     "WORKLOAD_METRICS_POLL_SECONDS": 0.5,
     "METRICS_POLL_SECONDS": None,
 }
+
+_REMOVAL = "select 1 from unfinished_jobs where queue like 'other_events%' and status != 'waiting'"
 
 
 @dataclass
@@ -38,16 +45,19 @@ class History:
 class Recording:
     reports: dict  # By library, then by scenario.
     histories: dict  # By collector.
+    has_slot: bool = False
 
     def finishes(self, collector):
         """Every finish that this collector could see."""
         reports = (report for played in self.reports.values() for report in played.values())
-        return [finish for report in reports for finish in visible(report, collector)]
+        return [finish for report in reports for finish in self.visible(report, collector)]
 
+    def has_seen_all(self, collector):
+        return collector == "live" or self.has_slot
 
-def visible(report, collector):
-    """Obliterating a queue takes its events along."""
-    return report["finishes"][report.get("erased", 0) if collector == "late" else 0 :]
+    def visible(self, report, collector):
+        """Obliterating a queue takes its events along."""
+        return report["finishes"][0 if self.has_seen_all(collector) else report.get("erased", 0) :]
 
 
 def queue_of(finish):
@@ -59,19 +69,47 @@ def record(folder):
     with RedisServer(folder / "redis", encoding_errors="replace") as server:
         with Hoofprint(folder / "live", REDIS_URL=server.url, **_SETTINGS) as live:
             with ThreadPoolExecutor() as pool:
-                reports = pool.map(lambda library: _play(library, server, live.url), LIBRARIES)
-                recording = Recording(dict(zip(LIBRARIES, reports, strict=True)), {})
+                reports = pool.map(lambda library: _play(library, server, live.url), ON_REDIS)
+                recording = Recording(dict(zip(ON_REDIS, reports, strict=True)), {})
             recording.histories["live"] = _read(live, len(recording.finishes("live")))
         with Hoofprint(folder / "late", REDIS_URL=server.url, **_SETTINGS) as late:
             recording.histories["late"] = _read(late, len(recording.finishes("late")))
     return recording
 
 
+def record_on_postgres(folder):
+    """A recording for each of ON_POSTGRES."""
+
+    def start(library, collector):
+        slot = collector if library == "slot" else None
+        settings = _SETTINGS | {"POSTGRES_URL": server.url(), "POSTGRES_SLOT": slot}
+        return stack.enter_context(Hoofprint(folder / library / collector, **settings))
+
+    with contextlib.ExitStack() as stack:
+        server = PostgresServer(wal_level="logical", max_slot_wal_keep_size="1GB")
+        bullmq = stack.enter_context(BullMQ(stack.enter_context(server)))
+        server.add_reader()
+        for collector in COLLECTORS:
+            server.create_slot(collector)
+        live = {library: start(library, "live") for library in ON_POSTGRES}
+        reports = bullmq.call("scenarios", liveUrls=[each.url for each in live.values()])
+        recordings = {each: Recording({each: reports}, {}, each == "slot") for each in ON_POSTGRES}
+        late = {library: start(library, "late") for library in ON_POSTGRES}
+        for collector, started in zip(COLLECTORS, (live, late), strict=True):
+            for library, recording in recordings.items():
+                hoofprint, expected = started[library], len(recording.finishes(collector))
+                # Polling learns of a removal from a scan, a few seconds later.
+                with contextlib.suppress(AssertionError):
+                    wait_for(functools.partial(hoofprint.rows, _REMOVAL))
+                recording.histories[collector] = _read(hoofprint, expected)
+    return recordings
+
+
 def _play(library, server, live_url):
     if library == "python":
         return asyncio.run(python_scenarios.play(server, live_url))
     with BullMQ(server, library) as bullmq:
-        return bullmq.call("scenarios", liveUrl=live_url)
+        return bullmq.call("scenarios", liveUrls=[live_url])
 
 
 def _read(hoofprint, expected):

@@ -10,11 +10,23 @@ from collections import Counter
 
 import pytest
 
-from tests.sources.scenarios.cases import AUTO_REMOVED, OLD, OUTCOMES, SCENARIOS, on, plays
-from tests.sources.scenarios.recording import queue_of
+from tests.sources.scenarios.cases import (
+    AUTO_REMOVED,
+    OLD,
+    OUTCOMES,
+    SCENARIOS,
+    each_recording,
+    on,
+    plays,
+)
+from tests.sources.scenarios.recording import ON_POSTGRES, queue_of
 
 # Redis, Node and Python share one clock here, but each rounds it in its own way.
 ROUNDING_MS = 1
+# By `retryJobs()`, which on PostgreSQL sends no event and resets the count of attempts.
+RETRIED_TOGETHER = ("retry_completed_by_hand", "retry_all_failed", "retry_with_stack_limit")
+# What became of a job that `remove()` or `drain()` took, where each has an event or neither has.
+REMOVED, DRAINED = {"polling": "vanished"}, {"slot": "removed"}
 
 
 def legible(text):
@@ -44,6 +56,7 @@ def test_every_scenario_that_is_played_is_checked(recording, library):
     assert set(recording.reports[library]) == {name for name in SCENARIOS if plays(library, name)}
 
 
+@each_recording
 def test_nothing_but_finishes_is_stored_and_nothing_is_missed(recording, collector):
     history = recording.histories[collector]
     assert history.rows_after_stop == len(recording.finishes(collector))
@@ -71,12 +84,14 @@ def test_each_finish_has_the_row_that_its_worker_would_write(case, scenario):
 
 
 @on(*SCENARIOS)
-def test_a_job_still_in_redis_is_recorded_whole(case, scenario, collector):
+def test_a_job_still_in_redis_is_recorded_whole(case, scenario, collector, library):
     for finish, job in case(scenario).pairs:
         if still_in_redis(finish):
             assert job["payload"] in ("full", "cut")
             assert job["created_at"] == finish["created_at"]
             assert json.loads(job["opts"]) == json.loads(finish["hash"]["opts"])
+        elif library == "slot":
+            assert (job["payload"], job["created_at"]) == ("full", finish["created_at"])
         elif collector == "late":
             assert (job["payload"], job["data"]) == ("missed", "")
         if untouched_since(finish):
@@ -95,13 +110,20 @@ def test_a_row_never_carries_another_payload(case, scenario):
 
 
 @on(*OUTCOMES)
-def test_runs_enclose_what_the_handler_saw(case, scenario):
+def test_runs_enclose_what_the_handler_saw(case, scenario, library):
     played = case(scenario)
     finish, job = next(pair for pair in played.pairs if pair[0] is played.finishes[-1])
     assert outcomes(job) == OUTCOMES[scenario]
+    if library == "polling" and scenario in RETRIED_TOGETHER:  # No event says when that was.
+        assert (job["runs"][0]["ready_at"], job["wait_ms"]) == (None, None)
+        job = job | {"runs": [job["runs"][0] | {"ready_at": job["runs"][0]["started_at"]}]}
+        job["wait_ms"] = 0
     for run, handled in zip(job["runs"], finish["runs"][-len(job["runs"]) :], strict=True):
         assert in_order(run["ready_at"], run["started_at"], handled["started_at"])
-        assert in_order(handled["started_at"], run["ended_at"], finish["seen_at"])
+        # No event ends such a run there, so a scan may have dated its end.
+        is_dated = library == "polling" and run["outcome"] == "waiting-children"
+        assert in_order((run if is_dated else handled)["started_at"], run["ended_at"])
+        assert in_order(run["ended_at"], finish["seen_at"])
     last, handled = job["runs"][-1], finish["runs"][-1]
     assert in_order(finish["processed_at"], last["started_at"])
     assert in_order(handled["ended_at"] - handled["started_at"], job["duration_ms"] + ROUNDING_MS)
@@ -147,10 +169,11 @@ def test_a_pause_between_runs_is_not_waiting(case, scenario):
     assert in_order(first_run["started_at"] + 200, played.job["runs"][1]["ready_at"])
 
 
-@on("retry_failed_by_hand", "retry_completed_by_hand", "retry_all_failed", "retry_with_stack_limit")
-def test_a_manual_retry_is_a_second_row(case, scenario):
+@on("retry_failed_by_hand", *RETRIED_TOGETHER)
+def test_a_manual_retry_is_a_second_row(case, scenario, library):
     first, second = case(scenario).jobs
-    assert (first["attempts"], second["attempts"]) == (1, 2)
+    is_reset = library in ON_POSTGRES and scenario in RETRIED_TOGETHER
+    assert (first["attempts"], second["attempts"]) == (1, 1 if is_reset else 2)
     for job, twin in ((first, second), (second, first)):
         here = [other for other in job["other_finishes"] if other["queue"] == job["queue"]]
         assert [other["record"] for other in here] == [twin["record"]]
@@ -197,10 +220,14 @@ def test_a_live_collector_counts_attempts_as_bullmq_did(case, scenario):
 
 
 @on("retry", "backoff", "exhausted", "rate_limit_then_throws", "failure", "retry_all_failed")
-def test_each_throw_is_an_attempt_with_its_own_error(case, scenario):
+def test_each_throw_is_an_attempt_with_its_own_error(case, scenario, library):
     played = case(scenario)
     stacks = json.loads(played.finishes[-1]["hash"]["stacktrace"])
     attempts = played.rows("failed_attempts")
+    if library in ON_POSTGRES and scenario in RETRIED_TOGETHER:  # That has deleted its stack too.
+        first = attempts.pop(0)
+        assert first["error"] == "try 1 failed" and "try 2" not in (first["stack"] or "")
+        assert library == "polling" or "try 1" in first["stack"]
     assert len(attempts) == len(stacks) > 0
     for attempt, stack in zip(attempts, stacks, strict=True):
         assert attempt["error"]
@@ -235,10 +262,11 @@ def test_a_failure_keeps_its_logs_and_progress(case, scenario):
 
 
 @on("other_events")
-def test_a_removed_job_leaves_a_record_and_a_clean_one_no_logs(case, scenario):
+def test_a_removed_job_leaves_a_record_and_a_clean_one_no_logs(case, scenario, library):
     played = case(scenario)
     [removed] = played.rows("unfinished_jobs")
-    assert (removed["name"], removed["status"]) == ("removed before it ran", "removed")
+    assert removed["name"] == "removed before it ran"
+    assert removed["status"] == REMOVED.get(library, "removed")
     assert [(row["logs"], row["progress"]) for row in played.rows("job_records")] == [(None, None)]
 
 
@@ -251,9 +279,9 @@ def test_a_refused_job_names_the_one_that_was_kept(case, scenario):
 
 
 @on("drained")
-def test_a_job_whose_id_is_added_again_has_vanished(case, scenario):
+def test_a_job_whose_id_is_added_again_has_vanished(case, scenario, library):
     [row] = case(scenario).rows("unfinished_jobs")
-    assert (row["name"], row["status"]) == ("drained", "vanished")
+    assert (row["name"], row["status"]) == ("drained", DRAINED.get(library, "vanished"))
     assert row["data"] in (None, '{"n":1}')
 
 
@@ -264,13 +292,14 @@ def test_a_failure_is_resolved_only_by_a_retry_that_completes(case, scenario):
     assert (first["resolved_at"], second["resolved_at"]) == (completed_at, None)
 
 
-def test_no_finished_job_is_left_among_the_unfinished(recording, collector):
+@each_recording
+def test_no_finished_job_is_left_among_the_unfinished(recording, collector, library):
     rows = recording.histories[collector].tables["unfinished_jobs"]
     scenarios = {(row["queue"].partition("@")[0], row["status"]) for row in rows}
     assert scenarios == {
         ("parent_keeps_waiting", "waiting-children"),
-        ("other_events", "removed"),
-        ("drained", "vanished"),
+        ("other_events", REMOVED.get(library, "removed")),
+        ("drained", DRAINED.get(library, "vanished")),
         *(
             (name, "deduplicated")
             for name in SCENARIOS
@@ -310,9 +339,9 @@ def test_text_that_is_not_unicode_stays_legible(case, scenario):
 
 
 @on("flow")
-def test_a_flow_is_traced_across_queues_and_prefixes(case, scenario):
+def test_a_flow_is_traced_across_queues_and_prefixes(case, scenario, library):
     root, branch, twig, leaf = map(case(scenario).named, ("root", "branch", "twig", "leaf"))
-    assert leaf["queue"].startswith("shop:{eu}:")
+    assert leaf["queue"].startswith("flow@" if library in ON_POSTGRES else "shop:{eu}:")
     assert {job["trace_id"] for job in (root, branch, twig, leaf)} == {root["id"]}
     assert [job["execution_depth"] for job in (root, branch, twig, leaf)] == [0, 1, 1, 2]
     assert root["parent"] is None
@@ -336,7 +365,8 @@ def test_a_child_names_its_parent(case, scenario):
 def test_a_parent_fails_with_its_child(case, scenario, library):
     played = case(scenario)
     parent, child = played.named("parent"), played.named("child")
-    assert parent["last_error"] == f"child bull:{child['queue']}:{child['id']} failed"
+    prefix = "" if library in ON_POSTGRES else "bull:"
+    assert parent["last_error"] == f"child {prefix}{child['queue']}:{child['id']} failed"
     if library in OLD:  # It never ran.
         assert (parent["runs"], parent["duration_ms"], parent["wait_ms"]) == ([], None, None)
 
@@ -386,6 +416,7 @@ def series(history, name, *labels):
 @pytest.mark.parametrize(
     "metric", ["bullmq_jobs_finished_total", "bullmq_job_completion_duration_seconds_count"]
 )
+@each_recording
 def test_the_counters_are_exact(recording, metric):
     expected = Counter(
         (legible(queue_of(finish)), legible(finish["name"]), finish["state"].lower())
@@ -400,9 +431,11 @@ def test_the_counters_are_exact(recording, metric):
 
 def test_stalls_are_counted(recording, library):
     stalls = series(recording.histories["live"], "bullmq_jobs_stalled_total", "queue")
-    assert stalls[f"stall@{library}",] == 1
-    assert stalls[f"retry@{library}",] == 0
+    player = "postgres" if library in ON_POSTGRES else library
+    assert stalls[f"stall@{player}",] == 1
+    assert stalls[f"retry@{player}",] == 0
 
 
+@each_recording
 def test_finishes_from_before_a_first_start_are_not_counted(recording):
     assert series(recording.histories["late"], "bullmq_jobs_finished_total", "queue") == {}

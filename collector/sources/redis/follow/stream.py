@@ -6,10 +6,10 @@ from typing import NamedTuple
 from collector.core.clock import SECOND
 from collector.model.events import Event
 from collector.model.record import Batch, Gap, GapReason
+from collector.sources.pace import Pace
 from collector.sources.redis import keys
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
-from collector.sources.redis.follow.pace import Pace
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.streams import id_ms, id_order
 from collector.tracking.stream import Reading, Stream

@@ -4,6 +4,7 @@ from sqlite_utils import Database
 
 from collector.store.migrations.format_3 import (
     actions,
+    bookmarks,
     errors,
     incidents,
     queue_series,
@@ -21,4 +22,5 @@ def migrate(db: Database) -> None:
     incidents.migrate(db)
     queue_series.migrate(db)
     retention.migrate(db)
+    bookmarks.migrate(db)
     db.executescript("pragma user_version = 3")

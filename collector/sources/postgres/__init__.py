@@ -1,0 +1,1 @@
+"""BullMQ on PostgreSQL. Needs the extra `postgres`."""
