@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from collector.core.settings import Settings
 from collector.history.actions import Incident
 from collector.history.incidents import STORED, IncidentRow, incident_row
 from collector.history.mutes import SILENCE, MuteRow, covering
@@ -30,10 +29,6 @@ _CRITICAL_KINDS = (
 )
 # An incident of one of these kinds takes another kind once its cause does more harm.
 _MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
-
-
-def silencer(settings: Settings) -> Silences:
-    return settings.incidents_silence
 
 
 def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident]:

@@ -65,7 +65,6 @@ class Watcher:
         self._limits = limits.from_environment()
         self._paces = Paces(settings, queues, self._limits)
         self._causes = Causes(settings.store_db_path, self._limits)
-        self._is_silenced = incidents.silencer(settings)
         self._itself = Itself(
             settings.store_db_path, source.name, self._limits, settings.incidents_silence
         )
@@ -163,7 +162,8 @@ class Watcher:
         labels = {queue.label for queue in streams}
         paced = list(self._paces.symptoms(seen))
         unjudged = self._paces.unjudged(labels)
-        incidents.look(seen, self._is_silenced, labels - polled.keys(), paced, unjudged)
+        silences = self._settings.incidents_silence
+        incidents.look(seen, silences, labels - polled.keys(), paced, unjudged)
         if abs(now - self._heartbeat_at) >= _HEARTBEAT:
             self._heartbeat_at = now
             meta.put(db, meta.WATCHED_AT, now_ms())

@@ -8,6 +8,7 @@ from jinja2 import Environment
 
 from collector.core.values import INCIDENT_KINDS
 from collector.history import History
+from collector.history.mutes import covering
 from datasette_plugins.console.page_url import PageUrl
 from datasette_plugins.console.pages import Row, refusing_bad_input
 from datasette_plugins.refusal import Refusal
@@ -40,6 +41,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "incident_kinds": INCIDENT_KINDS,
         "max_text": MAX_TEXT_CHARACTERS,
         "mutes_of": partial(_mutes_of, datasette),
+        "covering": covering,
         "one_of": lambda chosen: chosen[0] if chosen and len(chosen) == 1 else "",
     }
 

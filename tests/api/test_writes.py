@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
-from tests.api.guarded import BEARER, PASSWORD, TOKEN, log_in
+from tests.api.guarded import BEARER, BROWSER, PASSWORD, TOKEN, log_in
 from tests.support import Hoofprint, wait_for
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
@@ -215,8 +215,8 @@ def test_an_incident_is_muted_and_closed_before_the_collector_has_looked(local):
     ]
 
     assert [row["queue"] for row in local.json("/v1/incidents") if row["muted"]] == ["a"]
-    for page in ("/", "/incidents", "/queue/a"):
-        assert "Moving its workers" in local.get(page).text, page
+    for page in ("/", "/incidents", "/queue/a", "/incident?id=1"):
+        assert "Moving its workers" in local.http.get(page).text, page
     assert "Moving its workers" not in local.get("/incidents", queue="b").text
     assert (queues(open="true"), queues(open="false")) == (["c", "a"], ["b"])
     assert [queues(limit=1, offset=n) for n in range(4)] == [["c"], ["a"], ["b"], []]
@@ -227,3 +227,39 @@ def test_a_mute_expires(local):
     mute = write(local, "POST", "/v1/mutes", 201, {"kind": "Queue-Stuck", "for": "0.2s"})
     assert (mute["kind"], mute["until"] - mute["at"]) == ("queue_stuck", 200)
     wait_for(lambda: local.json("/v1/mutes") == [])
+
+
+def test_answers_to_an_incident_show_at_once_with_who_gave_them(local):
+    route = "/v1/incidents/{incident_id}/"
+    note = {"text": "Restarted with redis://app:hunter2secret@cache:6379"}
+
+    assert write(local, "POST", route + "acknowledge", 200, incident_id=3)["acknowledged_by"]
+    write(local, "POST", route + "notes", 201, note, incident_id=3)
+    closed = write(local, "POST", route + "close", 200, incident_id=3)
+
+    assert closed["closed_at"]
+    by_people = [each for each in closed["timeline"] if each["by"] and each["event"] != "deploy"]
+    assert {each["by"] for each in by_people} == {"localhost"}
+    assert [each["event"] for each in by_people] == ["acknowledged", "note", "closed"]
+    assert by_people[1]["text"] == "Restarted with redis://app:[redacted]@cache:6379"
+
+
+def test_a_form_needs_the_token_of_its_own_browser(guarded, client):
+    ann, other = (client(guarded.url, **BROWSER, **{"x-user": "ann"}) for _ in range(2))
+
+    def form_of(browser):
+        page = browser.get("/ops/incident?id=1").text
+        form = re.search(r'action="/ops/-/write".*?value="acknowledge".*?</form>', page, re.S)[0]
+        return dict(re.findall(r'name="(\w+)" value="([^"]*)"', form))
+
+    form, before = form_of(ann), count_actions(guarded)
+    for token in ("", form_of(other)["csrftoken"]):
+        assert ann.post("/ops/-/write", data=form | {"csrftoken": token}).status_code == 403
+    elsewhere = {"origin": "https://elsewhere.test"}
+    assert ann.post("/ops/-/write", data=form, headers=elsewhere).status_code == 403
+    assert count_actions(guarded) == before
+
+    assert ann.post("/ops/-/write", data=form).headers["location"] == "/ops/incident?id=1"
+    assert ann.get("/v1/incidents/1").json()["acknowledged_by"] == "ann"
+    away = ann.post("/ops/-/write", data=form | {"next": "//elsewhere.test"})
+    assert away.headers["location"] == "/ops/"

@@ -8,12 +8,15 @@ from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import load
 from collector.incidents import incidents
+from collector.incidents.limits import SPEED_VARIABLE
 from collector.model import action as kinds
 from collector.model.action import Action
 from collector.query.filters import Filters
 from collector.store.actions import SqliteActions
 from collector.store.write import actions
+from tests.incidents.receiver import Receiver
 from tests.incidents.replay import REFUSED, Replay
+from tests.support import wait_for
 
 BUG = "Cannot read properties of undefined"
 
@@ -185,3 +188,32 @@ def test_old_actions_expire_but_for_mutes_in_force(mail):
     incidents.expire(mail.db, now_ms() - DAY)
 
     assert {id for (id,) in mail.db.execute("select id from actions")} == {standing.id, recent.id}
+
+
+def test_a_mute_reaches_the_gauge_and_the_notices_of_a_running_collector(
+    redis_server, bullmq, start_hoofprint, cleanup
+):
+    receiver = cleanup.enter_context(Receiver())
+    settings = {"REDIS_URL": redis_server.url, "NOTIFY_URLS": receiver.url, SPEED_VARIABLE: 100}
+    hoofprint = start_hoofprint("run", **settings)
+    mute = hoofprint.http.post("/v1/mutes", json={"queue": "quiet", "for": "1h"}).json()
+    for queue in ("quiet", "loud"):
+        bullmq.add(queue, count=5)
+
+    def gauges():
+        return [hoofprint.metric("hoofprint_incidents", queue=q) or 0 for q in ("quiet", "loud")]
+
+    wait_for(lambda: len(hoofprint.json("/v1/incidents")) == 2 and receiver.notices)
+    wait_for(lambda: gauges() == [0, 1])
+
+    hoofprint.http.post("/v1/mutes", json={"queue": "loud", "for": "1h"})
+    wait_for(lambda: gauges() == [0, 0])
+    assert [("loud" in each["title"], each["type"]) for each in receiver.notices] == [
+        (True, "warning")
+    ]
+
+    hoofprint.http.delete(f"/v1/mutes/{mute['mute_id']}")
+    wait_for(lambda: gauges() == [1, 0] and receiver.notices[1:])
+    assert [("quiet" in each["title"], each["type"]) for each in receiver.notices[1:]] == [
+        (True, "warning")
+    ]
