@@ -20,15 +20,16 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self, status=200, hangs=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests, self.status, self.may_answer = [], status, threading.Event()
+        self.notices = []  # The bodies of the requests.
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.url = f"json://127.0.0.1:{self.server_port}/{TOKEN}"
         if not hangs:
             self.may_answer.set()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
-    @property
-    def notices(self):
-        return [request.body for request in self.requests]
+    def clear(self):
+        self.requests.clear()
+        self.notices.clear()
 
     def __exit__(self, *_):
         self.may_answer.set()
@@ -41,6 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
         status = self.server.status
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         self.server.requests.append(Request(self.path, dict(self.headers), body))
+        self.server.notices.append(body)
         self.server.may_answer.wait()
         self.send_response(status)
         self.end_headers()

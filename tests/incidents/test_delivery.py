@@ -260,7 +260,7 @@ def test_what_a_receiver_did_not_take_is_sent_after_a_restart(replay, service, c
     collector.send()
     open_one(replay, closed_at=replay.now)  # The collector ends before it comes to this one.
     service.status = 200
-    service.requests.clear()
+    service.clear()
     Collector(replay, CHAT).send()
     assert [(each["title"][-2], each["type"]) for each in service.notices] == [
         *(("2", "failure"), ("1", "success"), ("3", "failure"), ("3", "success"))
@@ -297,7 +297,7 @@ def test_a_muted_incident_is_silent_and_only_its_real_end_resolves_an_alert(repl
     def heard():
         collector.send()
         found = [each.get("type") or each["event_action"] for each in service.notices]
-        service.requests.clear()
+        service.clear()
         return found
 
     collector = Collector(replay, f"{CHAT},{PAGERDUTY}")

@@ -110,7 +110,7 @@ def test_a_killed_collector_loses_no_notice_and_a_blind_one_has_no_heartbeat(
     hook, switch = start_receiver(status=503), start_receiver()
     hoofprint = start_hoofprint(
         "collect",
-        NOTIFY_ROUTES=f"queue_stuck:orphans={hook.url}",
+        NOTIFY_ROUTES=f"queue_stuck:orphans={hook.url},source_down={hook.url}",
         NOTIFY_HEARTBEAT_URL=f"{switch.address}/{TOKEN}?status=up",
         **{SPEED_VARIABLE: 100},
     )
@@ -120,13 +120,14 @@ def test_a_killed_collector_loses_no_notice_and_a_blind_one_has_no_heartbeat(
     assert {request.path for request in switch.requests} == {f"/{TOKEN}?status=up"}
     hoofprint.kill()
     hook.status = 200
-    hook.requests.clear()
+    hook.clear()
     hoofprint.start()
     [notice] = wait_for(lambda: hook.notices)
     assert notice["title"] == "Hoofprint: queue stuck in orphans (incident 1)"
 
     redis_server.stop()
-    wait_for(lambda: hoofprint.metric("hoofprint_redis_up") == 0)
+    [notice] = wait_for(lambda: hook.notices[1:])
+    assert notice["title"] == "Hoofprint: source down (incident 2)"
     beats, until = len(switch.requests), time.monotonic() + 2  # Three minutes at this speed.
     wait_for(lambda: time.monotonic() > until)
     assert len(switch.requests) <= beats + 1

@@ -44,6 +44,7 @@ def stage(tmp_path_factory):
             "NOTIFY_URLS": f"{hanging.url}, {hook.url}",
             "CONSOLE_PUBLIC_URL": "https://jobs.example.com/",
             "INCIDENTS_SILENCE": "all:silenced",
+            "INSTANCE_NAME": "eu",
             "LOG_LEVEL": "debug",
         }
         folder = tmp_path_factory.mktemp("staged")
@@ -149,7 +150,9 @@ def test_a_receiver_hears_of_each_once_though_another_hangs_and_the_collector_re
     assert 0 < len(stage.hanging.notices) < len(notices)
     [notice] = [each for each in notices if "orphans" in each["title"]]
     summary, id = (stage.found["orphans"][name] for name in ("summary", "incident_id"))
-    assert notice["message"] == f"{summary}\nhttps://jobs.example.com/incident?id={id}"
+    page = f"/incident?id={id}&instance=eu"
+    assert notice["message"] == f"{summary}\nhttps://jobs.example.com{page}"
+    assert "no worker is taking any" in hoofprint.http.get(page).raise_for_status().text
 
     # On a busy machine the restart could hold its worker up for long enough to be an incident.
     stage.bullmq.queue("backlog", "drain")
