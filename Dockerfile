@@ -16,7 +16,7 @@ FROM base AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv --without-pip /opt/hoofprint
-RUN pip --python /opt/hoofprint/bin/python install '.[clickhouse,mcp,notify,replay]'
+RUN pip --python /opt/hoofprint/bin/python install '.[clickhouse,mcp,notify,postgres,replay]'
 # Debian's SQLite can lose a commit when two checkpoints race, which 3.51.3 mends.
 RUN pip install --target .installer py-rattler
 RUN env PYTHONPATH=.installer python scripts/conda_create.py .sqlite 'libsqlite>=3.51.3,<4'

@@ -29,7 +29,7 @@ from collector.store.prefix import recorded_prefix
 def check(settings: Settings, notify: bool) -> None:
     """Diagnose the set-up. Exits with 0 only if recording would work.
 
-    Changes nothing, in Redis, in the history or in ClickHouse.
+    Changes nothing, in the queues, in the history or in ClickHouse.
     """
     has_receivers = settings.notify_urls or settings.notify_routes
     if notify and not (has_receivers or settings.notify_heartbeat_url):

@@ -64,7 +64,7 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
         scrub(path)
     except KeyboardInterrupt:
         raise HoofprintError("Interrupted. Run the same purge again to finish it.") from None
-    say(f"Wiped the erased text from {path}. Redis and backups keep their own copies.")
+    say(f"Wiped the erased text from {path}. The queues and backups keep their own copies.")
     if shipped:
         purge_fleet.see_it_done(settings, shipped)
 

@@ -27,10 +27,14 @@ _UNFINISHED_CHECKED_IF_EMPTY = 100_000
 _WRITTEN_WITHIN_MS = 5 * SECOND  # A job that waits is stored a few seconds after it was read.
 _GAPS_NAMED = 10
 _INSTANCES_NAMED = 3
-_SILENCES = {"silent": "is silent", "behind": "is behind", "not_reading": "is not reading Redis"}
+_SILENCES = {
+    "silent": "is silent",
+    "behind": "is behind",
+    "not_reading": "is not reading its queues",
+}
 _GAP_REASONS = {
-    "trimmed": "Redis trimmed events before they were read",
-    "reset": "Redis lost the event stream",
+    "trimmed": "BullMQ trimmed events before they were read",
+    "reset": "the database lost the event stream",
     "dropped": "the write buffer was full",
     "write_failed": "a write failed",
     "unshipped": "rows left the history file before ClickHouse had them",
@@ -41,7 +45,7 @@ _UNFINISHED_PROBLEMS = {
     "off": "they are not recorded, because STORE_UNFINISHED is false",
     "refused": "Redis refuses a command that is needed to list them (`hoofprint check` names it)",
     "left_out": "some were left out, because the table or the write buffer was full",
-    "reading": "they are still being read from Redis",
+    "reading": "they are still being read",
 }
 
 

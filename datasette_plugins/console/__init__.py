@@ -93,6 +93,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.filters |= {function.__name__: function for function in _FILTERS}
     env.tests["is_stack"] = display.is_stack
     env.globals |= {
+        "source_name": "PostgreSQL" if datasette.settings.postgres_url else "Redis",
         "link": partial(link, datasette),
         "job_link": partial(job_link, datasette),
         "queue_link": partial(queue_link, datasette),

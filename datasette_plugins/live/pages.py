@@ -98,7 +98,7 @@ async def _queue_now(reads: Reads, here: PageUrl, name: str) -> dict[str, Any]:
     read_at, depths, waits = await reads.read(_depths, found)
     counts = depths[found].counts
     if not depths[found].stream and not any(counts.values()):
-        raise Refusal(404, f"Redis holds no queue named {name}. The live queues page lists them.")
+        raise Refusal(404, f"There is no queue named {name}. The live queues page lists them.")
     first_filled = next((state for state in STATES if counts.get(state)), STATES[0])
     typed = re.sub("[- ]", "_", here.get("state", first_filled).strip())
     state = chosen(here.replace(state=typed), "state", *STATES, "all")
@@ -155,7 +155,9 @@ async def job(reads: Reads, site: Site, request: Request) -> Response:
 async def job_json(reads: Reads, site: Site, request: Request) -> Response:
     *_, found = await _job(reads, request)
     if not found:
-        raise Refusal(404, "Redis holds no such job. If it finished, /v1/jobs/{id} may have it.")
+        raise Refusal(
+            404, "Its queue holds no such job. If it finished, /v1/jobs/{id} may have it."
+        )
     return json_response(found.as_json())
 
 

@@ -22,8 +22,20 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The collector cannot reach Redis.
+          summary: The collector cannot reach Redis or PostgreSQL.
           description: "{{ $labels.job }} records nothing and reports no queue depths."
+          dashboard_url: *self
+
+      # No limit is exported as below zero, so taking the limit away fires this too.
+      - alert: HoofprintSlotFilling
+        expr: >-
+          max by (job) (hoofprint_postgres_slot_retained_bytes{job!=""}
+            > hoofprint_postgres_slot_limit_bytes / 2)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The replication slot is filling PostgreSQL's disk.
+          description: "PostgreSQL keeps {{ $value | humanize1024 }}B of WAL for {{ $labels.job }}."
           dashboard_url: *self
 
       - alert: HoofprintCollectorBehind

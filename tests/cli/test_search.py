@@ -99,7 +99,7 @@ def test_an_empty_result_says_what_the_history_cannot_know(cli):
         "Some jobs may be missing: this range holds 1 gap in the history, "
         "with an unknown number of jobs missing.",
         f"In the queue emails, from {show_time(now - HOUR)} to {show_time(now - HOUR + 5000)}, "
-        "Redis trimmed events before they were read. 9 events lost, 0 jobs recovered. "
+        "BullMQ trimmed events before they were read. 9 events lost, 0 jobs recovered. "
         "Repair has not ended, so the missing jobs are not counted yet.",
         "No payload is stored for 1 finished job, so it cannot be searched.",
         "This range holds 1 finished job and 0 unfinished jobs. History is recorded since "

@@ -17,6 +17,7 @@ UP = "hoofprint_redis_up{}"
 LAG = 'bullmq_workload_event_lag_seconds{queue="mail"}'
 GAPS = 'hoofprint_history_gaps_total{queue="mail", reason="trimmed"}'
 GAPS_OF_NEW_POD = GAPS.replace("{", '{instance="new", ')
+RETAINED, SLOT_LIMIT = (f"hoofprint_postgres_slot_{x}_bytes{{}}" for x in ("retained", "limit"))
 DROPPED = "bullderdash_store_writes_dropped_total{}"
 ERRORS = "bullderdash_store_write_errors_total{}"
 OVERDUE = "hoofprint_store_retention_lag_seconds{}"
@@ -41,6 +42,9 @@ CASES = {
     "a new pod took over": ({UP: "1x20 stale", 'hoofprint_redis_up{pod="b"}': "_x22 1x9"}, None),
     "Redis is down": ({UP: "1x20 0x10"}, "HoofprintRedisUnreachable"),
     "Redis blinks": ({UP: "1x28 0x1"}, None),
+    "a slot fills": ({RETAINED: "0+20x30", SLOT_LIMIT: "1000x30"}, "HoofprintSlotFilling"),
+    "a slot has room": ({RETAINED: "0+10x30", SLOT_LIMIT: "1000x30"}, None),
+    "a slot is unlimited": ({RETAINED: "10x30", SLOT_LIMIT: "-1x30"}, "HoofprintSlotFilling"),
     "lag persists": ({LAG: "0x20 40x10"}, "HoofprintCollectorBehind"),
     "a backlog is being read": ({LAG: "0x27 90 60 30"}, None),
     "a gap": ({GAPS: "0x24 1x6"}, "HoofprintHistoryGap"),

@@ -95,7 +95,10 @@ def _latest_finishes(source: Source, queue: Queue, stream: Extent) -> list[Event
 
 
 def check_traffic(measured: list[Traffic], settings: Settings) -> Iterator[Finding]:
-    yield from _check_windows(measured)
+    if settings.postgres_slot:
+        yield Finding(OK, "The slot keeps events and payloads, whatever BullMQ trims or removes.")
+        return
+    yield from _check_windows(measured, settings)
     skips = glob_matcher(settings.store_skip_payload_queues)
     skipped = [each.queue.label for each in measured if skips(each.queue.label)]
     removing = [t.queue.label for t in measured if t.removes_jobs and not skips(t.queue.label)]
@@ -112,7 +115,7 @@ def check_traffic(measured: list[Traffic], settings: Settings) -> Iterator[Findi
         yield Finding(OK, "No queue was seen to remove jobs as they finish.")
 
 
-def _check_windows(measured: list[Traffic]) -> Iterator[Finding]:
+def _check_windows(measured: list[Traffic], settings: Settings) -> Iterator[Finding]:
     for each in measured[:_QUEUES_SHOWN]:
         text = (
             f"{each.queue.label}: its stream of {counted(each.max_events, 'event')} absorbs a "
@@ -133,7 +136,11 @@ def _check_windows(measured: list[Traffic]) -> Iterator[Finding]:
                 WARN,
                 f"{text} For {show_duration(_ADVISED_WINDOW_MS)}, give every Queue object of that "
                 f"name `streams: {{ events: {{ maxLen: {math.ceil(needed / step) * step} }} }}`. "
-                "Redis holds those events, with the jobs' results, in memory.",
+                + (
+                    "In PostgreSQL that counts the events of all queues."
+                    if settings.postgres_url
+                    else "Redis holds those events, with the jobs' results, in memory."
+                ),
             )
     if rest := measured[_QUEUES_SHOWN:]:
         yield Finding(

@@ -86,7 +86,7 @@ def _histogram(name: str, text: str, series: Iterable[tuple[str, Buckets | None]
 def _depth_families(queues: list[QueueSeries], now: int) -> Iterator[str]:
     polled = [(series, depths) for series in queues if (depths := series.depths)]
     for state in STATES:
-        text = f"Jobs that Redis holds in the state {state}."
+        text = f"Jobs that the queue holds in the state {state}."
         yield _gauge(f"bullmq_queue_{state}", text, ((s, d.counts.get(state)) for s, d in polled))
     yield _gauge(
         "bullmq_queue_stalled",

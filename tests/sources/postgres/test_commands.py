@@ -87,10 +87,10 @@ def test_the_live_pages_and_replay(server, bullmq, queue, make_hoofprint):
         ("/queues", queue),
         (f"/queue/{queue}?state=waiting", "removed"),
         (f"/job/live?queue={queue}&id={kept['id']}", "a line"),
-        (f"/job/live?queue={queue}&id=no%00such", "not hold"),
+        (f"/job/live?queue={queue}&id=no%00such", "PostgreSQL does not hold"),
     ):
         page = hoofprint.get(path).text
-        assert text in page, path
+        assert text in page and "Redis" not in page, path
     bullmq.work(queue)
     wait_for(lambda: hoofprint.count() == 2)
     replayed = hoofprint.call("replay", "--yes", POSTGRES_URL=server.url("postgres"))
