@@ -15,10 +15,10 @@ from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.incidents import receivers
-from collector.incidents.watcher import Watcher
+from collector.incidents.watcher import Health, Watcher
 from collector.model.queues import QueueNames
 from collector.model.record import Batch, Cursor, Unfinished
-from collector.model.shortage import FULL, Shortage
+from collector.model.shortage import FAULT, FULL, Shortage
 from collector.service.buffer import MAX_BYTES, Buffer
 from collector.service.discoverer import discover
 from collector.service.follower import Follower
@@ -162,14 +162,12 @@ class Service:
                 if disk.is_full(settings.store_db_path, error):
                     raise disk.DiskFull(settings.store_db_path) from error
                 raise
-            log.error(
-                "%s Until then only metrics are kept.",
-                damage_message(settings.store_db_path, error),
-            )
+            self._metrics.shortage = Shortage(FAULT, damage_message(settings.store_db_path, error))
+            log.error("%s Until then only metrics are kept.", self._metrics.shortage.text)
             return None
 
     def _start_threads(self, saved: _Saved | None, lock: int | None) -> list[threading.Thread]:
-        """Returns the reader, and with a file also the writer, the repairer and the watcher."""
+        """Returns the reader, then with a file the writer and the repairer, and the watcher."""
         settings, metrics, stop = self._settings, self._metrics, self._stop
         self._has_writer = saved is not None
         saved = saved or _Saved(settings.queue_prefix[0], None, [], [])
@@ -180,18 +178,21 @@ class Service:
         follower = Follower(settings, source(), registry, self._deliver, saved.first_start)
         inbox, status = follower.inbox, follower.status
         metrics.reader, status.stored_checkpoint = status, saved.checkpoint
+        watcher = Watcher(
+            *(settings, source(), status, metrics.watch, metrics.queues, self._receivers, stop),
+            lambda: Health(metrics.polls_up, metrics.shortage),
+        )
         threads = []
         if self._has_writer:
             assert self._writer and lock is not None
             link = Link(self._buffer, status, metrics)
             threads.append(self._spawn("writer", functools.partial(self._writer.run, link, lock)))
             threads.append(self._spawn("repair", lambda: self._repair(source(), status)))
-            watcher = Watcher(
-                settings, source(), status, metrics.watch, metrics.queues, self._receivers, stop
-            )
             threads.append(self._spawn("watch", watcher.run))
             if settings.store_unfinished:
                 self._spawn("scan", lambda: self._scan(source(), status, inbox))
+        elif metrics.shortage:
+            threads.append(self._spawn("watch", watcher.run_without_file))
         interval = settings.workload_metrics_poll_seconds
         self._spawn("discovery", lambda: discover(source(), interval, inbox, stop))
         self._spawn("depths", lambda: Poller(settings, source(), status, inbox, metrics).run(stop))
