@@ -50,6 +50,7 @@ class Depths:
     ready_since: dict[bytes, int] = field(default_factory=dict)
     # Since when a delayed job has been due. It stays delayed until a worker is free.
     due_since: int | None = None
+    next_due_ms: int | None = None  # Of the first delayed job, be that past or to come.
     # The job that has been running the longest, with its start.
     active_since: dict[bytes, int] = field(default_factory=dict)
     # Where other queues' events count toward `max_events` too, how many the retained ones span.

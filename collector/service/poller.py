@@ -111,4 +111,7 @@ class Poller:
 
 def _idle_until(depths: Depths) -> int:
     """A queue is not idle while jobs wait, since a drain could take them without an event."""
-    return ALWAYS if depths.stream and not depths.unfinished else 0
+    delayed = depths.counts.get("delayed", 0)
+    if not depths.stream or depths.unfinished > delayed:
+        return 0
+    return (depths.next_due_ms or 0) if delayed else ALWAYS

@@ -94,6 +94,7 @@ def _parse(row: tuple[Any, ...]) -> Depths:
         limits=Limits(concurrency, max_jobs, period_ms, window),
         ready_since={id.encode(): time_ms for id, time_ms in (ready or {}).items()},
         due_since=due_ms if due_ms and due_ms <= now else None,
+        next_due_ms=due_ms,
         active_since={id.encode(): time_ms for id, time_ms in (active or {}).items()},
         event_span=last[0] - first[0] + 1 if first else 0,
     )

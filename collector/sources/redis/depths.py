@@ -90,6 +90,7 @@ def _date(redis: Redis, depths: dict[Queue, Depths], sample: list[Place]) -> Non
     due = {job.queue: job.due_ms for job in sample if job.due_ms}
     now = redis.now_ms() if due else 0
     for queue, due_ms in due.items():
+        depths[queue].next_due_ms = due_ms
         depths[queue].due_since = due_ms if due_ms <= now else None
 
 
