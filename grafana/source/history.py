@@ -116,10 +116,12 @@ def _trend() -> object:
     return colored_by_state(panel).draw_style(GraphDrawStyle.BARS).span(24).height(6)
 
 
-def _curves(title: str, description: str, unit: str, **fields: str) -> object:
+def _curves(
+    title: str, description: str, unit: str, filters: dict[str, str], **fields: str
+) -> object:
     columns = [Column("time", "time_ms", TIME)]
     columns += [Column(name.replace("_", " "), field, unit) for name, field in fields.items()]
-    request = Request("/v1/stats/timeseries", _FILTERS, columns)
+    request = Request("/v1/stats/timeseries", filters, columns)
     return chart(title, description, unit).datasource(SOURCE).with_target(request).span(8).height(7)
 
 
@@ -132,7 +134,8 @@ def _backlog() -> Request:
         Column("Name", "value", links=[jobs]),
         Column("Waiting", "count", "locale", width=120),
     ]
-    return Request("/v1/facets", _SEARCH | {"of": "unfinished", "status": "waiting"}, columns)
+    waiting = {"of": "unfinished", "status": "waiting", "query": "${search:raw}"}
+    return Request("/v1/facets", _QUEUES | waiting, columns)
 
 
 def _error_groups() -> Request:
@@ -266,8 +269,9 @@ def build() -> Dashboard:
         _curves(
             "Added and waiting",
             "Jobs added in each step, and the most that waited in it. Both are known of whole "
-            "queues only, so a job name leaves this empty.",
+            "queues only, so the job name does not apply.",
             "short",
+            _SPAN,
             added="added",
             waiting="waiting",
         ),
@@ -275,6 +279,7 @@ def build() -> Dashboard:
             "Wait",
             "How long the jobs that finished had waited, and the oldest job that still waited.",
             "ms",
+            _FILTERS,
             p95="wait_p95_ms",
             average="wait_avg_ms",
             oldest_waiting="oldest_wait_ms",
@@ -283,6 +288,7 @@ def build() -> Dashboard:
             "Run",
             "How long the last attempts of the jobs that finished ran. p95 is within 5%.",
             "ms",
+            _FILTERS,
             p95="duration_p95_ms",
             average="duration_avg_ms",
         ),
@@ -295,7 +301,7 @@ def build() -> Dashboard:
         "Unfinished jobs",
         grid(
             "Waiting now",
-            "The jobs that wait for a worker, by name. The search box applies.",
+            "The jobs that wait for a worker, for every name. The search box applies.",
             _backlog(),
             sort="Waiting",
         ).height(7),

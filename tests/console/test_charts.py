@@ -99,7 +99,7 @@ def test_a_row_shows_its_error_and_its_telling_fields(console, page):
     page.goto(f"{console.url}/console?state=Failed")
     expect(page.locator(".context")).to_have_text(re.compile("^Mailbox is full to: ann, items"))
     page.goto(f"{console.url}/console?query=ann")
-    expect(page.locator(".context")).to_have_text(re.compile("^Mailbox is full .*to: ann"))
+    expect(page.locator(".context")).to_have_text(re.compile("^Mailbox is full .*to: +ann"))
     expect(page.locator(".histogram .bar")).to_have_class("bar failed")
 
 

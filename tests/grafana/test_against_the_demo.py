@@ -90,6 +90,8 @@ def demo(tmp_path_factory):
                 bullmq.add(ODD_QUEUE, ODD_NAME, {"fail": "Flaky", "fail_times": 1}, attempts=2)
                 bullmq.add(ODD_QUEUE, ODD_NAME, {"sleep_ms": HOUR})
                 bullmq.add(ODD_QUEUE, ODD_NAME, {"fail": STORM_ERROR}, attempts=25, backoff=HOUR)
+                # It waits for good, and its name is the last among those that wait.
+                bullmq.add("parked", "zzz")
                 begin_shipping(demo)
                 lose_events(demo)
                 lose_a_scheduled_job(demo, bullmq)
@@ -214,7 +216,8 @@ def test_a_history_panel_follows_its_variables_and_its_links_open(demo, grafana,
         shown = view(demo, title, **chosen)
         shown.until_ms -= ago_ms
         rows = grafana.rows(shown, panel, infinity.frames(shown, panel))
-        return [row for row in rows if row["cells"].get("failed") != 0]
+        rows = [row for row in rows if row["cells"].get("failed") != 0]
+        return [row for row in rows if any({**row["cells"], "time": None}.values())]
 
     wait_for(jobs)
     rows = [wait_for(lambda: jobs(instance_name=["this collector"]))[-1]]
