@@ -20,6 +20,7 @@ _MOST_SAVED_SECONDS = 2.0
 class Causes:
     def __init__(self, path: Path, limits: Limits) -> None:
         self._path, self._limits = path, limits
+        self.spent_seconds = 0.0
         self._due_at: dict[tuple[int, str], int] = {}  # By id and kind.
         self._saved_seconds, self._saved_at = _MOST_SAVED_SECONDS, time.monotonic()
 
@@ -42,7 +43,9 @@ class Causes:
                 continue
             started = time.thread_time()
             found = self._find(incident).rows
-            self._saved_seconds -= time.thread_time() - started
+            spent = time.thread_time() - started
+            self._saved_seconds -= spent
+            self.spent_seconds += spent
             # A cause stays when a later search finds none, as once the jobs have expired.
             if found:
                 sql = "update incidents set cause = ? where id = ?"

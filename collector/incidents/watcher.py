@@ -107,13 +107,17 @@ class Watcher:
     def _keep_looking(self, db: sqlite3.Connection) -> None:
         table = schedulers.Schedulers(db, self._source, self._limits, self._stop.wait)
         while not self._stop.is_set():
-            started = time.thread_time()
+            started = self._time_of_looks()
             self.turn(db, table)
             # However much there is to look at, this thread takes about a tenth of a core at most.
-            pause = min(10 * (time.thread_time() - started), _LONGEST_PAUSE_SECONDS)
+            pause = min(10 * (self._time_of_looks() - started), _LONGEST_PAUSE_SECONDS)
             # While the source is not being read it checks more often, to begin as soon as it is.
             usual = self._limits.look_every / 1000
             self._stop.wait(max(pause, usual if self._present_since else usual / 10))
+
+    def _time_of_looks(self) -> float:
+        """The search for causes has a budget of its own, and must not put off the next look."""
+        return time.thread_time() - self._causes.spent_seconds
 
     def turn(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
         with _surviving_faults():
