@@ -356,6 +356,7 @@ databases:
           waiting: The most jobs that were seen to wait.
           oldest_wait_ms: The longest that the oldest of them was seen to have waited.
       _sqlite_migrations: &private {hidden: true}
+      actions: *private
       swept: *private
       swept_hours: *private
       outbox: *private
