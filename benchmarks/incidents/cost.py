@@ -28,7 +28,7 @@ from tests.support import RedisServer
 
 QUEUES = [f"queue-{n}" for n in range(1000)]
 _RATE = 0.5
-_LOOKS, _MEASURED = 48, 24
+_LOOKS, _MEASURED = 36, 24
 
 
 def _past(path):
@@ -37,6 +37,9 @@ def _past(path):
     meta.put(replay.db, FIRST_WATCHED_AT, replay.now)
     for duration, step, rate in ((2 * DAY - 2 * HOUR, HOUR, 0.1), (2 * HOUR, MINUTE, _RATE)):
         replay.run(duration, lambda rate=rate: replay.work(QUEUES[0], rate), step, is_present=False)
+    for table in ("totals", "attempt_totals"):  # Only those that the watch reads, to save time.
+        sql = f"delete from {table} where span = {MINUTE} and start < ?"
+        replay.db.execute(sql, (replay.now - 2 * HOUR,))
     for table in ("totals", "attempt_totals", "error_queues"):
         names = [row[1] for row in replay.db.execute(f"pragma table_info({table})")]
         columns = ", ".join("'queue-' || (n + 1)" if name == "queue" else name for name in names)
@@ -66,7 +69,7 @@ def looks(folder, server):
                 series = metrics.series(queue)
                 series.events.update(added=3, active=3)
                 for _ in range(3):
-                    record = Record(queue, "1", "Completed", 0, name="send", duration_ms=200)
+                    record = Record(queue, "1", "Completed", 0, name="send", duration_ms=10)
                     series.note_finish(record, True, [])
                 depths = Depths({"active": 1}, False, 10_000, None, active_since={b"1": replay.now})
                 status = StreamStatus(b"%d" % look, False, True, Poll(depths, replay.now))
