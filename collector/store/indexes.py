@@ -13,6 +13,13 @@ GIVEN = "seq in (select value from json_each(?))"
 _PAGES_PER_STEP = 500
 _PAGE_BYTES = 4000
 _STALE_SHARE = 0.3
+_PAGES_PER_WRITE = (
+    1500  # More than the largest segment that FTS5 writes at once, by its `hashsize`.
+)
+_SEGMENTS_PER_LEVEL = 32  # Its `crisismerge`.
+# In SQLite 3.40 each whole merge adds two levels, and an index with over 2,000 cannot be read.
+# This is the first byte of 1,792 as FTS5 writes it in its structure record.
+_MANY_LEVELS = "x'8e'"
 
 
 class Index(NamedTuple):
@@ -47,6 +54,9 @@ class Index(NamedTuple):
 
         New rows keep offering small merges. With the file's size, the work is bounded by that.
         """
+        levels = f"select substr(block, 5, 1) >= {_MANY_LEVELS} from {self._fts}_data where id = 10"
+        if db.execute(levels).fetchone()[0]:
+            self.rebuild(db)
         pages = -_PAGES_PER_STEP  # A negative number starts the merge, and a positive continues it.
         sql = f"insert into {self._fts} ({self._fts}, rank) values ('merge', ?)"
         steps = range(file_bytes // (_PAGE_BYTES * _PAGES_PER_STEP) + 2) if file_bytes else count()
@@ -60,6 +70,26 @@ class Index(NamedTuple):
             pages = _PAGES_PER_STEP
             yield 0
         meta.put(db, self.unmerged, 0)
+
+    def drop_deleted(self, db: sqlite3.Connection) -> Iterator[int]:
+        """Merge so that no deleted word is left, whatever shape the index has.
+
+        If all segments are on one level, and an empty level lies above the next, FTS5 merges them
+        but keeps the marks of deletion, which spell the words. So each merge begins with a new
+        segment on the lowest level. Small segments may be on that level too, or sink to it: those
+        take a second merge, and the smallest index is made anew.
+        """
+
+        def is_within(pages: int) -> bool:
+            return not db.execute(f"select 1 from {self._fts}_data limit {pages}, 1").fetchall()
+
+        for _ in range(1 + is_within(_PAGES_PER_WRITE * _SEGMENTS_PER_LEVEL)):
+            with transaction(db):
+                sql = f"insert into {self._fts} ({self._fts}, rowid, text) values (?, -1, 'new')"
+                db.executemany(sql, [(None,), ("delete",)])
+            yield from self.merge(db)
+        if is_within(_PAGES_PER_WRITE):
+            self.rebuild(db)
 
     def rebuild(self, db: sqlite3.Connection) -> None:
         db.execute(f"insert into {self._fts} ({self._fts}) values ('rebuild')")

@@ -34,7 +34,7 @@ def scrub(path: Path) -> None:
         ):
             # A deletion only adds markers to the index. Merging it whole drops the words.
             for index in indexes.ALL:
-                paced(index.merge(db))
+                paced(index.drop_deleted(db))
             paced(shrink_file(db, spare_share=0))
             while file.read(2**20):  # Into the system's cache, before the collector has to wait.
                 pass
