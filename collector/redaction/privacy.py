@@ -95,6 +95,10 @@ class Privacy:
         unsafe = 1 + max((len(secret.encode()) for secret in secrets), default=0)
         return cut_text(text, min(limit, len(text.encode()) - unsafe), size, keeps_end=False)
 
+    def note(self, text: str) -> str:
+        """What a person wrote, which is never cut."""
+        return self._mask(text, ())
+
     def stacks(self, raw: Raw, secrets: Iterable[str] = ()) -> list[str]:
         """The newest stack traces, which share the field's size limit."""
         if isinstance(raw, int):

@@ -39,7 +39,7 @@ class Write:
     async def carry_out(self, site: Site, who: str, sent: Mapping[str, object]) -> object:
         given = fields.parse(sent, (*self.takes, "instance"))
         for name in given.keys() & {"text", "reason"}:  # People paste errors, with their secrets.
-            given[name] = Privacy(site.settings).error(given[name].encode())
+            given[name] = Privacy(site.settings).note(given[name])
         instance = given.get("instance", "") if site.is_fleet else ""
 
         def decide(history: History) -> Action:

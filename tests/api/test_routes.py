@@ -251,7 +251,9 @@ def test_a_search_can_give_the_slowest_first(api):
 
 def test_odd_parameters_never_fail_the_server(api):
     for template, operations in api.json("/v1/openapi.json")["paths"].items():
-        path = template.format(id="twice", trace_id="small")
+        if "get" not in operations:
+            continue
+        path = template.format(id="twice", trace_id="small", incident_id=1)
         others = {"state": "Failed"} if path == "/v1/search" else {}
         for parameter in operations["get"]["parameters"]:
             name = parameter.get("name") or parameter["$ref"].rpartition("/")[2]

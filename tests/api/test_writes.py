@@ -263,3 +263,9 @@ def test_a_form_needs_the_token_of_its_own_browser(guarded, client):
     assert ann.get("/v1/incidents/1").json()["acknowledged_by"] == "ann"
     away = ann.post("/ops/-/write", data=form | {"next": "//elsewhere.test"})
     assert away.headers["location"] == "/ops/"
+
+
+def test_the_longest_note_is_kept_whole(local):
+    note = {"text": "再" * 4000}
+    incident = write(local, "POST", "/v1/incidents/{incident_id}/notes", 201, note, incident_id=1)
+    assert incident["timeline"][-1]["text"] == note["text"]

@@ -6,6 +6,7 @@ from collector.core.clock import DAY, HOUR, now_ms
 from collector.fleet import actions as in_fleet
 from collector.fleet.purge.erase import carry_out
 from collector.fleet.purge.scan import Purge
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.shipping.shipper import Shipper, connect
 from collector.model.action import MUTE, NOTE, REGRESS, UNMUTE, Action
 from collector.query.filters import Filters
@@ -87,6 +88,9 @@ def test_a_files_own_actions_stay_its_own_and_are_sent_once(fleet, tmp_path, cle
     actions.add(eu.db, Action(UNMUTE, "ann", shared.id))
     eu.ship(), us.ship()
     assert (eu.reasons(), us.reasons()) == (["own"], [])
+
+    in_fleet.add(eu.store, mute("left behind", instance="retired"))
+    assert [row["reason"] for row in ClickHouseActions(eu.store).mutes(Filters())] == ["own"]
 
 
 def test_a_purge_reaches_notes_and_reasons_and_their_copies(fleet, tmp_path, cleanup):

@@ -10,6 +10,7 @@ from collector.fleet.read.scope import scope
 from collector.history.actions import Actions, Incident
 from collector.history.error_lives import Place
 from collector.history.instances import Instances
+from collector.history.mutes import MuteRow
 from collector.model.action import Action
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
@@ -40,6 +41,13 @@ class ClickHouseActions(Actions):
         parts = in_parameters(list({crc32(subject.encode()) for subject in wanted}))
         found = [a for sums in parts for a in where(self._store, chosen, sums=sums, **values)]
         return sorted((a for a in found if a.subject in wanted), key=lambda a: (a.at, a.id))
+
+    def mutes(self, filters: Filters, now: int | None = None) -> list[MuteRow]:
+        """Without those of a retired instance, whose INCIDENTS_SILENCE nobody could end."""
+        found = super().mutes(filters, now)
+        has_own = any("instance" in row for row in found)
+        present = self._store.tuples("select instance from instances") if has_own else ()
+        return [row for row in found if row.get("instance") in (None, *(n for (n,) in present))]
 
     def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
         chosen = scope(filters, "queue")
