@@ -141,9 +141,7 @@ def test_the_mark_of_an_older_format_holds_for_each_of_its_queues(path):
 def test_rows_that_end_early_are_told_until_the_cap_is_lifted(path):
     seed(path, [finish(n, NOW - n * HOUR) for n in range(1, 11)])
     sweep(path, NOW, STORE_MAX_ROWS=5)
-    assert "deleted early, after 6 hours, because the history has reached STORE_MAX_ROWS" in notes(
-        path
-    )
+    assert "deleted early, after 6 h, because the history has reached STORE_MAX_ROWS" in notes(path)
     assert "early" not in notes(path, since_ms=NOW - 5 * HOUR)
     sweep(path, NOW)
     with closing(open_for_reading(path)) as db:
