@@ -7,17 +7,17 @@ import json
 import random
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
 from collector.core.clock import HOUR, SECOND, now_ms
 from collector.model.record import Batch
 from collector.query.filters import Filters
-from collector.store.database import open_for_writing
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.write import store
-from tests.support.history import finish
+from tests.support.history import finish, open_history
 
 # The field and the relation that must rank first, and the value if there is one.
 CAUSES = {
@@ -97,7 +97,7 @@ def _finishes(kind, chance, count):
 def run(kind, seed, count):
     """The suspects of one trial."""
     records = list(_finishes(kind, random.Random(f"{kind} {seed}"), count))
-    with closing(open_for_writing(Path(":memory:"))) as db:
+    with TemporaryDirectory() as folder, closing(open_history(Path(folder, "history.db"))) as db:
         store.commit(db, Batch(records))
         return reader_of(db).suspects.find(Filters()).rows
 
