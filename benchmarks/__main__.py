@@ -24,7 +24,7 @@ DEFAULT = (
     *("drain", "redis_cost", "idle", "payloads", "latency", "sustained", "steady"),
     *("unfinished", "scrape", "queues"),
     *("search", "query", "statistics", "console", "heavy_sql", "export", "upkeep", "growth"),
-    *("size", "causes", "large"),
+    *("size", "causes", "large", "postgres"),
 )
 ALL = (*DEFAULT, "ten_million", "fleet")
 

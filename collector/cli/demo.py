@@ -54,7 +54,7 @@ def demo(settings: Settings, fleet: bool) -> None:
 
 def _forget_production() -> None:
     for name in SPECS:
-        if name.startswith(("REDIS_", "QUEUE_", "CLICKHOUSE_", "NOTIFY_")):
+        if name.startswith(("REDIS_", "POSTGRES_", "QUEUE_", "CLICKHOUSE_", "NOTIFY_")):
             os.environ.pop(name, None)
     for name, value in _DEFAULTS.items():
         os.environ[name] = os.environ.get(name, "").strip() or value

@@ -59,6 +59,8 @@ _NOT_NEEDED = {
     "HISTORY_GAP_CHECK_SECONDS": "Gaps are found while the streams are read.",
     "DASHBOARD_REFRESH_TIMEOUT_SECONDS": "The live pages have a fixed time limit.",
 }
+# Common in environments whose queues are in Redis, and only spelt like our own.
+_OF_AN_APPLICATION = ("POSTGRES_HOST", "POSTGRES_PORT", "POSTGRES_SSL", "POSTGRES_USER")
 _SAY_WHERE_REDIS_IS = {"REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS", "POSTGRES_URL"}
 
 
@@ -84,6 +86,8 @@ def _meant(name: str) -> str | None:
     plain = re.sub("[^A-Z0-9]+", "_", name.upper()).strip("_").removeprefix("HOOFPRINT_")
     if plain in _SYNONYMS:
         return _SYNONYMS[plain]
+    if plain in _OF_AN_APPLICATION:
+        return None
     # Kubernetes sets the *_SERVICE_* names, and one such as NPM_LOG_LEVEL is another program's.
     if "_SERVICE_" in name or any(plain.endswith(f"_{known}") for known in SPECS):
         return None

@@ -115,10 +115,12 @@ class Service:
             # Another thread may receive a signal, whose handler then waits for this one to wake.
             while not self._stop.wait(_SIGNAL_SECONDS):
                 if files and (change := files.change()):
-                    log.error("%s. Starting anew, to record what Redis still has.", change)
+                    log.error("%s. Starting anew, to record what the queues still have.", change)
                     self._stop.set()
                 elif has_room := 0 < self._awaited_bytes <= disk.free_bytes(path):
-                    log.info("The disk has room. Starting anew, to record what Redis still has.")
+                    log.info(
+                        "The disk has room. Starting anew, to record what the queues still have."
+                    )
                     self._stop.set()
             reader.join(_READER_STOP_SECONDS)
             self._buffer.close()

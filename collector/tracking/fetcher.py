@@ -142,7 +142,7 @@ def _lookup(fetch: Fetch) -> Lookup:
 
 def _with_earlier_payload(job: Job, found: JobSnapshot) -> JobSnapshot | None:
     """A log of changes leaves out a large payload that has not changed."""
-    if job.early:
+    if job.early and job.early.data is not None:
         return found._replace(data=job.early.data, opts=found.opts or job.early.opts)
     # The job's stored row then gives the payload. Errors are safe only if its secrets are known.
     return None if job.secrets is None else found._replace(name=None, opts=None)

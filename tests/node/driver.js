@@ -71,6 +71,18 @@ const commands = {
     producers.push(addPaced(queue, jobAt, () => (producing ? Infinity : 0), rate));
   },
 
+  // Adds jobs one by one, as fast as they finish, so that at most `open` are unfinished.
+  async keepBusy({ queue, job, count, open }) {
+    const [template, before, adding] = [JSON.stringify(job), traffic.finishes.length, []];
+    for (let n = 0; n < count; n++) {
+      await until(() => n - (traffic.finishes.length - before) < open, undefined, 1);
+      const { name, data, opts } = JSON.parse(template.replaceAll("{n}", n));
+      adding.push(traffic.queue(queue).add(name, data, opts));
+    }
+    await Promise.all(adding);
+    await until(() => traffic.finishes.length >= before + count);
+  },
+
   async stopProducing() {
     producing = false;
     const ids = await Promise.all(producers);

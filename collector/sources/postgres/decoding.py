@@ -96,8 +96,11 @@ class SlotFeed(PollingFeed):
     def _open(self) -> None:
         heads, slot = events.heads(self._db), read_slot(self._db)
         stored = self._status.stored_checkpoint
-        if slot.is_unlimited and not stored:
-            raise UsageError(slot.problem)
+        if slot.is_unlimited:
+            if not stored:
+                raise UsageError(slot.problem)
+            log.error(slot.problem)  # To stop reading it now would only fill the disk sooner.
+            slot = slot._replace(problem=None)
         # A slot that is ahead of the file is a new one, and a server that is behind it another.
         is_same = slot.acknowledged_lsn <= max(stored, self._lsn) <= slot.server_lsn
         if slot.problem or not is_same:
@@ -152,8 +155,11 @@ class SlotFeed(PollingFeed):
     def _ours(
         self, transaction: Transaction
     ) -> Iterator[tuple[int, PostgresStream, JobKey | None, Change]]:
-        """The changes to followed queues, each with its place and, unless an event, its job."""
-        for place, change in enumerate(transaction.changes):
+        """The changes to followed queues, each with its place and, unless an event, its job.
+
+        After each part's places, as many are left for the events that its changes lack.
+        """
+        for place, change in enumerate(transaction.changes, 2 * transaction.earlier):
             table, _, row = change
             if not (stream := self._stream_of((row["queue"] or b"").decode())):
                 continue

@@ -18,7 +18,9 @@ INSERT, UPDATE, DELETE = b"IUD"
 _BEGIN, _COMMIT, _RELATION, _KEEPALIVE, _NEW, _TEXT, _NULL = b"BCRkNtn"
 _EPOCH_MS = 946_684_800_000  # PostgreSQL counts from the year 2000.
 _HEADER_BYTES = 25
-_SILENCE_SECONDS = 15
+# The server says little while it passes over a large transaction on other tables.
+_SILENCE_SECONDS = 120
+_PART_CHANGES = 5000  # A drain may delete a million jobs at once, so that is passed on in parts.
 _REMEDY = (
     "POSTGRES_SLOT needs a direct connection, with no pooler, a user with REPLICATION, and a slot "
     "that no other collector reads."
@@ -36,16 +38,17 @@ class Change(NamedTuple):
 
 class Transaction(NamedTuple):
     lsn: int  # Of its commit.
-    end_lsn: int
+    end_lsn: int  # 0 if another part follows.
     time_ms: int
     changes: list[Change]
+    earlier: int = 0  # The changes in its earlier parts.
 
 
 class Replication:
     def __init__(self, db: Database, start_lsn: int) -> None:
         self._schema = db.settings.postgres_schema
         self._tables: dict[bytes, tuple[str, list[str]]] = {}
-        self._changes: list[Change] | None = None  # Those of the transaction that is arriving.
+        self._arriving: Transaction | None = None
         self._heard_at = time.monotonic()
         slot, start = db.settings.postgres_slot, f"{start_lsn >> 32:X}/{start_lsn % 2**32:X}"
         with _failing():
@@ -100,22 +103,26 @@ class Replication:
     def _parse(self, message: bytes) -> Transaction | None:
         if message[0] == _KEEPALIVE:
             (lsn,) = struct.unpack_from("!Q", message, 1)
-            return Transaction(lsn, lsn, 0, []) if self._changes is None else None
+            return Transaction(lsn, lsn, 0, []) if self._arriving is None else None
         kind, at = message[_HEADER_BYTES], _HEADER_BYTES + 1
         if kind in (INSERT, UPDATE, DELETE):
             table, columns = self._tables[message[at : at + 4]]
             # Trimming deletes as many events as there are, and says nothing new.
-            if table and (kind == INSERT or table == "job") and self._changes is not None:
+            if table and (kind == INSERT or table == "job") and (part := self._arriving):
                 row, end = _row(message, at + 5, columns)
                 if kind == UPDATE and message[at + 4] != _NEW:  # That was the row before.
                     row |= _row(message, end + 1, columns)[0]
-                self._changes.append(Change(table, kind, row))
+                part.changes.append(Change(table, kind, row))
+                if kind == DELETE and len(part.changes) >= _PART_CHANGES:
+                    earlier = part.earlier + len(part.changes)
+                    self._arriving = part._replace(changes=[], earlier=earlier)
+                    return part
         elif kind == _BEGIN:
-            self._changes = []
-        elif kind == _COMMIT:
-            lsn, end_lsn, time_us = struct.unpack_from("!QQq", message, at + 1)
-            changes, self._changes = self._changes or [], None
-            return Transaction(lsn, end_lsn, _EPOCH_MS + (time_us + 500) // 1000, changes)
+            lsn, time_us = struct.unpack_from("!Qq", message, at)
+            self._arriving = Transaction(lsn, 0, _EPOCH_MS + (time_us + 500) // 1000, [])
+        elif kind == _COMMIT and (part := self._arriving):
+            self._arriving = None
+            return part._replace(end_lsn=struct.unpack_from("!QQ", message, at + 1)[1])
         elif kind == _RELATION:
             self._tables[message[at : at + 4]] = self._relation(message[at + 4 :])
         return None

@@ -125,6 +125,26 @@ def test_changes_without_events_are_told_as_they_happen(bullmq, queue, decode):
     assert hoofprint.rows(ADDED) == [{"added": 3}]
 
 
+def test_a_large_payload_from_before_a_restart_outlasts_a_retry(server, bullmq, queue, decode):
+    hoofprint = decode()
+    bullmq.add(queue, data={"text": LARGE, "fail": "no"}, attempts=2, **GONE)
+    wait_until_acknowledged(server)
+    hoofprint.kill()
+    bullmq.run(queue)
+    wait_for(lambda: not server.sql("select 1 from bullmq.job where data ? 'text'"))
+    hoofprint.start()
+    [row] = wait_for(lambda: hoofprint.rows("select * from job_records where errored"))
+    assert json.loads(row["data"])["text"] == LARGE and len(json.loads(row["stacktrace"])) == 2
+
+
+def test_a_drain_that_comes_in_parts_removes_every_job_once(bullmq, queue, decode):
+    hoofprint = decode()
+    bullmq.add(queue, count=5200)
+    bullmq.queue(queue, "drain")
+    sql = "select status, count(*) as jobs from unfinished_jobs group by status"
+    wait_for(lambda: hoofprint.rows(sql) == [{"status": "removed", "jobs": 5200}])
+
+
 def test_polling_hands_over_to_a_slot_and_back(server, bullmq, queue, collect):
     hoofprint = collect()
     bullmq.run(queue, "polled", count=2)
