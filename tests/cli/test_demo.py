@@ -284,6 +284,7 @@ def test_a_scheduler_is_overdue_and_runs_again(demo):
 def test_a_slow_provider_and_its_backlog_are_one_incident(demo):
     incident = closed_incident(demo, "quotes")
     assert incident["kind"] == "slowdown" and "waiting" in incident["summary"]
+    assert "parcelhop" in incident["cause"]["summary"]
 
 
 def test_a_poison_job_is_named_until_it_completes(demo):
