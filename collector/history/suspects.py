@@ -1,4 +1,4 @@
-"""Suspects: what sets failed or slow jobs apart from others. docs/causes.md has the method."""
+"""Suspects: what sets failed or slow jobs apart from others. docs/methods.md has the method."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Fuzzes the `query` language with atheris. docs/query.md says how to run it."""
+"""Fuzzes the `query` language with atheris: any text is searched, or refused with its cause.
+
+Run it as `python -m tests.fuzz.query -max_total_time=60 -max_len=300`.
+"""
 
 import sys
 import tempfile

@@ -1,4 +1,17 @@
-"""Makes the corpus anew: `python -m tests.grouping.collect DIRECTORY`. See docs/errors.md."""
+"""Makes the corpus anew: `python -m tests.grouping.collect DIRECTORY`.
+
+Each cause is thrown six times in a real worker and read back from Redis, with random data, in three
+runs whose line numbers and ports differ. The databases, files, programs and browser are real. SDKs
+call a loopback server, whose replies a model wrote in the style of the real services.
+
+Install PostgreSQL, ffmpeg and git, and then the libraries in a folder outside the repository. The
+two variables keep Prisma from downloading an engine that generating its client does not need.
+
+    mkdir ../provoke && cp tests/grouping/provoke/* ../provoke && cd ../provoke
+    npm install --ignore-scripts
+    CHECKPOINT_DISABLE=1 PRISMA_SCHEMA_ENGINE_BINARY=/bin/true npx prisma generate
+    python3 -m venv venv && venv/bin/pip install -r requirements.txt
+"""
 
 import contextlib
 import gzip
