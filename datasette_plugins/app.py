@@ -15,7 +15,7 @@ from datasette_plugins import (
     mcp_server,
     request_guards,
 )
-from datasette_plugins.console import cells, csv_escape, jobs_table
+from datasette_plugins.console.stock import cells, csv_escape, jobs_table
 from datasette_plugins.site import Site
 from datasette_plugins.web import (
     access,

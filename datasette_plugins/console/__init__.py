@@ -11,33 +11,27 @@ from jinja2 import Environment, FileSystemBytecodeCache
 
 from datasette_plugins.console import (
     attempts,
-    charts,
-    display,
     error_group,
     errors,
-    export,
     flow,
-    hints,
     incident,
     incidents,
-    instances,
     job,
-    jobs,
     names,
     schedulers,
-    search_box,
     suspects,
-    time_charts,
 )
-from datasette_plugins.console.job_rows import OUTCOME_FILTERS, job_link, newest_rows
-from datasette_plugins.console.json_tree import json_tree
-from datasette_plugins.console.marks import chart_marks
 from datasette_plugins.console.overview import overview
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import QUICK_RANGES, late_notes, link, page, trace_url
+from datasette_plugins.console.parts import charts, display, instances, time_charts
+from datasette_plugins.console.parts.json_tree import json_tree
+from datasette_plugins.console.parts.marks import chart_marks
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import QUICK_RANGES, late_notes, link, page, trace_url
 from datasette_plugins.console.queue import queue_link
-from datasette_plugins.console.replay import replay_command
-from datasette_plugins.console.search_box import showing_faults
+from datasette_plugins.console.search import export, hints, jobs, search_box
+from datasette_plugins.console.search.job_rows import OUTCOME_FILTERS, job_link, newest_rows
+from datasette_plugins.console.search.replay import replay_command
+from datasette_plugins.console.search.search_box import showing_faults
 from datasette_plugins.site import TEMPLATES, Site
 
 _STOCK_TEMPLATES = (

@@ -16,11 +16,11 @@ from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.display import is_stack
-from datasette_plugins.console.job_rows import job_rows
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import render, with_time_range
+from datasette_plugins.console.parts.display import is_stack
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import render, with_time_range
+from datasette_plugins.console.search import unfinished_rows
+from datasette_plugins.console.search.job_rows import job_rows
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 

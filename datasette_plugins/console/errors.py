@@ -8,8 +8,8 @@ from datasette import Request, Response
 from collector.history.error_groups import MOST_LISTED
 from collector.history.error_lives import NEED_A_PERSON, STATUSES
 from collector.history.statement import read_coverage
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Paging, chosen, render, with_time_range
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Paging, chosen, render, with_time_range
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 

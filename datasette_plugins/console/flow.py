@@ -11,10 +11,10 @@ from collector.history.flows import Family, FlowJob, Trace
 from collector.history.statement import Names, read_coverage
 from collector.model.record import storable
 from collector.query.filters import Filters
-from datasette_plugins.console import timeline
-from datasette_plugins.console.flow_tree import Tree
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Paging, Row, late_notes, render
+from datasette_plugins.console.parts import timeline
+from datasette_plugins.console.parts.flow_tree import Tree
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Paging, Row, late_notes, render
 from datasette_plugins.history.parameters import is_key
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

@@ -15,12 +15,12 @@ from collector.history.incidents import job_filters
 from collector.model.incident_wording import period
 from collector.query.filters import Filters, parse_filters, parse_statuses
 from collector.query.search import from_filters
-from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.display import in_words
 from datasette_plugins.console.incidents import Watch
-from datasette_plugins.console.job_rows import job_rows
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row, link, render
+from datasette_plugins.console.parts.display import in_words
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row, link, render
+from datasette_plugins.console.search import unfinished_rows
+from datasette_plugins.console.search.job_rows import job_rows
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

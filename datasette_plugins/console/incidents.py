@@ -11,8 +11,8 @@ from collector.history.instances import Silence
 from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow
 from collector.query.filters import Filters
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import render
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import render
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 

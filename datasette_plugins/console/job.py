@@ -16,11 +16,11 @@ from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
 from collector.query.filters import PARAMETERS, Filters, parse_parameter
 from collector.query.query_text import bare_id
-from datasette_plugins.console import timeline
-from datasette_plugins.console.instances import instances_of_relatives
-from datasette_plugins.console.job_address import Address, find
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row, render, retry_url
+from datasette_plugins.console.parts import timeline
+from datasette_plugins.console.parts.instances import instances_of_relatives
+from datasette_plugins.console.parts.job_address import Address, find
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row, render, retry_url
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

@@ -9,8 +9,8 @@ from collector.history import History
 from collector.history.statement import read_coverage
 from collector.history.statistics import Durations
 from collector.query.filters import Filters
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Paging, Row, chosen, render, with_time_range
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Paging, Row, chosen, render, with_time_range
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 

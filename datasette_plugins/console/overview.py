@@ -16,11 +16,11 @@ from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import Filters
-from datasette_plugins.console import unfinished_rows
-from datasette_plugins.console.figures import figures
-from datasette_plugins.console.instances import with_silences
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row, render, with_time_range
+from datasette_plugins.console.parts.figures import figures
+from datasette_plugins.console.parts.instances import with_silences
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row, render, with_time_range
+from datasette_plugins.console.search import unfinished_rows
 from datasette_plugins.site import Site
 
 _RETRYING_SHOWN = 5

@@ -12,9 +12,9 @@ from collector.history.statement import read_coverage
 from collector.history.statistics import QueueTimes
 from collector.model.record import OPEN_STATUSES, storable
 from collector.query.filters import Filters, exact
-from datasette_plugins.console.figures import figures
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import link, render, with_time_range
+from datasette_plugins.console.parts.figures import figures
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import link, render, with_time_range
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 

@@ -4,8 +4,8 @@ from datasette import Request, Response
 
 from collector.history.schedulers import STATUSES
 from datasette_plugins.console.incidents import Watch
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import render
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import render
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 

@@ -6,8 +6,8 @@ from collector.history.suspects import SELECTIONS, Selection
 from collector.query.filters import PARAMETERS as FILTERS
 from collector.query.search import from_filters
 from collector.query.tree import Compare, positive_terms
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import chosen, link, render
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import chosen, link, render
 from datasette_plugins.site import Site
 
 PARAMETERS = (*FILTERS, "selection")

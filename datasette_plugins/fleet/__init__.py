@@ -5,7 +5,7 @@ from typing import Any
 
 from datasette import Request, Response, hookimpl
 
-from datasette_plugins.console.pages import page
+from datasette_plugins.console.parts.pages import page
 from datasette_plugins.console.queue import queue_of_a_fleet
 from datasette_plugins.fleet.sql_page import sql_page
 from datasette_plugins.live import redirect_to_search

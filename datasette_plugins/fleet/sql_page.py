@@ -9,8 +9,8 @@ from datasette import Request, Response
 from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.model.record import storable
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import render
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import render
 from datasette_plugins.fleet import sql
 from datasette_plugins.history.fleet import FleetHistory
 from datasette_plugins.history.pools import REQUEST, RowsInTurns

@@ -5,8 +5,8 @@ from typing import Any
 
 from datasette import Request, Response, hookimpl
 
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import page
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import page
 from datasette_plugins.live import pages
 from datasette_plugins.live.reads import Reads
 from datasette_plugins.site import Site

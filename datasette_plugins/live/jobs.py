@@ -18,8 +18,8 @@ from collector.sources.source import Source
 from collector.tracking.job_reader import ALL_FIELDS, Found, Lookup
 from collector.tracking.logs import LINES_TO_READ, logs_as_text, progress_as_text, secrets_of
 from collector.tracking.records import add_outcome, describe
-from datasette_plugins.console.display import dashed
-from datasette_plugins.console.snippets import readable
+from datasette_plugins.console.parts.display import dashed
+from datasette_plugins.console.search.snippets import readable
 
 _MOST_CHILDREN = 50
 # The likeliest reason for a parent's wait comes first.

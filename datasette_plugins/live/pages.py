@@ -14,9 +14,9 @@ from collector.model.queues import Queue
 from collector.model.record import storable
 from collector.redaction.labels import original
 from collector.sources.source import Source
-from datasette_plugins.console.display import dashed
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Paging, chosen, render, retry_url
+from datasette_plugins.console.parts.display import dashed
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Paging, chosen, render, retry_url
 from datasette_plugins.console.queue import queue_history, queue_name
 from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs, read_children
 from datasette_plugins.live.reads import Reads

@@ -10,7 +10,7 @@ from collector.history import History
 from collector.history.flows import FlowJob, Trace
 from collector.model.record import storable
 from collector.query.filters import FilterError, Filters
-from datasette_plugins.console.flow_tree import Tree
+from datasette_plugins.console.parts.flow_tree import Tree
 from datasette_plugins.history.endpoints import flow_address
 from datasette_plugins.mcp_server.coverage import coverage_notes
 from datasette_plugins.mcp_server.jobs import finish_row, unfinished_row

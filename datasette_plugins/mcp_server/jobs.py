@@ -12,9 +12,9 @@ from collector.history.statement import Subject
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters
-from datasette_plugins.console.display import is_stack
 from datasette_plugins.console.job import instances_with, same_job
-from datasette_plugins.console.job_address import job_address
+from datasette_plugins.console.parts.display import is_stack
+from datasette_plugins.console.parts.job_address import job_address
 from datasette_plugins.history import parameters
 from datasette_plugins.mcp_server.coverage import coverage_notes
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick

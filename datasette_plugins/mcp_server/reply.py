@@ -12,7 +12,7 @@ import orjson
 from collector.core.clock import now_ms
 from collector.core.wording import counted, iso
 from collector.query.filters import Filters, exact
-from datasette_plugins.console.display import uncoloured
+from datasette_plugins.console.parts.display import uncoloured
 from datasette_plugins.history.parameters import pinned
 
 MAX_BYTES = 12_000

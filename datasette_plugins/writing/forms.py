@@ -9,8 +9,8 @@ from jinja2 import Environment
 from collector.core.values import INCIDENT_KINDS
 from collector.history import History
 from collector.history.mutes import covering
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row, refusing_bad_input
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row, refusing_bad_input
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.web import access_log, cookies

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from collector.history.flows import Family, Outline, UnfinishedNode
-from datasette_plugins.console.flow_tree import Tree
+from datasette_plugins.console.parts.flow_tree import Tree
 
 ROOT = ("q", "0")
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from collector.core.clock import now_ms
 from collector.model.record import Gap
-from datasette_plugins.console.csv_escape import escape_formulas
-from datasette_plugins.console.json_tree import json_tree
-from datasette_plugins.console.snippets import Matcher, readable
+from datasette_plugins.console.parts.json_tree import json_tree
+from datasette_plugins.console.search.snippets import Matcher, readable
+from datasette_plugins.console.stock.csv_escape import escape_formulas
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.history import attempt, finish, seed, unfinished
 

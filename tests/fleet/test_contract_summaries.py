@@ -17,7 +17,7 @@ from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
-from datasette_plugins.console.flow_tree import Tree
+from datasette_plugins.console.parts.flow_tree import Tree
 from tests.fleet import summarized
 from tests.fleet.summarized import FLOW_AT, NOW, START
 from tests.support import ROOT

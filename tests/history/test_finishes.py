@@ -17,8 +17,8 @@ from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.search import index_search
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.search import parse_search
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.search.search import parse_search
 from tests.support.history import finish, seed
 
 START = now_ms() - HOUR

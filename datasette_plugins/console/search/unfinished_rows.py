@@ -5,11 +5,11 @@ from typing import NamedTuple
 from collector.history import History
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import STATUSES, Filters
-from datasette_plugins.console.job_rows import listed, preview_length
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row
-from datasette_plugins.console.search import id_search
-from datasette_plugins.console.snippets import Matcher
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row
+from datasette_plugins.console.search.job_rows import listed, preview_length
+from datasette_plugins.console.search.search import id_search
+from datasette_plugins.console.search.snippets import Matcher
 
 _SHOWN_ABOVE = 10
 _OTHER_STATUSES = tuple(status for status in STATUSES if status not in RETRY_STATUSES)

@@ -8,7 +8,7 @@ from collector.query.filters import Filters
 from collector.query.query_text import bare_id
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, Query
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.page_url import PageUrl
 
 
 def parse_search(history: History, here: PageUrl, filters: Filters | None = None) -> Query:

@@ -6,7 +6,7 @@ from typing import Any
 
 from datasette import Request, hookimpl
 
-from datasette_plugins.console import spreadsheet
+from datasette_plugins.console.stock import spreadsheet
 from datasette_plugins.history.pools import give_way
 from datasette_plugins.web.asgi import App, Message, Receive, Scope, Send
 

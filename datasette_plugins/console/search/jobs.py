@@ -10,15 +10,15 @@ from collector.history.statement import read_coverage
 from collector.model.record import COMPLETED
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
-from datasette_plugins.console import facets, result_window, unfinished_rows
-from datasette_plugins.console.histogram import histogram
-from datasette_plugins.console.job_rows import job_rows
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import render
-from datasette_plugins.console.result_window import Cursor
-from datasette_plugins.console.search import id_search, parse_search
-from datasette_plugins.console.search_box import requires, with_term, without_term
-from datasette_plugins.console.suggestions import suggest
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import render
+from datasette_plugins.console.search import facets, result_window, unfinished_rows
+from datasette_plugins.console.search.histogram import histogram
+from datasette_plugins.console.search.job_rows import job_rows
+from datasette_plugins.console.search.result_window import Cursor
+from datasette_plugins.console.search.search import id_search, parse_search
+from datasette_plugins.console.search.search_box import requires, with_term, without_term
+from datasette_plugins.console.search.suggestions import suggest
 from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 

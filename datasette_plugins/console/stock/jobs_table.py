@@ -17,8 +17,8 @@ from collector.history.finishes import WINDOW_SIZE
 from collector.query.filters import PARAMETERS, FilterError, parse_filters
 from collector.store.database import as_json
 from collector.store.search.search import AMONG_KEYS
-from datasette_plugins.console import result_window
-from datasette_plugins.console.pages import refusing_bad_input
+from datasette_plugins.console.parts.pages import refusing_bad_input
+from datasette_plugins.console.search import result_window
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Receive, Scope, Send
 

@@ -9,8 +9,8 @@ from datasette import Request
 from collector.history import History
 from collector.history.instances import Silence
 from collector.query.filters import Filters
-from datasette_plugins.console.display import own_instance
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.display import own_instance
+from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.history.pools import REQUEST, RequestContext
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

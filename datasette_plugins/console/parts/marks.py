@@ -6,8 +6,8 @@ from collector.core.clock import now_ms
 from collector.history import History
 from collector.history.statement import unrepaired
 from collector.query.filters import Filters
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import link
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import link
 from datasette_plugins.site import Site
 
 _MOST_OF_A_KIND = 50

@@ -11,7 +11,7 @@ from collector.model.record import STATES, storable
 from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError, Filters
 from collector.query.parser import EXACT_FIELDS, FIELDS, FLEET_FIELDS, PROPERTIES
 from collector.query.query_text import term
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.site import Site
 
 _SHOWN = 10

@@ -14,10 +14,10 @@ from datasette import Request
 
 from collector.history.finishes import EXPORT_FIELDS
 from collector.query.tree import Query
-from datasette_plugins.console.csv_escape import safe_csv
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row
-from datasette_plugins.console.search import parse_search
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row
+from datasette_plugins.console.search.search import parse_search
+from datasette_plugins.console.stock.csv_escape import safe_csv
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.internals import Download
 from datasette_plugins.site import Site

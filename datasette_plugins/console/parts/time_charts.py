@@ -8,11 +8,11 @@ from markupsafe import Markup, escape
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.history.time_ranges import ceil
-from datasette_plugins.console.charts import svg
-from datasette_plugins.console.display import duration, number
-from datasette_plugins.console.marks import Mark
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.timeline import Axis
+from datasette_plugins.console.parts.charts import svg
+from datasette_plugins.console.parts.display import duration, number
+from datasette_plugins.console.parts.marks import Mark
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.timeline import Axis
 
 # Each step has `time_ms`, `step_ms` and a value for each series, which may be None.
 Steps = Sequence[Mapping[str, Any]]

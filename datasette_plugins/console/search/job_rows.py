@@ -9,11 +9,11 @@ from collector.history import History
 from collector.model.record import COMPLETED, FAILED
 from collector.query.filters import MAX_QUERY_LENGTH, Filters, parse_filters
 from collector.query.search import from_filters
-from datasette_plugins.console.display import outcome, uncoloured
-from datasette_plugins.console.job_address import job_address
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import Row, link
-from datasette_plugins.console.snippets import Matcher, readable, telling_first
+from datasette_plugins.console.parts.display import outcome, uncoloured
+from datasette_plugins.console.parts.job_address import job_address
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import Row, link
+from datasette_plugins.console.search.snippets import Matcher, readable, telling_first
 from datasette_plugins.site import Site
 
 OUTCOME_FILTERS = {

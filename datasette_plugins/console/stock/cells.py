@@ -6,8 +6,8 @@ from datasette import hookimpl
 from markupsafe import Markup
 
 from collector.model.keys import first_seq
-from datasette_plugins.console.display import when
-from datasette_plugins.console.pages import link
+from datasette_plugins.console.parts.display import when
+from datasette_plugins.console.parts.pages import link
 from datasette_plugins.history.pools import give_way
 from datasette_plugins.site import Site
 

@@ -4,7 +4,7 @@ import shlex
 
 from collector.core.wording import iso
 from collector.query.query_text import narrowed, term
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.page_url import PageUrl
 
 _FLAGS = ("error_group", "trace_id", "min_duration_ms")
 _TERMS = {"id": "id", "worker": "worker", "scheduler_id": "scheduler"}  # These have no flag.

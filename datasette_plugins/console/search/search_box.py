@@ -10,8 +10,8 @@ from collector.model.record import storable
 from collector.query import query_text
 from collector.query.parser import QueryError, parse
 from collector.query.tree import AllOf, Query
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.pages import View, render
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import View, render
 from datasette_plugins.site import Site
 
 _LONGEST_VALUE = 200

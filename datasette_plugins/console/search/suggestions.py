@@ -8,7 +8,7 @@ from collector.model.record import STATES
 from collector.query.filters import exact
 from collector.query.parser import FIELDS
 from collector.query.query_text import term
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.site import Site
 
 _WORDS = re.compile(r'(?:"[^"]*"|\S)+')

@@ -13,7 +13,7 @@ from collector.model.record import ENDED_STATUSES, OPEN_STATUSES
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, Compare
-from datasette_plugins.console.display import own_instance
+from datasette_plugins.console.parts.display import own_instance
 
 _MOST_UNFINISHED = 50
 _MOST_FINISHES = 1000

@@ -10,8 +10,8 @@ from collector.core.wording import counted
 from collector.query import payloads, query_text
 from collector.redaction.cutting import MARK, TRUE_SIZE, true_size
 from collector.redaction.privacy import REDACTED
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.search_box import value_link
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.search.search_box import value_link
 
 _MAX_VALUES = 5000
 _OPEN_DEPTH = 2

@@ -14,7 +14,7 @@ from collector.history import History
 from collector.history.statement import Note, lateness
 from collector.model.queues import Queue
 from collector.query.filters import FilterError, Filters, parse_parameter
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site

@@ -15,9 +15,14 @@ from collector.model.record import storable
 from collector.query import payloads
 from collector.query.filters import FilterError, Filters, exact
 from collector.query.tree import Value
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.search import parse_search
-from datasette_plugins.console.search_box import requires, value_term, with_term, without_term
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.search.search import parse_search
+from datasette_plugins.console.search.search_box import (
+    requires,
+    value_term,
+    with_term,
+    without_term,
+)
 
 _ALWAYS = ("state", "errored", "queue", "name")
 _SIZE = 30

@@ -10,8 +10,8 @@ from collector.history import History
 from collector.history.finishes import ResultWindow
 from collector.history.tallies import totals_scope
 from collector.history.time_ranges import Extent, floor, timeline
-from datasette_plugins.console.display import outcome
-from datasette_plugins.console.page_url import PageUrl
+from datasette_plugins.console.parts.display import outcome
+from datasette_plugins.console.parts.page_url import PageUrl
 
 _STEPS = 180
 _FEWEST_STEPS = 3

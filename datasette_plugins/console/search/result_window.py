@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 from collector.history import History
 from collector.history.finishes import ResultWindow
 from collector.query.filters import FilterError
-from datasette_plugins.console.page_url import PageUrl
-from datasette_plugins.console.search import parse_search
+from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.search.search import parse_search
 from datasette_plugins.history.parameters import is_key
 
 # A page shows what this much searching finds, and then fetches itself again with `_wait`.

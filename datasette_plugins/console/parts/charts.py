@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from markupsafe import Markup, escape
 
 from collector.history.error_groups import is_counted_by_attempts
-from datasette_plugins.console.display import duration
-from datasette_plugins.console.pages import Row
-from datasette_plugins.console.timeline import Axis, Span
+from datasette_plugins.console.parts.display import duration
+from datasette_plugins.console.parts.pages import Row
+from datasette_plugins.console.parts.timeline import Axis, Span
 
 _SPARK_HEIGHT = 22
 

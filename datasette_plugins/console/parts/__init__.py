@@ -1,0 +1,1 @@
+"""What the pages are built from: URLs, rendering, charts and ways to show a job."""

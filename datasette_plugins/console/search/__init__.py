@@ -1,0 +1,1 @@
+"""/console, the search page, and its lists of jobs, which other pages show too."""

@@ -1,0 +1,1 @@
+"""Plugins that adjust Datasette's stock pages and its CSV."""
