@@ -53,7 +53,8 @@ def test_only_one_module_imports_datasettes_internals():
 
 def test_pages_routes_and_tools_reach_a_store_only_through_history():
     plugins = ROOT / "datasette_plugins"
-    modules = [*plugins.glob("console/*.py"), *plugins.glob("mcp_server/*.py"), plugins / "api.py"]
+    modules = [*plugins.glob("console/**/*.py"), *plugins.glob("mcp_server/*.py")]
+    modules.append(plugins / "api.py")
     stores = ("collector.store", "collector.fleet", "sqlite", "clickhouse")
     direct = {path.name for path in modules for name in imports(path) if name.startswith(stores)}
     # This one narrows Datasette's own table page, which exists only for the file.
@@ -104,7 +105,8 @@ def test_only_the_choice_of_a_source_imports_from_redis_folder():
 
 
 def test_no_folder_holds_over_25_modules():
-    folders = Counter(path.parent for path in ROOT.glob("collector/**/[!_]*.py"))
+    paths = [*ROOT.glob("collector/**/[!_]*.py"), *ROOT.glob("datasette_plugins/**/[!_]*.py")]
+    folders = Counter(path.parent for path in paths)
     assert [folder for folder, modules in folders.items() if modules > 25] == []
 
 
