@@ -1,6 +1,6 @@
 """Seeded trials of "What stands out", each on a history of its own that the store has written.
 
-`python -m tests.history.trials` prints the table of docs/causes.md.
+`python -m tests.history.trials` prints the figures of docs/methods.md.
 """
 
 import json
