@@ -18,15 +18,16 @@ from collector.store.write import totals
 MAX_VANISHED = 1000
 _FORGOTTEN = f"""
 delete from streams where key in (
-  select key from (
-    select key, queue from streams where vanished_at is not null
-    order by vanished_at desc limit -1 offset {MAX_VANISHED}
-  )
-  where key != (select key from streams order by recorded_since limit 1) -- It dates the history.
+  select key from streams
+  where vanished_at <= (
+      select vanished_at from streams order by vanished_at desc limit 1 offset {MAX_VANISHED}
+    )
+    and key != (select key from streams order by recorded_since limit 1) -- It dates the history.
     and queue not in (
       select queue from totals where split = 'error' and span = {HOUR} and stored > 0
         and start > (select min(seq) >> {SEQ_BITS} from jobs) - {HOUR}
     )
+  limit 20000
 )
 """
 
@@ -68,6 +69,8 @@ class SummaryRetention:
         expiry = now - max(kept) if all(kept) else 0
         while self.drop_oldest(expiry - HOUR):
             yield 0
+        while db.execute(_FORGOTTEN).rowcount:
+            yield 0
         # Whatever describes a stored row stays as long as the row.
         oldest_row = db.execute("select min(seq) >> ? from jobs", (SEQ_BITS,)).fetchone()[0]
         expiry = min(expiry, oldest_row or expiry)
@@ -87,7 +90,6 @@ class SummaryRetention:
                 "delete from earlier_groups where error_group not in (select id from error_groups)"
             )
             db.execute("delete from streams where vanished_at < ?", (expiry,))
-            db.execute(_FORGOTTEN)
             db.execute(
                 "delete from gaps where to_ms < ?"
                 " or id <= (select id from gaps order by id desc limit 1 offset ?)",

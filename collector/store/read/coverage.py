@@ -132,10 +132,13 @@ class SqliteCoverage(Coverage):
     def expiries(self, state: str | None, filters: Filters) -> list[Expiry]:
         db, kind = self._connection.db, state or swept.ATTEMPTS
         rules = orjson.loads(meta.get(db, meta.RETENTION_RULES, "[]"))
+        if not rules:  # Then no queue is named, and there may be very many.
+            to_ms = swept.newest(db, kind, filters.queue)
+            return [Expiry(to_ms, [])] if to_ms > (filters.since_ms or 0) else []
         groups: defaultdict[int | None, dict[str, int]] = defaultdict(dict)
         for queue, span in swept.spans(db, kind, filters.queue, filters.since_ms or 0).items():
             groups[lifetimes.ruled(rules, kind, queue)][queue] = span[-1]
-        found = (Expiry(max(to.values()), sorted(to) if rules else []) for to in groups.values())
+        found = (Expiry(max(to.values()), sorted(to)) for to in groups.values())
         return sorted(found, reverse=True)
 
     def complete_to(self, instances: Instances = None) -> int:

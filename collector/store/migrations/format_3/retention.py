@@ -17,6 +17,7 @@ create table swept (
 -- Both tables may hold very many queues that no longer exist.
 create index swept_by_time on swept (kind, to_ms);
 create index streams_by_queue on streams (queue);
+create index streams_by_vanishing on streams (vanished_at);
 
 -- The hours that have lost rows since their totals were last folded.
 create table swept_hours (
