@@ -32,6 +32,8 @@ const autoRemoved = (opts, workerOptions) => async (s) => {
   const handler = async (job, run) => {
     if (job.name === "recovers" && run === 1) fail("first try failed");
     await until(() => caughtUp);
+    // In PostgreSQL, jobs that finish at the same moment do not remove each other.
+    if (job.name === "recovers") await s.finished(2);
     return job.name === "fails" ? fail("card declined") : { for: job.data.customer };
   };
   s.work(handler, { concurrency: 4, ...workerOptions });

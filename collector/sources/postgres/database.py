@@ -49,6 +49,7 @@ class Database:
         self.version = 0
         self._connection: _Connection | None = None
         self._preamble = ""
+        self._can_listen = self._is_listening = False
         try:
             given = conninfo_to_dict(settings.postgres_url or "")
         except psycopg.Error:  # Its message may quote the password.
@@ -93,6 +94,21 @@ class Database:
     def now_ms(self) -> int:
         return int(self.select("time", f"select {NOW_MS}")[0][0])
 
+    def listen(self, is_wanted: bool) -> bool:
+        """Turn BullMQ's notifications of events on or off. Returns whether they are on."""
+        if self._connection and self._is_listening != (is_wanted and self._can_listen):
+            self._is_listening = not self._is_listening
+            self.select("listen", "listen bullmq_events" if self._is_listening else "unlisten *")
+        return self._is_listening
+
+    def wait_for_event(self, seconds: float) -> None:
+        assert self._connection
+        try:
+            list(self._connection.notifies(timeout=seconds, stop_after=1))
+        except psycopg.Error as error:
+            self.close()
+            raise down(error) from error
+
     def look_again(self) -> None:
         """A server that gives way to another ends its connections, so there is nothing to ask."""
 
@@ -100,12 +116,13 @@ class Database:
         if self._connection:
             with suppress(psycopg.Error):
                 self._connection.close()
-        self._connection = None
+        self._connection, self._is_listening = None, False
 
     def _run(self, sql: str, values: list[Any]) -> list[tuple[Any, ...]]:
         assert self._connection
         if not self._preamble:
-            return self._connection.execute(sql, values).fetchall()
+            answer = self._connection.execute(sql, values)
+            return answer.fetchall() if answer.pgresult and answer.pgresult.nfields else []
         cursor = psycopg.ClientCursor(self._connection).execute(self._preamble + sql, values)
         return cursor.set_result(-1).fetchall()
 
@@ -114,7 +131,9 @@ class Database:
         session = (_SESSION | {"search_path": self.schema}).items()
         # A pooler makes up its own process id. Its sessions are shared with the application, so
         # there nothing may outlast a transaction: no setting, and no prepared statement.
-        [(pid,)] = connection.execute("select pg_backend_pid()").fetchall()
+        sql = "select pg_backend_pid(), pg_is_in_recovery()"
+        [(pid, is_standby)] = connection.execute(sql).fetchall()
+        self._can_listen = pid == connection.info.backend_pid and not is_standby
         if pid == connection.info.backend_pid:
             sets = "".join(f"set {name} = {value};" for name, value in session)
             connection.execute(f"{sets} set default_transaction_read_only = on")

@@ -118,6 +118,7 @@ class SlotFeed(PollingFeed):
             self._past, self._checkpoint = deque([(0, self._lsn)]), 0
             # This tells the slot from a later one, so it is stored before any of its events.
             self._store_checkpoint(self._lsn)
+        self._db.listen(False)
         self._link = Replication(self._db, self._lsn)
         self._opened_heads, self._opened_lsn, self._problem = heads, slot.server_lsn, None
         self._busy, self._others, self._heads, self._swept_to = set(), {}, {}, 0

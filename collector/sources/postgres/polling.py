@@ -8,6 +8,7 @@ from itertools import takewhile
 from collector.core.errors import SourceDown
 from collector.model.events import Event
 from collector.model.record import Cursor
+from collector.sources.pace import PAUSE_SECONDS, SHORT_PAUSE_SECONDS
 from collector.sources.postgres import events
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.events import Row, id_of, time_of
@@ -25,9 +26,11 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.25
 _SWEEP_SECONDS = 0.1
 _SECONDS_PER_PROBE = 0.0002  # So that many queues are asked less often, and cost no more.
+_SECONDS_PER_SWEPT_QUEUE = 0.001
 # After its last event, a queue is asked at every poll for this long. Then only sweeps see it.
 _BUSY_SECONDS = 5
 _BUSY_SECONDS_IF_REMOVING = 600
+_FEW_QUEUES = 25  # So few are all asked whenever one of them is.
 _ROUND_EVENTS = 4000
 MAX_HOLES = 200  # With more, a queue waits for them to be filled or given up.
 _EXTENT = f"""select id, created_at_ms, event = 'added' and data ->> 'jobId' = '1',
@@ -98,11 +101,18 @@ class PollingFeed(Feed):
         time.sleep(max(0, min(self._poll_at - time.monotonic(), _SWEEP_SECONDS)))
         if (now := time.monotonic()) < self._poll_at:
             return
-        if now >= self._sweep_at:
+        if now >= self._sweep_at or not self._busy:
             self._sweep()
+        # Notifications cost the server a little for each event, so they only end a rest.
+        is_listening = self._db.listen(not (self._busy or self._others))
         if not self._busy:
-            self._poll_at = self._sweep_at
-        elif not self._poll(list(self._busy)):
+            if is_listening:
+                self._db.wait_for_event(_SWEEP_SECONDS)
+            pause = SHORT_PAUSE_SECONDS if is_listening else PAUSE_SECONDS
+            self._poll_at = now + max(pause, len(self._heads) * _SECONDS_PER_SWEPT_QUEUE)
+            return
+        few = self._streams.values() if len(self._streams) <= _FEW_QUEUES else ()
+        if not self._poll([*self._busy.union(each for each in few if not each.needs_check)]):
             pause = min(stream.pace.pause_seconds for stream in self._busy)
             self._poll_at = now + max(pause, len(self._busy) * _SECONDS_PER_PROBE)
 
@@ -146,7 +156,7 @@ class PollingFeed(Feed):
             else:
                 self._pass_horizon(stream)
         self._busy &= set(self._streams.values())
-        self._sweep_at = now + max(_SWEEP_SECONDS, 5 * len(heads) * _SECONDS_PER_PROBE)
+        self._sweep_at = now + max(_SWEEP_SECONDS, len(heads) * _SECONDS_PER_SWEPT_QUEUE)
 
     def _pass_horizon(self, stream: PostgresStream) -> None:
         stream.unread = within(stream.unread, self._horizon.id + 1)
@@ -248,6 +258,7 @@ class PollingFeed(Feed):
         stream.prepare(within(unread, final + 1))
         if found:
             stream.active_at = time.monotonic()
+            self._busy.add(stream)
             self._assembler.take(stream, found)
         if final:
             is_whole = final == self._horizon.id

@@ -132,6 +132,16 @@ def test_no_statement_scans_a_table(server, bullmq, queue, collect):
     assert server.sql(scans) == before
 
 
+def test_notifications_are_asked_for_only_while_the_queues_rest(bullmq, queue, collect):
+    def switches():
+        return hoofprint.metric("redis_operation_duration_seconds_count", operation="listen")
+
+    hoofprint = collect()
+    wait_for(lambda: switches() == 1)
+    bullmq.run(queue)
+    wait_for(lambda: switches() >= 2 and hoofprint.count())
+
+
 def test_a_poolers_sessions_are_left_as_they_were(server, bullmq, queue, collect):
     with PgBouncer(server) as pooler:
         hoofprint = collect(pooler)
