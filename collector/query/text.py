@@ -59,7 +59,7 @@ def _unassigned() -> list[int]:
 
 def _fold_character(character: str) -> str:
     category = unicodedata.category(character)
-    if category in ("Mn", "Me", "Cf"):
+    if category in ("Mn", "Me", "Cf") or character == "\U0001171e":  # It was Mn until Unicode 16.
         return ""
     if character == "\ufffd" or (category[0] not in "LNM" and category != "So"):
         return " "
