@@ -49,9 +49,9 @@ class Actions(ABC):
         found = self.find(DEPLOY, since_ms=since, until_ms=until, instances=filters.instance)
         return [row for row in map(deploy_row, reversed(found)) if _is_chosen(row, filters)]
 
-    def mutes(self, filters: Filters, now: int | None = None) -> list[MuteRow]:
+    def mutes(self, filters: Filters) -> list[MuteRow]:
         """Those in force for the filters' instances and queues, newest first."""
-        found = mutes.in_force(self.find(MUTE, UNMUTE, instances=filters.instance), now or now_ms())
+        found = mutes.in_force(self.find(MUTE, UNMUTE, instances=filters.instance), now_ms())
         return [row for row in reversed(found) if _is_chosen(row, filters)]
 
     def error_lives(self, filters: Filters, groups: Sequence[str] | None = None) -> list[Life]:
@@ -92,14 +92,14 @@ class Actions(ABC):
             found[action.subject, action.instance].append(action)
         return [found[key] for key in keys]
 
-    def answers(self, incidents: Sequence[Incident], now: int | None = None) -> list[Incident]:
+    def answers(self, incidents: Sequence[Incident]) -> list[Incident]:
         """The fields that actions decide, for each incident.
 
         The collector stores them at its next look. A console lays them over what is stored, so
         that a person sees an answer at once.
         """
         starts = [each["started_at"] for each in incidents if each["closed_at"] is None]
-        in_force = self.mutes(Filters(), now) if starts else []
+        in_force = self.mutes(Filters()) if starts else []
         deploys = self.deploys(Filters(since_ms=min(starts) - SUSPECT_FOR)) if starts else []
         return [
             _answer(incident, own, in_force, deploys)

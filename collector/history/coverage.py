@@ -7,11 +7,11 @@ from typing import NamedTuple, NotRequired, TypedDict
 from collector.core.clock import MINUTE, now_ms
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
+from collector.model.queues import MAX_QUEUES
 from collector.model.record import STATES
 from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 
-MAX_QUEUES = 10_000
 MAX_GAPS = 10_000
 
 
@@ -102,9 +102,9 @@ class Coverage(ABC):
     def attempts_expired_to(self, instances: Instances = None) -> int:
         """The time of the newest failed attempt that retention has deleted, or 0."""
 
-    @abstractmethod
     def followed_queues(self, instances: Instances = None) -> list[str]:
         """The queues whose events a collector has followed, by name."""
+        return sorted(self.starts(instances))
 
     @abstractmethod
     def stored(self, filters: Filters) -> Stored:

@@ -5,6 +5,7 @@ A finish's key is an integer that rises with its finish time. Rows give it as th
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -98,6 +99,13 @@ class ResultWindow(NamedTuple):
     # The search used up its time before it had looked at the older rows.
     is_partial: bool = False
 
+    @classmethod
+    def of_newest(cls, keys: Sequence[int], is_whole: bool) -> "ResultWindow":
+        """From a search for one more than WINDOW_SIZE, and whether that ended in time."""
+        if len(keys) > WINDOW_SIZE:
+            return cls(list(keys[:WINDOW_SIZE]), "newest")
+        return cls(list(keys), "all" if is_whole else "newest", is_partial=not is_whole)
+
 
 class Finishes(ABC):
     def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
@@ -107,7 +115,7 @@ class Finishes(ABC):
     def slowest(self, filters: Filters, limit: int) -> Page[SearchRow]:
         """Up to SLOWEST_WINDOW_SIZE of the matches that ran longest. No page follows."""
         window = self.slowest_window(from_filters(filters), math.inf)
-        runs = self.numbers(window.keys, "duration_ms")
+        runs = self.values(window.keys, "duration_ms")
         keys = sorted(runs, key=lambda key: (runs[key] is not None, runs[key], key), reverse=True)
         return Page(self.page(keys, min(limit, SLOWEST_WINDOW_SIZE)).rows)
 
@@ -142,12 +150,13 @@ class Finishes(ABC):
         """All matches if they fit a window, or else the SLOWEST_WINDOW_SIZE that ran longest."""
 
     @abstractmethod
-    def numbers(self, keys: Sequence[int], field: str) -> dict[int, int | None]:
-        """A numeric field of each of these finishes, by key."""
+    def values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
+        """A field of each of these finishes, by key."""
 
-    @abstractmethod
     def facet(self, keys: Sequence[int], field: str, limit: int) -> Page[tuple[Value, int]]:
         """A field's values among these finishes, each with its count, the most common first."""
+        counts = Counter(value for value in self.values(keys, field).values() if value is not None)
+        return Page.of(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])), limit)
 
     @abstractmethod
     def previews(self, keys: Sequence[int], data_length: int) -> list[Preview]:

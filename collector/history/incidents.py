@@ -152,13 +152,13 @@ class Incidents(ABC):
     ) -> Page[IncidentRow]:
         """Those of the filters' queues that overlap their time range: open ones, then newest."""
         # All that are stored as open, since someone may have closed any of them.
-        first = self.answered(self.stored(filters, _MOST_OPEN, is_open=True, kinds=kinds).rows)
+        first = self.answered(self.stored(filters, True, kinds, _MOST_OPEN, 0).rows)
         first = [row for row in first if is_open in (None, row["closed_at"] is None)]
         first.sort(key=lambda row: row["closed_at"] is not None)
         rows, rest = first[offset : offset + limit + 1], Page[IncidentRow]([])
         if not is_open and len(rows) <= limit:
             skipped = max(offset - len(first), 0)
-            rest = self.stored(filters, limit + 1 - len(rows), skipped, is_open=False, kinds=kinds)
+            rest = self.stored(filters, False, kinds, limit + 1 - len(rows), skipped)
             rows += self.answered(rest.rows)
         return Page(rows[:limit], rest.has_more or len(rows) > limit)
 
@@ -166,13 +166,12 @@ class Incidents(ABC):
     def stored(
         self,
         filters: Filters,
+        is_open: bool,
+        kinds: tuple[str, ...] | None,
         limit: int,
-        offset: int = 0,
-        *,
-        is_open: bool | None = None,
-        kinds: tuple[str, ...] | None = None,
+        offset: int,
     ) -> Page[IncidentRow]:
-        """As `search`, but as the collector last left them."""
+        """Those that the collector last left open, or else closed, newest first."""
 
     @abstractmethod
     def last_watched_at(self, instances: Instances = None) -> int:

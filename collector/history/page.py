@@ -13,3 +13,8 @@ Row_co = TypeVar("Row_co", covariant=True)
 class Page(Generic[Row_co]):
     rows: list[Row_co]
     has_more: bool = False
+
+    @staticmethod
+    def of(rows: list[Row_co], limit: int, offset: int = 0) -> "Page[Row_co]":
+        """One row beyond the page tells that another page follows."""
+        return Page(rows[offset : offset + limit], len(rows) > offset + limit)

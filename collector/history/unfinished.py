@@ -86,7 +86,6 @@ def dropped_query(id: str) -> Query:
 class UnfinishedJobs(ABC):
     """A time range keeps the jobs that existed in it, so it never hides one that is still open."""
 
-    @abstractmethod
     def search(
         self,
         filters: Filters,
@@ -95,6 +94,11 @@ class UnfinishedJobs(ABC):
         before: int | None = None,
     ) -> Page[UnfinishedRow]:
         """The matches that were stored last. `before` is the previous page's last key."""
+        return self.page(self.keys(filters, statuses, limit + 1, before), limit)
+
+    @abstractmethod
+    def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
+        """The first of these jobs, which come newest first."""
 
     @abstractmethod
     def keys(
@@ -104,7 +108,7 @@ class UnfinishedJobs(ABC):
         limit: int,
         before: int | None = None,
     ) -> list[int]:
-        """Like `search`, and with every filter. None of these jobs has a state or a duration."""
+        """The keys that `search` finds. None of these jobs has a state or a duration."""
 
     @abstractmethod
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:

@@ -81,7 +81,7 @@ def _grouped(ranked: list[IncidentRow]) -> Page[list[IncidentRow]]:
         for row in ranked
         if row["incident_id"] not in folded or row is new[0]
     ]
-    return Page(groups[:_SHOWN_ON_OVERVIEW], len(groups) > _SHOWN_ON_OVERVIEW)
+    return Page.of(groups, _SHOWN_ON_OVERVIEW)
 
 
 async def incidents(site: Site, request: Request) -> Response:

@@ -10,11 +10,11 @@ from datasette import Request, Response
 
 from collector.core.clock import HOUR
 from collector.history import History
-from collector.history.coverage import MAX_QUEUES
 from collector.history.error_groups import MOST_LISTED
 from collector.history.statement import read_coverage
 from collector.history.statistics import QueueCount
 from collector.history.unfinished import RETRY_STATUSES
+from collector.model.queues import MAX_QUEUES
 from collector.query.filters import Filters
 from datasette_plugins.console.parts.figures import figures
 from datasette_plugins.console.parts.instances import with_silences

@@ -10,7 +10,7 @@ from typing import Any
 from collector.core.wording import some_of
 from collector.history import History, incident_stories
 from collector.history.attempts import AttemptRow
-from collector.history.coverage import MAX_GAPS, MAX_QUEUES, GapRow, QueueRow
+from collector.history.coverage import MAX_GAPS, GapRow, QueueRow
 from collector.history.deploys import DeployRow
 from collector.history.error_groups import ErrorGroup
 from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
@@ -24,6 +24,7 @@ from collector.history.schedulers import SchedulerRow
 from collector.history.statistics import Durations, NameCount, Step
 from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
 from collector.history.unfinished import UnfinishedRow
+from collector.model.queues import MAX_QUEUES
 from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.redaction.labels import label
 from collector.store.read import canned
@@ -237,16 +238,11 @@ def _incidents(history: History, asked: Arguments) -> Page[IncidentRow]:
 
 
 def _mutes(history: History, asked: Arguments) -> Page[MuteRow]:
-    return _part(history.actions.mutes(asked.filters), asked)
+    return Page.of(history.actions.mutes(asked.filters), asked.limit, asked.offset)
 
 
 def _deploys(history: History, asked: Arguments) -> Page[DeployRow]:
-    return _part(history.actions.deploys(asked.filters), asked)
-
-
-def _part(rows: list[Any], asked: Arguments) -> Page[Any]:
-    end = asked.offset + asked.limit
-    return Page(rows[asked.offset : end], has_more=len(rows) > end)
+    return Page.of(history.actions.deploys(asked.filters), asked.limit, asked.offset)
 
 
 def _incident(history: History, asked: Arguments) -> Page[IncidentDetail]:

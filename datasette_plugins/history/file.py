@@ -143,8 +143,9 @@ class HistoryFile(ServedHistory):
             db.text_factory = lambda text: text.decode(errors="replace")
         sqlite3.enable_callback_tracebacks(False)  # Datasette turns them on. We report our own.
         connection = Connection(db)
-        functions.register(connection)
-        return Session(connection, sqlite_history(connection))
+        history = sqlite_history(connection)
+        functions.register(connection, history)
+        return Session(connection, history)
 
 
 def unavailable(error: Exception) -> Refusal:

@@ -12,7 +12,6 @@ from collector.model.record import storable
 from collector.query.filters import PARAMETERS, FilterError, Filters
 from collector.query.search import from_filters
 from collector.store.database import as_json
-from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
@@ -23,13 +22,13 @@ from datasette_plugins.history.endpoints import ENDPOINTS, Arguments
 _TABLES = {"jobs": JOBS, "unfinished_jobs": UNFINISHED, "failed_attempts": ATTEMPTS}
 
 
-def register(connection: Connection) -> None:
+def register(connection: Connection, history: History) -> None:
     for parses in (newest_matches, query_matches, parameter, page_size):
         connection.add_function(parses.__name__, partial(parses, connection))
     for computes in (search_words, seq_at):
         connection.add_function(computes.__name__, computes)
     for answers in (route_rows, route_keys, route_statuses):
-        connection.add_function(answers.__name__, partial(answers, sqlite_history(connection)))
+        connection.add_function(answers.__name__, partial(answers, history))
 
 
 def newest_matches(

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import Any
 
 from collector.core import values
@@ -31,13 +30,13 @@ def _record(text: str) -> int:
     return int(text)
 
 
-# Any other parameter is a filter, or else plain text.
 def _incident_id(text: str) -> int:
     if not re.fullmatch(r"#?[0-9]{1,28}", text.strip()):
         raise ValueError("the incident_id of a row of /v1/incidents")
     return int(text.strip(" #\t\n"))
 
 
+# Any other parameter is a filter, or else plain text.
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "limit": values.integer(0),
     "offset": values.integer(0),
@@ -92,7 +91,6 @@ def _choices(name: str, known: Sequence[str], texts: list[str]) -> tuple[str, ..
     return tuple({parse_parameter(name, w, values.choice(*known)): 0 for w in words}) or None
 
 
-@lru_cache(256)
 def page_size(limit: int | None, default: int, maximum: int) -> int:
     return min(limit or default, maximum)
 

@@ -263,7 +263,7 @@ def test_windows_and_the_rows_of_keys(both):
     for ask in (
         lambda finishes, keys: finishes.previews(keys[::-1], 25),
         lambda finishes, keys: finishes.export(keys, with_stacks=True),
-        lambda finishes, keys: finishes.numbers(keys, "duration_ms"),
+        lambda finishes, keys: finishes.values(keys, "duration_ms"),
         lambda finishes, keys: finishes.facet(keys, "queue", 2),
         lambda finishes, keys: finishes.facet(keys, "resolved_at", 2),
     ):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from zlib import crc32
 
 from collector.fleet.actions import where
-from collector.fleet.connection import ClickHouse, in_parameters
+from collector.fleet.connection import in_parameters
 from collector.fleet.read import keys
 from collector.fleet.read.scope import scope
+from collector.fleet.read.topic import Topic
 from collector.history.actions import Actions, Incident
 from collector.history.error_lives import Place
 from collector.history.instances import Instances
@@ -16,10 +17,7 @@ from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 
 
-class ClickHouseActions(Actions):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseActions(Topic, Actions):
     def find(
         self,
         *kinds: str,
@@ -42,9 +40,9 @@ class ClickHouseActions(Actions):
         found = [a for sums in parts for a in where(self._store, chosen, sums=sums, **values)]
         return sorted((a for a in found if a.subject in wanted), key=lambda a: (a.at, a.id))
 
-    def mutes(self, filters: Filters, now: int | None = None) -> list[MuteRow]:
+    def mutes(self, filters: Filters) -> list[MuteRow]:
         """Without those of a retired instance, whose INCIDENTS_SILENCE nobody could end."""
-        found = super().mutes(filters, now)
+        found = super().mutes(filters)
         has_own = any("instance" in row for row in found)
         present = self._store.tuples("select instance from instances") if has_own else ()
         return [row for row in found if row.get("instance") in (None, *(n for (n,) in present))]

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import cast
 
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read.keys import KEY_TEXT
 from collector.fleet.read.search import Search
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import totals
 from collector.fleet.search.searched_tables import ATTEMPTS
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
@@ -18,10 +18,7 @@ _ROW = f"""id, queue, name, attempt, outcome, started_at, ended_at, worker, erro
 created_at, {KEY_TEXT} as key, instance"""
 
 
-class ClickHouseAttempts(Attempts):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseAttempts(Topic, Attempts):
     def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
         heeded = replace(filters, state=None, errored=None, stalled=None, min_duration_ms=None)
         search = Search(self._store, ATTEMPTS)
@@ -39,7 +36,7 @@ class ClickHouseAttempts(Attempts):
         sql = f"""select {_ROW}, stack from attempts where {where.sql}
         order by seq desc, file desc limit {{limit:UInt32}}"""
         rows = cast(list[AttemptDetail], self._store.rows(sql, limit=limit + 1, **where.values))
-        return Page(rows[:limit], len(rows) > limit)
+        return Page.of(rows, limit)
 
     def newest_with_stack(self, keys: list[int]) -> AttemptDetail | None:
         search = Search(self._store, ATTEMPTS)

@@ -4,13 +4,11 @@ from typing import cast
 
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.fleet import schema
-from collector.fleet.connection import ClickHouse
-from collector.fleet.read.paging import page
 from collector.fleet.read.scope import scope
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import finish_times, totals
 from collector.history.coverage import (
     MAX_GAPS,
-    MAX_QUEUES,
     Coverage,
     CutPayloads,
     GapRow,
@@ -22,6 +20,7 @@ from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.history.time_ranges import end_of, floor
 from collector.model.keys import first_seq
+from collector.model.queues import MAX_QUEUES
 from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES, PAYLOAD_KEPT
 from collector.query.filters import Filters
 
@@ -37,11 +36,8 @@ from gaps final where to_ms >= {since:Int64} and from_ms < {until:Int64}
 """
 
 
-class ClickHouseCoverage(Coverage):
+class ClickHouseCoverage(Topic, Coverage):
     counts_expire = True
-
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
 
     def queues(self, filters: Filters, limit: int = MAX_QUEUES, offset: int = 0) -> Page[QueueRow]:
         ever = Filters(instance=filters.instance, queue=filters.queue)
@@ -61,7 +57,7 @@ class ClickHouseCoverage(Coverage):
         )
         group by queue order by queue
         """
-        found = page(self._store, sql, limit, offset, **stored.values)
+        found = self._page(sql, limit, offset, **stored.values)
         for row in found.rows:
             row["unfinished_problem"] = row.pop("problem")
         return found
@@ -70,7 +66,7 @@ class ClickHouseCoverage(Coverage):
         chosen = scope(filters, "queue")
         sql = f"{_GAPS} and {chosen.sql} order by to_ms desc, id desc, instance, file"
         span = {"since": end_of(filters.since_ms or 0), "until": end_of(filters.until_ms)}
-        return page(self._store, sql, limit, offset, **span, **chosen.values)
+        return self._page(sql, limit, offset, **span, **chosen.values)
 
     def starts(self, instances: Instances = None) -> dict[str, int]:
         chosen = scope(Filters(instance=instances))
@@ -90,9 +86,6 @@ class ClickHouseCoverage(Coverage):
         )
         begin = max(filters.since_ms or 0, starts[0][1] + MINUTE) if starts else 0
         return [(instance, since) for instance, since in starts if since > begin]
-
-    def followed_queues(self, instances: Instances = None) -> list[str]:
-        return sorted(self.starts(instances))
 
     def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
         rows, chosen = scope(filters), scope(filters, "queue", "name", "state")

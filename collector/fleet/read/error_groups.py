@@ -11,6 +11,7 @@ from typing import NamedTuple
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.scope import Scope, scope
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import timeline, totals
 from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups, Sighting
 from collector.history.instances import Instances
@@ -52,10 +53,7 @@ def ids_of(store: ClickHouse, error_group: str | None) -> list[str] | None:
     return sorted({error_group, *(id for (id,) in store.tuples(sql, id=error_group))})
 
 
-class ClickHouseErrorGroups(ErrorGroups):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseErrorGroups(Topic, ErrorGroups):
     def seen(
         self,
         filters: Filters,
@@ -86,7 +84,7 @@ class ClickHouseErrorGroups(ErrorGroups):
             if is_new or (new_in_any_queue and row["new_in"]):
                 rows.append(row)
         rows.sort(key=lambda row: (-row["count"], -row["failed_attempts"], row["error_group"]))
-        return Page(rows[offset : offset + limit], has_more=len(rows) > offset + limit)
+        return Page.of(rows, limit, offset)
 
     def _counts(self, filters: Filters, ids: list[str] | None) -> dict[str, _Counts]:
         if not (times := self.trend_times(filters)):

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read.search import Search
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import totals
 from collector.fleet.read.unfinished import wanted_jobs
 from collector.fleet.search import paths
@@ -45,10 +45,7 @@ _HINT_PAYLOADS_PER_READ = 250
 _HINT_SECONDS = 0.2
 
 
-class ClickHouseFacets(Facets):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseFacets(Topic, Facets):
     def count(
         self,
         filters: Filters,

@@ -1,7 +1,6 @@
 """Finishes, from the tables `jobs` and `resolutions`."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from heapq import nlargest
 from itertools import accumulate
@@ -9,12 +8,12 @@ from typing import Any, cast
 
 import orjson
 
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.read.job_details import DETAILS, decoded
 from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.read.search import Search
+from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import JOBS
 from collector.history.budget import Budget
 from collector.history.finishes import (
@@ -34,7 +33,7 @@ from collector.history.page import Page
 from collector.history.replays import replayed_as
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from collector.query.tree import Query, Value
+from collector.query.tree import Query
 from collector.redaction.secret_text import REDACTED
 from collector.store.schema import SEARCH_ROW
 
@@ -54,10 +53,7 @@ _EXPORTED = {
 _EXPORT = ", ".join(_EXPORTED.get(name, name) for name in (*EXPORT_FIELDS, "instance"))
 
 
-class ClickHouseFinishes(Finishes):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseFinishes(Topic, Finishes):
     def _search(self) -> Search:
         return Search(self._store, JOBS)
 
@@ -116,8 +112,7 @@ class ClickHouseFinishes(Finishes):
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
         budget = Budget(seconds, time.monotonic)
         keys, is_whole = self._search().keys_within(budget, query, WINDOW_SIZE + 1, before)
-        covers_all = is_whole and len(keys) <= WINDOW_SIZE
-        return ResultWindow(keys[:WINDOW_SIZE], "all" if covers_all else "newest", not is_whole)
+        return ResultWindow.of_newest(keys, is_whole)
 
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         budget = Budget(seconds, time.monotonic)
@@ -137,15 +132,7 @@ class ClickHouseFinishes(Finishes):
         keys = [fleet_keys.join(*row[1:]) for row in nlargest(SLOWEST_WINDOW_SIZE, ranked)]
         return ResultWindow(keys, "slowest", is_partial)
 
-    def numbers(self, keys: Sequence[int], field: str) -> dict[int, int | None]:
-        return self._values(keys, field)
-
-    def facet(self, keys: Sequence[int], field: str, limit: int) -> Page[tuple[Value, int]]:
-        counts = Counter(value for value in self._values(keys, field).values() if value is not None)
-        ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-        return Page(list(ranked[:limit]), len(ranked) > limit)
-
-    def _values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
+    def values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
         if field == "resolved_at":
             return dict.fromkeys(keys) | self._resolutions(keys)
         rows = self._search().rows(f"{JOBS.fields[field]} as value", keys)

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from collector.core.clock import DAY, SECOND
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read import job_details
 from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.finishes import SEARCH_COLUMNS
 from collector.fleet.read.keys import AMONG_KEYS, FILE_BITS, MAX_KEYS, among
-from collector.fleet.read.paging import page
+from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import shortened
 from collector.history.flows import (
     MAX_FLOWS_LISTED,
@@ -152,10 +151,7 @@ where seq >= {{low:Int64}} and (instance, queue, id, created_at) global in (
 """
 
 
-class ClickHouseFlows(Flows):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseFlows(Topic, Flows):
     def trace(
         self,
         trace_id: str,
@@ -202,7 +198,7 @@ class ClickHouseFlows(Flows):
         self, trace_id: str, root: FlowJob, limit: int, offset: int, instance: str | None = None
     ) -> Page[FlowRow]:
         flow = self._flow(trace_id, root, MAX_TRACE_FINISHES, instance)
-        found = page(self._store, _FINISHES, limit, offset, **flow)
+        found = self._page(_FINISHES, limit, offset, **flow)
         for row in found.rows:
             queue, id = row["parent"]
             row["parent"] = {"queue": queue, "id": id} if id else None

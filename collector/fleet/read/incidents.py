@@ -5,8 +5,8 @@ from typing import Any
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys
 from collector.fleet.read.actions import ClickHouseActions
-from collector.fleet.read.paging import page
 from collector.fleet.read.scope import scope
+from collector.fleet.read.topic import Topic
 from collector.history.incidents import STORED, IncidentRow, Incidents, incident_row
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -16,12 +16,12 @@ from collector.query.filters import Filters
 _SELECT = f"select {', '.join(STORED)}, file, instance from present_incidents"
 _SEARCH = """
 where (empty({kinds:Array(String)}) or has({kinds:Array(String)}, kind))
-  and has({open:Array(Bool)}, closed_at is null)
+  and (closed_at is null) = {open:Bool}
   and (closed_at is null or closed_at >= {since:Int64})
   and {until:Int64} > greatest(started_at, {since:Int64})
 """
 _IDS = ("id", "follows")
-_ORDER = "order by closed_at is null desc, opened_at desc, id desc, instance, file"
+_ORDER = "order by opened_at desc, id desc, instance, file"
 
 
 def _row(stored: dict[str, Any]) -> IncidentRow:
@@ -30,28 +30,26 @@ def _row(stored: dict[str, Any]) -> IncidentRow:
     return incident_row(stored | ids)
 
 
-class ClickHouseIncidents(Incidents):
+class ClickHouseIncidents(Topic, Incidents):
     def __init__(self, store: ClickHouse) -> None:
-        self._store = store
+        super().__init__(store)
         self.actions = ClickHouseActions(store)
 
     def stored(
         self,
         filters: Filters,
+        is_open: bool,
+        kinds: tuple[str, ...] | None,
         limit: int,
-        offset: int = 0,
-        *,
-        is_open: bool | None = None,
-        kinds: tuple[str, ...] | None = None,
+        offset: int,
     ) -> Page[IncidentRow]:
         chosen = scope(filters, "queue")
-        found = page(
-            self._store,
+        found = self._page(
             f"{_SELECT} {_SEARCH} and {chosen.sql} {_ORDER}",
             limit,
             offset,
             kinds=list(kinds or ()),
-            open=[True, False] if is_open is None else [is_open],
+            open=is_open,
             since=end_of(filters.since_ms or 0),
             until=end_of(filters.until_ms),
             **chosen.values,

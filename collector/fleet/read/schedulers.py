@@ -2,9 +2,8 @@
 
 import orjson
 
-from collector.fleet.connection import ClickHouse
-from collector.fleet.read.paging import page
 from collector.fleet.read.scope import scope
+from collector.fleet.read.topic import Topic
 from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow, Schedulers
 from collector.query.filters import Filters
@@ -20,18 +19,13 @@ order by status != 'overdue', status != 'ok', status, removed_at desc, queue, sc
 """
 
 
-class ClickHouseSchedulers(Schedulers):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseSchedulers(Topic, Schedulers):
     def search(
         self, filters: Filters, limit: int, offset: int = 0, statuses: tuple[str, ...] | None = None
     ) -> Page[SchedulerRow]:
         chosen = scope(filters, "queue", "name")
         sql = f"{_SEARCH} and {chosen.sql} {_ORDER}"
-        found = page(
-            self._store, sql, limit, offset, statuses=list(statuses or ()), **chosen.values
-        )
+        found = self._page(sql, limit, offset, statuses=list(statuses or ()), **chosen.values)
         for row in found.rows:
             row["recent_runs"] = orjson.loads(row["recent_runs"])
         return found

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from collector.core.clock import HOUR
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read import queue_series
 from collector.fleet.read.error_groups import ids_of
-from collector.fleet.read.paging import page
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import timeline, totals
 from collector.history.page import Page
 from collector.history.statistics import (
@@ -46,15 +45,12 @@ _TIMES = """sumMap(run_buckets) as durations, max(run_max) as longest_duration,
 _PER_NAME = f"select queue, name, sum(seen) as count, {_FAILED} as failed, {_TIMES}"
 
 
-class ClickHouseStatistics(Statistics):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseStatistics(Topic, Statistics):
     def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
         counts = totals("jobs", filters, ("name", "queue", "state"), ("seen",))
         sql = f"select name, queue, state, seen as count from ({counts.sql})"
         sql += " order by count desc, name, queue, state"
-        return page(self._store, sql, limit, offset, **counts.values)
+        return self._page(sql, limit, offset, **counts.values)
 
     def finishes_per_step(self, filters: Filters, step_ms: int | None = None) -> list[FinishStep]:
         return self._finishes(filters, timeline(self._store, filters, step_ms, _STEPS))
@@ -86,7 +82,7 @@ class ClickHouseStatistics(Statistics):
     def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
         sums = totals("jobs", filters, ("queue", "name", "state"), _DURATION_FIGURES)
         sql = f"{_PER_NAME} from ({sums.sql}) group by queue, name order by count desc, queue, name"
-        found = page(self._store, sql, limit, offset, **sums.values)
+        found = self._page(sql, limit, offset, **sums.values)
         for row in found.rows:
             for kind in ("duration", "wait"):
                 row.update(_times(kind, row.pop(f"{kind}s"), row.pop(f"longest_{kind}")))

@@ -11,6 +11,7 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.coverage import ClickHouseCoverage
 from collector.fleet.read.search import Search
+from collector.fleet.read.topic import Topic
 from collector.fleet.read.unfinished import ClickHouseUnfinishedJobs
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
@@ -35,11 +36,8 @@ class ClickHouseSuspects(StratifiedSuspects):
         super().__init__(_Fleet(store))
 
 
-class _Fleet(Population):
+class _Fleet(Topic, Population):
     kind_fields = KIND_FIELDS
-
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
 
     def _search(self, table: str) -> Search:
         return Search(self._store, JOBS if table == JOBS.name else UNFINISHED)

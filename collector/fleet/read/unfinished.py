@@ -1,16 +1,15 @@
 """Unfinished jobs, from the view `present_unfinished`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
 import orjson
 
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read.job_details import DETAILS, decoded
 from collector.fleet.read.keys import KEY_TEXT
 from collector.fleet.read.scope import scope
 from collector.fleet.read.search import Search
+from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import UNFINISHED
 from collector.history.page import Page
 from collector.history.unfinished import (
@@ -37,22 +36,12 @@ def wanted_jobs(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
     return AllOf((query, AnyOf((OneOf("id", (filters.id,)), dropped_query(filters.id)))))
 
 
-class ClickHouseUnfinishedJobs(UnfinishedJobs):
-    def __init__(self, store: ClickHouse) -> None:
-        self._store = store
-
+class ClickHouseUnfinishedJobs(Topic, UnfinishedJobs):
     def _search(self) -> Search:
         return Search(self._store, UNFINISHED)
 
-    def search(
-        self,
-        filters: Filters,
-        statuses: tuple[str, ...] | None,
-        limit: int,
-        before: int | None = None,
-    ) -> Page[UnfinishedRow]:
-        heeded = replace(filters, state=None, min_duration_ms=None)
-        return self._search().page(_row(), self.keys(heeded, statuses, limit + 1, before), limit)
+    def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
+        return self._search().page(_row(), keys, limit)
 
     def keys(
         self,

@@ -7,7 +7,7 @@ from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import ATTEMPTS
 
@@ -30,10 +30,7 @@ select queue, sum(attempts) from attempt_counts group by queue
 """
 
 
-class SqliteAttempts(Attempts):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteAttempts(Topic, Attempts):
     def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
         keys = newest_attempts(self._connection.db, filters, limit + 1, before)
         return self._connection.canned("history_attempts", filters, limit, keys=keys)
@@ -43,8 +40,8 @@ class SqliteAttempts(Attempts):
     ) -> Page[AttemptDetail]:
         rows = self._connection.select(
             _OF_JOB, queue=queue, id=id, created_at=created_at, limit=limit + 1
-        ).fetchall()
-        return Page([cast(AttemptDetail, dict(row)) for row in rows[:limit]], len(rows) > limit)
+        )
+        return Page.of([cast(AttemptDetail, dict(row)) for row in rows], limit)
 
     def newest_with_stack(self, keys: list[int]) -> AttemptDetail | None:
         row = self._connection.select(_WITH_STACK, keys=keys).fetchone()

@@ -103,5 +103,12 @@ class Connection:
         self.db.create_function(name, -1, call, deterministic=True)
 
 
+class Topic:
+    """The base of the classes that answer one topic of `History` from the file."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+
 def _bound(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: as_json(v) if isinstance(v, tuple | list) else v for name, v in values.items()}

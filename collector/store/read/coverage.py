@@ -8,7 +8,6 @@ import orjson
 from collector.core.clock import HOUR
 from collector.history.coverage import (
     MAX_GAPS,
-    MAX_QUEUES,
     Coverage,
     CutPayloads,
     Expiry,
@@ -20,12 +19,13 @@ from collector.history.coverage import (
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
+from collector.model.queues import MAX_QUEUES
 from collector.model.record import OPEN_STATUSES, PAYLOAD_KEPT
 from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK
 from collector.store import lifetimes, meta, shortage, swept
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 
 _STORED = f"""
 with parts as materialized (
@@ -68,10 +68,7 @@ from newest where is_chosen
 """
 
 
-class SqliteCoverage(Coverage):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteCoverage(Topic, Coverage):
     def queues(self, filters: Filters, limit: int = MAX_QUEUES, offset: int = 0) -> Page[QueueRow]:
         return self._connection.canned("queues", filters, limit, offset=offset)
 
@@ -98,10 +95,6 @@ class SqliteCoverage(Coverage):
 
     def attempts_expired_to(self, instances: Instances = None) -> int:
         return swept.newest(self._connection.db, swept.ATTEMPTS)
-
-    def followed_queues(self, instances: Instances = None) -> list[str]:
-        rows = self._connection.select("select distinct queue from streams order by 1")
-        return [queue for (queue,) in rows]
 
     def stored(self, filters: Filters) -> Stored:
         rows = self._connection.select(_STORED, **vars(filters)).fetchall()

@@ -6,7 +6,7 @@ from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.store.actions import SqliteActions
 from collector.store.database import as_json
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.read.time_ranges import timeline
 
 # An id that earlier rules gave may have no row of its own.
@@ -22,10 +22,7 @@ group by queue order by 3 desc, queue
 """
 
 
-class SqliteErrorGroups(ErrorGroups):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteErrorGroups(Topic, ErrorGroups):
     def seen(
         self,
         filters: Filters,

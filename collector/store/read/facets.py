@@ -29,7 +29,7 @@ from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, OneOf, Query
 from collector.store.read.budget import finishes_within, within
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.read.unfinished import unfinished_matches
 from collector.store.search.compiler import column_sql
 from collector.store.search.search import AMONG_KEYS
@@ -65,10 +65,7 @@ where jobs and {{in_queue}}
 """
 
 
-class SqliteFacets(Facets):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteFacets(Topic, Facets):
     def count(
         self,
         filters: Filters,

@@ -22,9 +22,9 @@ from collector.history.finishes import (
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.query.tree import AllOf, Compare, Query, Value
+from collector.query.tree import AllOf, Compare, Query
 from collector.store.read.budget import finishes_within
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.search.compiler import column_sql
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import JOBS
@@ -39,10 +39,7 @@ from (select *, cast(seq as text) as record from job_records) where {AMONG_KEYS}
 """
 
 
-class SqliteFinishes(Finishes):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteFinishes(Topic, Finishes):
     def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
         return self._connection.canned("search", Filters(), limit, keys=keys)
 
@@ -68,9 +65,7 @@ class SqliteFinishes(Finishes):
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
         db = self._connection.db
         keys, is_whole = finishes_within(Budget(seconds), db, query, WINDOW_SIZE + 1, before)
-        if len(keys) > WINDOW_SIZE:
-            return ResultWindow(list(keys[:WINDOW_SIZE]), "newest")
-        return ResultWindow(list(keys), "all" if is_whole else "newest", is_partial=not is_whole)
+        return ResultWindow.of_newest(keys, is_whole)
 
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         """Goes back through the matches, asking only for runs longer than those it already has."""
@@ -81,7 +76,7 @@ class SqliteFinishes(Finishes):
         ranked: list[tuple[int, int]] = []
         keys, is_whole = first.keys, True
         while is_whole:
-            durations = self.numbers(keys, "duration_ms").items()
+            durations = self.values(keys, "duration_ms").items()
             timed = [(-1 if ms is None else ms, key) for key, ms in durations]
             ranked = nlargest(SLOWEST_WINDOW_SIZE, ranked + timed)
             if len(keys) < SLOWEST_WINDOW_SIZE or not ranked:
@@ -91,19 +86,9 @@ class SqliteFinishes(Finishes):
             keys = list(found)
         return ResultWindow([key for _, key in ranked], "slowest", is_partial=not is_whole)
 
-    def numbers(self, keys: Sequence[int], field: str) -> dict[int, int | None]:
+    def values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
         sql = f"select seq, {column_sql(JOBS, field)} from jobs where {AMONG_KEYS}"
         return dict(map(tuple, self._connection.select(sql, keys=keys)))
-
-    def facet(self, keys: Sequence[int], field: str, limit: int) -> Page[tuple[Value, int]]:
-        column = column_sql(JOBS, field)
-        rows = self._connection.select(
-            f"select {column}, count(*) from jobs where {AMONG_KEYS} and {column} is not null"
-            " group by 1 order by 2 desc, 1 limit :limit",
-            keys=keys,
-            limit=limit + 1,
-        ).fetchall()
-        return Page([(value, count) for value, count in rows[:limit]], len(rows) > limit)
 
     def previews(self, keys: Sequence[int], data_length: int) -> list[Preview]:
         found = self._connection.select(_PREVIEWS, keys=keys, length=data_length)

@@ -22,7 +22,7 @@ from collector.history.flows import (
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import STATUSES, Filters
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.read.unfinished import newest_unfinished
 from collector.store.search.search import AMONG_KEYS, newest
 
@@ -75,10 +75,7 @@ from jobs join job_details using (seq) where {AMONG_KEYS}
 """
 
 
-class SqliteFlows(Flows):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteFlows(Topic, Flows):
     def trace(
         self,
         trace_id: str,

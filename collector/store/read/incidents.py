@@ -21,11 +21,10 @@ class SqliteIncidents(Incidents):
     def stored(
         self,
         filters: Filters,
+        is_open: bool,
+        kinds: tuple[str, ...] | None,
         limit: int,
-        offset: int = 0,
-        *,
-        is_open: bool | None = None,
-        kinds: tuple[str, ...] | None = None,
+        offset: int,
     ) -> Page[IncidentRow]:
         return self._read(
             "history_incidents", filters, limit, offset=offset, open=is_open, kind=kinds

@@ -3,13 +3,10 @@
 from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow, Schedulers
 from collector.query.filters import Filters
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 
 
-class SqliteSchedulers(Schedulers):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteSchedulers(Topic, Schedulers):
     def search(
         self, filters: Filters, limit: int, offset: int = 0, statuses: tuple[str, ...] | None = None
     ) -> Page[SchedulerRow]:

@@ -14,7 +14,7 @@ from collector.history.statistics import (
     Step,
 )
 from collector.query.filters import Filters
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 
 _PER_QUEUE = """
 with parts as materialized (
@@ -42,10 +42,7 @@ from times group by queue
 """
 
 
-class SqliteStatistics(Statistics):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class SqliteStatistics(Topic, Statistics):
     def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
         return self._connection.canned("job_names", filters, limit, offset=offset)
 

@@ -13,7 +13,7 @@ from collector.query.tree import Query
 from collector.store import swept
 from collector.store.read.attempts import newest_attempts
 from collector.store.read.budget import finishes_within
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Connection, Topic
 from collector.store.read.unfinished import newest_unfinished
 from collector.store.search.search import AMONG_KEYS
 
@@ -30,11 +30,8 @@ class SqliteSuspects(StratifiedSuspects):
         super().__init__(_File(connection))
 
 
-class _File(Population):
+class _File(Topic, Population):
     kind_fields = ("queue", "name")
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
 
     def budget(self, seconds: float) -> Budget:
         return Budget(seconds)

@@ -16,7 +16,7 @@ from collector.history.unfinished import (
 )
 from collector.query.filters import Filters
 from collector.store.database import as_json
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 from collector.store.search.row_search import Checkpoint
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import UNFINISHED
@@ -58,19 +58,9 @@ group by queue
 """
 
 
-class SqliteUnfinishedJobs(UnfinishedJobs):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def search(
-        self,
-        filters: Filters,
-        statuses: tuple[str, ...] | None,
-        limit: int,
-        before: int | None = None,
-    ) -> Page[UnfinishedRow]:
-        keys = self.keys(filters, statuses, limit + 1, before)
-        return self._connection.canned("history_unfinished", filters, limit, keys=keys)
+class SqliteUnfinishedJobs(Topic, UnfinishedJobs):
+    def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
+        return self._connection.canned("history_unfinished", Filters(), limit, keys=keys)
 
     def keys(
         self,

@@ -45,7 +45,7 @@ def _of_rows(
     history: History, keys: list[int], since: int | None, until: int | None, is_whole: bool
 ) -> list[dict[str, int]]:
     times, states, errored = (
-        history.finishes.numbers(keys, field) for field in ("finished_at", "state", "errored")
+        history.finishes.values(keys, field) for field in ("finished_at", "state", "errored")
     )
     known = {key: time_ms for key in errored if (time_ms := times.get(key))}
     if not known:

@@ -132,7 +132,7 @@ def page_of_window(
     if order.field == "seq":
         rows = [Cursor(key, key) for key in window.keys]
     else:
-        numbers = history.finishes.numbers(window.keys, order.field)
+        numbers = history.finishes.values(window.keys, order.field)
         rows = [Cursor(value, key) for key, value in numbers.items()]
     rows.sort(key=rank)
     if previous := result_window.cursor_of(here):
