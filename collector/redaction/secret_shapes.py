@@ -8,7 +8,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from collector.redaction.secret_values import Test, is_card, is_generated, is_likely_code, is_word
+from collector.redaction.secret_values import (
+    Test,
+    is_card,
+    is_generated,
+    is_key,
+    is_likely_code,
+    is_word,
+)
 
 Span = tuple[int, int]
 
@@ -40,6 +47,10 @@ _PURPOSE = (
     r"|magic|log-?in|sign-?in|token|unsubscribe|otp|join)"
 )
 _LINK = re.compile(rf"{_PURPOSE}[\w.-]{{0,24}}+(?=[/?#])([^\s\"'<>()\]\\]++)", re.ASCII)
+# An id in a path follows the name of its collection, as in `/v1/orders/…`. A key follows these.
+_BEFORE_KEY = r"/(?:v\d\d?|(?i:(?:api[_-]?)?key)|hooks|IncomingWebhook)/"
+# Some services call their key an id, or shorten its name.
+_KEY_PARAMETER = r"(?i:(?:app|api)_?id|(?:app|ws)key|ak|tk)="
 _PURCHASE = re.compile(r"(?i)order|booking|checkout|payment|invoice")
 _PART = re.compile(r"(?:[?&;#]([\w-]++)=|[/?#])([^/?&;#\s]++)")
 _NO_TOKEN_PARAMETER = re.compile(
@@ -79,6 +90,9 @@ SHAPES = (
         r"|discord(?:app)?\.com/api/webhooks/\d++/([\w-]++)"
         r"|api\.telegram\.org/bot\d++:([\w-]++))",
     ),
+    _shape(rf"{_BEFORE_KEY}[\w-]{{20}}", rf"{_BEFORE_KEY}([\w-]{{20,}}+)(?!\.\w)", is_key),
+    # Up to 24 characters, it is more likely a record's id, as MongoDB makes them.
+    _shape(rf"{_KEY_PARAMETER}[\w-]{{25}}", rf"[?&;]{_KEY_PARAMETER}([\w-]{{25,}}+)", is_key),
     # The prefix stays, and tells which kind of token it was. Lower-case words after it are a name.
     _shape(
         rf"(?:^|[^A-Za-z0-9]|\\\w+){_PREFIX}",
