@@ -3,10 +3,9 @@
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from collector.history.actions import Incident
 from collector.history.incidents import STORED, IncidentRow, incident_row
 from collector.history.mutes import SILENCE, MuteRow, covering
 from collector.incidents import answers, errors, regressions, stuck
@@ -29,6 +28,11 @@ _CRITICAL_KINDS = (
 )
 # An incident of one of these kinds takes another kind once its cause does more harm.
 _MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
+# What answers depend on or change. They are taken at every look, and need no wording.
+_ANSWERED = (
+    *("id", "kind", "queue", "subject", "error_group", "opened_at", "started_at", "closed_at"),
+    *("acknowledged_by", "deploy", "muted"),
+)
 
 
 def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident]:
@@ -110,7 +114,8 @@ def _muting(seen: Observation, symptom: Symptom) -> list[MuteRow]:
 
 def _take_answers(db: sqlite3.Connection) -> None:
     """In the transaction that opens an incident, so that a muted one is never seen unmuted."""
-    rows: Sequence[Incident] = read(db, "closed_at is null")
+    found = select_rows(db, ", ".join(_ANSWERED), "incidents where closed_at is null")
+    rows = [dict(zip(_ANSWERED, row, strict=True), incident_id=row[0]) for row in found]
     for row, answer in zip(rows, SqliteActions(db).answers(rows), strict=True):
         changes = {name: value for name, value in answer.items() if row[name] != value}
         if closed_at := changes.pop("closed_at", None):
