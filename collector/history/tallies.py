@@ -11,7 +11,7 @@ from collector.history.facets import Facet, FacetRow, Field, Hint
 from collector.model.record import storable
 from collector.query import payloads, query_text
 from collector.query.filters import Filters
-from collector.redaction.cutting import true_size
+from collector.redaction.cutting import own_fields
 from collector.redaction.privacy import REDACTED
 
 HINT_ROWS = 1000
@@ -59,9 +59,8 @@ def path_hints(jobs: Iterable[dict[str, Any]], prefix: str, limit: int) -> list[
     found: Counter[tuple[str, payloads.Keys]] = Counter()
     for documents in jobs:
         for root, document in documents.items():
-            if true_size(document) is None:
-                entries = islice(payloads.entries(document), _MOST_ENTRIES)
-                found.update({(root, path) for path, value in entries if value is not None})
+            entries = islice(payloads.entries(own_fields(document)), _MOST_ENTRIES)
+            found.update({(root, path) for path, value in entries if value is not None})
     start = prefix.lower()
     written = {query_text.path(*path): count for path, count in found.items()}
     fitting = {path: count for path, count in written.items() if f".{start}" in f".{path.lower()}"}

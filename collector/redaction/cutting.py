@@ -20,6 +20,16 @@ def true_size(document: Any) -> int | None:
     return int(size) if size.isdecimal() else None
 
 
+def own_fields(document: Any) -> Any:
+    """A stored value without our marks. None if it was withheld, or cut as one text."""
+    if true_size(document) is None:
+        return document
+    if type(document) is list:
+        return document[1:]
+    fields = {key: value for key, value in document.items() if key not in (MARK, TRUE_SIZE)}
+    return fields if TRUE_SIZE in document and list(fields) != ["head"] else None
+
+
 def cut_text(text: str, limit: int, size: int, *, keeps_end: bool = True) -> str:
     """A third of the room goes to the text's end, where a cause or a stack's frames may stand."""
     encoded = text.encode()

@@ -1,15 +1,18 @@
 """Facets and hints, compared with counting in plain Python."""
 
+import json
 from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from collector.core.clock import HOUR, now_ms
+from collector.history.tallies import path_hints
 from collector.query import query_text
 from collector.query.filters import FilterError, Filters
 from collector.query.parser import parse
 from collector.query.tree import Compare
+from collector.redaction.cutting import cut_json
 from collector.store.database import open_for_reading
 from collector.store.read import facets as sqlite_facets
 from tests.history.trials import reader_of
@@ -109,6 +112,13 @@ def test_pages_hold_each_value_once(reader):
 def test_an_unknown_field_is_refused_with_the_choices(reader, field):
     with pytest.raises(FilterError, match=r"field takes a path such as data\.customer\.id"):
         reader.facets.count(Filters(), [field], 10)
+
+
+def test_a_cut_payload_hints_at_its_own_paths_alone():
+    cut = json.loads(cut_json({"tenant": "acme", "pdf": "x" * 900}, 400, 999))
+    withheld = {"_hoofprint": "withheld", "bytes": 9, "reason": "too deep"}
+    hints = path_hints([{"data": cut, "result": withheld}], "", 9)
+    assert [hint.text for hint in hints] == ["data.pdf", "data.tenant"]
 
 
 def test_hints_complete_paths_and_values(reader):

@@ -12,6 +12,7 @@ from collector.history.causes import significance, strata
 from collector.history.causes.significance import Table
 from collector.query.filters import Filters
 from collector.query.parser import parse
+from collector.redaction.cutting import cut_json
 from collector.store.database import open_for_reading
 from tests.history import trials
 from tests.support.history import attempt, finish, seed, unfinished
@@ -164,6 +165,30 @@ def test_a_cut_payload_counts_by_its_true_size(read):
     (row,) = read(jobs(lambda n, _: None if n % 10 else FAILED | cut)).suspects.find(Filters()).rows
     assert (row["field"], row["value"], row["term"]) == ("size", str(2**21), f"size:>={2**21}")
     assert row["summary"].startswith("the payload has 2 MiB or more: 100% of failures")
+
+
+def test_the_fields_that_a_cut_payload_keeps_are_compared(read):
+    def change(n, data):
+        cut = {"data": json.loads(cut_json(data | {"pdf": "x" * 900}, 400, 999)), "payload": "cut"}
+        return cut | (FAILED if data["tenant"] == "t3" else {})
+
+    assert terms(read(jobs(change)).suspects.find(Filters())) == ["data.tenant:t3"]
+
+
+def test_a_field_that_a_cut_may_have_taken_is_not_missing(read):
+    def change(n, data):
+        cut = json.loads(cut_json({"tenant": data["tenant"]}, 400, 30))
+        return None if n % 10 else FAILED | {"data": cut, "payload": "cut"}
+
+    assert read(jobs(change)).suspects.find(Filters()).rows == []
+
+
+def test_a_value_that_a_cut_took_from_the_others_is_no_suspect(read):
+    def change(n, data):
+        cut = json.loads(cut_json({"tenant": data["tenant"]}, 400, 30))
+        return {"data": cut, "payload": "cut"} if n % 10 else FAILED
+
+    assert read(jobs(change)).suspects.find(Filters()).rows == []
 
 
 def test_the_worker_that_threw_is_blamed_and_not_the_one_that_recovered(read):

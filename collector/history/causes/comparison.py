@@ -54,7 +54,7 @@ def compare(jobs: Sequence[ComparedJob], selection: str) -> list[SuspectRow]:
         for trait in leading
         if not (selection == "failed" and trait in exclusive and trait.keys in outcomes)
     }
-    missed = sum(job.payload.traits is None for job in jobs)
+    missed = sum(not job.payload.is_whole for job in jobs)
     rows: list[SuspectRow] = []
     # Waiting jobs stand in a row by nature, so there is no outage to mistake them for.
     tests = len(splits), selection != "waiting"
@@ -81,6 +81,7 @@ def _splits(jobs: Sequence[ComparedJob]) -> Iterator[tuple[Trait, _Split]]:
                 having[trait].add(place)
     # A path is compared within the names that have it. In the others it is not missing.
     by_path: dict[tuple[str, tuple[str, ...]], set[int]] = {}
+    partial = {place for place, job in enumerate(jobs) if not job.payload.is_whole}
     for trait, places in having.items():
         if len(places) < _LEAST_JOBS:
             continue
@@ -90,9 +91,11 @@ def _splits(jobs: Sequence[ComparedJob]) -> Iterator[tuple[Trait, _Split]]:
             if trait.origin == "worker":
                 kinds = {job.kind for job in jobs}
             by_path[path] = set().union(*(known[trait.origin, kind] for kind in kinds))
-        comparable = by_path[path]
-        if len(places) < len(comparable):
-            yield trait, _Split(places & comparable, comparable)
+            if trait.origin == "data" and not with_path & partial:  # The cut may have taken it.
+                by_path[path] -= partial
+        comparable = by_path[path] - partial if trait.relation == "present" else by_path[path]
+        if 0 < len(among := places & comparable) < len(comparable):
+            yield trait, _Split(among, comparable)
             if trait.relation == "present":
                 yield trait._replace(relation="missing"), _Split(comparable - places, comparable)
     yield from _size_splits(jobs)

@@ -60,7 +60,7 @@ class StratifiedSuspects(Suspects):
             selected=selected,
             others=len(jobs) - selected,
             sampled=selected < sample.found,
-            payloads_missed=sum(job.payload.traits is None for job in jobs),
+            payloads_missed=sum(not job.payload.is_whole for job in jobs),
             is_consecutive=2 * in_a_row > sum(len(each.selected) for each in strata),
             has_selection=bool(sample.jobs),
             is_partial=sample.is_partial,

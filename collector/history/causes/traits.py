@@ -9,9 +9,9 @@ from collector.core.wording import show_size
 from collector.history.suspects import Relation
 from collector.model.record import storable
 from collector.query import payloads, query_text
-from collector.redaction.cutting import true_size
+from collector.redaction.cutting import own_fields, true_size
 
-_MOST_ENTRIES = 1000  # A payload with more is compared by its size only.
+_MOST_ENTRIES = 1000  # Of a payload with more, the shallowest are compared.
 _ORIGIN = re.compile(r"https?://[^/\s]{1,200}/")
 # Handlers write such words into a payload with job.updateData() once a run has ended.
 _OF_FAILURE = re.compile(r"error|\berr\b|fail|retr(y|ie)|attempt|exception|\bstack", re.IGNORECASE)
@@ -69,21 +69,23 @@ class Trait(NamedTuple):
 
 class Payload(NamedTuple):
     size: int | None  # None if it was missed.
-    traits: set[Trait] | None  # None if it was missed or cut. Missing paths are not listed.
+    traits: set[Trait] | None  # None if its fields are unknown. Missing paths are not listed.
+    is_whole: bool = False  # Only then does a path that it lacks count as missing.
 
 
 def read_payload(text: str, error: str) -> Payload:
     if not text:
         return Payload(None, None)
     document = payloads.decode(text)
-    if (size := true_size(document)) is not None:
+    size_before_cut, fields = true_size(document), own_fields(document)
+    size = size_before_cut or len(text.encode())
+    if fields is None:
         return Payload(size, None)
-    size = len(text.encode())
-    entries = list(islice(payloads.entries(document), _MOST_ENTRIES + 1))
-    if len(entries) > _MOST_ENTRIES:
-        return Payload(size, None)
+    entries = list(islice(payloads.entries(fields), _MOST_ENTRIES + 1))
     traits = set()
     for keys, value in entries:
+        if size_before_cut and value and "[cut from " in value:
+            continue
         if error and value:
             is_the_error = error in value
             if is_the_error or any(map(_OF_FAILURE.search, keys)):
@@ -96,4 +98,4 @@ def read_payload(text: str, error: str) -> Payload:
             traits.add(Trait("data", keys, "equals", value))
         if value and (origin := _ORIGIN.match(value)):
             traits.add(Trait("data", keys, "starts_with", origin[0]))
-    return Payload(size, traits)
+    return Payload(size, traits, not size_before_cut and len(entries) <= _MOST_ENTRIES)
