@@ -42,6 +42,14 @@ def test_lint(example):
     output(run("helm", "lint", "--strict", CHART, "--values", EXAMPLES[example]))
 
 
+def test_postgresql_takes_the_place_of_redis():
+    url = "postgres://hoofprint:hunter2@db/shop"
+    settings = {"REDIS_ADDR": "", "POSTGRES_SLOT": "hoofprint"}
+    manifests = render(settings=settings, secrets={"POSTGRES_URL": url})
+    assert "POSTGRES_URL" in json.dumps(manifests.pod)
+    assert "hunter2" not in json.dumps([each for each in manifests if each["kind"] != "Secret"])
+
+
 def test_the_schema_and_the_versions_are_current():
     assert schema.PATH.read_text() == schema.render(), "Run `python -m helm.schema`."
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
