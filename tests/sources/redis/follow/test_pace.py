@@ -60,7 +60,7 @@ def test_a_lane_with_the_short_pause_blocks_and_learns_of_its_anchor_in_the_same
 
     def read(id, **trimming):
         stream.active_at = math.inf  # However slowly this test runs, entries are flowing.
-        lane.ask()
+        lane.ask(1)
         server.wait_until(lambda: server.client.info("clients")["blocked_clients"])
         server.client.xadd(stream.key, {"event": "drained"}, id, approximate=False, **trimming)
         [(_, entries, has_anchor)] = lane.receive()
