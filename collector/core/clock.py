@@ -7,6 +7,8 @@ SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+# As people write them after a number, in a setting, a query or an age.
+UNITS = {"ms": 1, "s": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 _JUMP_MS = 10 * MINUTE
 _TRUST_A_JUMP_AFTER_SECONDS = 3600

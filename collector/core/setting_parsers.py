@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from collector.core import values
-from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.core.clock import MINUTE, UNITS
 from collector.core.redis_url import parse as parse_redis_url
 from collector.core.values import Endpoint, integer, items
 
@@ -182,7 +182,6 @@ def _queue_times(
     text: str, whats: tuple[str, ...], form: str, *, takes_all: bool = False
 ) -> tuple[QueueTime, ...]:
     """Items of the form what:queue=time, of which the first match wins."""
-    units = {"ms": 1, "s": SECOND, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
     pattern = r"([\w-]+) *: *(.+?) *= *(?:0|([0-9]{1,6}(?:\.[0-9]+)?) *(ms|min|[sSmhHdDwW]))"
     rules: list[QueueTime] = []
     for item in items(text):
@@ -198,6 +197,6 @@ def _queue_times(
         }
         if hiding & {"all", what} or hiding == set(whats):
             raise ValueError(f"narrow items first: the first match wins, so {item} never would")
-        time_ms = int(float(match[3]) * units[match[4].lower()]) if match[3] else 0
+        time_ms = int(float(match[3]) * UNITS[match[4].lower()]) if match[3] else 0
         rules.append((what, match[2], time_ms))
     return tuple(rules)

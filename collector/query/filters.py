@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from collector.core import values
-from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
+from collector.core.clock import DAY, SECOND, UNITS, now_ms
 from collector.core.errors import UsageError
 from collector.model.keys import LAST_MS
 from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, STATES, storable
@@ -22,7 +22,6 @@ STATUSES = OPEN_STATUSES + ENDED_STATUSES
 _VERBATIM = ("id", "worker", "scheduler_id")
 _TEN_YEARS = 3653 * DAY
 _EVERYTHING = (".*", "All", "$__all")
-_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _AMOUNT = (
     r"([0-9]{1,9}(?:\.[0-9]+)?) *"
     r"(seconds?|secs?|minutes?|mins?|hours?|hrs?|days?|weeks?|[smhdw]) *"
@@ -171,7 +170,7 @@ def parse_age(text: str) -> int | None:
     age = re.sub(r"M\b", "?", text).lower()
     if not re.fullmatch(f"(?:{_AMOUNT})+", age):
         return None
-    return int(sum(float(n) * _UNITS[unit[0]] for n, unit in re.findall(_AMOUNT, age)))
+    return int(sum(float(n) * UNITS[unit[0]] for n, unit in re.findall(_AMOUNT, age)))
 
 
 def parse_time(text: str) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
-from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.core.clock import UNITS
 from collector.model.record import COMPLETED, FAILED, STATES, storable
 from collector.query.columns import is_filled
 from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError
@@ -89,7 +89,6 @@ _PARSER = Lark(_GRAMMAR, parser="lalr")
 _JSON_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _OPERATORS: dict[str, Any] = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "": "exact"}
 _AMOUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([a-z]*)")
-_UNITS = {"": 1, "ms": 1, "s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _CONTEXT = 20
 
@@ -257,7 +256,7 @@ _AMOUNTS: dict[str, tuple[dict[str, int], str]] = {
 def _comparison(name: str, token: Token) -> Query:
     sign, rest = _sign(literal(token)[0].lower() + "*" * token.endswith("*"))
     amount = _AMOUNT.fullmatch(rest)
-    units, example = _AMOUNTS.get(name, (_UNITS, "5s, in ms, s, m, h or d"))
+    units, example = _AMOUNTS.get(name, ({"": 1} | UNITS, "5s, in ms, s, m, h or d"))
     if not amount or amount[2] not in units:
         _fail(token, f"{name}: takes an amount, as in {name}:>{example}.")
     value = round(float(amount[1]) * units[amount[2]], 3)

@@ -85,6 +85,7 @@ def history(tmp_path_factory):
         ('stack:sendMail queue:"a b" state:failed is:unresolved', "failed"),
         ("duration:>5s OR wait:>=1m attempts:>2", "traced flaky"),
         ("duration:>5001ms OR wait:>1m", ""),
+        ("duration:>5s OR wait:>=1min attempts:>2", "traced flaky"),
         ("?! ()", ""),
     ],
 )
