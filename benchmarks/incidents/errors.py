@@ -1,6 +1,7 @@
 """The real rules of errors, on a timeline that is kept in memory as a collector's file keeps it."""
 
 from collector.core.clock import DAY, HOUR, MINUTE
+from collector.core.values import ERROR_KINDS, RISE_KINDS
 from collector.incidents import rise
 from collector.incidents.queue_errors import MOST_NEW_JOBS, NewError, QueueErrors
 from collector.incidents.rise import Share
@@ -18,7 +19,7 @@ class Errors:
     def symptoms(self, part, retrying, alarms):
         self._add(part)
         now = part.end
-        open_now = {t: alarm for t, alarm in alarms.open.items() if alarm.kind in of_errors.KINDS}
+        open_now = {t: alarm for t, alarm in alarms.open.items() if alarm.kind in ERROR_KINDS}
         new = {
             group: NewError({group}, first, last, min(jobs, MOST_NEW_JOBS), group)
             for group, (first, last, jobs) in self._groups.items()
@@ -28,7 +29,7 @@ class Errors:
         has_risen = any(rise.may_have_risen(*pair) for pair in pairs)
         if not (open_now or new or has_risen or now % _TURN == 0):
             return []
-        risen = [alarm for alarm in alarms.all if alarm.kind in of_errors.KINDS[:2]]
+        risen = [alarm for alarm in alarms.all if alarm.kind in RISE_KINDS]
         errors = QueueErrors(
             *("queue", now, self._limits, self._since, self._since, self._slices(now), []),
             *({group: {group} for group in self._groups}, retrying, new, open_now, []),

@@ -8,7 +8,7 @@ import click
 from collector.cli import purge_fleet
 from collector.cli.filter_flags import with_filters
 from collector.cli.options import with_settings
-from collector.cli.terminal import Table, confirm, progress, say, search_rows
+from collector.cli.terminal import Table, confirm, progress, say
 from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
@@ -21,6 +21,8 @@ from collector.store.database import open_for_reading, open_for_writing
 from collector.store.purge.erase import erase
 from collector.store.purge.scan import Matches, find
 from collector.store.purge.scrub import scrub
+from collector.store.read.connection import Connection
+from collector.store.read.finishes import SqliteFinishes
 
 _SHOWN = 10
 
@@ -82,7 +84,7 @@ def _preview(db: sqlite3.Connection, found: Matches) -> None:
     jobs = len(found.seqs)
     if jobs:
         say(f"Found {counted(jobs, 'job')}" + (". The newest:" if jobs > _SHOWN else ":"))
-        Table().print(search_rows(db, found.seqs[:_SHOWN]))
+        Table().print(SqliteFinishes(Connection(db)).page(found.seqs[:_SHOWN], _SHOWN).rows)
     elif not found.unfinished and not found.attempts:
         say("No stored job matches. Summaries and free space may still hold the text.")
     if found.unfinished:

@@ -11,7 +11,7 @@ import bullmq
 
 from collector.core.clock import SECOND
 from collector.core.errors import HoofprintError, Refused
-from collector.history import History
+from collector.history import History, replays
 from collector.history.finishes import JobDetail
 from collector.model import replay
 from collector.model.action import Action
@@ -23,7 +23,7 @@ from collector.redaction.labels import MAX_LABEL_BYTES, is_redacted
 from collector.redaction.secret_text import REDACTED
 from collector.sources.source import Source
 from collector.store import meta
-from collector.store.write import actions, replays
+from collector.store.write import actions
 
 # These placed the first job in time, in a flow or under a scheduler. A deduplication id could drop
 # the new job, or let it replace one that waits.
@@ -114,7 +114,7 @@ class Replayer:
 
     def _plan_to_add(self, queue: Queue, job: JobDetail) -> Step:
         id = replay.new_id(job)
-        for action in replays.of_job(self._db, job["queue"], id):
+        for action in replays.adding(self._history.actions, job, id):
             if replay.is_for(action, job) and (reason := self._earlier(action, queue, id)):
                 return _skipped(reason)
         if job["parent"] or self._had_children(job):

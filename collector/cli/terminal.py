@@ -1,9 +1,8 @@
 """What the one-shot commands print. Job text passes through here, so it cannot drive a terminal."""
 
-import sqlite3
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -13,15 +12,9 @@ import click
 from collector.core.logs import printable
 from collector.core.wording import show_time
 from collector.model.status_text import status_text
-from collector.store.database import as_json
-from collector.store.schema import SEARCH_COLUMNS
 
-Row = dict[str, Any]
+Row = Mapping[str, Any]
 
-_SEARCH_ROWS = f"""
-select {SEARCH_COLUMNS}
-from jobs where seq in (select value from json_each(?)) order by seq desc
-"""
 _HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")
 _UNFINISHED_HEADINGS = ("ADDED", "QUEUE", "NAME", "ID", "STATUS", "ERROR")
 _CELL_LENGTH = 80
@@ -37,13 +30,6 @@ def _echo(text: str, err: bool = False) -> None:
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
-def search_rows(db: sqlite3.Connection, seqs: Sequence[int]) -> list[Row]:
-    """These finishes as /v1/search gives them, newest first."""
-    cursor = db.execute(_SEARCH_ROWS, (as_json(list(seqs)),))
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor]
-
-
 class Table:
     """Prints finishes, or else unfinished jobs, a page at a time. Its columns only ever grow."""
 
@@ -56,7 +42,7 @@ class Table:
     def _line(self, row: Row) -> list[str]:
         return ([_cell(row["instance"])] if "instance" in row else []) + self._cells(row)
 
-    def print(self, rows: list[Row]) -> None:
+    def print(self, rows: Sequence[Row]) -> None:
         lines, self._unprinted = [*self._unprinted, *map(self._line, rows)], []
         columns = []
         for place, cells in enumerate(zip(*lines, strict=True)):

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from collector.core import values
 
 _WHATS = ("all", "critical", "warning", *values.INCIDENT_KINDS)
-_WITHOUT_QUEUE = ("source_down", "history_full")
 # A URL may hold commas and equals signs, so an item is known by how it starts.
 _START = re.compile(
     r"(?:^|[\s,;]+)([\w*-]+) *(?::(?!//) *([^=,;\n]*?))? *= *(?=[a-z0-9]+://)", re.IGNORECASE
@@ -39,7 +38,7 @@ def parse(text: str) -> tuple[Route, ...]:
         queues = "*" if queues is None else queues
         if not queues or queues != queues.strip(values.QUOTES):
             raise ValueError(f"{_FORM}. {item} needs a queue after its colon, without quotes")
-        if what in _WITHOUT_QUEUE and queues != "*":
+        if what in values.KINDS_WITHOUT_QUEUE and queues != "*":
             raise ValueError(f"{_FORM}. {what} belongs to no queue, so write {what}:*")
         routes += [Route(what, values.queue_glob(queues), url) for url in urls]
     return tuple(routes)

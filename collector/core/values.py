@@ -15,6 +15,9 @@ INCIDENT_KINDS = (
     *("backlog", "slowdown", "traffic_stopped", "crash_loop", "scheduler_failing"),
     *("error_regressed", "source_down", "history_full"),
 )
+RISE_KINDS = ("retry_storm", "failure_spike")  # An error is thrown far more often than usual.
+ERROR_KINDS = (*RISE_KINDS, "new_error", "error_regressed")
+KINDS_WITHOUT_QUEUE = ("source_down", "history_full")
 _TRUE = {"1", "true", "t", "yes", "y", "on"}
 _FALSE = {"0", "false", "f", "no", "n", "off"}
 
@@ -124,7 +127,7 @@ def silences(text: str) -> tuple[tuple[str, str], ...]:
                 "items such as new_error, queue_stuck:dead-letters or all:test-*, where a kind is "
                 f"{', '.join(INCIDENT_KINDS)} or all"
             )
-        if kind in ("source_down", "history_full") and queue.strip("*"):
+        if kind in KINDS_WITHOUT_QUEUE and queue.strip("*"):
             raise ValueError(f"{kind} without a queue, since it is about none")
         pairs += [
             (each, queue_glob(queue) or "*")

@@ -38,6 +38,17 @@ def is_counted_by_attempts(group: Mapping[str, Any]) -> bool:
     return bool(group["failed_attempts"] >= max(group["count"] - group["recovered"], 1))
 
 
+def throws(group: Mapping[str, Any]) -> list[int]:
+    """How often it was thrown in each step of its trend."""
+    return list(group["attempts_trend" if is_counted_by_attempts(group) else "trend"])
+
+
+def trend_steps(group: ErrorGroup | None, times: range) -> list[dict[str, int]]:
+    """Its throws as the steps of a chart. `times` may have one more step, which has just begun."""
+    steps = zip(times, throws(group) if group else (), strict=False)
+    return [{"time_ms": at, "step_ms": times.step, "count": count} for at, count in steps]
+
+
 class Sighting(NamedTuple):
     queue: str
     first_seen: int

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 
 import orjson
 
+from collector.core.values import ERROR_KINDS, RISE_KINDS
 from collector.history.actions import Actions
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -116,12 +117,12 @@ def _url(row: IncidentRow) -> str:
 
 def has_various_errors(row: IncidentRow) -> bool:
     """No one error leads, so the row's `error_group` holds only a few of the incident's jobs."""
-    return row["kind"] in ("retry_storm", "failure_spike") and not row["subject"]
+    return row["kind"] in RISE_KINDS and not row["subject"]
 
 
 def compared(row: IncidentRow) -> Selection | None:
     """Which of its jobs "what stands out" compares with the others, if any."""
-    if row["kind"] in ("retry_storm", "failure_spike", "new_error", "error_regressed"):
+    if row["kind"] in ERROR_KINDS:
         return "failed"
     return "slow" if row["kind"] == "slowdown" else None
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
+from collector.core.values import ERROR_KINDS
 from collector.model.action import MUTE, UNMUTE, Action
 from collector.model.queues import is_among
 
 # The collector records that setting's items as mutes by this name, so that any console shows them.
 SILENCE = "INCIDENTS_SILENCE"
-# The kinds of incident that are about one error, if they have a subject.
-ERROR_KINDS = ("retry_storm", "failure_spike", "new_error", "error_regressed")
 
 
 class MuteRow(TypedDict):

@@ -8,6 +8,7 @@ from collector.history.actions import Actions
 from collector.history.finishes import JobRef, SearchRow
 from collector.model import replay
 from collector.model.action import Action
+from collector.model.keys import digest
 from collector.model.record import FAILED
 from collector.query.filters import Filters
 
@@ -20,13 +21,13 @@ def replayed_as(actions: Actions, job: Job) -> JobRef | None:
 
 
 def replay_of(actions: Actions, job: Job) -> Action | None:
-    found = _adding(actions, job, replay.new_id(job)) if job["state"] == FAILED else []
+    found = adding(actions, job, replay.new_id(job)) if job["state"] == FAILED else []
     return next((action for action in reversed(found) if replay.is_for(action, job)), None)
 
 
 def original_of(history: History, job: Job) -> SearchRow | None:
     """The failure for which this job was added, if that is still stored."""
-    for action in _adding(history.actions, job, job["id"]):
+    for action in adding(history.actions, job, job["id"]):
         if replay.has_added(action, job["created_at"]):
             at = action.details["failed_at"]
             filters = Filters(queue=(job["queue"],), since_ms=at, until_ms=at + 1, state=FAILED)
@@ -36,7 +37,8 @@ def original_of(history: History, job: Job) -> SearchRow | None:
     return None
 
 
-def _adding(actions: Actions, job: Job, id: str) -> list[Action]:
+def adding(actions: Actions, job: Job, id: str) -> list[Action]:
+    """The replays that added a job with this id to the queue of `job`."""
     instances = (job["instance"],) if "instance" in job else None
-    subjects = [replay.subject(job["queue"], id)]
+    subjects = [digest(job["queue"], id)]
     return actions.find(replay.REPLAY, subjects=subjects, instances=instances)

@@ -7,20 +7,18 @@ from typing import NamedTuple
 from zlib import crc32
 
 from collector.core.clock import DAY, HOUR
+from collector.core.values import ERROR_KINDS
 from collector.grouping.templates import PLACE
 from collector.history.mutes import concerns
 from collector.incidents import rise, timeline
 from collector.incidents.observation import Observation, Symptom
 from collector.incidents.queue_errors import MOST_NEW_JOBS, NO_PATTERN, NewError, QueueErrors, topic
 from collector.incidents.rules import of_errors
-from collector.incidents.rules.of_errors import KINDS
 from collector.incidents.rules.retry_storm import MANY_RETRYING
 from collector.incidents.timeline import Slice
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.indexes import tag
-
-__all__ = ["KINDS", "symptoms"]
 
 _MOST_NEW_GROUPS = 200  # Per queue.
 _QUEUES_IN_TURN = 10  # Per look.
@@ -52,7 +50,7 @@ def _suspects(seen: Observation, new: dict[str, list[_NewGroup]]) -> set[str]:
     turns = 1 + len(erring) // (_QUEUES_IN_TURN + 1)
     turn = seen.now // seen.limits.look_every % turns
     return {
-        *(incident.queue for incident in seen.open.values() if incident.kind in KINDS),
+        *(incident.queue for incident in seen.open.values() if incident.kind in ERROR_KINDS),
         *(q for q, pairs in shares.items() if any(rise.may_have_risen(*pair) for pair in pairs)),
         *(q for q, groups in new.items() if any(each.first_seen > just_now for each in groups)),
         *(queue for queue in erring if crc32(queue.encode()) % turns == turn),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from collector.core.values import ERROR_KINDS
 from collector.history.incidents import STORED, IncidentRow, incident_row
 from collector.history.mutes import SILENCE, MuteRow, covering
 from collector.incidents import answers, errors, regressions, stuck
@@ -100,7 +101,7 @@ def note(
                 continue
             elif not _has_room(open_in, symptom):
                 log.warning("Too many incidents are open to add one for %r.", symptom.queue)
-            elif is_settled or symptom.kind in errors.KINDS or not symptom.queue:
+            elif is_settled or symptom.kind in ERROR_KINDS or not symptom.queue:
                 open_in[symptom.queue] += 1
                 _open(seen, symptom)
         _take_answers(seen.db)
@@ -133,7 +134,7 @@ def close(db: sqlite3.Connection, id: int, now: int) -> None:
 
 
 def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str]) -> bool:
-    if incident.kind not in errors.KINDS and incident.queue in unpolled:
+    if incident.kind not in ERROR_KINDS and incident.queue in unpolled:
         return False
     # A relapse is slower to close, so that trouble which comes and goes sends few notices.
     calm = seen.limits.close_again_after if incident.follows else seen.limits.close_after

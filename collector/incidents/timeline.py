@@ -3,9 +3,7 @@
 import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import orjson
+from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.incidents.rise import Share
@@ -91,20 +89,12 @@ def read(
         values |= {"first": first_seq(since), "end": first_seq(until)}
         if source is _FROM_TOTALS:
             values["starts"] = as_json(list(range(since // span * span, until, span)))
-        rows = _select(db, source, values)
+        rows = select_rows(db, "queue, start, state, error_group, runs", source, **values)
         for queue, start, state, group, runs in sorted(rows, key=lambda row: row[2] == _THROWN):
             part = slices[queue].get(start) or Slice(start, start + span)
             slices[queue][start] = part
             part.add(state, group, runs)
     return {queue: [found[start] for start in sorted(found)] for queue, found in slices.items()}
-
-
-def _select(db: sqlite3.Connection, source: str, values: dict[str, object]) -> list[Any]:
-    """In one step, as `select_rows` does and for its reason, but with named parameters."""
-    columns = "queue, start, state, error_group, runs"
-    sql = f"select json_group_array(json_array({columns})) from {source}"
-    rows: list[Any] = orjson.loads(db.execute(sql, values).fetchone()[0])
-    return rows
 
 
 def latest_shares(db: sqlite3.Connection, now: int) -> dict[str, list[tuple[Share, Share]]]:

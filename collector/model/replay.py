@@ -4,23 +4,19 @@ The action holds no job text, so a purge has nothing to erase in it. Its subject
 new job's queue and id, its time is when that job was added, and its details time the failure.
 """
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 from collector.core.clock import MINUTE, SECOND
 from collector.model.action import Action
+from collector.model.keys import digest
 
 REPLAY = "replay"
 Failure = Mapping[str, Any]  # With the fields of a job in the API.
 
 
-def subject(queue: str, id: str) -> str:
-    return hashlib.blake2b(f"{queue}\0{id}".encode(), digest_size=12).hexdigest()
-
-
 def made_id(failure: Failure) -> str:
-    return f"replay-{subject(failure['queue'], '{id}@{created_at}'.format_map(failure))[:16]}"
+    return f"replay-{digest(failure['queue'], '{id}@{created_at}'.format_map(failure))[:16]}"
 
 
 def new_id(failure: Failure) -> str:
@@ -31,7 +27,7 @@ def new_id(failure: Failure) -> str:
 
 def of(failure: Failure, who: str, at: int) -> Action:
     details = {"created_at": failure["created_at"], "failed_at": failure["finished_at"]}
-    return Action(REPLAY, who, subject(failure["queue"], new_id(failure)), details, at)
+    return Action(REPLAY, who, digest(failure["queue"], new_id(failure)), details, at)
 
 
 def is_for(action: Action, failure: Failure) -> bool:

@@ -30,8 +30,10 @@ def insert_rows(
         start += count
 
 
-def select_rows(db: sqlite3.Connection, columns: str, source: str, *values: Any) -> list[Any]:
+def select_rows(
+    db: sqlite3.Connection, columns: str, source: str, /, *values: Any, **named: Any
+) -> list[Any]:
     """The rows of `select columns from source`, as lists, fetched in one step."""
     sql = f"select json_group_array(json_array({columns})) from {source}"
-    rows: list[Any] = orjson.loads(db.execute(sql, values).fetchone()[0])
+    rows: list[Any] = orjson.loads(db.execute(sql, named or values).fetchone()[0])
     return rows

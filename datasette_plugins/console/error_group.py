@@ -10,7 +10,7 @@ from datasette import Request, Response
 
 from collector.grouping.stacks import own_stack
 from collector.history import History
-from collector.history.error_groups import is_counted_by_attempts
+from collector.history.error_groups import is_counted_by_attempts, trend_steps
 from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
@@ -75,7 +75,6 @@ def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
         stack = _stack_of_finishes(history, finishes[:_JOBS_SHOWN])
     now = Filters(error_group=id, instance=filters.instance, queue=filters.queue, name=filters.name)
     times = history.error_groups.trend_times(filters)
-    counts = group["attempts_trend" if by_attempts else "trend"] if group else []
     return {
         "pattern": pattern,
         "group": group,
@@ -83,10 +82,7 @@ def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
         "coverage": read_coverage(history, filters, with_unfinished=True),
         "by_attempts": by_attempts,
         "times": times,
-        "trend": [
-            {"time_ms": time_ms, "step_ms": times.step, "count": count}
-            for time_ms, count in zip(times, counts, strict=False)  # A step may have begun since.
-        ],
+        "trend": trend_steps(group, times),
         "sightings": history.error_groups.sightings(id, filters.instance),
         "spread": spread,
         "stack": stack,

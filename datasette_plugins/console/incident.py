@@ -9,7 +9,7 @@ from datasette import Request, Response
 from collector.core.clock import MINUTE, now_ms
 from collector.core.wording import iso, show_duration
 from collector.history import History, incident_stories
-from collector.history.error_groups import is_counted_by_attempts
+from collector.history.error_groups import trend_steps
 from collector.history.incident_stories import ADVICE, IncidentDetail, size
 from collector.history.incidents import job_filters
 from collector.model.incident_wording import period
@@ -71,12 +71,8 @@ def _read(history: History, row: IncidentDetail, around: Filters) -> dict[str, A
 
 def _throws(history: History, filters: Filters) -> list[Row]:
     """A chart of finishes would miss a storm, in which no job has finished yet."""
-    for group in history.error_groups.seen(filters, 1).rows:
-        times = history.error_groups.trend_times(filters)
-        counts = group["attempts_trend" if is_counted_by_attempts(group) else "trend"]
-        steps = zip(times, counts, strict=False)  # A step may have begun since.
-        return [{"time_ms": at, "step_ms": times.step, "count": count} for at, count in steps]
-    return []
+    group = next(iter(history.error_groups.seen(filters, 1).rows), None)
+    return trend_steps(group, history.error_groups.trend_times(filters))
 
 
 def _markdown(row: IncidentDetail, address: str) -> str:

@@ -9,9 +9,10 @@ from collector.core.wording import iso
 from collector.history import History, incident_stories
 from collector.history.error_groups import ErrorGroup as ErrorGroupRow
 from collector.history.incidents import IncidentRow, compared
+from collector.history.statement import read_coverage
 from collector.history.suspects import Selection
 from collector.query.filters import Filters
-from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
+from datasette_plugins.mcp_server.coverage import watch_notes
 from datasette_plugins.mcp_server.reply import MORE_ROWS, Link, Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import (
     ErrorGroup,
@@ -117,9 +118,9 @@ class Errors(Tool):
         filters = self.filters()
         new_since_ms = filters.since_ms if self.only_new else None
         found = history.error_groups.seen(filters, self.limit, self.offset, new_since_ms)
-        notes = [MORE_ROWS] * found.has_more + coverage_notes(
+        notes = [MORE_ROWS] * found.has_more + read_coverage(
             history, filters, is_empty=not found.rows
-        )
+        ).texts()
         stories = history.actions.error_stories(filters, [row["error_group"] for row in found.rows])
         deploys = {group: deploy["name"] for group, (_, deploy) in stories.items() if deploy}
         rows = [
@@ -162,6 +163,9 @@ class Suspects(Tool):
         found = history.suspects.find(filters, self.selection)
         columns = ("summary", "term", "selected", "selected_total", "others", "others_total")
         rows = [pick(row, *columns) for row in found.rows]
-        notes = [found.note, *coverage_notes(history, filters, "finishes", is_empty=not rows)]
+        notes = [
+            found.note,
+            *read_coverage(history, filters, "finishes", is_empty=not rows).texts(),
+        ]
         url = link("/console", filters, errored=self.selection == "failed" and "true")
         return Reply(url, {"suspects": rows}, notes)

@@ -2,7 +2,7 @@
 
 from collector.core.wording import counted, iso
 from collector.history import History
-from collector.history.statement import Subject, lateness, read_coverage, unknown_names, unrepaired
+from collector.history.statement import lateness, read_coverage, unknown_names, unrepaired
 from collector.query.filters import Filters
 from datasette_plugins.console.incidents import Watch
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
@@ -54,20 +54,6 @@ def _instances(history: History, filters: Filters) -> list[Row]:
         for row in history.coverage.instances()
     ]
     return sorted(rows, key=lambda row: "problem" not in row)
-
-
-def coverage_notes(
-    history: History,
-    filters: Filters,
-    subject: Subject = "counts",
-    *,
-    with_unfinished: bool = False,
-    is_empty: bool = False,
-) -> list[str]:
-    """Why an answer about these queues and this range may not be whole."""
-    return read_coverage(
-        history, filters, subject, with_unfinished=with_unfinished, is_empty=is_empty
-    ).texts()
 
 
 def watch_notes(history: History, filters: Filters) -> list[str]:

@@ -8,11 +8,11 @@ from pydantic import Field
 from collector.core.wording import counted
 from collector.history import History
 from collector.history.flows import FlowJob, Trace
+from collector.history.statement import read_coverage
 from collector.model.record import storable
 from collector.query.filters import FilterError, Filters
 from datasette_plugins.console.parts.flow_tree import Tree
 from datasette_plugins.history.endpoints import flow_address
-from datasette_plugins.mcp_server.coverage import coverage_notes
 from datasette_plugins.mcp_server.jobs import finish_row, unfinished_row
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import Limit, Tool
@@ -56,7 +56,9 @@ class Flow(Tool):
         if not (
             root and (outline := history.flows.outline(trace_id, root, _MOST_FINISHES, instance))
         ):
-            notes = coverage_notes(history, filters, "flow", with_unfinished=True, is_empty=True)
+            notes = read_coverage(
+                history, filters, "flow", with_unfinished=True, is_empty=True
+            ).texts()
             return Reply(url, {}, ["No job of this flow is stored.", *notes])
         tree = Tree(root, outline)
         # While the root waits for children, a child that has finished is not to blame.
@@ -64,9 +66,9 @@ class Flow(Tool):
         chain = [root, *whole_chain[1:][1 - _LONGEST_CHAIN :]]
         places = _places(tree)
         others = [job for job in places if job not in chain]
-        notes = coverage_notes(
+        notes = read_coverage(
             history, Filters(since_ms=outline.added_at), "flow", with_unfinished=tree.waits(root)
-        )
+        ).texts()
         if trace.is_cut:
             notes.append(f"Only the trace's newest {_MOST_FINISHES:,} finishes were read.")
         if left_out := others[self.limit :]:

@@ -8,7 +8,7 @@ from pydantic import Field
 from collector.core.wording import counted
 from collector.history import History
 from collector.history.finishes import JobDetail
-from collector.history.statement import Subject
+from collector.history.statement import Subject, read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters
@@ -16,7 +16,6 @@ from datasette_plugins.console.job import instances_with, same_job
 from datasette_plugins.console.parts.display import is_stack
 from datasette_plugins.console.parts.job_address import job_address
 from datasette_plugins.history import parameters
-from datasette_plugins.mcp_server.coverage import coverage_notes
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import ErrorGroup, Limit, Name, Queue, Since, Tool, Until
 
@@ -76,13 +75,13 @@ class Search(Tool):
                     f"row's `{key}` as `before`."
                 )
         is_of_attempts = self.among == "attempts"
-        notes += coverage_notes(
+        notes += read_coverage(
             history,
             filters,
             "attempts" if is_of_attempts else "finishes" if "finished" in data else "unfinished",
             with_unfinished="unfinished" in data,
             is_empty=not any(data.values()),
-        )
+        ).texts()
         return Reply(link("/attempts" if is_of_attempts else "/console", filters), data, notes)
 
     def _counts(self, history: History, filters: Filters) -> Reply:
@@ -99,7 +98,7 @@ class Search(Tool):
         notes += filter(None, [facet.note])
         if facet.has_more:
             notes.append("Rarer values are left out. Raise `limit`, or narrow the search.")
-        notes += coverage_notes(history, filters, subject, is_empty=not facet.rows)
+        notes += read_coverage(history, filters, subject, is_empty=not facet.rows).texts()
         counts = [{"value": row["value"], "count": row["count"]} for row in facet.rows]
         return Reply(link("/console", filters), {"matches": facet.matches, "counts": counts}, notes)
 
@@ -169,9 +168,9 @@ class JobTool(Tool):
         keys = _unfinished_keys(history, filters) if filters.id else []
         unfinished = history.unfinished.get(keys[0]) if keys and record is None else None
         if not (finish or unfinished):
-            notes = coverage_notes(
+            notes = read_coverage(
                 history, filters, "finishes", with_unfinished=True, is_empty=True
-            )
+            ).texts()
             url = link("/console", filters, id=filters.id)
             return Reply(url, {}, ["No such job is stored.", *notes])
         if record is None and "instance" in (finish or unfinished or {}):

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from collector.core.clock import HOUR, now_ms
 from collector.history import History
+from collector.history.statement import read_coverage
 from collector.history.statistics import Step
 from collector.query.filters import Filters
-from datasette_plugins.mcp_server.coverage import coverage_notes, watch_notes
+from datasette_plugins.mcp_server.coverage import watch_notes
 from datasette_plugins.mcp_server.reply import MORE_ROWS, Reply, link, pick
 from datasette_plugins.mcp_server.tool import Limit, Name, Offset, Queue, Since, Tool, Until
 
@@ -38,7 +39,7 @@ class Statistics(Tool):
         rows = [pick(step, *_COUNTS, *_FIGURES, starts_at=step["time_ms"]) for step in steps]
         total = {count: sum(row[count] for row in rows) for count in _COUNTS}
         total["failed_attempts"] = sum(history.attempts.per_queue(filters).values())
-        notes = coverage_notes(history, filters, is_empty=not names.rows)
+        notes = read_coverage(history, filters, is_empty=not names.rows).texts()
         if names.has_more:
             notes.append("There are more names. Raise `offset` by the number that you got.")
         percentiles = ("duration_p50_ms", "duration_p95_ms", "duration_max_ms", "wait_p95_ms")

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from collector.core.clock import now_ms
+from collector.core.values import ERROR_KINDS
 from collector.history import History, incident_stories
 from collector.history.deploys import deploy_row
 from collector.history.incident_stories import IncidentDetail
 from collector.history.instances import Instances
-from collector.history.mutes import ERROR_KINDS, SILENCE, mute_row
+from collector.history.mutes import SILENCE, mute_row
 from collector.model import action as kinds
 from collector.model.action import Action
 from collector.query.filters import FilterError, Filters

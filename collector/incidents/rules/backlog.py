@@ -19,7 +19,6 @@ class Backlog(NamedTuple):
     started_at: int
     waiting: int
     oldest_wait_ms: int
-    usual_wait_ms: int
     drain_ms: int | None  # None while it grows.
 
     @property
@@ -59,7 +58,7 @@ def backlog(
     drained = parts[0].waiting_before - last.waiting
     drain_ms = last.waiting * span // drained if drained > 0 else None
     started_at = min(pace.waiting_since, last.end - last.oldest_wait_ms)
-    return Backlog(started_at, last.waiting, last.oldest_wait_ms, usual_ms, drain_ms)
+    return Backlog(started_at, last.waiting, last.oldest_wait_ms, drain_ms)
 
 
 def _falls_behind(part: Flow) -> bool:

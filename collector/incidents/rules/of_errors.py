@@ -7,6 +7,7 @@ in where they were thrown, and may be new, retried and failed all at once. It is
 from collections.abc import Iterator
 
 from collector.core.clock import HOUR
+from collector.core.values import RISE_KINDS
 from collector.incidents.observation import Symptom
 from collector.incidents.queue_errors import MOST_NEW_JOBS, QueueErrors, topic
 from collector.incidents.rise import LEAST_JOBS
@@ -16,7 +17,6 @@ from collector.incidents.rules.retry_storm import is_polling, retry_storm
 from collector.model.incident_wording import jobs_that, quoted
 from collector.model.record import FAILED
 
-KINDS = ("retry_storm", "failure_spike", "new_error", "error_regressed")
 _MIXED = "errors"  # The topic of a rise in which no one error leads.
 # Ends the topic of a rise whose kind is muted. The error's own topic stays free to tell it as new.
 _ASIDE = " aside"
@@ -63,7 +63,7 @@ def _is_schedulers(errors: QueueErrors, groups: set[str]) -> bool:
 
 def _rise(errors: QueueErrors, about: str, pattern: str, groups: set[str]) -> Symptom | None:
     incident = errors.open.get(about + _ASIDE) or errors.open.get(about)
-    risen = incident if incident and incident.kind in KINDS[:2] else None
+    risen = incident if incident and incident.kind in RISE_KINDS else None
     open_since = risen.started_at if risen else None
     storm, spike = (rule(errors, groups, open_since) for rule in (retry_storm, failure_spike))
     if not (started_at := min(filter(None, (storm, spike)), default=None)):

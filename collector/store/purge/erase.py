@@ -9,7 +9,7 @@ from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
 from collector.grouping.stacks import own_stack
 from collector.grouping.templates import says_no_more
-from collector.model.keys import LAST_MS
+from collector.model.keys import LAST_MS, digest
 from collector.model.record import OTHER_ERRORS
 from collector.query.erasure import INCIDENT_TEXTS, PURGED, PURGED_QUOTE, QUOTE, Erasure
 from collector.query.filters import Filters
@@ -18,7 +18,7 @@ from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json, transaction
 from collector.store.purge.scan import Matches
 from collector.store.search.search import newest
-from collector.store.write import attempts, identity, rows, totals, unfinished
+from collector.store.write import attempts, rows, totals, unfinished
 from collector.store.write.bulk_insert import WritePacer
 
 _BATCH = 500
@@ -74,7 +74,7 @@ def _delete(db: sqlite3.Connection, seqs: list[int], counted_under: set[totals.K
         "jobs where seq in (select value from json_each(?))",
         as_json(seqs),
     )
-    tombstones = [(identity.digest(queue, id), *rest[:3]) for queue, id, *rest in doomed]
+    tombstones = [(digest(queue, id), *rest[:3]) for queue, id, *rest in doomed]
     insert_rows(db, "insert into purged", tombstones)
     _delete_attempts(db, _attempts_of(db, "jobs", "finished_at", seqs))
     rows.delete(db, seqs)
@@ -94,7 +94,7 @@ def _delete_unfinished(db: sqlite3.Connection, seqs: list[int]) -> int:
     insert_rows(
         db,
         "insert into purged_unfinished",
-        [(identity.digest(q, id), at, now_ms()) for q, id, at, is_open, _ in doomed if is_open],
+        [(digest(q, id), at, now_ms()) for q, id, at, is_open, _ in doomed if is_open],
     )
     _delete_attempts(db, _attempts_of(db, "unfinished", "seen_at", seqs))
     unfinished.delete(db, seqs)

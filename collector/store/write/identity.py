@@ -5,12 +5,11 @@ stream id, so it is the same finish as a row with its queue, id, state and `fini
 either lacks `finishedOn`, the nearest in time within a few minutes stands in, one to one.
 """
 
-import hashlib
 import sqlite3
 from typing import TypeVar
 
 from collector.core.clock import MINUTE
-from collector.model.keys import SEQ_BITS
+from collector.model.keys import SEQ_BITS, digest
 from collector.model.record import Attempt, JobFields, Record
 from collector.store import meta
 from collector.store.bulk_sql import select_rows
@@ -19,11 +18,6 @@ from collector.store.database import as_json
 NEAR_MS = 5 * MINUTE
 
 T = TypeVar("T", bound=JobFields | Attempt)
-
-
-def digest(queue: str, job_id: str) -> str:
-    """Stands for a purged job, whose id may itself be what had to go."""
-    return hashlib.blake2b(f"{queue}\0{job_id}".encode(), digest_size=12).hexdigest()
 
 
 def without_known(db: sqlite3.Connection, records: list[Record]) -> list[Record]:

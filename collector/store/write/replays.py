@@ -1,21 +1,13 @@
-"""Replays in the file, and resolving a failure once the job that was added for it completes."""
+"""Resolving a failure once the job that `hoofprint replay` added for it completes."""
 
 import sqlite3
 
-import orjson
-
 from collector.core.clock import MINUTE, SECOND
 from collector.model import replay
-from collector.model.action import Action
-from collector.model.keys import first_seq
+from collector.model.keys import digest, first_seq
 from collector.model.record import COMPLETED, FAILED, Record
+from collector.store.actions import where
 from collector.store.database import tables
-
-
-def of_job(db: sqlite3.Connection, queue: str, id: str) -> list[Action]:
-    """The replays that added a job with this id."""
-    rows = tables(db).table("actions").rows_where("subject = ?", [replay.subject(queue, id)])
-    return [Action(**row | {"details": orjson.loads(row["details"])}) for row in rows]
 
 
 def resolve(db: sqlite3.Connection, records: list[Record]) -> None:
@@ -30,10 +22,7 @@ def resolve(db: sqlite3.Connection, records: list[Record]) -> None:
 def _resolve_original(
     db: sqlite3.Connection, queue: str, id: str, created_at: int, at: int
 ) -> None:
-    sql = "select 1 from actions where subject = ?"
-    if not db.execute(sql, (replay.subject(queue, id),)).fetchone():
-        return
-    for action in of_job(db, queue, id):
+    for action in where(db, "subject = ?", digest(queue, id)):
         if not replay.has_added(action, created_at):
             continue
         failed_at = action.details["failed_at"]

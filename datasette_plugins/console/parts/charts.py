@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from markupsafe import Markup, escape
 
-from collector.history.error_groups import is_counted_by_attempts
+from collector.history.error_groups import throws
 from datasette_plugins.console.parts.display import duration
 from datasette_plugins.console.parts.pages import Row
 from datasette_plugins.console.parts.timeline import Axis, Span
@@ -17,7 +17,7 @@ _SPARK_HEIGHT = 22
 
 def spark(group: Row) -> Markup:
     """An error group's trend."""
-    counts = group["attempts_trend" if is_counted_by_attempts(group) else "trend"]
+    counts = throws(group)
     tone = "recovered" if 0 < group["recovered"] == group["count"] else "failed"
     peak = max(counts, default=0) or 1
     heights = {x: 2 + (_SPARK_HEIGHT - 2) * n / peak for x, n in enumerate(counts) if n}
