@@ -85,7 +85,7 @@ class Settings:
     postgres_url: str | None = _setting(
         parsers.postgres_url,
         "",
-        "`postgres://` URL, to read BullMQ from [PostgreSQL](postgresql.md) in place of Redis. "
+        "`postgres://` URL, to read BullMQ from PostgreSQL in place of Redis. "
         "Needs the extra `postgres`.",
         flag="--postgres",
         secret=True,

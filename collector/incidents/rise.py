@@ -147,7 +147,9 @@ def _evidence(series: Series, before: Share, after: Share) -> float:
         return _LEAST_EVIDENCE if is_outage else 0
     if after.value < series.bar(before.value):
         return 0
-    return _g_statistic(before, after)
+    # A usual error swells and ebbs, so the rise must stand out from its high tide.
+    swell = min(before.bad, (before.runs - before.bad) // 4)
+    return _g_statistic(Share(before.bad + swell, before.runs), after)
 
 
 def is_significant(before: Share, after: Share) -> bool:

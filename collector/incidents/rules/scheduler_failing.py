@@ -46,6 +46,8 @@ def _streak(runs: Sequence[Run], limits: Limits, is_open: bool) -> list[Run]:
         return streak
     span, earlier = streak[0].finished_at - streak[-1].finished_at, runs[len(streak) :]
     is_long = any(len(streak) >= count and span >= least for count, least in _ENOUGH)
-    usual = sum(run.has_failed for run in earlier) / max(1, len(earlier))
+    # So few runs tell little of how flaky a job is, so one that has failed before gets some doubt.
+    failures = sum(run.has_failed for run in earlier)
+    usual = (failures + 2) / (len(earlier) + 2) if failures else 0
     is_unusual = span >= limits.errors_last and usual ** len(streak) <= _BY_CHANCE
     return streak if is_long and (is_open or is_unusual) else []
