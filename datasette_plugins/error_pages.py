@@ -17,6 +17,7 @@ from datasette_plugins.history.file import TIME_LIMIT_MS, unavailable
 from datasette_plugins.internals import Base400, DatasetteError, was_interrupted
 from datasette_plugins.refusal import OUR_FAULT, Refusal
 from datasette_plugins.site import DATABASE, Site
+from datasette_plugins.web.asgi import Scope, Send, is_from_browser, json_response
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,16 @@ async def error_page(site: Site, status: int, message: str, title: object = None
     context = {"status": status, "error": message, "title": title}
     page = await site.render_template("error.html", context)
     return Response.html(page, status)
+
+
+async def refuse_for_now(site: Site, scope: Scope, send: Send, why: Refusal, seconds: int) -> None:
+    """For the layers outside Datasette. A browser gets a page, and any other client JSON."""
+    if is_from_browser(scope):
+        reply = await error_page(site, why.status, why.message)
+    else:
+        reply = json_response({"error": why.message}, why.status)
+    reply.headers["retry-after"] = str(seconds)
+    await reply.asgi_send(send)
 
 
 def _time_out(error: Exception) -> Exception | None:

@@ -1,4 +1,4 @@
-"""`hoofprint backfill`: record the finished jobs that Redis still retains."""
+"""`hoofprint backfill`: record the finished jobs that the queues still retain."""
 
 import time
 from contextlib import closing
@@ -43,7 +43,7 @@ _NO_END = 2**53 - 1  # A worker's clock may be years ahead.
     help="Only this queue: a name or a glob. Repeatable.",
 )
 def backfill(settings: Settings, since: int | None, wanted: tuple[str, ...]) -> None:
-    """Record the finished jobs that Redis still retains.
+    """Record the finished jobs that the queues still retain.
 
     Works beside a running collector, and can be interrupted and run again.
     """

@@ -41,7 +41,7 @@ def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> P
     )
     return wanted._replace(
         filters=replace(wanted.filters, instance=(state.instance,)),
-        # Rows are timed by Redis's clock, which may be ahead of ours.
+        # Rows are timed by the source's clock, which may be ahead of ours.
         asked_at=max(now_ms(), max(found.seqs + found.attempts, default=0) >> SEQ_BITS),
         erased=tuple(Life(state.instance, *life) for life in lives),
         former_files=tuple(state.former_files),

@@ -51,7 +51,7 @@ class StoredUnfinished(NamedTuple):
     rows: int  # Without those of the `dropped`.
     without_payload: int
     cut: int
-    dropped: int  # The jobs that deduplication dropped. Their payloads never reached Redis.
+    dropped: int  # The jobs that deduplication dropped. Their payloads never reached the queue.
     among_newest: int | None
 
 
@@ -154,7 +154,7 @@ class Coverage(ABC):
         return {state: max(expiries).to_ms for state, expiries in found.items() if expiries}
 
     def unread_since(self, filters: Filters) -> int | None:
-        """When the collector stopped or lost Redis, if it is still away and the range ends later.
+        """When the collector stopped reading, if it is still away and the range ends later.
 
         That is not yet a gap, since the streams may still hold the events. Until the collector
         is back, though, the queues would look quiet.

@@ -16,5 +16,5 @@ class Silence(NamedTuple):
 
     instance: str
     complete_to: int
-    # Its shipper has stopped reporting, has a backlog, or says that the collector reads no Redis.
+    # Its shipper has stopped reporting, has a backlog, or says that the collector reads nothing.
     reason: Literal["silent", "behind", "not_reading"]

@@ -1,4 +1,4 @@
-"""Job schedulers and legacy repeatable jobs, as Redis last listed them."""
+"""Job schedulers and legacy repeatable jobs, as the source last listed them."""
 
 from abc import ABC, abstractmethod
 from typing import NotRequired, TypedDict

@@ -212,7 +212,7 @@ def _unfinished_problems(history: History, filters: Filters) -> Iterator[Note]:
 def _late_starts(
     report: Report, filters: Filters, subject: Subject, is_empty: bool
 ) -> Iterator[Note]:
-    if subject == "unfinished":  # They are read from Redis, however old they are.
+    if subject == "unfinished":  # They are read from the source, however old they are.
         return
     if report.starts:
         (_, first), (queue, last) = report.starts[0], report.starts[-1]

@@ -38,7 +38,7 @@ class Observation:
     now: int
     limits: Limits
     first_watched_at: int  # When a collector first looked for incidents in this file.
-    present_since: int  # Since when this collector has read Redis without a break.
+    present_since: int  # Since when this collector has read its source without a break.
     queues: dict[str, QueueState]  # Only those that are polled and read up to date.
     open: dict[tuple[str, str], OpenIncident]  # By queue and topic.
     mutes: Sequence[MuteRow] = ()

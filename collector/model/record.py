@@ -130,7 +130,7 @@ class Unfinished(JobFields):
 
 
 class Gone(NamedTuple):
-    """Redis no longer had this job as unfinished at that time, though no event said so."""
+    """The source no longer had this job as unfinished at that time, though no event said so."""
 
     queue: str
     id: str
@@ -163,7 +163,7 @@ class Attempt:
 
 
 class Scan(NamedTuple):
-    """The end of one comparison of a queue's unfinished jobs with Redis."""
+    """The end of one comparison of a queue's unfinished jobs with the source."""
 
     started_at: int
     was_refused: bool = False

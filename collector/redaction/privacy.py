@@ -31,7 +31,7 @@ __all__ = [
 MAX_ERROR_BYTES = 4096
 _MAX_STACKS = 100
 
-# A value as Redis holds it, or only its size when it is too large to fetch.
+# A value as the source holds it, or only its size when it is too large to fetch.
 Raw = bytes | int | None
 
 

@@ -27,7 +27,7 @@ _CHORE_SECONDS = 1
 _HEARTBEAT_SECONDS = 15
 _SWEEP_RETRY_SECONDS = 5
 _SWEEP_PAUSE_WHEN_BEHIND_SECONDS = 2
-_REDIS_CLOCK_WAIT_SECONDS = 5
+_SOURCE_CLOCK_WAIT_SECONDS = 5
 _CAP_TOLERANCE = 1.05
 # Trouble with the file, which may pass. Any other error is blamed on a record.
 _FILE_FAULTS = (
@@ -49,7 +49,7 @@ class Writer:
         self._link = link
         self._used_bytes = 0
         self._clock = SteadyClock()
-        self._redis_due_at = time.monotonic() + _REDIS_CLOCK_WAIT_SECONDS
+        self._source_due_at = time.monotonic() + _SOURCE_CLOCK_WAIT_SECONDS
         self._retention = Retention(db, settings)
         self._unfinished_limit = unfinished.limit(settings)
         self._sweep: Iterator[int] | None = None
@@ -152,7 +152,7 @@ class Writer:
             if time.monotonic() >= self._chores_at or self._is_far_over_cap():
                 self._chores_at = time.monotonic() + _CHORE_SECONDS
                 self._chores()
-            # Old rows can be deleted later, but Redis trims the events that wait for the writer.
+            # Old rows can be deleted later, but BullMQ trims the events that wait for the writer.
             if not is_behind or self._retention.is_over_a_cap():
                 self._sweep_some(last_write_seconds)
             elif time.monotonic() >= self._step_at + _SWEEP_PAUSE_WHEN_BEHIND_SECONDS:
@@ -188,13 +188,13 @@ class Writer:
             log.info("No longer keeping rows for ClickHouse, since nothing ships them.")
 
     def _sweep_time(self) -> int | None:
-        """The earlier of our clock and Redis's, so that one that is ahead deletes nothing early."""
+        """The earlier of our clock and the source's, so that a fast one deletes nothing early."""
         self._clock.observe(now_ms())
         reader = self._link.reader()
-        if not reader.knows_redis_time and time.monotonic() < self._redis_due_at:
+        if not reader.knows_source_time and time.monotonic() < self._source_due_at:
             self._sweep_at = time.monotonic() + 0.1
             return None
-        return min(self._clock.now_ms(), reader.redis_now)
+        return min(self._clock.now_ms(), reader.source_now)
 
     def _is_far_over_cap(self) -> bool:
         """Then the sweep goes on without a pause, and new rows wait for it."""
@@ -220,7 +220,7 @@ class Writer:
         if time.monotonic() >= self._heartbeat_at and (reader := self._link.reader()).is_reading:
             self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
             with suppress(sqlite3.Error):  # Nothing is lost, and the next batch reports the cause.
-                meta.put(self._db, meta.READING_AT, min(now_ms(), reader.redis_now))
+                meta.put(self._db, meta.READING_AT, min(now_ms(), reader.source_now))
 
     def _bound_wal(self) -> None:
         if self._wal.bound():

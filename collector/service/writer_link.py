@@ -20,8 +20,8 @@ _HUNG_UP = (EOFError, OSError)
 
 class ReaderView(NamedTuple):
     is_reading: bool  # And has caught up, so that the file is complete.
-    knows_redis_time: bool
-    redis_now: int
+    knows_source_time: bool
+    source_now: int
 
 
 class Link:

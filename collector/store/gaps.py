@@ -13,7 +13,7 @@ PARTIAL = "partial"  # Repair is done, but jobs are missing or could not be coun
 UNSHIPPED = "unshipped"  # The one reason that is not a record.GapReason.
 
 MAX_GAPS = 10_000
-# Gaps are timed by Redis's clock and jobs by the workers', so repair reads a little beyond.
+# Gaps are timed by the source's clock and jobs by the workers', so repair reads a bit beyond.
 MARGIN_MS = 5 * SECOND
 _JOIN_WITHIN_MS = 5 * MINUTE
 

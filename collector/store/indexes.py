@@ -13,9 +13,8 @@ GIVEN = "seq in (select value from json_each(?))"
 _PAGES_PER_STEP = 500
 _PAGE_BYTES = 4000
 _STALE_SHARE = 0.3
-_PAGES_PER_WRITE = (
-    1500  # More than the largest segment that FTS5 writes at once, by its `hashsize`.
-)
+# More than the largest segment that FTS5 writes at once, by its `hashsize`.
+_PAGES_PER_WRITE = 1500
 _SEGMENTS_PER_LEVEL = 32  # Its `crisismerge`.
 # In SQLite 3.40 each whole merge adds two levels, and an index with over 2,000 cannot be read.
 # This is the first byte of 1,792 as FTS5 writes it in its structure record.

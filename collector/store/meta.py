@@ -8,7 +8,7 @@ from collector.store.database import tables
 FIRST_PREFIX = "first_prefix"  # Queues under this prefix go by their bare names.
 FIRST_START = "first_start"  # When a collector first followed streams into this file.
 CHECKPOINT = "checkpoint"  # The last `Batch.checkpoint`.
-READING_AT = "reading_at"  # When a collector last noted that it was reading Redis.
+READING_AT = "reading_at"  # When a collector last noted that it was reading its source.
 WATCHED_AT = "watched_at"  # When it last noted that it was looking for incidents.
 ATTEMPTS_SWEPT_TO = "attempts_swept_to"
 RETENTION_RULES = "retention_rules"  # STORE_RETENTION as JSON, as the last sweep had it.

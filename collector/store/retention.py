@@ -195,7 +195,7 @@ class Retention:
             yield 0
 
     def _expire_unfinished(self, now: int) -> Iterator[int]:
-        """Open jobs have no age limit, since Redis still holds them."""
+        """Open jobs have no age limit, since their queue still holds them."""
         settings = self._settings
         if not settings.store_unfinished:
             yield from self._evict_unfinished(IS_OPEN, now)

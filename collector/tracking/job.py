@@ -28,7 +28,7 @@ class Run:
     pause_ms: int | None = None
     attempt: int = 0  # The number of a run that threw or stalled, once it has been given one.
     has_sure_number: bool = False  # Otherwise an earlier run may have thrown too.
-    is_listed: bool = False  # Its start was not seen: Redis listed the job as active.
+    is_listed: bool = False  # Its start was not seen: a scan found the job as active.
     is_settled: bool = False  # Nothing more will be learned or reported of this run.
 
     @property
@@ -78,7 +78,7 @@ class Job:
 
     @property
     def is_only_listed(self) -> bool:
-        """Whether it is known only from one of Redis's lists, and so may have finished long ago."""
+        """Whether it is known only from a scan's list, and so may have finished long ago."""
         return not (self.since_ms or self.added_ms or self.has_row)
 
     @property

@@ -223,7 +223,7 @@ class Recorder:
         return runs.Errors(found, latest, job.secrets or (), self._privacy)
 
     def _date_by_hash(self, job: Job, found: JobSnapshot) -> None:
-        """For a job that was found in one of Redis's lists, and not through an event."""
+        """For a job that was found by a scan, and not through an event."""
         started = whole_number(found.processed_on)
         since = found.ready_since if job.state == "waiting" else started
         job.since_ms = min(since or whole_number(found.created_at) or job.seen_ms, job.seen_ms)

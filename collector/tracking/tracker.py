@@ -121,7 +121,7 @@ class Tracker:
     def note_listed(
         self, job_id: bytes, state: State, due_ms: int | None, seen: Event, now: float
     ) -> Job:
-        """Note that Redis listed a job in this state, unless a later event of the job is known."""
+        """Note that a scan found a job in this state, unless a later event of the job is known."""
         self._now = now
         if not (job := self.get(job_id)):
             job = self.put(Job(job_id, seen.time_ms))

@@ -8,7 +8,7 @@ from datasette import Request, Response
 
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
-from datasette_plugins.error_pages import error_page
+from datasette_plugins.error_pages import error_page, refuse_for_now
 from datasette_plugins.internals import actor_of
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
@@ -59,7 +59,7 @@ def wrap(site: Site, app: App) -> App:
         try:
             request = await _identified(site, Request(scope, receive))
         except Refusal as refusal:
-            await _refuse(site, scope, refusal, send)
+            await refuse_for_now(site, scope, send, refusal, 1)
             return
         visitor = visitor_of(request)
         access_log.note(request, visitor=visitor)
@@ -128,15 +128,6 @@ async def _has_session(site: Site, request: Request, session: str) -> bool:
     ):
         await site.sessions.hear_of_logouts()
     return site.sessions.resume(session)
-
-
-async def _refuse(site: Site, scope: Scope, refusal: Refusal, send: Send) -> None:
-    if is_from_browser(scope):
-        reply = await error_page(site, refusal.status, refusal.message)
-    else:
-        reply = json_response({"error": refusal.message}, refusal.status)
-    reply.headers["retry-after"] = "1"
-    await reply.asgi_send(send)
 
 
 def _named_by_proxy(settings: Settings, request: Request) -> Visitor | None:

@@ -6,10 +6,11 @@ import time
 from collections import OrderedDict
 
 from collector.core.wording import counted
-from datasette_plugins.error_pages import error_page
+from datasette_plugins.error_pages import refuse_for_now
 from datasette_plugins.metrics import REJECTED
+from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
-from datasette_plugins.web.asgi import App, Receive, Scope, Send, is_from_browser, reject
+from datasette_plugins.web.asgi import App, Receive, Scope, Send, reject
 from datasette_plugins.web.proxy import client_address
 
 _BURST_SECONDS = 4
@@ -47,22 +48,13 @@ def wrap(site: Site, app: App) -> App:
             message = f"Over {rate:g} requests a second. Slow down, or raise RATE_LIMIT_PER_SECOND."
             await reject(send, "rate_limit", 429, message, retry_after=str(wait))
         elif is_login and (wait := logins.take(client, now)):
-            await _refuse_login(site, scope, send, wait)
+            REJECTED.labels("login_limit").inc()
+            message = f"Too many login attempts. Try again in {counted(wait, 'second')}."
+            await refuse_for_now(site, scope, send, Refusal(429, message), wait)
         else:
             await app(scope, receive, send)
 
     return limited
-
-
-async def _refuse_login(site: Site, scope: Scope, send: Send, wait: int) -> None:
-    message = f"Too many login attempts. Try again in {counted(wait, 'second')}."
-    if not is_from_browser(scope):
-        await reject(send, "login_limit", 429, message, retry_after=str(wait))
-        return
-    REJECTED.labels("login_limit").inc()
-    page = await error_page(site, 429, message)
-    page.headers["retry-after"] = str(wait)
-    await page.asgi_send(send)
 
 
 def _client(scope: Scope) -> str:

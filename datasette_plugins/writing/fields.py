@@ -7,7 +7,13 @@ from typing import Any
 from collector.core import values
 from collector.core.clock import DAY, HOUR, now_ms
 from collector.model.record import storable
-from collector.query.filters import LONGEST_AGE_MS, FilterError, parse_age, parse_time
+from collector.query.filters import (
+    LONGEST_AGE_MS,
+    FilterError,
+    parse_age,
+    parse_parameter,
+    parse_time,
+)
 
 MAX_TEXT_CHARACTERS = 4000
 _MAX_LINE_CHARACTERS = 200
@@ -67,8 +73,5 @@ def parse(given: Mapping[str, object], takes: tuple[str, ...]) -> dict[str, Any]
         if isinstance(value, bool | list | dict):
             raise FilterError(f"{name} takes one text.")
         if text := "" if value is None else storable(str(value)).strip():
-            try:
-                parsed[name] = _PARSERS.get(name, _line)(text)
-            except ValueError as error:
-                raise FilterError(f"{name} takes {error}, not {text[:80]!r}.") from None
+            parsed[name] = parse_parameter(name, text, _PARSERS.get(name, _line))
     return parsed

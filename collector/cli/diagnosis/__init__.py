@@ -1,1 +1,1 @@
-"""What `hoofprint check` examines. Nothing here writes, to Redis or to the history."""
+"""What `hoofprint check` examines. Nothing here writes, to the queues or to the history."""

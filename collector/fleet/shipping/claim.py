@@ -65,7 +65,7 @@ class Claim:
     ttl_days: float = -1  # Until the first report.
     last_seen: int = 0
     lag_ms: int = 0
-    read_at: int = 0  # When the collector last read Redis, and last looked for incidents.
+    read_at: int = 0  # When the collector last read its queues, and last looked for incidents.
     watched_at: int = 0
     # What retention had deleted from the file before anything was shipped.
     completed_expired_to: int = 0

@@ -1,4 +1,4 @@
-"""The collector's port: metrics and health checks, none of which touches Redis or the file."""
+"""The collector's port: metrics and health checks, none of which touches the source or the file."""
 
 import gzip
 import io

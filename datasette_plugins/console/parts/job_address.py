@@ -17,7 +17,7 @@ from datasette_plugins.console.parts.display import own_instance
 
 _MOST_UNFINISHED = 50
 _MOST_FINISHES = 1000
-# A job's time of adding is by its producer's clock, and other times are by Redis's.
+# A job's time of adding is by its producer's clock, and other times are by the source's.
 _CLOCKS_DIFFER_MS = 5 * SECOND
 
 

@@ -7,7 +7,7 @@ from collector.core.clock import now_ms
 from collector.history.finishes import Run
 
 _SETBACKS = ("retried", "delayed")
-# Producer and Redis each have a clock, so a few milliseconds between them is no delay.
+# Producer and source each have a clock, so a few milliseconds between them is no delay.
 _LEAST_PAUSE_MS = 50
 _PAUSES = {
     "failed": ("Backoff", "thin delayed"),

@@ -1,7 +1,7 @@
 """/console.csv and /console.json: a search's matches with their payloads, as a download.
 
 With `_all`, as the buttons ask, these are all matches with their stacks. Without it they are the
-rows and columns that scripts have always had, and a header says if there are more.
+newest 10,000 without stacks, and a header says if there are more.
 """
 
 import asyncio
