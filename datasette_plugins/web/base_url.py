@@ -9,7 +9,10 @@ from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_st
 
 _OUR_FOLDERS = ("-", "console", "history", "job", "queue", "static", "v1")
 # With one of these as BASE_URL, that page and the front page would have the same path.
-_OUR_PAGES = ("/errors", "/flow", "/metrics", "/names", "/queues", *PROBES)
+_OUR_PAGES = (
+    *("/attempts", "/error", "/errors", "/flow", "/incident", "/incidents", "/names", "/queues"),
+    *("/schedulers", "/metrics", *PROBES),
+)
 
 
 def wrap(site: Site, app: App) -> App:

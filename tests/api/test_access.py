@@ -129,6 +129,7 @@ def test_any_name_is_served_with_credentials_or_by_choice(locked, serve):
         ("API_TOKEN", "é", "ASCII"),
         ("BASE_URL", "/history/", "/hoofprint/"),
         ("BASE_URL", "/queues/", "/hoofprint/"),
+        ("BASE_URL", "/incidents/", "/hoofprint/"),
     ],
 )
 def test_unsafe_settings_stop_the_start(make_hoofprint, name, value, remedy):
