@@ -197,6 +197,8 @@ def test_a_mute_reaches_the_gauge_and_the_notices_of_a_running_collector(
     settings = {"REDIS_URL": redis_server.url, "NOTIFY_URLS": receiver.url, SPEED_VARIABLE: 100}
     hoofprint = start_hoofprint("run", **settings)
     mute = hoofprint.http.post("/v1/mutes", json={"queue": "quiet", "for": "1h"}).json()
+    # Jobs that waited before the first look, in a queue that has never run one, are no incident.
+    wait_for(lambda: hoofprint.rows("select 1 from meta where key = 'first_watched_at'"))
     for queue in ("quiet", "loud"):
         bullmq.add(queue, count=5)
 
