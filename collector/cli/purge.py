@@ -36,7 +36,7 @@ _SHOWN = 10
 def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, yes: bool) -> None:
     """Erase the jobs that match, from the file's very bytes.
 
-    WORDS match the values that your application wrote, also in stack traces and options.
+    WORDS match the values that your application wrote, also in errors, logs and options.
     --query erases by an exact value, such as one e-mail address or data.customer.id:42.
     Shows what it found and asks first.
     """
