@@ -11,6 +11,7 @@ import orjson
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings, glob_matcher
 from collector.model.record import Payload, storable
+from collector.model.snapshot import Raw
 from collector.redaction.cutting import MARK, cut_json, cut_text
 from collector.redaction.exact_json import dump, parse
 from collector.redaction.labels import MAX_LABEL_BYTES, decode, label
@@ -30,9 +31,6 @@ __all__ = [
 
 MAX_ERROR_BYTES = 4096
 _MAX_STACKS = 100
-
-# A value as the source holds it, or only its size when it is too large to fetch.
-Raw = bytes | int | None
 
 
 class Cleaned(NamedTuple):

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from collector.core.errors import Refused
 from collector.model.depths import Depths
 from collector.model.events import Event
 from collector.model.queues import JobKey, Queue
@@ -136,9 +135,9 @@ class Source(JobReader):
         """The bytes of its log that the database keeps for us, and the most that it will keep."""
         return None
 
+    @abstractmethod
     def bullmq_options(self, queue: Queue) -> dict[str, Any]:
         """For replay to open the queue with the bullmq package. Refused says why it must not."""
-        raise Refused(f"Replay cannot write to {self.name}.")
 
     @abstractmethod
     def schedulers(self, queue: Queue, known: Iterable[str], pause: Pause) -> list[Scheduler]:

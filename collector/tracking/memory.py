@@ -1,8 +1,10 @@
 """The memory that all queues share for their unfinished jobs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from collector.core.clock import DAY, HOUR
+from collector.tracking.job import Job
 from collector.tracking.tracker import Tracker
 
 BUDGET_BYTES = 24 * 2**20
@@ -26,7 +28,8 @@ def make_room(trackers: Collection[Tracker], now: int, *, jobs_are_stored: bool)
         if jobs_are_stored:
             _drop_payloads(tracker, goal)
         expire(tracker, now - _STALE_MS, goal, kept)
-        _drop_newest(tracker, goal, kept)
+        for jobs in tracker.tables():
+            _drop(tracker, reversed(jobs.values()), goal, kept)
         excess -= before - tracker.size
         if excess <= 0:
             break
@@ -35,15 +38,21 @@ def make_room(trackers: Collection[Tracker], now: int, *, jobs_are_stored: bool)
 def expire(tracker: Tracker, before_ms: int, goal: int = 0, kept: Collection[bytes] = ()) -> None:
     """Forget the oldest jobs, if they were last heard of before that time."""
     for jobs in tracker.tables():
-        doomed, size = [], tracker.size
-        for job in jobs.values():
-            if size <= goal or job.seen_ms >= before_ms:
-                break
-            if job.id not in kept:
-                doomed.append(job.id)
-                size -= job.size
-        for job_id in doomed:
-            tracker.drop(job_id)
+        old = takewhile(lambda job: job.seen_ms < before_ms, jobs.values())
+        _drop(tracker, old, goal, kept)
+
+
+def _drop(tracker: Tracker, jobs: Iterable[Job], goal: int, kept: Collection[bytes]) -> None:
+    """Forget these jobs in order, until the tracker's size is down to the goal."""
+    doomed, size = [], tracker.size
+    for job in jobs:
+        if size <= goal:
+            break
+        if job.id not in kept:
+            doomed.append(job.id)
+            size -= job.size
+    for job_id in doomed:
+        tracker.drop(job_id)
 
 
 def _drop_payloads(tracker: Tracker, goal: int) -> None:
@@ -53,16 +62,3 @@ def _drop_payloads(tracker: Tracker, goal: int) -> None:
                 return
             if job.early and job.id not in tracker.unsaved:
                 tracker.remember(job, None, job.lineage)
-
-
-def _drop_newest(tracker: Tracker, goal: int, kept: Collection[bytes]) -> None:
-    for jobs in tracker.tables():
-        doomed, size = [], tracker.size
-        for job in reversed(jobs.values()):
-            if size <= goal:
-                break
-            if job.id not in kept:
-                doomed.append(job.id)
-                size -= job.size
-        for job_id in doomed:
-            tracker.drop(job_id)

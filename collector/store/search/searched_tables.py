@@ -55,7 +55,6 @@ class SearchedTable:
     every_row: tuple[Phrase, ...] = (Phrase(("§q",), is_prefix=True),)
     # The SQL of fields that are no column.
     computed: Mapping[str, str] = field(default_factory=dict)
-    error_field: str = "last_error"
     # The table with the rest of each row, which the SQL below may read.
     details: str | None = None
     # Where `query` looks for the words of each text field, and for `data` and `result` as JSON.
@@ -224,7 +223,6 @@ ATTEMPTS = SearchedTable(
     name="attempts",
     time_field="ended_at",
     taggers=_TEXT_TAGGERS,
-    error_field="error",
     computed={
         "attempts": "attempt",
         "lacks_stack": "error != '' and stack = ''",
