@@ -26,7 +26,7 @@ DEFAULT = (
     *("search", "query", "statistics", "console", "heavy_sql", "export", "upkeep", "growth"),
     *("size", "causes", "large", "postgres"),
 )
-ALL = (*DEFAULT, "ten_million", "fleet")
+ALL = (*DEFAULT, "ten_million", "fleet", "interfaces")
 
 
 def _scenario(name: str) -> ModuleType:
@@ -57,7 +57,7 @@ def _machine() -> str:
 @click.option("--quick", is_flag=True, help="Tiny sizes, only to show that the scenarios work.")
 @click.option("--reuse", is_flag=True, help="Reuse the last backlog and the baseline's drains.")
 def main(scenarios: tuple[str, ...], quick: bool, reuse: bool) -> None:
-    """Measure Hoofprint against its targets, by default in all but ten_million and fleet.
+    """Measure Hoofprint against its targets, by default in all but the last three.
 
     Large files are built once and kept in benchmarks/.cache. The exit code is 1 if jobs were
     lost or replies were wrong; a missed target only shows in the table.
