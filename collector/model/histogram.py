@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
+from math import ceil
 
 _BLOCK = 0xFF
 _COUNTER_BYTES = 8
@@ -52,6 +53,9 @@ def of_counts(counts: Sequence[int]) -> bytes:
 
 def percentiles(stored: bytes, percents: Sequence[int]) -> list[int | None]:
     """The nearest-rank percentiles; None if there are no samples."""
+    if stored and _BLOCK not in stored:  # A rare name has only samples, and there may be thousands.
+        ranked = sorted(stored)
+        return [_MIDDLES[ranked[ceil(len(ranked) * percent / 100) - 1]] for percent in percents]
     below = list(accumulate(counts(stored)))
     return [
         _MIDDLES[bisect_left(below, below[-1] * percent / 100)] if below[-1] else None
