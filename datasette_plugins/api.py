@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache, partial
 from pathlib import Path
@@ -15,12 +16,14 @@ import yaml
 from datasette import Request, Response, hookimpl
 
 from collector.history import History
+from collector.history.budget import ASIDE_SECONDS, LONGEST_SECONDS, Budget
 from collector.history.facets import Facet
+from collector.history.page import Page
 from collector.history.statement import Subject, read_coverage
 from collector.history.suspects import Findings
 from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters
 from datasette_plugins.history import parameters
-from datasette_plugins.history.endpoints import ENDPOINTS, Endpoint, refuse_other_filters
+from datasette_plugins.history.endpoints import ENDPOINTS, Arguments, Endpoint, refuse_other_filters
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import OUR_FAULT, Refusal
 from datasette_plugins.site import Site
@@ -142,9 +145,12 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     if endpoint.query == "search" and arguments.sort == "newest" and arguments.filters.is_empty():
         names = (name for name in PARAMETERS if name != "instance")
         raise FilterError(f"Give at least one filter: {', '.join(names)}.")
-    page = await site.history.read(
-        lambda history: endpoint.read(history, arguments), endpoint.operation
-    )
+
+    def read(history: History) -> tuple[Arguments, Page[Any]]:
+        timed = replace(arguments, budget=Budget(LONGEST_SECONDS))
+        return timed, endpoint.read(history, timed)
+
+    arguments, page = await site.history.read(read, endpoint.operation)
     if endpoint.query == "incident" and not page.rows:
         raise Refusal(404, "No incident has this id. It may have expired.")
     if endpoint.query in ("job", "incident"):
@@ -158,6 +164,8 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
     # A list is a bare array, and an empty one has no row that could tell what it rests on.
     if isinstance(page, Facet | Findings) and page.note:
         headers["hoofprint-note"] = page.note
+    elif stop := arguments.budget.stop:
+        headers["hoofprint-note"] = f"{stop} Follow the Link header."
     elif not page.rows and (subject := _SUBJECTS.get(endpoint.query)):
         subject = "unfinished" if arguments.of == "unfinished" else subject
         headers["hoofprint-note"] = await _coverage(site, arguments.filters, subject)
@@ -170,8 +178,11 @@ async def _coverage(site: Site, filters: Filters, subject: Subject) -> str:
     def read(history: History) -> list[str]:
         of_jobs = subject == "finishes"
         coverage = read_coverage(history, filters, subject, with_unfinished=of_jobs, is_empty=True)
-        if of_jobs and history.unfinished.keys(filters, None, 1):
+        aside = Budget(ASIDE_SECONDS)
+        if of_jobs and history.unfinished.keys(filters, None, 1, None, aside):
             return ["An unfinished job matches, which /v1/unfinished lists.", *coverage.texts()]
+        if aside.stop:
+            return ["An unfinished job may match. Ask /v1/unfinished.", *coverage.texts()]
         return coverage.texts()
 
     return " ".join(await site.history.read(read))

@@ -54,7 +54,7 @@ paths:
           headers: &paged
             Link: {$ref: "#/components/headers/Link"}
             Hoofprint-Note:
-              description: What was sampled or compared, or what an empty reply could not see.
+              description: What was sampled or compared, where a search ran out of time, or what an empty reply could not see.
               schema: *text
           content:
             application/json:

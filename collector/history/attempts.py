@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NotRequired, TypedDict
 
+from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
 from collector.query.filters import Filters
 
@@ -29,7 +30,9 @@ class AttemptDetail(AttemptRow):
 
 class Attempts(ABC):
     @abstractmethod
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
+    def search(
+        self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> Page[AttemptRow]:
         """The newest matches. Words match an attempt's own text, or else that of its job."""
 
     @abstractmethod

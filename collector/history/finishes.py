@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
@@ -98,19 +99,22 @@ class ResultWindow(NamedTuple):
     covers: Literal["all", "newest", "slowest"]
     # The search used up its time before it had looked at the older rows.
     is_partial: bool = False
+    stop: Stop | None = None  # Of a search for the newest, which can go on from there.
 
     @classmethod
-    def of_newest(cls, keys: Sequence[int], is_whole: bool) -> "ResultWindow":
-        """From a search for one more than WINDOW_SIZE, and whether that ended in time."""
+    def of_newest(cls, keys: Sequence[int], stop: Stop | None) -> "ResultWindow":
+        """From a search for one more than WINDOW_SIZE, and where that ran out of time."""
         if len(keys) > WINDOW_SIZE:
             return cls(list(keys[:WINDOW_SIZE]), "newest")
-        return cls(list(keys), "all" if is_whole else "newest", is_partial=not is_whole)
+        return cls(list(keys), "newest" if stop else "all", bool(stop), stop)
 
 
 class Finishes(ABC):
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[SearchRow]:
+    def search(
+        self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> Page[SearchRow]:
         """The newest matches. `before` is the previous page's last key."""
-        return self.page(self.keys(from_filters(filters), limit + 1, before), limit)
+        return self.page(self.keys(from_filters(filters), limit + 1, before, budget), limit)
 
     def slowest(self, filters: Filters, limit: int) -> Page[SearchRow]:
         """Up to SLOWEST_WINDOW_SIZE of the matches that ran longest. No page follows."""
@@ -138,8 +142,10 @@ class Finishes(ABC):
         """The fields that a query may compare, and that matches can be sorted or counted by."""
 
     @abstractmethod
-    def keys(self, query: Query, limit: int, before: int | None = None) -> list[int]:
-        """The keys of the newest matches, newest first."""
+    def keys(
+        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> list[int]:
+        """The keys of the newest matches, newest first, until the budget is spent."""
 
     @abstractmethod
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NotRequired, TypedDict
 
+from collector.history.budget import ENDLESS, Budget
 from collector.history.finishes import JobRef, Run
 from collector.history.page import Page
 from collector.query.columns import has_element
@@ -92,9 +93,10 @@ class UnfinishedJobs(ABC):
         statuses: tuple[str, ...] | None,
         limit: int,
         before: int | None = None,
+        budget: Budget = ENDLESS,
     ) -> Page[UnfinishedRow]:
         """The matches that were stored last. `before` is the previous page's last key."""
-        return self.page(self.keys(filters, statuses, limit + 1, before), limit)
+        return self.page(self.keys(filters, statuses, limit + 1, before, budget), limit)
 
     @abstractmethod
     def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
@@ -107,6 +109,7 @@ class UnfinishedJobs(ABC):
         statuses: tuple[str, ...] | None,
         limit: int,
         before: int | None = None,
+        budget: Budget = ENDLESS,
     ) -> list[int]:
         """The keys that `search` finds. None of these jobs has a state or a duration."""
 

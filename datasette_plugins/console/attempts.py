@@ -5,6 +5,7 @@ from typing import Any
 from datasette import Request, Response
 
 from collector.history import History
+from collector.history.budget import LONGEST_SECONDS, Budget
 from collector.history.statement import read_coverage
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import render
@@ -23,9 +24,10 @@ async def attempts(site: Site, request: Request) -> Response:
     filters, before = here.filters(), parameters.parse("_next", here.arguments())
 
     def read(history: History) -> dict[str, Any]:
-        group = filters.error_group
+        group, budget = filters.error_group, Budget(LONGEST_SECONDS)
         return {
-            "found": history.attempts.search(filters, _PAGE, before),
+            "found": history.attempts.search(filters, _PAGE, before, budget),
+            "stop": budget.stop,
             "coverage": read_coverage(history, filters, "attempts"),
             "error_pattern": group and history.error_groups.pattern(group),
         }

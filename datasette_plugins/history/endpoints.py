@@ -10,6 +10,7 @@ from typing import Any
 from collector.core.wording import some_of
 from collector.history import History, incident_stories
 from collector.history.attempts import AttemptRow
+from collector.history.budget import ENDLESS, Budget
 from collector.history.coverage import MAX_GAPS, GapRow, QueueRow
 from collector.history.deploys import DeployRow
 from collector.history.error_groups import ErrorGroup
@@ -53,6 +54,7 @@ class Arguments:
     selection: Selection = "failed"
     field: str = DEFAULT_FIELD
     of: str = "finishes"
+    budget: Budget = ENDLESS  # For a reply that can tell where its search stopped.
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,13 @@ class Endpoint:
 
     def next_page(self, arguments: Arguments, page: Page[Any]) -> dict[str, str]:
         """The parameters to change in order to get the next page. There are none on the last."""
-        if not page.has_more:
+        if not (page.has_more or arguments.budget.stop):
             return {}
         changes = parameters.pinned(
             since_ms=arguments.filters.since_ms, new_since_ms=arguments.new_since_ms
         )
+        if arguments.budget.stop and not page.has_more:
+            return changes | {"before": str(arguments.budget.stop.key)}
         if "before" in self.takes:
             return changes | {"before": page.rows[-1][self.key]}
         return changes | {"offset": str(arguments.offset + len(page.rows))}
@@ -129,18 +133,20 @@ def refuse_other_filters(taken: Sequence[str], given: parameters.Given) -> None:
 
 def _search(history: History, asked: Arguments) -> Page[SearchRow]:
     if asked.sort == "newest":
-        return history.finishes.search(asked.filters, asked.limit, asked.before)
+        return history.finishes.search(asked.filters, asked.limit, asked.before, asked.budget)
     if asked.before is not None:
         raise FilterError("sort=slowest gives one page, so it takes no before. Leave that out.")
     return history.finishes.slowest(asked.filters, asked.limit)
 
 
 def _unfinished(history: History, asked: Arguments) -> Page[UnfinishedRow]:
-    return history.unfinished.search(asked.filters, asked.status, asked.limit, asked.before)
+    return history.unfinished.search(
+        asked.filters, asked.status, asked.limit, asked.before, asked.budget
+    )
 
 
 def _attempts(history: History, asked: Arguments) -> Page[AttemptRow]:
-    return history.attempts.search(asked.filters, asked.limit, asked.before)
+    return history.attempts.search(asked.filters, asked.limit, asked.before, asked.budget)
 
 
 def _job(history: History, asked: Arguments) -> Page[JobDetail]:

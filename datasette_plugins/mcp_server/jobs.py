@@ -1,5 +1,6 @@
 """The tools that find jobs and tell their story: `search` and `job`."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from collector.core.wording import counted
 from collector.history import History
+from collector.history.budget import LONGEST_SECONDS, Budget
 from collector.history.finishes import JobDetail
 from collector.history.statement import Subject, read_coverage
 from collector.history.unfinished import UnfinishedDetail
@@ -66,21 +68,27 @@ class Search(Tool):
         if before is not None and self.among == "jobs":
             raise FilterError("before needs among=finished, unfinished or attempts.")
         data, notes = {}, []
-        for among in ("finished", "unfinished") if self.among == "jobs" else (self.among,):
-            data[among], has_more = _page(history, filters, among, self.limit, before)
+        tables = ("finished", "unfinished") if self.among == "jobs" else (self.among,)
+        is_whole = True
+        for among in tables:
+            budget = Budget(LONGEST_SECONDS / len(tables), time.monotonic)
+            data[among], has_more = _page(history, filters, among, self.limit, before, budget)
             if has_more:
                 key = "record" if among == "finished" else "key"
                 notes.append(
                     f"`{among}` has older matches. For them, pass among={among}, and the last "
                     f"row's `{key}` as `before`."
                 )
+            elif stop := budget.stop:
+                is_whole = False
+                notes.append(f"{stop} To go on, pass among={among} and before={stop.key}.")
         is_of_attempts = self.among == "attempts"
         notes += read_coverage(
             history,
             filters,
             "attempts" if is_of_attempts else "finishes" if "finished" in data else "unfinished",
             with_unfinished="unfinished" in data,
-            is_empty=not any(data.values()),
+            is_empty=is_whole and not any(data.values()),
         ).texts()
         return Reply(link("/attempts" if is_of_attempts else "/console", filters), data, notes)
 
@@ -104,17 +112,17 @@ class Search(Tool):
 
 
 def _page(
-    history: History, filters: Filters, among: str, limit: int, before: int | None
+    history: History, filters: Filters, among: str, limit: int, before: int | None, budget: Budget
 ) -> tuple[list[Row], bool]:
     """The newest matches, and whether there are more."""
     if among == "finished":
-        finishes = history.finishes.search(filters, limit, before)
+        finishes = history.finishes.search(filters, limit, before, budget)
         return _listed(history, finish_row, finishes.rows), finishes.has_more
     if among == "unfinished":
-        keys = history.unfinished.keys(filters, None, limit + 1, before)
+        keys = history.unfinished.keys(filters, None, limit + 1, before, budget)
         jobs = history.unfinished.previews(keys[:limit], 0)
         return _listed(history, unfinished_row, jobs), len(keys) > limit
-    attempts = history.attempts.search(filters, limit, before)
+    attempts = history.attempts.search(filters, limit, before, budget)
     columns = (
         *("instance", "queue", "id", "name", "attempt", "outcome", "ended_at"),
         *("worker", "error", "key"),

@@ -1,19 +1,25 @@
 """A search that takes long shows what it has found so far, says so, and then goes on."""
 
+import html
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR, now_ms
+from collector.model.record import Attempt, Unfinished
 from tests.support.altered_console import altered_console
+from tests.support.assistant import connect
 from tests.support.history import finish, seed
 
 START = now_ms() - HOUR
 NO_TIME = """
-from datasette_plugins.console import result_window
+from datasette_plugins.console.search import result_window
 result_window.SEARCH_SECONDS = -1
 """
 # No index helps with this, so the history is read in slices, and time is up after the first.
 COSTLY = {"last_error__contains": "needle"}
+RARE = "-data.n:>0"
 
 
 @pytest.fixture(scope="module")
@@ -58,3 +64,49 @@ def test_an_unfinished_search_never_claims_that_nothing_matches(console):
 def test_programs_get_the_whole_search_at_once(console):
     assert [row["id"] for row in console.json("/console.json", **COSTLY)] == ["99", "0"]
     assert console.json("/history/jobs.json", **COSTLY)["filtered_table_rows_count"] == 2
+
+
+@pytest.fixture(scope="module")
+def hurried(tmp_path_factory):
+    """Even its longest search has no time. The jobs 0 and 3 of each table match RARE."""
+    folder = tmp_path_factory.mktemp("hurried")
+    data = ["{}", '{"n":1}', '{"n":1}', "{}"]
+    records = [finish(n, START + n, data=text) for n, text in enumerate(data)]
+    attempts = [
+        Attempt(job.queue, job.id, "", job.created_at, "", 1, "retried", None, START, "", "no", "")
+        for job in records
+    ]
+    changes = [
+        Unfinished("later", str(n), data=text, status="waiting", status_since=START, seen_at=START)
+        for n, text in enumerate(data)
+    ]
+    seed(folder / "history.db", records, attempts=attempts, unfinished=changes)
+    no_time = "from collector.history import budget\nbudget.LONGEST_SECONDS = -1"
+    with altered_console(folder, no_time) as hoofprint:
+        yield hoofprint
+
+
+@pytest.mark.parametrize("route", ["search", "unfinished", "attempts"])
+def test_a_route_that_runs_out_of_time_says_so_and_links_to_the_rest(hurried, route):
+    replies = [hurried.get(f"/v1/{route}", query=RARE)]
+    while "next" in replies[-1].links:
+        assert "ran out of time" in replies[-1].headers["hoofprint-note"]
+        replies.append(hurried.http.get(replies[-1].links["next"]["url"]))
+    assert len(replies) > 1
+    assert [row["id"] for reply in replies for row in reply.json()] == ["3", "0"]
+
+
+@pytest.mark.parametrize("path", ["/console?_wait=1&", "/console?status=All&", "/attempts?"])
+def test_a_page_that_runs_out_of_time_says_so_and_links_to_the_rest(hurried, path):
+    texts = [hurried.http.get(f"{path}query={RARE}").text]
+    while further := re.search(r'href="([^"]*)"(>Search further back| data-goes-on)', texts[-1]):
+        assert not re.search("No .* matches</h2>", texts[-1])
+        texts.append(hurried.http.get(html.unescape(further[1])).text)
+    assert "ran out of time" in texts[0]
+    assert re.findall(r'data-row[^>]*title="(\d)"', "".join(texts))[-1] == "0"
+
+
+def test_an_assistant_is_told_how_to_go_on(hurried):
+    with connect(str(hurried.http.base_url).rstrip("/")) as assistant:
+        notes = assistant.notes("search", query=RARE, among="finished")
+    assert re.search(r"ran out of time after looking back to .* before=\d+", notes)

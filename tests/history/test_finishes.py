@@ -9,6 +9,7 @@ import pytest
 from datasette.filters import Filters as DatasetteFilters
 
 from collector.core.clock import HOUR, now_ms
+from collector.history.budget import Budget
 from collector.history.finishes import WINDOW_SIZE
 from collector.query.filters import Filters
 from collector.query.search import from_filters
@@ -77,6 +78,26 @@ def test_a_partial_window_is_the_newest_with_none_left_out(db, reader, monkeypat
     hurried = reader.finishes.newest_window(query, None, -1)
     assert hurried.is_partial
     assert hurried.keys == whole.keys[: len(hurried.keys)]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *(query for query, _ in SEARCHES),
+        *(
+            from_filters(Filters(query=text))
+            for text in ("-data.order:ord_1*", "data.order:ord_1*")
+        ),
+        from_filters(Filters(query="ord_2 wait:>7 -data.order:ord_21*")),
+    ],
+)
+def test_going_on_from_each_stop_finds_every_match_once(reader, monkeypatch, query):
+    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", 5)
+    found, stops = reader.finishes.keys(query, 9999, None, budget := Budget(-1)), 0
+    while budget.stop:
+        found += reader.finishes.keys(query, 9999, budget.stop.key, budget := Budget(-1))
+        stops += 1
+    assert stops and found == reader.finishes.keys(query, 9999) != []
 
 
 @pytest.mark.parametrize(("query", "where"), SEARCHES)

@@ -2,11 +2,13 @@
 
 import json
 from contextlib import closing
+from itertools import product
 
 import pytest
 
 from collector.model.record import Batch
 from collector.query import payloads
+from collector.query.matching import path_test
 from collector.query.parser import QueryError, parse
 from collector.query.query_text import bare_id, looser, narrowed, path, term
 from collector.query.tree import AtPath, OneOf
@@ -202,7 +204,7 @@ def test_no_row_is_read_where_an_index_decides(db, query):
 def test_a_search_that_reads_every_row_can_only_end_early_by_an_exception(db):
     store.commit(db, Batch([finish(n, NOW + n, data={"n": n}) for n in range(300)]))
 
-    def out_of_time():
+    def out_of_time(key):
         raise TimeoutError
 
     with pytest.raises(TimeoutError):
@@ -221,3 +223,19 @@ def test_sqlite_rules_out_plain_payloads_without_python(db, query, monkeypatch):
     store.commit(db, Batch(jobs))
     monkeypatch.delattr(payloads, "decode")
     assert found(db, query) == set()
+
+
+def test_sql_judges_a_comparison_as_python_does(db):
+    values = [0, 5, 5.000000001, -7, 1e300, "7", "-7", "7x", "x", "", None, True, [], [1, 9], ["9"]]
+    shapes = [
+        *({"a": {"n": value}} for value in values),
+        *({"a": [{"n": 1}, {"n": value}]} for value in values),
+        *({"a": json.dumps({"n": value})} for value in values),
+        *({"a": [{}], "b": {"n": value}} for value in values),
+    ]
+    store.commit(db, Batch([finish(n, NOW + n, data=data) for n, data in enumerate(shapes)]))
+    for sign, bound in product((">", ">=", "<", "<="), ("0", "5", "-7", "9" * 99)):
+        holds = path_test(parse(query := f"data.a.n:{sign}{bound}"))
+        wanted = {str(n) for n, d in enumerate(shapes) if holds(payloads.decode(json.dumps(d)))}
+        assert found(db, query) == wanted, query
+        assert found(db, f"-{query}") == set(map(str, range(len(shapes)))) - wanted, query

@@ -9,6 +9,7 @@ from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import totals
 from collector.fleet.search.searched_tables import ATTEMPTS
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
+from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.query.search import from_filters
@@ -19,10 +20,12 @@ created_at, {KEY_TEXT} as key, instance"""
 
 
 class ClickHouseAttempts(Topic, Attempts):
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
+    def search(
+        self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> Page[AttemptRow]:
         heeded = replace(filters, state=None, errored=None, stalled=None, min_duration_ms=None)
         search = Search(self._store, ATTEMPTS)
-        keys = search.keys(from_filters(heeded, "ended_at"), limit + 1, before)
+        keys = search.keys(from_filters(heeded, "ended_at"), limit + 1, before, budget)
         return search.page(_ROW, keys, limit)
 
     def of_job(

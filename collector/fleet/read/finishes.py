@@ -15,7 +15,7 @@ from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.read.search import Search
 from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import JOBS
-from collector.history.budget import Budget
+from collector.history.budget import ENDLESS, Budget
 from collector.history.finishes import (
     EXPORT_CHARACTERS,
     EXPORT_FIELDS,
@@ -106,13 +106,14 @@ class ClickHouseFinishes(Topic, Finishes):
     def fields(self) -> list[str]:
         return _FIELDS.split()
 
-    def keys(self, query: Query, limit: int, before: int | None = None) -> list[int]:
-        return self._search().keys(query, limit, before)
+    def keys(
+        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> list[int]:
+        return self._search().keys(query, limit, before, budget)
 
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
-        budget = Budget(seconds, time.monotonic)
-        keys, is_whole = self._search().keys_within(budget, query, WINDOW_SIZE + 1, before)
-        return ResultWindow.of_newest(keys, is_whole)
+        keys = self.keys(query, WINDOW_SIZE + 1, before, budget := Budget(seconds, time.monotonic))
+        return ResultWindow.of_newest(keys, budget.stop)
 
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         budget = Budget(seconds, time.monotonic)

@@ -1,6 +1,5 @@
 """Finding the keys of a query's newest matches, and reading rows by their keys."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.keys import AMONG_KEYS, MAX_KEYS
 from collector.fleet.search.compiler import Condition, compile_query
 from collector.fleet.search.searched_tables import SearchedTable
-from collector.history.budget import Budget
+from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.page import MAX_PAGE_BYTES, Page
-from collector.model.keys import LAST_MS, first_seq
+from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
 from collector.query.tree import AllOf, AnyOf, Compare, Query, all_terms
 
 # ClickHouse opens every partition in a statement's range, also where the newest would fill the
@@ -40,9 +39,11 @@ class Search:
     def where(self, *terms: Query) -> Condition:
         return compile_query(AllOf(terms), self._table, self._spell)
 
-    def keys(self, query: Query, limit: int, before: int | None = None) -> list[int]:
+    def keys(
+        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> list[int]:
         """The keys of the newest matches, newest first."""
-        return self.keys_within(Budget(math.inf), query, limit, before)[0]
+        return self.keys_within(budget, query, limit, before)[0]
 
     def keys_within(
         self, budget: Budget, query: Query, limit: int, before: int | None = None
@@ -54,6 +55,8 @@ class Search:
             if len(keys) >= limit:
                 break
             if number and budget.is_spent():
+                high = self._range(period)[1]
+                budget.stop = Stop(fleet_keys.join(high, 0), high >> SEQ_BITS)
                 return keys, False
             is_rare = number > 0 and len(keys) * _RARE < limit
             keys += self._newest(self.where(query, period), limit - len(keys), is_rare)

@@ -11,6 +11,7 @@ from collector.fleet.read.scope import scope
 from collector.fleet.read.search import Search
 from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import UNFINISHED
+from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
 from collector.history.unfinished import (
     UnfinishedDetail,
@@ -49,8 +50,9 @@ class ClickHouseUnfinishedJobs(Topic, UnfinishedJobs):
         statuses: tuple[str, ...] | None,
         limit: int,
         before: int | None = None,
+        budget: Budget = ENDLESS,
     ) -> list[int]:
-        return self._search().keys(wanted_jobs(filters, statuses), limit, before)
+        return self._search().keys(wanted_jobs(filters, statuses), limit, before, budget)
 
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
         columns = _row("leftUTF8(data, {length:UInt32}) as data")

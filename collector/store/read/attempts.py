@@ -1,12 +1,15 @@
 """Failed attempts, from the tables `attempts` and `attempt_totals` and the search indexes."""
 
 import sqlite3
+from functools import partial
 from typing import cast
 
 from collector.history.attempts import AttemptDetail, AttemptRow, Attempts
+from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.query.search import from_filters
+from collector.store.read.budget import within
 from collector.store.read.connection import Topic
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import ATTEMPTS
@@ -31,8 +34,10 @@ select queue, sum(attempts) from attempt_counts group by queue
 
 
 class SqliteAttempts(Topic, Attempts):
-    def search(self, filters: Filters, limit: int, before: int | None = None) -> Page[AttemptRow]:
-        keys = newest_attempts(self._connection.db, filters, limit + 1, before)
+    def search(
+        self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> Page[AttemptRow]:
+        keys = newest_attempts(self._connection.db, filters, limit + 1, before, budget)
         return self._connection.canned("history_attempts", filters, limit, keys=keys)
 
     def of_job(
@@ -52,6 +57,11 @@ class SqliteAttempts(Topic, Attempts):
 
 
 def newest_attempts(
-    db: sqlite3.Connection, filters: Filters, limit: int, before: int | None = None
+    db: sqlite3.Connection,
+    filters: Filters,
+    limit: int,
+    before: int | None = None,
+    budget: Budget = ENDLESS,
 ) -> list[int]:
-    return list(matches(db, ATTEMPTS, from_filters(filters, "ended_at"), limit, before))
+    search = partial(matches, db, ATTEMPTS, from_filters(filters, "ended_at"), limit, before)
+    return list(within(budget, search)[0])

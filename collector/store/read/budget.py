@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from collector.history.budget import Budget
+from collector.history.budget import Budget, Stop
+from collector.model.keys import SEQ_BITS
 from collector.query.tree import Query
 from collector.store.search.row_search import Checkpoint
 from collector.store.search.search import matches
@@ -25,10 +26,11 @@ def finishes_within(
 
 
 def within(
-    budget: Budget, search: Callable[[Checkpoint], Iterable[int]]
+    budget: Budget, search: Callable[[Checkpoint], Iterable[int]], *, has_times: bool = True
 ) -> tuple[Sequence[int], bool]:
-    def check() -> None:
+    def check(key: int) -> None:
         if budget.is_spent():
+            budget.stop = Stop(key, key >> SEQ_BITS if has_times else None)
             raise _OutOfTimeError
 
     keys = array("q")

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import orjson
 
-from collector.history.budget import Budget
+from collector.history.budget import ENDLESS, Budget
 from collector.history.finishes import (
     EXPORT_CHARACTERS,
     EXPORT_FIELDS,
@@ -26,7 +26,7 @@ from collector.query.tree import AllOf, Compare, Query
 from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Topic
 from collector.store.search.compiler import column_sql
-from collector.store.search.search import AMONG_KEYS, matches
+from collector.store.search.search import AMONG_KEYS
 from collector.store.search.searched_tables import JOBS
 
 _PREVIEWS = f"""
@@ -59,13 +59,14 @@ class SqliteFinishes(Topic, Finishes):
     def fields(self) -> list[str]:
         return [column["name"] for column in self._connection.select("pragma table_info(jobs)")]
 
-    def keys(self, query: Query, limit: int, before: int | None = None) -> list[int]:
-        return list(matches(self._connection.db, JOBS, query, limit, before))
+    def keys(
+        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> list[int]:
+        return list(finishes_within(budget, self._connection.db, query, limit, before)[0])
 
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
-        db = self._connection.db
-        keys, is_whole = finishes_within(Budget(seconds), db, query, WINDOW_SIZE + 1, before)
-        return ResultWindow.of_newest(keys, is_whole)
+        keys = self.keys(query, WINDOW_SIZE + 1, before, budget := Budget(seconds))
+        return ResultWindow.of_newest(keys, budget.stop)
 
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         """Goes back through the matches, asking only for runs longer than those it already has."""

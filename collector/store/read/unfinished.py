@@ -2,10 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 import orjson
 
+from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
 from collector.history.unfinished import (
     UnfinishedDetail,
@@ -16,6 +18,7 @@ from collector.history.unfinished import (
 )
 from collector.query.filters import Filters
 from collector.store.database import as_json
+from collector.store.read.budget import within
 from collector.store.read.connection import Topic
 from collector.store.search.row_search import Checkpoint
 from collector.store.search.search import AMONG_KEYS, matches
@@ -68,8 +71,9 @@ class SqliteUnfinishedJobs(Topic, UnfinishedJobs):
         statuses: tuple[str, ...] | None,
         limit: int,
         before: int | None = None,
+        budget: Budget = ENDLESS,
     ) -> list[int]:
-        return newest_unfinished(self._connection.db, filters, statuses, limit, before)
+        return newest_unfinished(self._connection.db, filters, statuses, limit, before, budget)
 
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
         found = self._connection.select(_PREVIEWS, keys=keys, length=data_length)
@@ -110,9 +114,11 @@ def newest_unfinished(
     statuses: tuple[str, ...] | None,
     limit: int,
     before: int | None = None,
+    budget: Budget = ENDLESS,
 ) -> list[int]:
     """The keys of the matching jobs that were stored last."""
-    return list(unfinished_matches(db, filters, statuses, limit, before))
+    search = partial(unfinished_matches, db, filters, statuses, limit, before)
+    return list(within(budget, search, has_times=False)[0])
 
 
 def unfinished_matches(
@@ -121,7 +127,7 @@ def unfinished_matches(
     statuses: tuple[str, ...] | None,
     limit: int,
     before: int | None = None,
-    checkpoint: Checkpoint = lambda: None,
+    checkpoint: Checkpoint = lambda _: None,
 ) -> Iterator[int]:
     among = None
     if filters.id is not None:

@@ -46,6 +46,12 @@ class Compiled:
     # The bound parameters of all conditions.
     values: dict[str, Value] = field(default_factory=dict)
 
+    @property
+    def with_details(self) -> str:
+        """For the terms about text and paths. SQLite runs a join faster than a subquery."""
+        details = self.tested and self.table.details
+        return f"left join {details} using (seq)" if details else ""
+
     def row_test(self) -> RowTest:
         return RowTest(AllOf(tuple(self.tested)), self.table, partial(_condition, self))
 
@@ -95,8 +101,7 @@ def _may_match(compiled: Compiled, term: Query) -> str | None:
     if not (isinstance(path, AtPath) and table.details):
         return None
     verdict = paths.verdict(path, table.documents[path.root], partial(_bind, compiled))
-    row = f"{table.details} as details where details.seq = {table.name}.seq"
-    return verdict and f"(select {verdict} from {row}) is not {path is not term}"
+    return verdict and f"{verdict} is not {path is not term}"
 
 
 def _is_about_fields(query: Query) -> bool:

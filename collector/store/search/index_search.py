@@ -56,7 +56,7 @@ class IndexSearch:
         """The checks are a column, so that time can be looked at however few rows pass them."""
         while len(batch := rows.fetchmany(_ROWS_PER_CHECKPOINT)) == _ROWS_PER_CHECKPOINT:
             yield from [seq for seq, passes in batch if passes]
-            self._checkpoint()
+            self._checkpoint(batch[-1][0])
         yield from [seq for seq, passes in batch if passes]
 
     @cached_property
@@ -124,23 +124,21 @@ class IndexSearch:
                 if found == limit or scanned == _SCAN_ROWS or size > _SCAN_BYTES:
                     return found, seq
                 if scanned % _ROWS_PER_CHECKPOINT == 0:
-                    self._checkpoint()
+                    self._checkpoint(seq)
         return found, self._compiled.low
 
     def _select(self, match: str | None, high: int, *, with_text: bool = False) -> sqlite3.Cursor:
         table, compiled = self._table, self._compiled
-        source = f"{table}_fts as hit" if match else f"{table} as hit"
-        checks = " and ".join(compiled.checks)
-        passes = f"(select {checks} from {table} where seq = hit.rowid)" if checks else "true"
-        columns = f"hit.rowid, {passes}"
-        conditions = ["hit.rowid >= :low", "hit.rowid < :high"]
+        # SQLite drops a left join that nothing reads.
+        hits = f"{table}_fts(:match)" if match else table
+        source = f"(select rowid as seq from {hits}) as hit"
+        source += f" left join {table} using (seq) {compiled.with_details}"
+        columns = f"hit.seq, {' and '.join(compiled.checks) or 'true'}"
         if with_text:
             columns += f", cast({table}_text.text as blob)"
-            source += f" cross join {table}_text on {table}_text.seq = hit.rowid"
-        if match:
-            conditions.append(f"{table}_fts match :match")
+            source += f" cross join {table}_text on {table}_text.seq = hit.seq"
         return compiled.db.execute(
-            f"select {columns} from {source} where {' and '.join(conditions)}"
-            " order by hit.rowid desc",
+            f"select {columns} from {source} where hit.seq >= :low and hit.seq < :high"
+            " order by hit.seq desc",
             compiled.values | {"low": compiled.low, "high": high, "match": match},
         )

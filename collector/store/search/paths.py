@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 
 from collector.query.payloads import NUMBER, shortest
-from collector.query.tree import SIGNS, AtPath, Value
+from collector.query.tree import AtPath, Value
 from collector.store.write.more_words import PLAIN_KEY
 
 _ROUNDING = 1e-9  # Numbers that are closer than this share are left to Python's decimals.
@@ -29,8 +29,24 @@ def verdict(term: AtPath, document: str, bind: Callable[[Value], str]) -> str | 
             spellings.append(number)
         test = f"nullif({document} -> {path} in ({', '.join(map(bind, spellings))}), false)"
     else:
-        value, bound = f"({document} ->> {path})", float(term.value)
-        is_clear = f"abs({value} - {bind(bound)}) > {bind(abs(bound) * _ROUNDING)}"
-        test = f"""iif(json_type({document}, {path}) in ('integer', 'real') and {is_clear},
-          {value} {SIGNS[term.operator]} {bind(bound)}, null)"""
+        test = _comparison(term, document, path, bind)
     return f"iif(json_valid({document}), {test}, null)"
+
+
+def _comparison(term: AtPath, document: str, path: str, bind: Callable[[Value], str]) -> str:
+    """Most rows fail, so that is tried first."""
+    bound = float(term.value)
+    margin = abs(bound) * _ROUNDING + 1e-300
+    below = f"between -9e999 and {bind(bound - margin)}"
+    above = f"between {bind(bound + margin)} and 9e999"
+    passes, fails = (above, below) if term.operator in ("gt", "gte") else (below, above)
+    value = f"{document} ->> {path}"
+    number = f"nullif({value} {passes}, false)"
+    # Without a backslash no string holds a key, so the tree has all that the path could lead to.
+    in_tree = f"""select 1 from json_tree({document})
+    where key = {bind(term.keys[-1])} and (value {fails}) is not true"""
+    return f"""iif({value} {fails}, false, case json_type({document}, {path})
+      when 'integer' then {number} when 'real' then {number}
+      when 'text' then nullif({value} glob '[-0-9]*', true)
+      else nullif({document} like '%\\%' or exists({in_tree}), true)
+    end)"""

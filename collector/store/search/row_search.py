@@ -2,7 +2,7 @@
 
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 
@@ -15,21 +15,36 @@ _ROWS_PER_TEST = 100
 
 AMONG_KEYS = "seq in (select value from json_each(:keys))"
 
-# Called between pieces of work. It can end a search early by raising.
-Checkpoint = Callable[[], None]
+# Called between pieces of work, with a key from which on every match has been given.
+# It can end a search early by raising.
+Checkpoint = Callable[[int], None]
+
+
+def sifted(
+    keys: Iterator[int], sift: Callable[[list[int]], Iterable[int]]
+) -> Generator[int, None, list[int]]:
+    """Yield the keys that pass, and return them all. If their search ends early, none is lost."""
+    batch: list[int] = []
+    try:
+        batch.extend(keys)
+    finally:
+        yield from sift(batch)
+    return batch
 
 
 def passing(compiled: Compiled, keys: Iterator[int], checkpoint: Checkpoint) -> Iterator[int]:
     """The keys of the rows that pass the terms which are tested in Python."""
-    test, table = compiled.row_test(), compiled.table
-    source = f"{table.name} cross join {table.details} using (seq)" if table.details else table.name
+    test, source = compiled.row_test(), f"{compiled.table.name} {compiled.with_details}"
     sql = f"""select {", ".join(["seq", *test.columns])} from {source}
     where {AMONG_KEYS} order by seq desc"""
-    while batch := list(islice(keys, _ROWS_PER_TEST)):
+
+    def sift(batch: list[int]) -> Iterator[int]:
         rows = compiled.db.execute(sql, compiled.values | {"keys": as_json(batch)})
         with closing(rows):
             yield from (seq for seq, *values in rows if test(values))
-        checkpoint()
+
+    while batch := (yield from sifted(islice(keys, _ROWS_PER_TEST), sift)):
+        checkpoint(batch[-1])
 
 
 class RowSearch:
@@ -58,12 +73,14 @@ class RowSearch:
             limit, high = limit - len(keys), start
             if not limit:
                 return
-            self._checkpoint()
+            if low < high:
+                self._checkpoint(high)
 
     def _select(self, scope: str, limit: int, **values: str | int) -> list[int]:
         compiled = self._compiled
         where = " and ".join([*compiled.conditions, scope])
-        sql = f"select seq from {compiled.table.name} where {where} order by seq desc limit :limit"
+        sql = f"""select seq from {compiled.table.name} {compiled.with_details}
+        where {where} order by seq desc limit :limit"""
         rows = self._db.execute(sql, compiled.values | values | {"limit": limit})
         return [seq for (seq,) in rows]
 
@@ -91,4 +108,5 @@ class CandidateSearch(RowSearch):
             keys = super().among(self._ascending[max(0, end - size) : end])[:limit]
             yield from keys
             end, limit, size = end - size, limit - len(keys), _CANDIDATES_PER_READ
-            self._checkpoint()
+            if end > 0 and limit:
+                self._checkpoint(self._ascending[end])

@@ -21,6 +21,7 @@ from collector.store.search.row_search import (
     Checkpoint,
     RowSearch,
     passing,
+    sifted,
 )
 from collector.store.search.searched_tables import (
     ATTEMPTS,
@@ -51,7 +52,7 @@ def matches(
     query: Query,
     limit: int,
     before: int | None = None,
-    checkpoint: Checkpoint = lambda: None,
+    checkpoint: Checkpoint = lambda _: None,
     *,
     among: Iterable[int] | None = None,
 ) -> Iterator[int]:
@@ -62,7 +63,7 @@ def matches(
     compiled = compile_query(db, query, table)
     high = compiled.high if before is None else min(compiled.high, before)
     if table.is_indexed_by_job and compiled.tested and among is None:
-        among = _attempts_to_test(db, AllOf(tuple(compiled.tested)), checkpoint)
+        among = _attempts_to_test(db, AllOf(tuple(compiled.tested)))
     return _search(compiled, high, limit, checkpoint, among)
 
 
@@ -88,15 +89,13 @@ def _search(
     return islice(passing(compiled, found, checkpoint) if compiled.tested else found, limit)
 
 
-def _attempts_to_test(
-    db: sqlite3.Connection, query: Query, checkpoint: Checkpoint
-) -> set[int] | None:
+def _attempts_to_test(db: sqlite3.Connection, query: Query) -> set[int] | None:
     """The attempts that may match by their own text or their job's, or None if they are many.
 
     Those of a common word or value are soon met by reading from the newest attempt.
     """
     if isinstance(query, AllOf | AnyOf):
-        parts = (_attempts_to_test(db, term, checkpoint) for term in query.terms)
+        parts = (_attempts_to_test(db, term) for term in query.terms)
         if isinstance(query, AllOf):
             return next((part for part in parts if part is not None), None)
         found = list(parts)
@@ -110,7 +109,7 @@ def _attempts_to_test(
     keys: set[int] = set()
     for table in tables:
         compiled = Compiled(db, table, lookup=lookup)
-        hits = list(_search(compiled, compiled.high, _MOST_JOBS, checkpoint, None))
+        hits = list(_search(compiled, compiled.high, _MOST_JOBS, lambda _: None, None))
         if len(hits) == _MOST_JOBS:
             return None
         if table is not ATTEMPTS:
@@ -140,14 +139,16 @@ def _alternate(
 ) -> Iterator[int]:
     """Either kind of condition may be the rare one, so each in turn skips to its next match."""
     batch = limit
-    while keys := list(index.below(high, batch)):
-        hits = rows.among(keys)
-        yield from hits
-        if len(keys) < batch:
-            return
+    hits: list[int] = []
+
+    def sift(keys: list[int]) -> list[int]:
+        hits[:] = rows.among(keys)
+        return hits
+
+    while len(keys := (yield from sifted(index.below(high, batch), sift))) == batch:
         candidate = next(rows.below(keys[-1], 1), None)
         if candidate is None:
             return
         high = candidate + 1
         batch = limit if len(hits) * _SMALL_BATCH > batch else _SMALL_BATCH
-        checkpoint()
+        checkpoint(high)

@@ -5,6 +5,7 @@ from typing import Any
 from datasette import Request, Response
 
 from collector.history import History
+from collector.history.budget import LONGEST_SECONDS, Budget
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
 from collector.history.statement import read_coverage
 from collector.model.record import COMPLETED
@@ -39,6 +40,7 @@ async def jobs(site: Site, request: Request) -> Response:
         request,
         "jobs.html",
         here=here,
+        waits=waits,
         window_size=WINDOW_SIZE,
         whole_search=PageUrl(here.path, (*here.pairs, ("_wait", "1"))),
         **found,
@@ -56,7 +58,7 @@ def _read_unfinished(site: Site, history: History, here: PageUrl) -> dict[str, A
             )
     return {
         "unfinished": unfinished_rows.by_status(
-            history, filters, statuses, page_size(here), before
+            history, filters, statuses, page_size(here), before, Budget(LONGEST_SECONDS)
         ),
         "coverage": read_coverage(history, filters, "unfinished"),
         "counts": facets.count_unfinished(history, here, statuses, is_fleet=site.is_fleet),
@@ -68,7 +70,8 @@ def _read_unfinished(site: Site, history: History, here: PageUrl) -> dict[str, A
 
 def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str, Any]:
     filters, size = here.filters(), page_size(here)
-    window = result_window.find(history, here, waits=waits)
+    seconds = LONGEST_SECONDS if waits else result_window.SEARCH_SECONDS
+    window = result_window.find(history, here, seconds)
     keys, next_page = page_of_window(history, here, window, size)
     by_id = id_search(filters)
     # The job with exactly this id leads the first page, and is left out where it would else stand.
@@ -95,8 +98,9 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
         # These show no error, and may belong in this list all the same.
         url = without_term(here, _RECOVERED).replace(state=COMPLETED, errored="false")
         url = with_term(url, "is:uncertain")
-        found["uncertain"] = url, result_window.find(history, url, waits=waits)
+        found["uncertain"] = url, result_window.find(history, url, seconds)
     if found["rows"]:
+        waits = waits and not window.is_partial  # Then no time is left for counting.
         found["counts"] = facets.count(history, here, window, waits=waits, is_fleet=site.is_fleet)
         found["histogram"] = histogram(history, here, window)
         found["columns"] = facets.columns(history, here, keys)

@@ -13,7 +13,7 @@ from datasette_plugins.console.search.search import parse_search
 from datasette_plugins.history.parameters import is_key
 
 # A page shows what this much searching finds, and then fetches itself again with `_wait`.
-SEARCH_SECONDS = 1.0
+SEARCH_SECONDS = 0.3
 _SORTS = ("seq", "duration_ms", "wait_ms")
 # These options of Datasette's would search outside the window, at any cost.
 _UNBOUNDED = re.compile("_(where|through|timelimit|search_.*|fts_.*|filter_.*)")
@@ -69,10 +69,8 @@ def cursor_of(here: PageUrl) -> Cursor | None:
     return Cursor(value, int(parts["key"] or value or 0))
 
 
-def find(history: History, here: PageUrl, *, waits: bool) -> ResultWindow:
-    """With `waits`, the search goes on to its end or to the time limit of all queries."""
+def find(history: History, here: PageUrl, seconds: float = math.inf) -> ResultWindow:
     query, order = parse_search(history, here), order_of(here)
-    seconds = math.inf if waits else SEARCH_SECONDS
     if order == ("duration_ms", True):
         return history.finishes.slowest_window(query, seconds)
     # In the default order the window moves along with the pages, so that they reach every match.

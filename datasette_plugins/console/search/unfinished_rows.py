@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from collector.history import History
+from collector.history.budget import ASIDE_SECONDS, ENDLESS, Budget, Stop
 from collector.history.unfinished import RETRY_STATUSES
 from collector.query.filters import STATUSES, Filters
 from datasette_plugins.console.parts.page_url import PageUrl
@@ -19,6 +20,7 @@ class UnfinishedList(NamedTuple):
     rows: list[Row]
     has_more: bool
     problems: dict[str, list[str]]
+    stop: Stop | None
 
 
 def above_finishes(history: History, here: PageUrl) -> UnfinishedList | None:
@@ -30,13 +32,13 @@ def above_finishes(history: History, here: PageUrl) -> UnfinishedList | None:
     )
     if is_for_finishes or filters == only_time or here.get("_next"):
         return None
-    by_id = id_search(filters)
+    by_id, budget = id_search(filters), Budget(ASIDE_SECONDS)
     keys = history.unfinished.keys(by_id, None, _SHOWN_ABOVE) if by_id else []
     # A backlog must not bury the few jobs that run or retry.
-    keys += history.unfinished.keys(filters, RETRY_STATUSES, _SHOWN_ABOVE + 1)
+    keys += history.unfinished.keys(filters, RETRY_STATUSES, _SHOWN_ABOVE + 1, None, budget)
     if len(set(keys)) <= _SHOWN_ABOVE:
-        keys += history.unfinished.keys(filters, _OTHER_STATUSES, _SHOWN_ABOVE + 1)
-    return _listed(history, filters, list(dict.fromkeys(keys)), _SHOWN_ABOVE)
+        keys += history.unfinished.keys(filters, _OTHER_STATUSES, _SHOWN_ABOVE + 1, None, budget)
+    return _listed(history, filters, list(dict.fromkeys(keys)), _SHOWN_ABOVE, budget.stop)
 
 
 def by_status(
@@ -45,14 +47,16 @@ def by_status(
     statuses: tuple[str, ...] | None,
     size: int,
     before: int | None = None,
+    budget: Budget = ENDLESS,
 ) -> UnfinishedList:
-    return _listed(
-        history, filters, history.unfinished.keys(filters, statuses, size + 1, before), size
-    )
+    keys = history.unfinished.keys(filters, statuses, size + 1, before, budget)
+    return _listed(history, filters, keys, size, budget.stop)
 
 
-def _listed(history: History, filters: Filters, keys: list[int], size: int) -> UnfinishedList:
+def _listed(
+    history: History, filters: Filters, keys: list[int], size: int, stop: Stop | None
+) -> UnfinishedList:
     matcher = Matcher(filters.q, filters.query)
     jobs = history.unfinished.previews(keys[:size], preview_length(keys, matcher))
     rows = listed(history, jobs, matcher)
-    return UnfinishedList(rows, len(keys) > size, history.unfinished.problems(filters))
+    return UnfinishedList(rows, len(keys) > size, history.unfinished.problems(filters), stop)

@@ -81,7 +81,7 @@ def filters_from_request(
 async def _narrow(site: Site, request: Request) -> FilterArguments:
     with refusing_bad_input():
         here = result_window.search_url("", request.query_string)
-        window = await site.history.read(partial(result_window.find, here=here, waits=True))
+        window = await site.history.read(partial(result_window.find, here=here))
     notes = []
     if not request.url_vars.get("format"):
         packed = parse_qsl(request.args.get("_filters", ""))
