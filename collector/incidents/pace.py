@@ -79,6 +79,7 @@ class Pace:
         self.waiting_since = first.end  # When jobs last began to wait for longer than a step.
         self.flows: deque[Flow] = deque(maxlen=PARTS)
         self.names: dict[str, Name] = {}
+        self.earlier_times: dict[str, RunTime] = {}  # They take the place of names' first runs.
         self._filling = Flow(first.end, first.end, 0, first.waiting, first.waiting)
         self._seen_once: deque[str] = deque(maxlen=_MOST_NAMES)
         self._limits = limits
@@ -110,6 +111,7 @@ class Pace:
     def _add_runs(self, label: str, runs: bytes, step: Step) -> None:
         if not (name := self.names.get(label)):
             name = self.names[label] = Name(Sample(step.start, step.end, b""))
+            name.first_times = self.earlier_times.get(label)
         start, _, earlier = name.filling
         runs = (earlier + runs)[-_MOST_SAMPLES:]
         name.filling = Sample(start if earlier else step.start, step.end, runs)

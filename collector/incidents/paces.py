@@ -1,7 +1,7 @@
 """Keeping each queue's pace and what is usual for it up to date, from counts that exist anyway."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -11,7 +11,7 @@ from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation, Symptom
 from collector.incidents.pace import Pace, Step
 from collector.incidents.rules import of_pace
-from collector.incidents.usual import MEMORY, Hour, Usual, hours_with_runs
+from collector.incidents.usual import MEMORY, Hour, Usual, hours_with_runs, run_times
 from collector.model.depths import Depths
 from collector.model.record import COMPLETED, OTHER_NAME
 from collector.store import meta
@@ -100,6 +100,12 @@ class Paces:
         usual = _usual(seen.db, name, now)
         first = Step(now, now, 0, 0, *_waiting(depths, now), depths.is_paused, {})
         pace = Pace(first, _last_added_at(seen.db, name, now), self._limits)
+        # What is seen first stands in for a past that is too short, unless it is known trouble.
+        if incident := seen.open.get((name, of_pace.TOO_SLOW)):
+            pace.first = first._replace(oldest_wait_ms=0)
+            end = incident.started_at // MINUTE * MINUTE
+            before = _runs(seen.db, name, MINUTE, range(end - HOUR, end, MINUTE))
+            pace.earlier_times = dict(run_times(before))
         targets = {kind: ms for kind, matches, ms in reversed(self._targets) if matches(name)}
         return _Queue(pace, usual, targets, series.events["added"], series.events["active"])
 
@@ -132,6 +138,15 @@ def _last_added_at(db: sqlite3.Connection, queue: str, now: int) -> int:
     return min(now, max(_recorded_since(db, queue), gap or 0, *ends))
 
 
+def _runs(db: sqlite3.Connection, queue: str, span: int, starts: Iterable[int]) -> dict[str, bytes]:
+    """The histogram of each name's completed runs in these spans."""
+    sql = f"""select name, cast(group_concat(run_histogram, '') as blob)
+    from json_each(?) cross join totals on split = 'name' and span = {span} and start = value
+      and state = '{COMPLETED}' and queue = ?
+    where run_count and name != '{OTHER_NAME}' group by name"""
+    return dict(db.execute(sql, (as_json(list(starts)), queue)))
+
+
 def _usual(db: sqlite3.Connection, queue: str, now: int) -> Usual:
     def spans(*kinds: str) -> list[list[int]]:
         source = (
@@ -139,13 +154,6 @@ def _usual(db: sqlite3.Connection, queue: str, now: int) -> Usual:
         )
         return select_rows(db, "started_at, seen_at", source, queue, now - MEMORY, as_json(kinds))
 
-    sql = f"""select name, cast(group_concat(run_histogram, '') as blob)
-    from json_each(?) cross join totals on split = 'name' and span = {HOUR} and start = value
-      and state = '{COMPLETED}' and queue = ?
-    where run_count and name != '{OTHER_NAME}' group by name"""
-    runs = (
-        dict(db.execute(sql, (as_json(hours), queue)))
-        for hours in hours_with_runs(now, spans("slowdown"))
-    )
+    runs = (_runs(db, queue, HOUR, hours) for hours in hours_with_runs(now, spans("slowdown")))
     hours, others = _hours(db, queue, now), spans("backlog", "traffic_stopped")
     return Usual(now, _recorded_since(db, queue), hours, runs, others)

@@ -63,7 +63,7 @@ class Usual:
         self.wait_ms = _usual_wait([hour.oldest_wait_ms for hour in past])
         self.run_times: dict[str, RunTime] = {}
         for by_name in runs:
-            for name, times in _run_times(by_name):
+            for name, times in run_times(by_name):
                 known = self.run_times.get(name, times)
                 self.run_times[name] = max(known, times, key=lambda each: each.p95)
 
@@ -135,7 +135,7 @@ def _reached(waits: list[int], times: int) -> int:
     return sorted(waits)[-times] if len(waits) >= times else 0
 
 
-def _run_times(by_name: Mapping[str, bytes]) -> Iterator[tuple[str, RunTime]]:
+def run_times(by_name: Mapping[str, bytes]) -> Iterator[tuple[str, RunTime]]:
     """The histogram of a single run is one byte."""
     once = b"".join(stored for stored in by_name.values() if len(stored) == 1)
     for name, stored in {**by_name, RARE_NAMES: once}.items():
