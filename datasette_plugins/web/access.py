@@ -177,6 +177,12 @@ async def _ask_for_credentials(site: Site, request: Request, send: Send) -> None
 
 def _how_to_get_in(settings: Settings, request: Request) -> str:
     if not (header := settings.auth_user_header):
+        if not settings.console_password:
+            token = "API_TOKEN" if settings.api_token else "API_WRITE_TOKEN"
+            return (
+                f"{token} is set, so every request needs a credential. Send the token as "
+                "`Authorization: Bearer`. For a browser, set CONSOLE_PASSWORD and restart."
+            )
         return "Send `Authorization: Bearer` with the API_TOKEN, or log in with CONSOLE_PASSWORD."
     if is_from_proxy(request.scope):
         cause = f"The sign-on proxy did not name one user in the header {header}."

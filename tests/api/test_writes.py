@@ -98,6 +98,13 @@ def test_readers_may_not_write_and_see_no_forms(guarded, client, make_hoofprint)
     assert client(anonymous.url, **WRITER).post("/v1/deploys", json={"name": "v1"}).is_success
 
 
+def test_a_console_that_a_write_token_closed_says_how_to_get_in(start_hoofprint, client):
+    server = start_hoofprint("serve", API_WRITE_TOKEN="write-4714")
+    reply = client(server.url).get("/", headers={"accept": "text/html"})
+    assert reply.status_code == 401
+    assert "API_WRITE_TOKEN is set" in reply.text and "set CONSOLE_PASSWORD" in reply.text
+
+
 def test_one_token_cannot_be_both(make_hoofprint):
     result = make_hoofprint("serve", API_TOKEN="same", API_WRITE_TOKEN="same").call("serve")
     assert "must differ" in result.stderr
