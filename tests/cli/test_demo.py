@@ -108,7 +108,7 @@ def test_a_scheduler_keeps_firing(demo):
 
 
 def test_there_is_a_backlog_a_paused_queue_and_delayed_jobs(demo):
-    wait_for(lambda: (demo.metric("bullmq_queue_waiting", queue="images") or 0) > 20)
+    wait_for(lambda: (demo.metric("bullmq_queue_waiting", queue="images") or 0) >= 12)
     wait_for(lambda: demo.metric("bullmq_queue_is_paused", queue="newsletter"))
     wait_for(lambda: demo.metric("bullmq_queue_delayed", queue="emails"))
 

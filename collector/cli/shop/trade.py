@@ -26,8 +26,9 @@ _IN_THE_STORY = (jobs.receipt, jobs.webhook, jobs.shipping_quote)
 _RUSH_SECONDS_OF_TRADE = 15
 _COLLECTOR_START_SECONDS = 5
 _SWELL_PERIOD_SECONDS = 300
-# Queues whose workers cannot keep up, with the number of jobs that always wait there.
-_BACKLOGS = {"images": (jobs.photo, 60), "sms": (jobs.text_message, 12)}
+# Queues whose workers cannot keep up, with the number of jobs that always wait there. They are
+# too few for an incident.
+_BACKLOGS = {"images": (jobs.photo, 12), "sms": (jobs.text_message, 12)}
 _TEXT_MESSAGES_PER_PERIOD, _TEXT_MESSAGE_PERIOD_MS = 5, 30_000
 _SCHEDULES = {
     ("reports", "refresh-bestsellers"): {"every": 5_000},
