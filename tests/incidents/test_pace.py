@@ -59,7 +59,7 @@ def test_a_slowdown_and_the_backlog_that_it_brings_are_one_incident(play):
 def test_a_backlog_says_how_long_it_needs_to_drain(play):
     assert play.run(10 * MINUTE, 1200) == ["backlog"]
     play.run(2 * MINUTE, 300)
-    assert "needs about 18 min" in play.rules.all[0].text
+    assert "(usually up to 1 s), and the backlog needs about 18 min" in play.rules.all[0].text
 
 
 def test_a_draining_batch_a_pause_and_a_blip_are_healthy(play):

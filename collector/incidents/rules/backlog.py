@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from collector.core.clock import SECOND
 from collector.core.wording import show_duration
 from collector.incidents.limits import Limits
 from collector.incidents.pace import Flow, Pace
@@ -19,6 +20,7 @@ class Backlog(NamedTuple):
     started_at: int
     waiting: int
     oldest_wait_ms: int
+    usual_wait_ms: int
     drain_ms: int | None  # None while it grows.
 
     @property
@@ -27,7 +29,8 @@ class Backlog(NamedTuple):
         outlook = "the backlog is growing"
         if self.drain_ms is not None:
             outlook = f"the backlog needs about {show_duration(self.drain_ms)} to drain"
-        return f"{jobs}, the oldest for {show_duration(self.oldest_wait_ms)}, and {outlook}"
+        oldest, usual = map(show_duration, (self.oldest_wait_ms, max(SECOND, self.usual_wait_ms)))
+        return f"{jobs}, the oldest for {oldest} (usually up to {usual}), and {outlook}"
 
 
 def backlog(
@@ -58,7 +61,7 @@ def backlog(
     drained = parts[0].waiting_before - last.waiting
     drain_ms = last.waiting * span // drained if drained > 0 else None
     started_at = min(pace.waiting_since, last.end - last.oldest_wait_ms)
-    return Backlog(started_at, last.waiting, last.oldest_wait_ms, drain_ms)
+    return Backlog(started_at, last.waiting, last.oldest_wait_ms, usual_ms, drain_ms)
 
 
 def _falls_behind(part: Flow) -> bool:
