@@ -140,7 +140,7 @@ def test_an_attempt_opens_its_own_job_though_the_id_was_reused(console, page):  
     assert "&quot;ann&quot;" in console.get(row["url"].removeprefix(console.url)).text
 
 
-@pytest.mark.parametrize(("at", "customer"), [(AT, "ann"), (AT + 1980, "bob")])
+@pytest.mark.parametrize(("at", "customer"), [(AT, "ann"), (AT + 1980, "bob")], ids=["ann", "bob"])
 def test_a_time_picks_the_job_that_had_the_id_then(console, at, customer):
     assert (
         f"&quot;{customer}&quot;" in console.get("/job", queue="emails", id="invoice", at=at).text
