@@ -19,6 +19,7 @@ from collector.incidents.timeline import Slice
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
 from collector.store.indexes import tag
+from collector.tracking.merge import WITHHELD_ERROR
 
 _MOST_NEW_GROUPS = 200  # Per queue.
 _QUEUES_IN_TURN = 10  # Per look.
@@ -100,7 +101,7 @@ def _read(seen: Observation, queue: str, slices: list[Slice], new: list[_NewGrou
         new={
             pattern: _new_error(db, queue, own, patterns.get(own[0].id) or pattern)
             for pattern, ids in groups.items()
-            if (own := [group for group in new if group.id in ids])
+            if (own := [group for group in new if group.id in ids]) and pattern != WITHHELD_ERROR
         },
         open={topic: each for (name, topic), each in seen.open.items() if name == queue},
         gaps=select_rows(db, "from_ms, to_ms", "gaps where queue = ? and to_ms > ?", queue, since),

@@ -10,6 +10,7 @@ from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.history.incidents import has_various_errors
 from collector.model.record import Batch, Gap
 from collector.store.write import store
+from collector.tracking.merge import WITHHELD_ERROR
 from tests.incidents.replay import MIDNIGHT, REFUSED, USUAL
 from tests.support.history import sweep
 
@@ -158,6 +159,13 @@ def test_a_new_error_shows_in_a_short_history_and_closes_when_it_stops(replay):
         replay.finish("mail", BUG)
     assert kinds(healthy(replay, MINUTE)) == [("new_error", True)]
     assert kinds(healthy(replay, 4 * MINUTE)) == [("new_error", False)]
+
+
+def test_errors_that_were_withheld_are_no_new_error(replay):
+    healthy(replay, MINUTE)
+    for _ in range(4):
+        replay.finish("mail", WITHHELD_ERROR)
+    assert healthy(replay, MINUTE) == []
 
 
 def test_a_queue_that_only_ever_failed_is_reported(replay):
