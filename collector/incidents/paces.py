@@ -9,7 +9,7 @@ from collector.core.clock import HOUR, MINUTE
 from collector.core.settings import Settings, glob_matcher
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation, Symptom
-from collector.incidents.pace import Pace, Step
+from collector.incidents.pace import Pace, RunTime, Step
 from collector.incidents.rules import of_pace
 from collector.incidents.usual import MEMORY, Hour, Usual, hours_with_runs, run_times
 from collector.model.depths import Depths
@@ -103,9 +103,7 @@ class Paces:
         # What is seen first stands in for a past that is too short, unless it is known trouble.
         if incident := seen.open.get((name, of_pace.TOO_SLOW)):
             pace.first = first._replace(oldest_wait_ms=0)
-            end = incident.started_at // MINUTE * MINUTE
-            before = _runs(seen.db, name, MINUTE, range(end - HOUR, end, MINUTE))
-            pace.earlier_times = dict(run_times(before))
+            pace.earlier_times = _times_before(seen.db, name, incident.started_at)
         targets = {kind: ms for kind, matches, ms in reversed(self._targets) if matches(name)}
         return _Queue(pace, usual, targets, series.events["added"], series.events["active"])
 
@@ -147,13 +145,24 @@ def _runs(db: sqlite3.Connection, queue: str, span: int, starts: Iterable[int]) 
     return dict(db.execute(sql, (as_json(list(starts)), queue)))
 
 
-def _usual(db: sqlite3.Connection, queue: str, now: int) -> Usual:
-    def spans(*kinds: str) -> list[list[int]]:
-        source = (
-            "incidents where queue = ? and seen_at > ? and kind in (select value from json_each(?))"
-        )
-        return select_rows(db, "started_at, seen_at", source, queue, now - MEMORY, as_json(kinds))
+def _spans(db: sqlite3.Connection, queue: str, now: int, *kinds: str) -> list[list[int]]:
+    """The start and end of each incident of these kinds."""
+    source = (
+        "incidents where queue = ? and seen_at > ? and kind in (select value from json_each(?))"
+    )
+    return select_rows(db, "started_at, seen_at", source, queue, now - MEMORY, as_json(kinds))
 
-    runs = (_runs(db, queue, HOUR, hours) for hours in hours_with_runs(now, spans("slowdown")))
-    hours, others = _hours(db, queue, now), spans("backlog", "traffic_stopped")
+
+def _times_before(db: sqlite3.Connection, queue: str, trouble_at: int) -> dict[str, RunTime]:
+    """Of the last hour's minutes that lay in no slowdown."""
+    end, slow = trouble_at // MINUTE * MINUTE, _spans(db, queue, trouble_at, "slowdown")
+    minutes = range(end - HOUR, end, MINUTE)
+    healthy = (at for at in minutes if not any(since - MINUTE < at <= to for since, to in slow))
+    return dict(run_times(_runs(db, queue, MINUTE, healthy)))
+
+
+def _usual(db: sqlite3.Connection, queue: str, now: int) -> Usual:
+    slowdowns = _spans(db, queue, now, "slowdown")
+    runs = (_runs(db, queue, HOUR, hours) for hours in hours_with_runs(now, slowdowns))
+    hours, others = _hours(db, queue, now), _spans(db, queue, now, "backlog", "traffic_stopped")
     return Usual(now, _recorded_since(db, queue), hours, runs, others)

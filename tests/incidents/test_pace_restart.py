@@ -46,8 +46,9 @@ class Collector:
 )
 def test_trouble_that_outlasts_a_restart_is_not_taken_for_usual(replay, kind, trouble):
     collector = Collector(replay)
-    assert collector.run(8 * MINUTE) == []
-    assert collector.run(4 * MINUTE, **trouble) == [kind]
+    for _ in range(2):  # The first time must not count as usual either.
+        assert collector.run(8 * MINUTE) == []
+        assert collector.run(4 * MINUTE, **trouble) == [kind]
     restarted = Collector(replay)
     assert restarted.run(10 * MINUTE, **trouble) == [kind]
-    assert restarted.run(6 * MINUTE) == [] and len(replay.incidents()) == 1
+    assert restarted.run(20 * MINUTE) == [] and len(replay.incidents()) == 2
