@@ -86,6 +86,7 @@ class Replayer:
                 queue = self._queues[self._source.names.from_label(job["queue"])]
                 write = self._retry if step.outcome == "retried" else self._add
                 self._runner.run(write(queue, job))
+                actions.add(self._db, replay.rerun(job, self._who))
         except TypeError:  # How bullmq says that the job has just left the failed state.
             if step.outcome != "retried":
                 raise
@@ -114,6 +115,9 @@ class Replayer:
 
     def _plan_to_add(self, queue: Queue, job: JobDetail) -> Step:
         id = replay.new_id(job)
+        reruns = self._history.actions.find(replay.RERUN, subjects=[replay.made_id(job)])
+        if any(each.details["failed_at"] >= job["finished_at"] for each in reruns):
+            return _skipped("An earlier replay has run it again.")
         for action in replays.adding(self._history.actions, job, id):
             if replay.is_for(action, job) and (reason := self._earlier(action, queue, id)):
                 return _skipped(reason)

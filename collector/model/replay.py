@@ -12,6 +12,8 @@ from collector.model.action import Action
 from collector.model.keys import digest
 
 REPLAY = "replay"
+# Stored once the queue has taken a retry or a new job, since the history may never see that run.
+RERUN = "rerun"
 Failure = Mapping[str, Any]  # With the fields of a job in the API.
 
 
@@ -28,6 +30,10 @@ def new_id(failure: Failure) -> str:
 def of(failure: Failure, who: str, at: int) -> Action:
     details = {"created_at": failure["created_at"], "failed_at": failure["finished_at"]}
     return Action(REPLAY, who, digest(failure["queue"], new_id(failure)), details, at)
+
+
+def rerun(failure: Failure, who: str) -> Action:
+    return Action(RERUN, who, made_id(failure), {"failed_at": failure["finished_at"]})
 
 
 def is_for(action: Action, failure: Failure) -> bool:

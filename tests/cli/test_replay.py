@@ -10,12 +10,13 @@ from contextlib import closing
 
 import pytest
 
-from collector.core.clock import HOUR, MINUTE
+from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.model import replay
 from collector.store import meta
 from collector.store.database import open_for_writing
 from collector.store.write import actions
 from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support.replication import Sentinel
 
 DOWN = {"fail": "Down"}
 GONE = {"removeOnFail": True, "removeOnComplete": True}
@@ -165,6 +166,37 @@ def test_a_replay_that_was_killed_before_its_add_is_made_up_for_once_that_is_kno
 
     db.execute("update actions set at = ? where who = 'ann'", [read_at - MINUTE])
     assert run.outcomes("killed") == {id: ("added", None)}
+
+
+@pytest.mark.parametrize("opts", [{"removeOnComplete": True}, GONE], ids=["retried", "added"])
+def test_a_job_whose_new_run_the_history_lacks_is_not_run_a_third_time(
+    opts, redis_server, start_bullmq, start_hoofprint, cli
+):
+    collector, bullmq = start_hoofprint("collect"), start_bullmq(redis_server)
+    fail(collector, bullmq, "mail", [{"opts": opts}])
+    collector.stop()
+
+    def outcome():
+        printed = cli("replay", "--yes", "--json", REDIS_URL=redis_server.url).stdout
+        return json.loads(printed)["outcome"]
+
+    assert outcome() != "skipped"
+    bullmq.work("mail")
+    bullmq.finishes(2)
+    with closing(open_for_writing(collector.db_path)) as db:
+        # As when the collector is back, and has not caught up with this queue.
+        meta.put(db, meta.READING_AT, now_ms() + MINUTE)
+        actions.expire(db, now_ms() + MINUTE)
+    assert outcome() == "skipped"
+
+
+def test_it_writes_behind_sentinel(run, collector, bullmq, server, cleanup, tmp_path):
+    fail(collector, bullmq, "watched", [{"opts": GONE}])
+    sentinel = cleanup.enter_context(Sentinel(tmp_path, server, password="watchword"))
+    settings = {"ADDRS": sentinel.address, "MASTER": sentinel.name, "PASSWORD": "watchword"}
+    settings = {f"REDIS_SENTINEL_{name}": value for name, value in settings.items()}
+    run("--queue", "watched", "--yes", REDIS_URL="", REDIS_ADDR="", **settings)
+    assert server.client.llen("bull:watched:wait") == 1
 
 
 def test_a_replay_that_fails_can_be_replayed_and_its_success_resolves_both(run, collector, bullmq):

@@ -38,7 +38,7 @@ def _client(redis: Redis, key: bytes) -> Any:
     if address.is_unix_socket:
         options = {"connection_class": asyncio.UnixDomainSocketConnection, "path": address.host}
     elif tls := login.tls:
-        name = tls.server_name or tls.cluster_name or address.host
+        name = redis.certified_name(address)
 
         class Named(asyncio.SSLConnection):
             def _connection_arguments(self) -> dict[str, Any]:

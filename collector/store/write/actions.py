@@ -22,7 +22,11 @@ def rewrite(db: sqlite3.Connection, purged: Iterable[Action]) -> None:
 
 
 def expire(db: sqlite3.Connection, before: int) -> None:
-    """A mute stays while it is in force. What ends one is later, and so never expires first."""
+    """A mute stays while it is in force. What ends one is later, and so never expires first.
+
+    A replay stays while its failure may be stored, or that would be run once more.
+    """
     kept = as_json([mute["mute_id"] for mute in SqliteActions(db).mutes(Filters())])
-    sql = "delete from actions where at < ? and id not in (select value from json_each(?))"
+    sql = """delete from actions where at < ? and id not in (select value from json_each(?))
+    and (details ->> 'failed_at' >= (select min(seq) from jobs) >> 10) is not true"""
     db.execute(sql, (before, kept))

@@ -96,6 +96,11 @@ class Redis:
         index = bisect.bisect_left(self._slot_ends, key_slot(key))
         return self._slot_owners[min(index, len(self._slot_owners) - 1)]
 
+    def certified_name(self, address: Endpoint) -> str:
+        if address not in self._wires:
+            self._exchange(address, [("PING",)])
+        return self._wires[address].certified_name
+
     def connect(self, address: Endpoint, login: Login | None = None) -> Wire:
         """A new connection, which is the caller's to close."""
         in_cluster = bool(self._slot_ends)

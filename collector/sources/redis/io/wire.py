@@ -85,6 +85,11 @@ class Wire:
     def last_reply_bytes(self) -> int:
         return self._parser.replies.last_reply_bytes
 
+    @property
+    def certified_name(self) -> str:
+        """Over TLS, the name for which the server's certificate was accepted."""
+        return str(getattr(self._parser.socket, "server_hostname", ""))
+
     def fileno(self) -> int:
         return self._parser.socket.fileno()
 

@@ -1,12 +1,16 @@
 """Certificates as hosts issue them. Every test here should also pass on the image's Python."""
 
+import asyncio
 import shutil
 import ssl
 from urllib.parse import urlencode
 
+import bullmq
 import pytest
 
 from collector.core.values import Endpoint
+from collector.model.queues import Queue
+from collector.sources.redis.replay import bullmq_options
 from tests.sources.redis.io.client import client, connect, failure
 from tests.support.checks import wait_for_redis
 from tests.support.replication import assign_every_slot
@@ -29,6 +33,17 @@ def start_tls(cleanup, tmp_path, authority):
     return start
 
 
+def replay_adds_a_job(redis, server):
+    async def add(options):
+        queue = bullmq.Queue("mail", options)
+        await queue.add("send", {})
+        await queue.close()
+
+    server.client.xadd("{bull}:mail:events", {"event": "drained"})
+    asyncio.run(add(bullmq_options(redis, Queue("{bull}", "mail", "mail"))))
+    return server.client.llen("{bull}:mail:wait") == 1
+
+
 def test_an_authority_from_plain_openssl_passes_python_3_13(start_tls, monkeypatch):
     def strict_by_default(make=ssl.create_default_context):
         context = make()
@@ -47,6 +62,8 @@ def test_a_cluster_that_announces_ips_may_hold_either_name(start_tls, host):
     name = host.partition(":")[2]
     settings = server.client_settings() | {"REDIS_URL": f"rediss://{name}:{server.tls_port}"}
     assert connect(**settings) == f"127.0.0.1:{server.tls_port}"
+    with client(**settings) as redis:
+        assert replay_adds_a_job(redis, server)
 
 
 def test_a_node_s_own_certificate_is_accepted_when_the_cluster_was_reached_by_name(start_tls):
@@ -55,6 +72,8 @@ def test_a_node_s_own_certificate_is_accepted_when_the_cluster_was_reached_by_na
     with client(**settings) as redis:
         announced = Endpoint("127.0.0.1", node.tls_port)
         assert redis.call_on(announced, "test", "PING") == b"PONG"
+        redis.owner, redis.ask = lambda _: announced, lambda *_: [(None, None), 1]
+        assert replay_adds_a_job(redis, node)
 
 
 def test_the_server_name_stands_in_for_the_address(start_tls):
