@@ -5,8 +5,10 @@ length of the text.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from collector.redaction.secret_values import (
     Test,
@@ -51,6 +53,7 @@ _LINK = re.compile(rf"{_PURPOSE}[\w.-]{{0,24}}+(?=[/?#])([^\s\"'<>()\]\\]++)", r
 _BEFORE_KEY = r"/(?:v\d\d?|(?i:(?:api[_-]?)?key)|hooks|IncomingWebhook)/"
 # Some services call their key an id, or shorten its name.
 _KEY_PARAMETER = r"(?i:(?:app|api)_?id|(?:app|ws)key|ak|tk)="
+_ENCODED_SEPARATOR = re.compile(r"(?i)%(?:2[36f]|3[df])")
 _PURCHASE = re.compile(r"(?i)order|booking|checkout|payment|invoice")
 _PART = re.compile(r"(?:[?&;#]([\w-]++)=|[/?#])([^/?&;#\s]++)")
 _NO_TOKEN_PARAMETER = re.compile(
@@ -65,6 +68,13 @@ def _links(text: str) -> Iterator[Span]:
         path = text[max(0, link.start() - 16) : start].rpartition(".")[2]
         if not _PURCHASE.search(path):
             yield from link_tokens(text, start, end)
+
+
+def _encoded_links(text: str) -> Iterator[Span]:
+    """A link inside another, as a click tracker or a `?next=` carries it."""
+    escapes = [m.start() - 2 * n for n, m in enumerate(_ENCODED_SEPARATOR.finditer(text))]
+    for start, end in _links(_ENCODED_SEPARATOR.sub(lambda m: unquote(m[0]), text)):
+        yield start + 2 * bisect_left(escapes, start), end + 2 * bisect_left(escapes, end)
 
 
 def link_tokens(text: str, start: int, end: int) -> Iterator[Span]:
@@ -126,4 +136,5 @@ SHAPES = (
         is_card,
     ),
     Shape(rf"{_PURPOSE}[\w.-]*[/?#]", _links),
+    Shape(rf"%2[Ff]{_PURPOSE[1:]}[\w.-]*[%/?#]", _encoded_links),
 )

@@ -71,6 +71,8 @@ TEXTS = [
     "Command failed: mysqldump -u root -p§ shop",
     "Open https://crm.example.com/reset-password/¶ or https://crm.example.com/orders/1f2e3d4c5b6a",
     "<a href='/users/accept-invitation/§?utm_source=a1b2c3d4'>Join</a>",
+    "https://click.example.com/L0/https:%2F%2Fhost%2Freset-password%2F¶%3Futm_source%3Da1b2c3d4",
+    "https://host/go?to=%2fverify%3fuid%3da1b2c3d4e5%26t%3d¶ and ?to=%2Forders%2F1f2e3d4c5b6a",
     "https://host/#/verify?uid=a1b2c3d4e5&t=§.",
     "https://host/oauth/callback?code=¶&scope=read",
     "Your temporary password is § until Monday",
