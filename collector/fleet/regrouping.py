@@ -68,11 +68,12 @@ def migrate(store: ClickHouse) -> None:
         map(tuple, store.tuples("select id, max(pattern) from error_groups group by id"))
     )
     renamed = [(old, new) for old, new in renames(successors).items() if old in patterns]
+    patterns = {new: patterns[old] for old, new in renamed} | patterns
     patterns |= {part.error_group: part.pattern for part in regrouping.parts() if part.pattern}
     for done in range(0, len(renamed), _GROUPS_PER_STATEMENT):
         log.info("Upgrading ClickHouse: regrouped %d of %d error groups.", done, len(renamed))
         old, new = map(list, zip(*renamed[done : done + _GROUPS_PER_STATEMENT], strict=True))
-        _rename(store, old, new, [patterns.get(group, "") for group in new])
+        _rename(store, old, new, [patterns[group] for group in new])
     for table in ("error_aliases_local", "error_aliases"):
         store.execute(f"drop table if exists {table} {store.on_cluster}")
 

@@ -45,6 +45,11 @@ def message_group(message: str, stack: str, payload: str = "", value: str = "") 
     return group_of("" if is_type else message, "", payload, value).id
 
 
+def remainder_of(earlier: str) -> str:
+    """The id of the stored rows of a group that new rules have split. Its own selects all parts."""
+    return hashlib.blake2b(earlier.encode(), digest_size=8).hexdigest()
+
+
 @functools.lru_cache(maxsize=256)
 def _group_of(message: str, stack_text: str, values: tuple[str, ...]) -> Group:
     message, cut = _CUT.subn("", _ANSI.sub("", message))

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from collector.core.clock import DAY, HOUR
 from collector.core.values import ERROR_KINDS
+from collector.grouping.groups import remainder_of
 from collector.grouping.templates import PLACE
 from collector.history.mutes import concerns
 from collector.incidents import rise, timeline
@@ -135,7 +136,8 @@ def _by_pattern(
     source = f"earlier_groups where error_group {listed}"
     successors: dict[str, list[str]] = {}
     for earlier, group in select_rows(db, "earlier, error_group", source, ids):
-        successors.setdefault(earlier, []).append(group)
+        for rows_id in (earlier, remainder_of(earlier)):
+            successors.setdefault(rows_id, []).append(group)
     found: dict[str, set[str]] = {}
     for group in sorted(groups):
         for current in successors.get(group, [group]):

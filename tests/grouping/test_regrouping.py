@@ -127,11 +127,19 @@ def test_groups_that_differed_by_a_value_become_one(tmp_path, function):
 def test_each_part_of_a_group_that_splits_is_as_old_as_it(tmp_path):
     path, (earlier, same) = with_errors(tmp_path, REFUSED, "deliver")
     assert earlier == same
+    with closing(sqlite3.connect(path)) as db:
+        oldest = first_seen(db, earlier)["orders"]
     with closing(open_for_writing(path)) as db:
         groups = {throw_again(db, *throw, "deliver") for throw in REFUSED}
         assert len(groups - {earlier}) == 2
-        assert all(first_seen(db, group) == first_seen(db, earlier) for group in groups)
+        assert all(first_seen(db, group) == {"orders": oldest} for group in groups)
         assert len(in_group(db, earlier)) == 4
+        sql = "select error_group, sum(stored) from totals where split = 'error' and span = 3600000"
+        counted = dict(
+            db.execute(f"{sql} and error_group in (select id from error_groups) group by 1")
+        )
+        assert sorted(counted.values()) == [1, 1, 2]
+        assert {group: len(in_group(db, group)) for group in counted} == counted
 
 
 @pytest.mark.parametrize("throws", [MISSING, REFUSED[:1] + MISSING[:1]])

@@ -7,6 +7,7 @@ import math
 import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
+from collector.grouping.groups import remainder_of
 from collector.history.incidents import has_various_errors
 from collector.model.record import Batch, Gap
 from collector.store.write import store
@@ -291,15 +292,16 @@ def test_an_upgrade_is_quiet_though_the_old_history_has_no_attempts(replay):
     assert replay.run(5 * MINUTE, with_usual_retries) == []
 
 
-def test_an_upgrade_is_quiet_though_the_group_of_a_usual_error_splits(replay):
+@pytest.mark.parametrize("rows_id", [str, remainder_of])
+def test_an_upgrade_is_quiet_though_the_group_of_a_usual_error_splits(replay, rows_id):
     usual = failing(replay, REFUSED, 0.2)
     replay.run(30 * MINUTE, usual, 30 * SECOND, is_present=False)
     released, pattern = "0123456789ab", "connect <id> <address>"
     replay.db.execute("insert into earlier_groups select ?, id from error_groups", (released,))
-    replay.db.execute("update error_groups set id = ?, pattern = ?", (released, pattern))
+    replay.db.execute("update error_groups set id = ?, pattern = ?", (rows_id(released), pattern))
     for table in ("jobs", "totals", "error_queues"):
         sql = f"update {table} set error_group = ? where error_group != ''"
-        replay.db.execute(sql, (released,))
+        replay.db.execute(sql, (rows_id(released),))
     replay.first_watched_at = replay.now
 
     assert replay.run(5 * MINUTE, usual) == []

@@ -61,9 +61,9 @@ _SUMS = "stored, with_payload, seen, errored, run_count, run_sum, wait_count, wa
 # Each of today's groups is as old as the earlier groups of its errors, also in each queue.
 _SUMMARIES = f"""
 delete from parts where earlier in (select old from renamed)
-  and (earlier, error_group) not in (select old, new from renamed);
+  and (earlier, error_group) not in (select * from earlier_groups);
 insert into error_groups select error_group, first_seen, last_seen, parts.pattern,
-  iif(new is null, parts.sample, error_groups.sample)
+  iif(new = error_group, error_groups.sample, parts.sample)
 from parts join error_groups on id = earlier left join renamed on old = earlier
 where error_group != earlier order by last_seen desc {_WIDEN};
 insert into error_groups select new, first_seen, last_seen, pattern, sample

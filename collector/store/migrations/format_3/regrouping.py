@@ -1,14 +1,15 @@
 """Works out which of today's error groups the errors of each earlier group are in.
 
 The migrations of both stores use it. An earlier group whose errors are all in one group becomes
-that group. One that has split keeps its rows, because totals cannot be split once rows are gone.
+that group. The rows of one that has split stay together, because totals cannot be split once rows
+are gone. They get an id of their own, so that the count of that group and its list agree.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from collector.grouping.groups import SAMPLE_LENGTH, group_of, message_group
+from collector.grouping.groups import SAMPLE_LENGTH, group_of, message_group, remainder_of
 from collector.model.record import OTHER_ERRORS
 from collector.store.migrations.format_2.grouping import groups as format_2
 
@@ -74,14 +75,24 @@ class Regrouping:
         found: dict[str, set[str]] = {}
         for part in self._deciding():
             found.setdefault(part.earlier, set()).add(part.error_group)
+        found = {earlier: _with_remainder(earlier, groups) for earlier, groups in found.items()}
         linked: dict[str, set[str]] = {}
         for earlier, later in links:
             linked.setdefault(earlier, set()).update(found.get(later, [later]))
         for earlier, groups in linked.items():
             parts = self._parts[earlier].values()
-            found[earlier] = groups | {part.error_group for part in parts if part.stack_group}
+            groups |= {part.error_group for part in parts if part.stack_group}
+            found[earlier] = _with_remainder(earlier, groups)
         return {earlier: groups for earlier, groups in found.items() if groups != {earlier}}
 
 
+def _with_remainder(earlier: str, groups: set[str]) -> set[str]:
+    return groups | {remainder_of(earlier)} if len(groups) > 1 and earlier not in groups else groups
+
+
 def renames(successors: dict[str, set[str]]) -> dict[str, str]:
-    return {earlier: min(groups) for earlier, groups in successors.items() if len(groups) == 1}
+    return {
+        earlier: min(groups) if len(groups) == 1 else remainder_of(earlier)
+        for earlier, groups in successors.items()
+        if earlier not in groups
+    }
