@@ -51,6 +51,8 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
         return
     path = settings.store_db_path
     with closing(open_for_reading(path)) as db:
+        sql, group = "select error_group from earlier_groups where earlier = ?", filters.error_group
+        purge_fleet.refuse_earlier_id(group, (id for (id,) in db.execute(sql, (group,))))
         with progress(db.execute("select count(*) from jobs").fetchone()[0]) as advance:
             found = find(db, erasure, advance)
         _preview(db, found)

@@ -2,17 +2,19 @@
 
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 
 from collector.cli.terminal import say
 from collector.core.clock import now_ms
-from collector.core.errors import HoofprintError
+from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
 from collector.core.wording import counted
 from collector.fleet.connection import ClickHouseError
 from collector.fleet.purge import erase, requests
 from collector.fleet.purge.scan import Life, Purge, find
+from collector.fleet.read.error_groups import ids_of
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect
 from collector.model.keys import LAST_MS, SEQ_BITS
@@ -23,6 +25,15 @@ from collector.store.lock import Locked, shipper_lock
 from collector.store.purge.scan import Matches
 
 _WAIT_SECONDS = 60
+
+
+def refuse_earlier_id(group: str | None, selected: Iterable[str]) -> None:
+    """As a filter, an earlier id also selects the errors that new rules have merged with it."""
+    if later := sorted(set(selected) - {group}):
+        raise UsageError(
+            f"{group} is an earlier id. Its errors are now in {', '.join(later)}, perhaps with "
+            "others. Purge by words, or by one of those ids if all of its jobs may go."
+        )
 
 
 def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> Purge | None:
@@ -50,6 +61,8 @@ def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> P
 
 def preview(settings: Settings, purge: Purge) -> int:
     with closing(erase.connect(settings)) as store:
+        group = purge.filters.error_group
+        refuse_earlier_id(group, ids_of(store, group) or ())
         found = find(store, purge)
     jobs = len(found.jobs) + len(found.unfinished)
     instances = sorted({row.instance for row in found.jobs + found.unfinished + found.attempts})

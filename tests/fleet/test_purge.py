@@ -223,3 +223,20 @@ def test_it_chooses_the_jobs_that_the_file_would(fleet, tmp_path):
             assert [row.seq for row in found.unfinished] == expected.unfinished, filters
             chosen.add(tuple(sorted(expected.seqs)))
     assert len(chosen) >= 8
+
+
+def test_an_earlier_id_does_not_erase_the_errors_that_were_merged_with_it(fleet, make_hoofprint):
+    hoofprint = make_hoofprint("ship", CLICKHOUSE_URL=fleet.url, INSTANCE_NAME="eu")
+    seed(hoofprint.db_path, [finish("other", state="Failed", last_error="No mailbox")])
+    earlier = "0123456789abcdef"
+    with closing(sqlite3.connect(hoofprint.db_path)) as db, db:
+        [(group,)] = db.execute("select id from error_groups")
+        db.execute("insert into earlier_groups values (?, ?)", (earlier, group))
+
+    def refusal(*more):
+        return hoofprint.call("purge", "--error-group", earlier, "--yes", *more).stderr
+
+    assert group in refusal()
+    fleet.ship(hoofprint.db_path)
+    assert group in refusal("--fleet")
+    assert fleet.rows("select id from jobs") == [("other",)]
