@@ -201,6 +201,8 @@ TABLES = {
         key="span, start, queue, instance",
         expires_from="start",
     ),
+    # An instance has found that an `other` follows the same queue. See shipping/copies.py.
+    "shared_queues": Table(f"{_VERSIONED}, queue String, other String", "queue, instance, other"),
     # The queues that each file has followed, with their row of `unfinished_coverage`.
     "queues": Table(
         f"""

@@ -9,6 +9,15 @@ from collector.history.time_ranges import Timeline, floor, series_span
 from collector.query.filters import Filters
 
 _UNKNOWN = dict.fromkeys(("added", "waiting", "oldest_wait_ms"))
+# Two collectors of one queue have both counted its jobs, so they go by the first of their names.
+_OF_EACH_QUEUE = """
+select start, max(added) as most_added, max(waiting) as most_waiting, max(oldest_wait_ms) as oldest
+from (select * from queue_series final where {}) as series global left join (
+  select queue, arrayJoin([instance, other]) as follower, min(least(instance, other)) as first
+  from shared_queues group by queue, follower
+) as shared on shared.queue = series.queue and follower = instance
+group by start, series.queue, if(empty(first), instance, first)
+"""
 
 
 def per_step(store: ClickHouse, filters: Filters, steps: Timeline) -> list[dict[str, Any]]:
@@ -23,10 +32,10 @@ def per_step(store: ClickHouse, filters: Filters, steps: Timeline) -> list[dict[
     for span in set(spans.values()):
         times = [time_ms for time_ms in spans if spans[time_ms] == span]
         chosen = scope(filters, "queue")
+        within = f"span = {span} and start >= {{low:Int64}} and start < {{high:Int64}}"
         rows = store.tuples(
-            f"""select start, sum(added), sum(waiting), max(oldest_wait_ms) from queue_series final
-            where span = {span} and start >= {{low:Int64}} and start < {{high:Int64}}
-              and {chosen.sql} group by start""",
+            f"""select start, sum(most_added), sum(most_waiting), max(oldest)
+            from ({_OF_EACH_QUEUE.format(f"{within} and {chosen.sql}")}) group by start""",
             low=floor(times[0], span),
             high=times[-1] + steps.step_ms,
             **chosen.values,

@@ -59,6 +59,7 @@ class Copies:
         self._table = table
         self._instance = state.instance
         self._names = {"instance": state.instance, "former": state.former_files}
+        self.shared: set[tuple[str, str]] = set()  # Queues, each with an instance that has twins.
         self._is_other_redis = cache(self._has_other_runs)
 
     def of_this_file(self, seqs: list[int]) -> set[int]:
@@ -93,6 +94,7 @@ class Copies:
                 ours.queue, theirs.instance, since - since % first_seq(DAY)
             ):
                 twins[ours.seq].append(theirs)
+                self.shared.add((ours.queue, theirs.instance))
                 _warn_once(theirs.instance, ours.queue)
         return twins
 

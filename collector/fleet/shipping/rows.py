@@ -17,6 +17,7 @@ from collector.fleet.schema import TABLES, USUAL_ATTEMPT_WORDS, USUAL_JOB_WORDS
 from collector.fleet.shipping import folding
 from collector.fleet.shipping.claim import Claim, State
 from collector.fleet.shipping.copies import Copies
+from collector.fleet.shipping.summaries import insert_versions
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.record import ENDED_STATUSES
 from collector.store import outbox
@@ -82,6 +83,8 @@ class RowSender:
                     sent += len(found)
             under_way.result()
         copies.keep_one(seqs)
+        shared = ["queue", "other"]
+        insert_versions(self._store, self._claim, "shared_queues", shared, [*copies.shared])
         return sent
 
     def _send_versions(self, name: str, seqs: list[int]) -> int:
