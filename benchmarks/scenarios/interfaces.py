@@ -37,7 +37,7 @@ _SEARCHES = {
     "190 words": " OR ".join(f"t{number}z" for number in range(190)),
     "90 values": " OR ".join(f"data.tenant:t{number}z" for number in range(90)),
     "six short prefixes": "ba co de fi 9a 7b",
-    "ten prefixes of one character": "a b c d e f 1 2 3 z",
+    "ten prefixes of one character": "a b c d e f 1 2 3 4",
 }
 _UNMET = ("data.order.id:>99999999", "data.order.lines.qty:>9", "data.tenant:>5")
 _ROUTES = """search?state=Failed search?sort=slowest unfinished attempts jobs/{id} stats/job-names

@@ -48,9 +48,7 @@ class Compiled:
 
     @property
     def with_details(self) -> str:
-        """For the terms about text and paths. SQLite runs a join faster than a subquery."""
-        details = self.tested and self.table.details
-        return f"left join {details} using (seq)" if details else ""
+        return self.table.joins if self.tested else ""
 
     def row_test(self) -> RowTest:
         return RowTest(AllOf(tuple(self.tested)), self.table, partial(_condition, self))
@@ -98,7 +96,7 @@ def _add_term(compiled: Compiled, term: Query) -> None:
 def _may_match(compiled: Compiled, term: Query) -> str | None:
     """SQL that spares Python most of the rows which a term about a path rules out."""
     table, path = compiled.table, term.term if isinstance(term, Not) else term
-    if not (isinstance(path, AtPath) and table.details):
+    if not isinstance(path, AtPath):
         return None
     verdict = paths.verdict(path, table.documents[path.root], partial(_bind, compiled))
     return verdict and f"{verdict} is not {path is not term}"

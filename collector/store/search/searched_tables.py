@@ -57,6 +57,7 @@ class SearchedTable:
     computed: Mapping[str, str] = field(default_factory=dict)
     # The table with the rest of each row, which the SQL below may read.
     details: str | None = None
+    joins: str = ""  # What the SQL of texts and documents reads. A join is faster than a subquery.
     # Where `query` looks for the words of each text field, and for `data` and `result` as JSON.
     texts: Mapping[str, tuple[StoredText, ...]] = field(default_factory=dict)
     documents: Mapping[str, str] = field(default_factory=dict)
@@ -162,6 +163,7 @@ JOBS = SearchedTable(
         "size": f"select {_SIZE} from job_details as details where details.seq = jobs.seq",
     },
     details="job_details",
+    joins="left join job_details using (seq)",
     texts={
         "any": (*_JOB_TEXT, StoredText("result", "json")),
         "error": _ERRORS,
@@ -192,6 +194,7 @@ UNFINISHED = SearchedTable(
         **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), "null"),
     },
     details="unfinished_details",
+    joins="left join unfinished_details using (seq)",
     texts={
         "any": (*_JOB_TEXT, StoredText("deduplication_id"), StoredText("dropped_ids")),
         "error": _ERRORS,
@@ -215,8 +218,15 @@ def _of_job(finished: str, unfinished: str | None = None) -> str:
     return f"coalesce(({of_finish}), ({of_other}))"
 
 
-_JOB_DATA, _JOB_LOGS = (StoredText(_of_job(name), "json") for name in ("data", "logs"))
-_JOB_RESULT = StoredText(_of_job("result", "null"), "json")
+_JOB_DETAILS = f"""
+left join (select seq as finish, data, logs, result from job_details) as finished
+  on finish = (select max(+job.seq) from jobs as job where {SAME_JOB})
+left join (select seq as open_job, data, logs from unfinished_details) as other
+  on open_job = iif(finish, null, (select max(+job.seq) from unfinished as job where {SAME_JOB}))
+"""
+_JOB_DATA = StoredText("coalesce(finished.data, other.data)", "json")
+_JOB_LOGS = StoredText("coalesce(finished.logs, other.logs)", "json")
+_JOB_RESULT = StoredText("finished.result", "json")
 _JOB_TRACE = StoredText(_of_job("otel_trace_id"))
 
 ATTEMPTS = SearchedTable(
@@ -253,6 +263,7 @@ ATTEMPTS = SearchedTable(
         "result": (_JOB_RESULT,),
     },
     documents={"data": _JOB_DATA.sql, "result": _JOB_RESULT.sql},
+    joins=_JOB_DETAILS,
     has_indexed_texts=False,
     is_indexed_by_job=True,
 )
