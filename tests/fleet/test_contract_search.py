@@ -256,7 +256,7 @@ def test_a_job_with_its_details(both):
 
 def test_windows_and_the_rows_of_keys(both):
     everything = from_filters(eu())
-    newest, covers, _ = both.same(lambda r, _: r.finishes.newest_window(everything, None, 60))
+    newest, covers, *_ = both.same(lambda r, _: r.finishes.newest_window(everything, None, 60))
     assert covers == "newest"
     assert both.same(lambda r, _: r.finishes.slowest_window(everything, 60))[1] == "slowest"
     some = newest[:30]
@@ -279,6 +279,8 @@ def test_many_matches_in_an_older_period_come_newest_first(both):
 def test_a_search_that_runs_out_of_time_says_so(both):
     window = both.fleet.finishes.newest_window(OneOf("id", ("old",)), None, 0)
     assert (window.keys, window.is_partial) == ([], True)
+    rest = both.fleet.finishes.keys(OneOf("id", ("old",)), 9, window.stop.key)
+    assert rest == both.fleet.finishes.keys(OneOf("id", ("old",)), 9) != []
     facet = both.fleet.facets.count(eu(query="-nowhere"), ["queue"], 9, seconds=0)["queue"]
     assert (facet.sampled, facet.matches) == (True, None)
     assert {row["value"]: row["count"] for row in facet.rows}["bulk"] == 0
@@ -291,6 +293,7 @@ def test_a_search_that_runs_out_of_time_says_so(both):
         ({"q": "zoe"}, ["open"]),
         ({"query": "data.try:late state:completed stack:retry"}, ["twice"]),
         ({"query": "zeituberschreitung OR data.try:early OR data.try:abroad"}, ["twice"]),
+        ({"query": "data.try:early OR data.try:late OR data.try:>5"}, ["twice", "twice"]),
         ({"query": "-data.to:* -duration:5", "since_ms": START + 40}, ["expired"]),
     ],
 )

@@ -1,5 +1,6 @@
 """Finding the keys of a query's newest matches, and reading rows by their keys."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from collector.core.clock import HOUR
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.keys import AMONG_KEYS, MAX_KEYS
+from collector.fleet.search.bound import Bound
 from collector.fleet.search.compiler import Condition, compile_query
 from collector.fleet.search.searched_tables import SearchedTable
 from collector.history.budget import ENDLESS, Budget, Stop
@@ -21,9 +23,8 @@ _GROWTH = 32  # Each statement costs about as much as 30 partitions without a ma
 _RARE = 8  # After periods that filled less than this part of the page, the next hardly will.
 _MOST_SPELLINGS = 200
 _ROWS_PER_READ = 250
-_SPELLINGS = """
+_TOKENS = """
 select distinct token from mergeTreeTextIndex(currentDatabase(), {table:String}, 'by_term')
-where startsWith(token, {prefix:String}) limit {limit:UInt32}
 """
 
 
@@ -37,7 +38,12 @@ class Search:
         self._spellings: dict[tuple[str, str], list[str] | None] = {}
 
     def where(self, *terms: Query) -> Condition:
-        return compile_query(AllOf(terms), self._table, self._spell)
+        """Compiling once tells which prefixes there are, so that one statement spells them all."""
+        asked: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        compile_query(AllOf(terms), self._table, lambda table, p: asked[table].setdefault(p, []))
+        for table, prefixes in asked.items():
+            self._spell(table, [each for each in prefixes if (table, each) not in self._spellings])
+        return compile_query(AllOf(terms), self._table, lambda *key: self._spellings[key])
 
     def keys(
         self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
@@ -127,22 +133,28 @@ class Search:
                 rows.append(row)
         return Page(rows, len(keys) > limit)
 
-    def _spell(self, table: str, prefix: str) -> list[str] | None:
+    def _spell(self, table: str, prefixes: list[str]) -> None:
         """The index's dictionary is sorted, but ClickHouse's own `like` reads all of it."""
-        if (table, prefix) not in self._spellings:
-            self._spellings[table, prefix] = self._look_up(table, prefix)
-        return self._spellings[table, prefix]
+        found = self._look_up(table, prefixes) if prefixes else []
+        for prefix in prefixes:
+            if found is None and prefixes[1:]:
+                self._spell(table, [prefix])
+            else:
+                self._spellings[table, prefix] = found and [
+                    t for t in found if t.startswith(prefix)
+                ]
 
-    def _look_up(self, table: str, prefix: str) -> list[str] | None:
+    def _look_up(self, table: str, prefixes: list[str]) -> list[str] | None:
+        bind, most = Bound(), _MOST_SPELLINGS + len(prefixes)
+        starts = " or ".join(f"startsWith(token, {bind(prefix)})" for prefix in prefixes)
         try:
-            rows = self._store.tuples(
-                _SPELLINGS, table=table, prefix=prefix, limit=_MOST_SPELLINGS + 1
-            )
+            sql = f"{_TOKENS} where {starts} limit {most}"
+            rows = self._store.tuples(sql, table=table, **bind.values)
         except ClickHouseError as error:
             if error.name is None:
                 raise
             return None  # A Distributed table has no index, and a user may be barred from it.
-        return [token for (token,) in rows] if len(rows) <= _MOST_SPELLINGS else None
+        return [token for (token,) in rows] if len(rows) < most else None
 
 
 def _before(key: int | None) -> Query:

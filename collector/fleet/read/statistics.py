@@ -108,7 +108,10 @@ class ClickHouseStatistics(Topic, Statistics):
 
 
 def _percentiles(buckets: Mapping[int, int], longest: int | None) -> list[int | None]:
-    stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
+    if sum(buckets.values()) < len(histogram.FIRSTS):  # So few are quicker as samples.
+        stored = b"".join(bytes([histogram.bucket(ms)]) * n for ms, n in buckets.items() if ms >= 0)
+    else:
+        stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
     return usual_percentiles(stored, longest)
 
 

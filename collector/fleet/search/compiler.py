@@ -74,6 +74,8 @@ class _Compiler:
     def sql(self, query: Query) -> str:
         bind = self.bind
         match query:
+            case AnyOf() if at_path := _at_one_path(query):
+                return self._at_path(at_path)
             case AllOf(terms):
                 return _all(map(self.sql, terms))
             case AnyOf(terms):
@@ -88,9 +90,7 @@ class _Compiler:
             case WholeValue():
                 return self._whole_value(query)
             case AtPath():
-                narrowings = map(self._indexed, (key_phrase(query), value_phrase(query)))
-                test = paths.condition(bind, self.table.documents[query.root], query)
-                return _all([*narrowings, test])
+                return self._at_path([query])
             case StartsWith(field, text):
                 test = f"startsWith({self._column(field)}, {bind(text)})"
                 return _all([self._indexed_field(field, text, is_prefix=True), test])
@@ -103,6 +103,11 @@ class _Compiler:
                 return self._comparison(query)
             case _:
                 assert_never(query)
+
+    def _at_path(self, terms: list[AtPath]) -> str:
+        values = _any(self._indexed(value_phrase(term)) for term in terms)
+        test = paths.condition(self.bind, self.table.documents[terms[0].root], terms)
+        return _all([self._indexed(key_phrase(terms[0])), values, test])
 
     def _indexed(self, phrase: Phrase | None) -> str:
         """What the index must hold for a row that has the phrase."""
@@ -172,6 +177,8 @@ class _AttemptCompiler(_Compiler):
 
     def sql(self, query: Query) -> str:
         match query:
+            case AnyOf() if _at_one_path(query):
+                return self._of_latest(query)
             case AllOf() | AnyOf() | Not() | Nothing():
                 return super().sql(query)
             case Words("any") | WholeValue("any"):
@@ -200,6 +207,13 @@ class _AttemptCompiler(_Compiler):
             select {_JOB}, seq, false from jobs
             where created_at global in (select created_at from hits)
           ) group by {_JOB} having argMax(is_hit, (place, is_hit))))"""
+
+
+def _at_one_path(query: AnyOf) -> list[AtPath]:
+    """The terms, if they all compare the value at one path."""
+    terms = [t for t in query.terms if isinstance(t, AtPath) and t.operator != "notnull"]
+    is_one = len(terms) == len(query.terms) and len({(t.root, t.keys) for t in terms}) == 1
+    return terms if is_one else []
 
 
 def _all(parts: Iterable[str]) -> str:

@@ -28,10 +28,16 @@ def scalars(bind: Bound, document: str, keys: Sequence[str]) -> str:
     return f"arrayDistinct(arrayMap(v -> {_TEXT}, arrayFilter(v -> {_IS_SCALAR}, {values})))"
 
 
-def condition(bind: Bound, document: str, term: AtPath) -> str:
-    found = _found(bind, document, term.keys)
-    if term.operator == "notnull":
+def condition(bind: Bound, document: str, terms: Sequence[AtPath]) -> str:
+    """One of these terms holds. They share a path, which is long to write and so is walked once."""
+    found = _found(bind, document, terms[0].keys)
+    if terms[0].operator == "notnull":
         return f"arrayExists(v -> v not in ('', 'null'), {found})"
+    tests = " or ".join(_test(bind, term) for term in terms)
+    return f"arrayExists(v -> {_IS_SCALAR} and ({tests}), {_elements(found)})"
+
+
+def _test(bind: Bound, term: AtPath) -> str:
     wanted = bind(term.value)
     if term.operator == "exact":
         number = bind(term.number())
@@ -41,7 +47,7 @@ def condition(bind: Bound, document: str, term: AtPath) -> str:
     else:
         is_number = f"match({_TEXT}, {bind(f'^{NUMBER.pattern}$')})"
         test = f"{is_number} and {_amount(_TEXT)} {SIGNS[term.operator]} {_amount(wanted)}"
-    return f"arrayExists(v -> {_IS_SCALAR} and {test}, {_elements(found)})"
+    return test
 
 
 def _amount(text: str) -> str:
