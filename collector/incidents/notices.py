@@ -105,8 +105,8 @@ def _sentence(row: IncidentRow) -> str:
 
 def _cause(cause: SuspectRow, may_quote: bool) -> str:
     trait, _, shares = cause["summary"].rpartition(": ")
-    is_value = cause["relation"] in ("equals", "starts_with") and cause["field"] != "worker"
-    if is_value and not may_quote:
+    is_value = cause["relation"] in ("equals", "starts_with")
+    if is_value and not may_quote and cause["field"] not in ("worker", "name"):
         trait = f"one {'value' if cause['relation'] == 'equals' else 'prefix'} of {cause['field']}"
     return f"{_short(trait, _LONGEST_FACT // 2)}: {shares}"
 

@@ -126,13 +126,16 @@ def test_a_cause_is_sought_again_as_the_incident_goes_on_but_not_at_every_look(r
     assert cause_of(replay, causes)["summary"].startswith("data.tenant = bolt: 100% of slow jobs")
 
 
-@pytest.mark.parametrize(("flood", "term"), [(10, "data.tenant:cork"), (0, None)])
-def test_a_backlog_names_who_fills_it_if_anyone_does(replay, causes, flood, term):
+@pytest.mark.parametrize(
+    ("flood", "name", "term"),
+    [(10, "send", "data.tenant:cork"), (0, "send", None), (0, "digest", "name:digest")],
+)
+def test_a_backlog_names_who_fills_it_if_anyone_does(replay, causes, flood, name, term):
     replay.run(5 * MINUTE, traffic(replay))
     started_at = replay.now
     for id in range(400):
         data = json.dumps({"tenant": replay.chance.choice([*TENANTS, *["cork"] * flood])})
-        replay.unfinished("mail", f"w{id}", "waiting", data=data, payload="stored")
+        replay.unfinished("mail", f"w{id}", "waiting", name=name, data=data, payload="stored")
     replay.run(5 * SECOND, is_present=False)
     opened(replay, "backlog", started_at, status="waiting")
     cause = cause_of(replay, causes)

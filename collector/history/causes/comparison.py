@@ -31,6 +31,7 @@ class ComparedJob(NamedTuple):
     is_nearest: bool  # It is one of the few others that are nearest to the stratum's selected jobs.
     worker: str
     payload: Payload
+    name: str = ""  # Only where jobs of several names are compared with each other.
 
 
 class _Split(NamedTuple):
@@ -72,9 +73,10 @@ def _splits(jobs: Sequence[ComparedJob]) -> Iterator[tuple[Trait, _Split]]:
     having: defaultdict[Trait, set[int]] = defaultdict(set)
     known: defaultdict[tuple[str, Kind], set[int]] = defaultdict(set)
     for place, job in enumerate(jobs):
-        if job.worker:
-            known["worker", job.kind].add(place)
-            having[Trait("worker", (), "equals", job.worker)].add(place)
+        for origin, label in (("worker", job.worker), ("name", job.name)):
+            if label:
+                known[origin, job.kind].add(place)
+                having[Trait(origin, (), "equals", label)].add(place)
         if job.payload.traits is not None:
             known["data", job.kind].add(place)
             for trait in job.payload.traits:
@@ -145,7 +147,9 @@ def _strongest(
             for at in sorted({stratum for stratum, _ in having})
         ]
         if significance.odds_ratio(tables) >= _LEAST_ODDS_RATIO:
-            order = (_PREFERRED.index(trait.relation), len(trait.keys), trait)
+            # A name says more than the fields that go with it.
+            rank = -1 if trait.origin == "name" else _PREFERRED.index(trait.relation)
+            order = (rank, len(trait.keys), trait)
             ranked.append((-round(significance.z_score(tables), 6), order, trait, tables))
     for *_, trait, tables in sorted(ranked)[:_TESTS_PER_ROUND]:
         corrected = comparisons * significance.p_value(tables)

@@ -9,7 +9,7 @@ from collector.core.clock import SECOND
 from collector.history.budget import Budget
 from collector.history.causes import selection as select
 from collector.history.causes.comparison import ComparedJob, compare
-from collector.history.causes.samples import Kind, Population, Sample, Selected
+from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
 from collector.history.causes.traits import read_payload
 from collector.history.suspects import Findings, Selection, Suspects
 from collector.model.keys import LAST_MS
@@ -52,7 +52,7 @@ class StratifiedSuspects(Suspects):
 
     def _findings(self, sample: Sample, selection: str) -> Findings:
         strata = self._strata(sample)
-        jobs = list(self._read(strata))
+        jobs = list(self._read(strata, self._names(strata) if selection == "waiting" else {}))
         selected = sum(job.is_selected for job in jobs)
         in_a_row = sum(len(each.selected) for each in strata if len(each.selected) >= _IN_A_ROW)
         return Findings(
@@ -109,7 +109,18 @@ class StratifiedSuspects(Suspects):
             span *= 8
         return keys[::-1][:count]
 
-    def _read(self, strata: list[_Stratum]) -> Iterator[ComparedJob]:
+    def _names(self, strata: list[_Stratum]) -> dict[tuple[str, int], str]:
+        rows = [row for stratum in strata for row in stratum.rows()]
+        keys = {table: [key for origin, key in rows if origin == table] for table in TABLES}
+        return {
+            (table, key): name
+            for table in TABLES
+            for key, name in self._population.columns(table, ("name",), keys[table])
+        }
+
+    def _read(
+        self, strata: list[_Stratum], names: dict[tuple[str, int], str]
+    ) -> Iterator[ComparedJob]:
         """In random order, so that large payloads leave a fair sample when the time is up."""
         budget = self._population.budget(_READING_SECONDS)
         shuffled = random.Random(0).sample(strata, len(strata))
@@ -122,8 +133,7 @@ class StratifiedSuspects(Suspects):
                 is_selected = row in workers
                 is_nearest = not is_selected and row[1] in stratum.others[:_LEAST_OTHERS]
                 kind, payload = stratum.selected[0].kind, read_payload(data, error)
-                yield ComparedJob(
-                    kind, number, is_selected, is_nearest, workers.get(row, worker), payload
-                )
+                worker, name = workers.get(row, worker), names.get(row, "")
+                yield ComparedJob(kind, number, is_selected, is_nearest, worker, payload, name)
             if budget.is_spent():
                 return

@@ -23,7 +23,7 @@ _OF_SUCCESS = re.compile(
 
 
 class Trait(NamedTuple):
-    origin: str  # `data`, `worker` or `size`.
+    origin: str  # `data`, `worker`, `name` or `size`.
     keys: payloads.Keys
     relation: Relation
     value: str = ""
