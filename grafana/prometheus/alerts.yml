@@ -17,8 +17,11 @@ groups:
           description: "{{ $labels.job }} has stopped reporting. If it is down, no history is recorded."
           dashboard_url: &self http://localhost:3000/d/hoofprint-self?var-job={{ $labels.job | urlquery }}
 
+      # This and HoofprintRowsEndEarly give way to the incident, so that one trouble pages once.
       - alert: HoofprintRedisUnreachable
-        expr: max by (job) (hoofprint_redis_up{job!=""}) == 0
+        expr: |
+          max by (job) (hoofprint_redis_up{job!=""}) == 0
+          unless on (job) last_over_time(hoofprint_incidents{job!="", kind="source_down"}[5m]) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -86,7 +89,9 @@ groups:
           dashboard_url: *self
 
       - alert: HoofprintRowsEndEarly
-        expr: max by (job, cause) (hoofprint_store_shortage{job!="", cause=~"disk|max_.*"}) == 1
+        expr: |
+          max by (job, cause) (hoofprint_store_shortage{job!="", cause=~"disk|max_.*"}) == 1
+          unless on (job) last_over_time(hoofprint_incidents{job!="", kind="history_full"}[5m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -105,6 +110,16 @@ groups:
         annotations:
           summary: Retention is not keeping up.
           description: "{{ $labels.job }} has a sweep 30 minutes overdue, or is 20% over its byte cap."
+          dashboard_url: *self
+
+      # A notice that fails is tried again at least once a minute.
+      - alert: HoofprintNoticesFailing
+        expr: sum by (job) (increase(hoofprint_notice_errors_total{job!=""}[3m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Notices of incidents are not arriving.
+          description: "The log of {{ $labels.job }} names the receiver and its answer."
           dashboard_url: *self
 
       - alert: HoofprintShippingBehind

@@ -20,6 +20,7 @@ GAPS_OF_NEW_POD = GAPS.replace("{", '{instance="new", ')
 RETAINED, SLOT_LIMIT = (f"hoofprint_postgres_slot_{x}_bytes{{}}" for x in ("retained", "limit"))
 DROPPED = "bullderdash_store_writes_dropped_total{}"
 ERRORS = "bullderdash_store_write_errors_total{}"
+NOTICE_ERRORS = "hoofprint_notice_errors_total{}"
 OVERDUE = "hoofprint_store_retention_lag_seconds{}"
 USED, CAP = "hoofprint_store_used_bytes{}", "hoofprint_store_max_bytes{}"
 SHORTAGE = 'hoofprint_store_shortage{cause="%s"}'
@@ -41,6 +42,10 @@ CASES = {
     "the collector is gone": ({UP: "1x20 stale"}, "HoofprintCollectorDown"),
     "a new pod took over": ({UP: "1x20 stale", 'hoofprint_redis_up{pod="b"}': "_x22 1x9"}, None),
     "Redis is down": ({UP: "1x20 0x10"}, "HoofprintRedisUnreachable"),
+    "Redis is down, and that is an incident": (
+        {UP: "1x20 0x10", INCIDENT % "source_down": "_x22 1x9"},
+        "BullMQSourceDown",
+    ),
     "Redis blinks": ({UP: "1x28 0x1"}, None),
     "a slot fills": ({RETAINED: "0+20x30", SLOT_LIMIT: "1000x30"}, "HoofprintSlotFilling"),
     "a slot has room": ({RETAINED: "0+10x30", SLOT_LIMIT: "1000x30"}, None),
@@ -60,6 +65,12 @@ CASES = {
     "old failed writes": ({ERRORS: "0x5 3x25"}, None),
     "a start on a full disk": ({SHORTAGE % "full": "1x30"}, "HoofprintWritesFailing"),
     "the disk is too small": ({SHORTAGE % "disk": "0x20 1x10"}, "HoofprintRowsEndEarly"),
+    "the disk is too small, and that is an incident": (
+        {SHORTAGE % "disk": "0x20 1x10", INCIDENT % "history_full": "_x22 1x9"},
+        "BullMQHistoryFull",
+    ),
+    "a receiver is away": ({NOTICE_ERRORS: "0x20 1+1x10"}, "HoofprintNoticesFailing"),
+    "a receiver blinks": ({NOTICE_ERRORS: "0x24 2x6"}, None),
     "the cap was raised": ({SHORTAGE % "max_bytes": "1x25 0x5"}, None),
     "a sweep never ends": ({OVERDUE: "1200+60x30"}, "HoofprintRetentionBehind"),
     "a long sweep": ({OVERDUE: "0+60x30"}, None),
