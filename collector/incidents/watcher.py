@@ -109,8 +109,8 @@ class Watcher:
         while not self._stop.is_set():
             started = self._time_of_looks()
             self.turn(db, table)
-            # However much there is to look at, this thread takes about a tenth of a core at most.
-            pause = min(10 * (self._time_of_looks() - started), _LONGEST_PAUSE_SECONDS)
+            # However much there is to look at, looks take 4% of a core at most, and causes 1%.
+            pause = min(24 * (self._time_of_looks() - started), _LONGEST_PAUSE_SECONDS)
             # While the source is not being read it checks more often, to begin as soon as it is.
             usual = self._limits.look_every / 1000
             self._stop.wait(max(pause, usual if self._present_since else usual / 10))
