@@ -4,16 +4,14 @@ The SDK is an extra and is slow to import, so the other modules load at the firs
 """
 
 import asyncio
-import re
 from importlib import import_module
 from typing import Any
-from urllib.parse import urlsplit
 
 from datasette import Request, Response, hookimpl
 
 from collector.core import extras
 from datasette_plugins.site import Site
-from datasette_plugins.web.access import MCP
+from datasette_plugins.web.access import MCP, is_from_elsewhere
 from datasette_plugins.web.asgi import Scope, Send, json_response
 
 _NEEDS_POST = "This address is for an MCP client, which sends POST (Streamable HTTP)."
@@ -37,18 +35,10 @@ async def _view(datasette: Site, request: Request, send: Send) -> Response | Non
         return json_response({"error": str(error)}, 501)
     if request.method != "POST":
         return json_response({"error": _NEEDS_POST}, 405, allow="POST")
-    if _is_from_another_site(datasette, request):
+    if is_from_elsewhere(datasette.settings, request):  # The protocol requires this check.
         message = "A web page of another site may not call /-/mcp. Send no Origin header."
         return json_response({"error": message}, 403)
     # In a thread, so that pages and probes are answered meanwhile.
     server = await asyncio.to_thread(import_module, f"{__name__}.server")
     await server.answer(datasette, request, send)
     return None
-
-
-def _is_from_another_site(site: Site, request: Request) -> bool:
-    """Of the clients, only a browser names an origin. The protocol requires this check."""
-    if (origin := request.headers.get("origin")) is None:
-        return False
-    ours = {request.host.lower(), urlsplit(site.settings.console_public_url or "").netloc.lower()}
-    return re.sub("^https?://", "", origin.lower()) not in ours - {""}

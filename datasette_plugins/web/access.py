@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from datasette import Request, Response
 
@@ -86,6 +86,15 @@ def _needs_login(settings: Settings) -> bool:
 
 def is_local_only(settings: Settings) -> bool:
     return not _needs_login(settings) and not settings.allow_anonymous
+
+
+def is_from_elsewhere(settings: Settings, request: Request) -> bool:
+    """A browser names the Origin of every POST, and a script names none."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    if site:  # The browser's own verdict, which it gives over HTTPS and on localhost.
+        return bool(site != "same-origin")
+    hosts = (request.host, urlsplit(settings.console_public_url or "").netloc or request.host)
+    return origin is not None and origin.partition("://")[2].lower() not in map(str.lower, hosts)
 
 
 def visitor_of(request: Request) -> Visitor:

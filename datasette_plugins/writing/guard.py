@@ -1,13 +1,11 @@
 """Who may write, and from where. Every write passes `author_of`."""
 
-from urllib.parse import urlsplit
-
 from datasette import Request
 
 from collector.core.settings import Settings
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.sessions import ANONYMOUS, WRITE_TOKEN_USER
-from datasette_plugins.web.access import is_local_only, visitor_of
+from datasette_plugins.web.access import is_from_elsewhere, is_local_only, visitor_of
 
 _LOCAL_USER = "localhost"
 
@@ -27,19 +25,10 @@ def author_of(settings: Settings, request: Request) -> str:
             "API_TOKEN and ALLOW_ANONYMOUS only read. To write, log in, or send "
             "`Authorization: Bearer` with the API_WRITE_TOKEN.",
         )
-    if _is_from_elsewhere(settings, request):
+    if is_from_elsewhere(settings, request):
         raise Refusal(
             403,
             "A page of another origin may not write here. If a proxy changes the Host header, "
             "set CONSOLE_PUBLIC_URL to the address that people open.",
         )
     return visitor_of(request).name or _LOCAL_USER
-
-
-def _is_from_elsewhere(settings: Settings, request: Request) -> bool:
-    """A browser names the Origin of every write, and a script names none."""
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    if site:  # The browser's own verdict, which it gives over HTTPS and on localhost.
-        return bool(site != "same-origin")
-    hosts = (request.host, urlsplit(settings.console_public_url or "").netloc or request.host)
-    return origin is not None and origin.partition("://")[2].lower() not in map(str.lower, hosts)
