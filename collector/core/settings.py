@@ -349,6 +349,12 @@ def load(environment: Mapping[str, str]) -> Settings:
         text = environment.get(name, "").strip()
         if text and not is_service_link(name, text):
             parsed[name.lower()] = _parse(name, spec, text)
+    for other in ("REDIS_URL", "REDIS_ADDR", "REDIS_SENTINEL_ADDRS"):
+        if "postgres_url" in parsed and other.lower() in parsed:
+            raise UsageError(
+                f"Both {other} and POSTGRES_URL are set, and a collector reads one database. "
+                "Unset the one that does not hold your queues, or run a collector for each."
+            )
     settings = Settings(**parsed)
     _check_together(settings)
     return settings
@@ -375,12 +381,6 @@ def _parse(name: str, spec: Spec, text: str) -> Any:
 
 
 def _check_together(settings: Settings) -> None:
-    if settings.postgres_url and (settings.redis_url or settings.redis_sentinel_addrs):
-        other = "REDIS_URL" if settings.redis_url else "REDIS_SENTINEL_ADDRS"
-        raise UsageError(
-            f"Both {other} and POSTGRES_URL are set, and a collector reads one database. "
-            "Unset the one that does not hold your queues, or run a collector for each."
-        )
     if settings.postgres_slot and not settings.store_enabled:
         raise UsageError(
             "POSTGRES_SLOT needs STORE_ENABLED=true: only what is stored is acknowledged."

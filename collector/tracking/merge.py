@@ -26,7 +26,7 @@ from collector.tracking import runs, throws
 from collector.tracking.job import Job
 
 MAX_DROPPED_IDS = 100
-WITHHELD_ERROR = "[withheld: it may quote a secret of the payload, which Redis no longer has]"
+WITHHELD_ERROR = "[withheld: it may quote a secret of the payload, which BullMQ no longer has]"
 _MAY_QUOTE = re.compile(
     r'"(?:[,\]}]|\Z)|\d{4}'
 )  # JSON with a string, or a number as long as a PIN.

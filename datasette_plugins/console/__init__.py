@@ -86,8 +86,9 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     # Globals, not `extra_template_vars`, which reach neither macros nor error pages.
     env.filters |= {function.__name__: function for function in _FILTERS}
     env.tests["is_stack"] = display.is_stack
+    source = "PostgreSQL" if datasette.settings.postgres_url else "Redis"
     env.globals |= {
-        "source_name": "PostgreSQL" if datasette.settings.postgres_url else "Redis",
+        "source_name": "BullMQ" if datasette.is_fleet else source,  # A fleet may have both.
         "link": partial(link, datasette),
         "job_link": partial(job_link, datasette),
         "queue_link": partial(queue_link, datasette),

@@ -12,8 +12,8 @@ from datasette_plugins.live import redirect_to_search
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
-_NO_REDIS = (
-    "This page shows what Redis holds now, and a fleet's console reads only ClickHouse. "
+_NO_SOURCE = (
+    "This page shows what BullMQ holds now, and a fleet's console reads only ClickHouse. "
     "Open it in the console of the instance itself."
 )
 _NO_FILE = (
@@ -24,9 +24,9 @@ _NO_FILE = (
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes() -> list[tuple[str, Any]]:
-    needs_redis = (r"^/queues$", r"^/job/live$", r"^/job/detail$")
+    needs_source = (r"^/queues$", r"^/job/live$", r"^/job/detail$")
     return [
-        *((path, page(partial(_absent, _NO_REDIS))) for path in needs_redis),
+        *((path, page(partial(_absent, _NO_SOURCE))) for path in needs_source),
         (r"^/queue/(?P<name>.+)$", page(queue_of_a_fleet)),
         (r"^/history$", page(sql_page)),
         (r"^/history\.(?P<format>csv|json)$", page(sql_page)),

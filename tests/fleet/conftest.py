@@ -3,7 +3,9 @@ import pytest
 from tests.support.clickhouse import FaultyEngine, Fleet
 
 # These put the same questions to the same engine as the others, but through whole processes.
-ONLY_ON_THE_NEWEST = ("chart", "console", "dashboards", "demo", "grants", "links", "ship_command")
+ONLY_ON_THE_NEWEST = (
+    *("chart", "console", "dashboards", "demo", "grants", "links", "postgres", "ship_command"),
+)
 
 
 def pytest_itemcollected(item):

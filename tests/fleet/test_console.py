@@ -270,7 +270,7 @@ def test_exports_hints_and_the_dashboards_slowest_jobs(console, api):  # noqa: F
 @pytest.mark.parametrize(
     ("path", "reason"),
     [
-        *((path, "what Redis holds") for path in ("/queues", "/job/live")),
+        *((path, "what BullMQ holds") for path in ("/queues", "/job/live")),
         *((path, "a history file") for path in ("/history/jobs", "/history/search.json")),
     ],
 )

@@ -39,7 +39,7 @@ class Hoofprint(Process):
             "STORE_DB_PATH": directory / "history.db",
             "SERVER_PORT": free_port(),
             "METRICS_PORT": free_port(),
-            "REDIS_ADDR": f"127.0.0.1:{free_port()}",
+            "REDIS_ADDR": None if settings.get("POSTGRES_URL") else f"127.0.0.1:{free_port()}",
         }
         system = {"PATH": SEARCH_PATH, "HOME": directory, "TMPDIR": directory, "LANG": "C.UTF-8"}
         env = _environment(system | _QUICK | own | settings)

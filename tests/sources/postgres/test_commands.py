@@ -7,6 +7,7 @@ import pytest
 
 from collector.core.errors import SourceDown, UsageError
 from collector.core.settings import load
+from collector.incidents.limits import SPEED_VARIABLE
 from collector.model.queues import QueueNames
 from collector.sources.connect import connect
 from tests.support import wait_for
@@ -27,6 +28,7 @@ def statements(text, start):
     ("environment", "message"),
     [
         ({"REDIS_URL": "redis://127.0.0.1:1"}, "Both REDIS_URL and POSTGRES_URL"),
+        ({"REDIS_ADDR": "127.0.0.1:1"}, "Both REDIS_ADDR and POSTGRES_URL"),
         ({"POSTGRES_URL": "postgres://u:hunter@2@127.0.0.1/db"}, "percent-encoded"),
         ({"POSTGRES_URL": "postgres://u:hunter%@127.0.0.1/db"}, "Percent-encode"),
         ({"POSTGRES_URL": "postgres://u:hunter@127.0.0.1/db?schema=x"}, "POSTGRES_SCHEMA"),
@@ -53,7 +55,7 @@ def test_a_schema_that_is_absent_or_unknown_is_named(server, bullmq, make_hoofpr
     with pytest.raises(SourceDown, match=r"POSTGRES_SCHEMA.*runMigrations"):
         ask(POSTGRES_URL=server.url(), POSTGRES_SCHEMA="other")
     server.sql("insert into bullmq.migration values (99, 'later', 6)")
-    checked = make_hoofprint().call("check", "--postgres", server.url())
+    checked = make_hoofprint(REDIS_ADDR=None).call("check", "--postgres", server.url())
     assert checked.returncode == 0
     assert re.search(r"warn .* version 99.*Upgrade Hoofprint", checked.stdout)
     server.sql("update bullmq.migration set min_client_version = 7 where version = 99")
@@ -98,3 +100,16 @@ def test_the_live_pages_and_replay(server, bullmq, queue, make_hoofprint):
     wait_for(lambda: hoofprint.count() == 4)
     assert hoofprint.count("id = ?", kept["id"]) == hoofprint.count("name = 'removed'") == 2
     assert hoofprint.count("id = ?", removed) == 1
+
+
+def test_an_outage_is_an_incident_that_ends_with_it(server, bullmq, collect):
+    hoofprint = collect(**{SPEED_VARIABLE: 60})
+    wait_for(lambda: hoofprint.metric("hoofprint_source_up"))
+    sql = "select wording, closed_at from incidents where kind = 'source_down'"
+    server.stop()
+    try:
+        [incident] = wait_for(lambda: hoofprint.rows(sql))
+    finally:
+        server.start()
+    assert "PostgreSQL" in incident["wording"] and not incident["closed_at"]
+    wait_for(lambda: hoofprint.rows(sql)[0]["closed_at"])
