@@ -27,6 +27,7 @@ _MOST_EXAMPLES = 3
 _MAX_TERM_BYTES = 200
 _CHEAP_MATCHES = 20_000  # Of all prefixes together.
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
+_SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
 _SCAN_BYTES = 64 * 2**20
 _ROWS_PER_CHECKPOINT = 100
 _AFTER_ALL_TERMS = "\U0010ffff"
@@ -42,6 +43,7 @@ class IndexSearch:
         self._checkpoint = checkpoint
         self._spell = cache(self._spellings)
         self._cheap_matches: int = _CHEAP_MATCHES
+        self._costly: set[str] = set()
         self._cheap = lookups.widened(compiled.lookup, cache(self._wider), cache(self._narrower))
 
     def below(self, high: int, limit: int) -> Iterator[int]:
@@ -102,6 +104,8 @@ class IndexSearch:
             return True
         matches = f"select count(*) from (select 1 from {_TERMS} limit {self._cheap_matches})"
         self._cheap_matches -= int(self._ask(matches, prefix, prefix))
+        if self._cheap_matches <= 0:
+            self._costly.add(prefix)
         return self._cheap_matches > 0
 
     def _ask(self, sql: str, first: str, prefix: str) -> Any:
@@ -114,6 +118,7 @@ class IndexSearch:
         """Test the newest candidates' text. Returns how many matched, and the last key tested."""
         holds = lookups.text_test(self._compiled.lookup)
         found = size = 0
+        worth = _SCAN_ROWS * _SCANS_PER_PREFIX * len(self._costly)
         candidates = self._select(self._match(self._cheap), high, with_text=True)
         with closing(candidates) as rows:
             for scanned, (seq, passes, text) in enumerate(rows, 1):
@@ -121,7 +126,8 @@ class IndexSearch:
                     found += 1
                     yield seq
                 size += len(text)
-                if found == limit or scanned == _SCAN_ROWS or size > _SCAN_BYTES:
+                is_slow = scanned >= _SCAN_ROWS and scanned * limit > worth * found
+                if found == limit or is_slow or size > _SCAN_BYTES:
                     return found, seq
                 if scanned % _ROWS_PER_CHECKPOINT == 0:
                     self._checkpoint(seq)
