@@ -350,7 +350,7 @@ databases:
         columns:
           span: The period's length in ms. Choose one, or each job counts three times.
           start: The start of the period. There is no row if no job was added or waited.
-          queue: The queue's name.
+          queue: The queue's name. A row with none says that a collector was looking.
           added: How many jobs were added.
           added_minutes: Bit n says that a job was added in minute n of the period.
           waiting: The most jobs that were seen to wait.
@@ -544,13 +544,14 @@ databases:
                 -- Where only wider rows are left, they cannot tell what was added in this step.
                 select json_array(
                   iif(step_ms % series_span, null, coalesce(sum(added), 0)),
-                  coalesce(max(waiting), 0), coalesce(max(oldest), 0)
+                  max(waiting) filter (where seen), max(oldest) filter (where seen)
                 ) from (
-                  select sum(added) as added, sum(waiting) as waiting, max(oldest_wait_ms) as oldest
+                  select sum(added) as added, sum(waiting) as waiting,
+                    max(oldest_wait_ms) as oldest, max(queue = '') as seen
                   from queue_series
                   where span = series_span and start > time_ms - series_span
                     and start < time_ms + step_ms
-                    and {{in_queue}}
+                    and (queue = '' or {{in_queue}})
                   group by start
                 )
               ), null

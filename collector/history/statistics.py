@@ -33,7 +33,7 @@ class Step(FinishStep):
     wait_p95_ms: int | None
     # These are known of whole queues only, and from the first hour in which they were recorded.
     added: int | None
-    waiting: int | None
+    waiting: int | None  # None also while no collector was looking.
     oldest_wait_ms: int | None
 
 

@@ -11,7 +11,8 @@ from collector.query.filters import Filters
 _UNKNOWN = dict.fromkeys(("added", "waiting", "oldest_wait_ms"))
 # Two collectors of one queue have both counted its jobs, so they go by the first of their names.
 _OF_EACH_QUEUE = """
-select start, max(added) as most_added, max(waiting) as most_waiting, max(oldest_wait_ms) as oldest
+select start, max(added) as most_added, max(waiting) as most_waiting,
+  max(oldest_wait_ms) as oldest, empty(series.queue) as seen
 from (select * from queue_series final where {}) as series global left join (
   select queue, arrayJoin([instance, other]) as follower, min(least(instance, other)) as first
   from shared_queues group by queue, follower
@@ -32,10 +33,11 @@ def per_step(store: ClickHouse, filters: Filters, steps: Timeline) -> list[dict[
     for span in set(spans.values()):
         times = [time_ms for time_ms in spans if spans[time_ms] == span]
         chosen = scope(filters, "queue")
+        wanted = f"{chosen.sql} or queue = '' and {instances.sql}"
         within = f"span = {span} and start >= {{low:Int64}} and start < {{high:Int64}}"
         rows = store.tuples(
-            f"""select start, sum(most_added), sum(most_waiting), max(oldest)
-            from ({_OF_EACH_QUEUE.format(f"{within} and {chosen.sql}")}) group by start""",
+            f"""select start, sum(most_added), sum(most_waiting), max(oldest), max(seen)
+            from ({_OF_EACH_QUEUE.format(f"{within} and ({wanted})")}) group by start""",
             low=floor(times[0], span),
             high=times[-1] + steps.step_ms,
             **chosen.values,
@@ -45,7 +47,8 @@ def per_step(store: ClickHouse, filters: Filters, steps: Timeline) -> list[dict[
     for time_ms, span in spans.items():
         end = time_ms + steps.step_ms
         found = [row for start, row in periods[span].items() if time_ms - span < start < end]
-        added, waiting, oldest = zip((0, 0, 0), *found, strict=True)
-        figures = (None if steps.step_ms % span else sum(added), max(waiting), max(oldest))
+        added, waiting, oldest, seen = zip((0, 0, 0, 0), *found, strict=True)
+        depths = (max(waiting), max(oldest)) if any(seen) else (None, None)
+        figures = (None if steps.step_ms % span else sum(added), *depths)
         filled.append(dict(zip(_UNKNOWN, figures, strict=True)) if end > first else _UNKNOWN)
     return filled

@@ -18,7 +18,7 @@ _RECENT_MS = 10 * MINUTE
 # Older periods change only while a collector catches up, so they are compared less often.
 _SECONDS_BETWEEN_WHOLE_LOOKS = 600
 _ROWS_PER_INSERT = 100_000
-_SUMS = "select span, start, sum(added + waiting + oldest_wait_ms) from queue_series"
+_SUMS = "select span, start, sum(1 + added + waiting + oldest_wait_ms) from queue_series"
 
 
 class SeriesSender:

@@ -15,8 +15,13 @@ def add_arrivals(db: sqlite3.Connection, added: Mapping[tuple[str, int], int]) -
 
 
 def add_depths(db: sqlite3.Connection, polls: Iterable[tuple[str, int, int, int]]) -> None:
-    """Each poll has its queue, its time, the waiting jobs and the oldest wait."""
-    _add(db, [(queue, at, 0, *depths) for queue, at, *depths in polls if any(depths)])
+    """Each poll has its queue, its time, the waiting jobs and the oldest wait.
+
+    An empty queue gets no row. One with no name tells that from a time when nobody looked.
+    """
+    polls = list(polls)
+    looks = [("", at, 0, 0, 0) for at in {at for _, at, *_ in polls}]
+    _add(db, [*looks, *((queue, at, 0, *depths) for queue, at, *depths in polls if any(depths))])
 
 
 def _add(db: sqlite3.Connection, rows: list[tuple[object, ...]]) -> None:
