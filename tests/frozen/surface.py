@@ -64,6 +64,9 @@ def record_a_little_of_everything(hoofprint, bullmq, redis_server):
     bullmq.job("reports", "unwanted", "remove")
     wait_for(lambda: hoofprint.json("/v1/unfinished", status="removed"))
     wait_for(lambda: hoofprint.count() == 6)
+    looked = """select 1 from queue_series where queue = '' and span = 60000
+    and start + span > (select min(finished_at) from jobs)"""
+    wait_for(lambda: hoofprint.rows(looked))  # Until then, what waits is null.
     assert hoofprint.call("purge", "erase-me", "--yes").returncode == 0
 
     hoofprint.stop()
