@@ -8,10 +8,11 @@ from zlib import crc32
 from collector.core.clock import HOUR, MINUTE
 from collector.core.settings import Settings, glob_matcher
 from collector.incidents.limits import Limits
-from collector.incidents.observation import Observation, Symptom
+from collector.incidents.observation import Observation, OpenIncident, Symptom
 from collector.incidents.pace import Pace, RunTime, Step
 from collector.incidents.rules import of_pace
 from collector.incidents.usual import MEMORY, Hour, Usual, hours_with_runs, run_times
+from collector.model import histogram
 from collector.model.depths import Depths
 from collector.model.record import COMPLETED, OTHER_NAME
 from collector.store import meta
@@ -103,7 +104,7 @@ class Paces:
         # What is seen first stands in for a past that is too short, unless it is known trouble.
         if incident := seen.open.get((name, of_pace.TOO_SLOW)):
             pace.first = first._replace(oldest_wait_ms=0)
-            pace.earlier_times = _times_before(seen.db, name, incident.started_at)
+            pace.earlier_times = _times_before(seen.db, incident)
         targets = {kind: ms for kind, matches, ms in reversed(self._targets) if matches(name)}
         return _Queue(pace, usual, targets, series.events["added"], series.events["active"])
 
@@ -153,12 +154,17 @@ def _spans(db: sqlite3.Connection, queue: str, now: int, *kinds: str) -> list[li
     return select_rows(db, "started_at, seen_at", source, queue, now - MEMORY, as_json(kinds))
 
 
-def _times_before(db: sqlite3.Connection, queue: str, trouble_at: int) -> dict[str, RunTime]:
-    """Of the last hour's minutes that lay in no slowdown."""
-    end, slow = trouble_at // MINUTE * MINUTE, _spans(db, queue, trouble_at, "slowdown")
-    minutes = range(end - HOUR, end, MINUTE)
-    healthy = (at for at in minutes if not any(since - MINUTE < at <= to for since, to in slow))
-    return dict(run_times(_runs(db, queue, MINUTE, healthy)))
+def _times_before(db: sqlite3.Connection, incident: OpenIncident) -> dict[str, RunTime]:
+    """Of the hour before it began, without the runs that it counts as slow."""
+    end = incident.started_at // MINUTE * MINUTE
+    runs = _runs(db, incident.queue, MINUTE, range(end - HOUR, end, MINUTE))
+    sql = "select selection ->> 'name', selection ->> 'min_duration_ms' from incidents where id = ?"
+    name, slow_from_ms = db.execute(sql, (incident.id,)).fetchone()
+    if name in runs and slow_from_ms:
+        last = histogram.bucket(int(slow_from_ms))
+        quick = [count * (at <= last) for at, count in enumerate(histogram.counts(runs[name]))]
+        runs[name] = histogram.of_counts(quick)
+    return dict(run_times(runs))
 
 
 def _usual(db: sqlite3.Connection, queue: str, now: int) -> Usual:

@@ -45,6 +45,9 @@ class Collector:
     ("kind", "trouble"), [("slowdown", {"run_ms": 3000}), ("backlog", {"wait_ms": 5 * MINUTE})]
 )
 def test_trouble_that_outlasts_a_restart_is_not_taken_for_usual(replay, kind, trouble):
+    replay.now += 2 * MINUTE
+    unwatched = [finish(n, replay.now - MINUTE, duration_ms=3000) for n in range(200)]
+    store.commit(replay.db, Batch(records=unwatched))
     collector = Collector(replay)
     for _ in range(2):  # The first time must not count as usual either.
         assert collector.run(8 * MINUTE) == []
