@@ -59,7 +59,7 @@ def advice(message):
     ("command", "settings", "extra", "packages"),
     [
         ("demo", {}, "demo", ["bullmq"]),
-        ("collect", {"NOTIFY_URLS": "json://127.0.0.1"}, "notify", ["apprise"]),
+        ("collect", {"NOTIFY_URLS": "json://127.0.0.1"}, "notify", ["apprise", "requests"]),
         ("ship", {"CLICKHOUSE_URL": "chdb:///unused"}, "chdb", ["chdb", "clickhouse-connect"]),
     ],
 )

@@ -24,7 +24,7 @@ ODD = "R&D,#1 {us}"
 WORDS = {"eu": "apple", ODD: "pear"}
 
 
-def seed_instance(path, word):
+def seed_instance(path, word, polled_at):
     then, error = now_ms() - 10 * MINUTE, f"No {word} is left"
     thrown = {"name": word, "last_error": error}
     failed = finish("1", then, state="Failed", **thrown)
@@ -43,14 +43,15 @@ def seed_instance(path, word):
     seed_watched(path, [storm], [scheduler(word)])
     with closing(open_for_writing(path)) as db:
         actions.add(db, Action(DEPLOY, "ci", word, at=then))
-        queue_series.add_depths(db, [("emails", then, 7, MINUTE)])
+        queue_series.add_depths(db, [("emails", polled_at, 7, MINUTE)])
 
 
 @pytest.fixture(scope="module")
 def console(engine, tmp_path_factory):
     folder, fleet = tmp_path_factory.mktemp("dashboards"), Fleet(engine)
+    polled_at = now_ms() - 10 * MINUTE  # Depths add up only within one step.
     for instance, word in WORDS.items():
-        seed_instance(folder / f"{word}.db", word)
+        seed_instance(folder / f"{word}.db", word, polled_at)
         fleet.ship(folder / f"{word}.db", instance)
     with Hoofprint(folder, "serve", "--fleet", CLICKHOUSE_URL=fleet.reader_url) as console:
         yield console

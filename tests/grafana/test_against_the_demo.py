@@ -188,6 +188,9 @@ def test_prometheus_variables_have_options(demo, prometheus, board):
             )
 
 
+POSTGRES_TESTS = "".join(path.read_text() for path in ROOT.glob("tests/sources/postgres/*.py"))
+
+
 def test_alerts_read_series_that_exist(prometheus):
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     selectors = {found for rule in rules for found in re.findall(r"\w+\{.*?\}", rule["query"])}
@@ -195,7 +198,10 @@ def test_alerts_read_series_that_exist(prometheus):
     # The demo does not stage every kind of incident, so a kind is checked by its name alone.
     assert set(re.findall(r'kind="(\w+)"', str(selectors))) == set(INCIDENT_KINDS)
     for selector in {re.sub(r'kind="\w+"', 'kind!=""', each) for each in selectors}:
-        wait_for(lambda selector=selector: prometheus.ask("query", query=selector)["result"])
+        if selector.startswith("hoofprint_postgres_"):  # The demo runs on Redis.
+            assert selector.partition("{")[0] in POSTGRES_TESTS, "No test reads this series."
+        else:
+            wait_for(lambda selector=selector: prometheus.ask("query", query=selector)["result"])
 
 
 def test_both_ports_pass_promtool(demo):

@@ -6,7 +6,7 @@ drop a route to an empty Service and fall back on "/". So it lists what is publi
 */}}
 {{- $paths := dict (print $base "/") "Exact" }}
 {{- if $base }}{{ $_ := set $paths $base "Exact" }}{{ end }}
-{{- range list "-" "attempts" "console" "error" "errors" "flow" "history" "incidents" "job" "names" "queue" "queues" "schedulers" "search" "static" "v1" }}
+{{- range list "-" "attempts" "console" "error" "errors" "flow" "history" "incident" "incidents" "job" "names" "queue" "queues" "schedulers" "search" "static" "v1" }}
   {{- $_ := set $paths (print $base "/" .) "Prefix" }}
 {{- end }}
 {{- /* Some versions of ingress-nginx refuse a dot in a path of the other types. */}}
