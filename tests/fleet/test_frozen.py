@@ -81,11 +81,13 @@ def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
         assert set(stored) <= {tuple(row[name] for name in kept) for row in rows}
         assert len(stored) == len(rows) or not schema.TABLES[table].is_daily
         assert stored
-    promised = json.loads((FROZEN / "format-2.json").read_text())["/v1/search?q=creme"]
+    # Each release shipped its own file, whose format is one ahead of the tables'.
+    file = FROZEN / f"format-{int(frozen.stem.removeprefix('clickhouse-')) + 1}.db"
+    promised = json.loads(file.with_suffix(".json").read_text())["/v1/search?q=creme"]
     ids = sorted(row["id"] for row in promised)
     assert found(new_fleet, "creme") == ids != []
 
-    path = shutil.copyfile(FROZEN / "format-2.db", tmp_path / "history.db")
+    path = shutil.copyfile(file, tmp_path / "history.db")
     seed(path, [finish("new", data={"dessert": "Crème"})])
     new_fleet.ship(path, "us", CLICKHOUSE_TTL_DAYS=0)
     assert found(new_fleet, "creme") == [*ids, "new"]
