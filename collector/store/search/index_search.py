@@ -28,6 +28,7 @@ _MAX_TERM_BYTES = 200
 _CHEAP_MATCHES = 20_000  # Of all prefixes together.
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
+_ONE_CHARACTER_COST = 20  # So many times as much, since it starts a good part of all terms.
 _SCAN_BYTES = 64 * 2**20
 _ROWS_PER_CHECKPOINT = 100
 _AFTER_ALL_TERMS = "\U0010ffff"
@@ -118,7 +119,8 @@ class IndexSearch:
         """Test the newest candidates' text. Returns how many matched, and the last key tested."""
         holds = lookups.text_test(self._compiled.lookup)
         found = size = 0
-        worth = _SCAN_ROWS * _SCANS_PER_PREFIX * len(self._costly)
+        least = _SCAN_ROWS * (_ONE_CHARACTER_COST if 1 in map(len, self._costly) else 1)
+        worth = least * _SCANS_PER_PREFIX * len(self._costly)
         candidates = self._select(self._match(self._cheap), high, with_text=True)
         with closing(candidates) as rows:
             for scanned, (seq, passes, text) in enumerate(rows, 1):
@@ -126,7 +128,7 @@ class IndexSearch:
                     found += 1
                     yield seq
                 size += len(text)
-                is_slow = scanned >= _SCAN_ROWS and scanned * limit > worth * found
+                is_slow = scanned >= least and scanned * limit > worth * found
                 if found == limit or is_slow or size > _SCAN_BYTES:
                     return found, seq
                 if scanned % _ROWS_PER_CHECKPOINT == 0:
