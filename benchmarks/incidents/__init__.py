@@ -1,1 +1,1 @@
-"""Scoring the incident rules in virtual time. docs/performance.md has the method."""
+"""Scoring the incident rules in virtual time. docs/methods.md has the method."""

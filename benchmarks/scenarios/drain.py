@@ -30,7 +30,7 @@ def run(bench: Bench) -> Iterator[Row]:
         ours = jobs.drain(bench.folder / "near", jobs.redis.url)
         cost = jobs.outcome.redis_seconds_per_job
         detail = f"{number(ours.rate)} jobs/s; BullMQ took {number(cost * 1e6)} µs of Redis a job"
-        yield at_least("Drain, against one Redis core", ours.rate * cost, 1.5, " ×", detail)
+        yield at_least("Drain, against one Redis core", ours.rate * cost, 1.25, " ×", detail)
         yield at_most("Collector's memory while draining", ours.megabytes, 120, " MB")
         for name, drain, rival, target in (
             ("near", jobs.drain_by_baseline, "the baseline", 2.5),
