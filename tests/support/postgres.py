@@ -11,8 +11,9 @@ import psycopg
 
 from tests.support.processes import Process, free_port, program
 
-# Neither runs as root. A user's home may be closed to others, so their files are not kept there.
-_OWNER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+# Neither runs as root. In a user namespace they seem to be nobody, and can still read a checkout
+# that is closed to other users.
+_NOT_ROOT = ["unshare", "--map-user=65534", "--map-group=65534"] if os.geteuid() == 0 else []
 READER_GRANTS = """
 grant usage on schema bullmq to reader; grant select on all tables in schema bullmq to reader
 """
@@ -22,9 +23,7 @@ class _Server(Process):
     def __init__(self):
         self.port = free_port()
         folder = Path(tempfile.mkdtemp(prefix="hoofprint-postgres-"))
-        if _OWNER:
-            os.chown(folder, _OWNER["user"], _OWNER["group"])
-        super().__init__([], folder, **_OWNER)
+        super().__init__([], folder)
 
     def url(self, user="reader"):
         """`reader` may only select and replicate, and `postgres` may do anything."""
@@ -65,16 +64,15 @@ class PostgresServer(_Server):
             create = [programs / "pg_basebackup", "--write-recovery-conf", "--checkpoint=fast"]
             create += ["--dbname", primary.url("postgres")]
         subprocess.run(
-            [*create, "--no-sync", "--pgdata", data],
+            [*_NOT_ROOT, *create, "--no-sync", "--pgdata", data],
             cwd=self.directory,
             check=True,
             capture_output=True,
-            **_OWNER,
         )
         own = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
         quick = {"fsync": "off", "shared_buffers": "32MB", "max_connections": 300}
         flags = (f"--{name}={value}" for name, value in (own | quick | settings).items())
-        self.command = [str(programs / "postgres"), "-D", str(data), *flags]
+        self.command = [*_NOT_ROOT, str(programs / "postgres"), "-D", str(data), *flags]
 
     def stop(self):
         self.signal(signal.SIGINT)  # SIGTERM would wait for the clients to leave.
@@ -102,4 +100,4 @@ class PgBouncer(_Server):
             "unix_socket_dir =\nauth_type = trust\nauth_file = users\n"
             "pool_mode = transaction\ndefault_pool_size = 2\n"
         )
-        self.command = [program("pgbouncer"), "pgbouncer.ini"]
+        self.command = [*_NOT_ROOT, program("pgbouncer"), "pgbouncer.ini"]

@@ -64,12 +64,11 @@ class Process:
 
     recent = []  # noqa: RUF012  Those whose logs a failure would show; conftest.py prunes it.
 
-    def __init__(self, command, directory, env=None, **popen_options):
+    def __init__(self, command, directory, env=None):
         self.command = [str(part) for part in command]
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.env = env
-        self._popen_options = popen_options
         self.process = None
         descriptor, log_path = tempfile.mkstemp(".log", dir=directory)
         os.close(descriptor)
@@ -86,7 +85,6 @@ class Process:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **self._popen_options,
             )
         if self not in Process.recent:
             Process.recent.append(self)
