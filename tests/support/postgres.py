@@ -42,12 +42,6 @@ class _Server(Process):
         self.wait_until(lambda: self.sql("select 1"), ignoring=psycopg.OperationalError)
         return self
 
-    def kill(self):
-        """As in a crash, but PostgreSQL frees its shared memory."""
-        if self.running:
-            self.signal(signal.SIGQUIT)
-            self.wait()
-
     def close(self):
         super().close()
         shutil.rmtree(self.directory)
@@ -77,6 +71,12 @@ class PostgresServer(_Server):
     def stop(self):
         self.signal(signal.SIGINT)  # SIGTERM would wait for the clients to leave.
         return self.wait()
+
+    def kill(self):
+        """As in a crash, but PostgreSQL frees its shared memory."""
+        if self.running:
+            self.signal(signal.SIGQUIT)
+            self.wait()
 
     def add_reader(self):
         """For after BullMQ's migrations."""
