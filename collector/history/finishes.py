@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.instances import Instances
 from collector.history.page import Page
+from collector.history.table import Table
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import Query, Value
@@ -101,15 +102,17 @@ class ResultWindow(NamedTuple):
     is_partial: bool = False
     stop: Stop | None = None  # Of a search for the newest, which can go on from there.
 
-    @classmethod
-    def of_newest(cls, keys: Sequence[int], stop: Stop | None) -> "ResultWindow":
-        """From a search for one more than WINDOW_SIZE, and where that ran out of time."""
-        if len(keys) > WINDOW_SIZE:
-            return cls(list(keys[:WINDOW_SIZE]), "newest")
-        return cls(list(keys), "newest" if stop else "all", bool(stop), stop)
-
 
 class Finishes(ABC):
+    @property
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    def keys(
+        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
+    ) -> list[int]:
+        return self.table.keys(query, limit, before, budget)
+
     def search(
         self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
     ) -> Page[SearchRow]:
@@ -141,32 +144,40 @@ class Finishes(ABC):
     def fields(self) -> list[str]:
         """The fields that a query may compare, and that matches can be sorted or counted by."""
 
-    @abstractmethod
-    def keys(
-        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
-    ) -> list[int]:
-        """The keys of the newest matches, newest first, until the budget is spent."""
-
-    @abstractmethod
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
         """Up to WINDOW_SIZE of the newest matches, or those found in about so many seconds."""
+        keys = self.keys(query, WINDOW_SIZE + 1, before, budget := self.table.budget(seconds))
+        if len(keys) > WINDOW_SIZE:
+            return ResultWindow(keys[:WINDOW_SIZE], "newest")
+        return ResultWindow(
+            keys, "newest" if budget.stop else "all", bool(budget.stop), budget.stop
+        )
 
-    @abstractmethod
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         """All matches if they fit a window, or else the SLOWEST_WINDOW_SIZE that ran longest."""
+        budget = self.table.budget(seconds)
+        first = self.newest_window(query, None, seconds)
+        if first.covers == "all" or first.is_partial:
+            return first
+        keys = self._slowest(query, first.keys, budget)
+        return ResultWindow(keys, "slowest", bool(budget.stop))
 
     @abstractmethod
+    def _slowest(self, query: Query, newest: list[int], budget: Budget) -> list[int]:
+        """The SLOWEST_WINDOW_SIZE that ran longest, from the `newest` back until time is up."""
+
     def values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
         """A field of each of these finishes, by key."""
+        return {key: row[field] for key, row in self.table.read([field], keys).items()}
 
     def facet(self, keys: Sequence[int], field: str, limit: int) -> Page[tuple[Value, int]]:
         """A field's values among these finishes, each with its count, the most common first."""
         counts = Counter(value for value in self.values(keys, field).values() if value is not None)
         return Page.of(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])), limit)
 
-    @abstractmethod
     def previews(self, keys: Sequence[int], data_length: int) -> list[Preview]:
         """These finishes in the order given, without any that has been deleted meanwhile."""
+        return list(self.table.read(Preview.__annotations__, keys, data_length).values())
 
     @abstractmethod
     def export(

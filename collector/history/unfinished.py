@@ -7,16 +7,20 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
+
+import orjson
 
 from collector.history.budget import ENDLESS, Budget
 from collector.history.finishes import JobRef, Run
+from collector.history.job_details import DETAILS, decoded
 from collector.history.page import Page
+from collector.history.table import Table
 from collector.query.columns import has_element
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.text import tokens
-from collector.query.tree import AllOf, Compare, Nothing, OneOf, Phrase, Query, Words
+from collector.query.tree import NO_ROW, AllOf, AnyOf, Compare, OneOf, Phrase, Query, Words
 
 # A job that goes on retrying alternates between these.
 RETRY_STATUSES = ("retrying", "active")
@@ -60,9 +64,9 @@ class UnfinishedDetail(UnfinishedRow):
 
 
 def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Query:
-    """The filters apart from `id`, which also selects the rows of `dropped_query`."""
+    """None of these jobs has a state or a duration."""
     if filters.state or filters.min_duration_ms is not None:
-        return Nothing()
+        return NO_ROW
     terms: list[Query] = [from_filters(replace(filters, id=None, since_ms=None, until_ms=None))]
     if filters.since_ms is not None:
         terms.append(Compare("open_until", "gte", filters.since_ms))
@@ -70,15 +74,14 @@ def unfinished_query(filters: Filters, statuses: tuple[str, ...] | None) -> Quer
         terms.append(Compare("created_at", "lt", filters.until_ms))
     if statuses:
         terms.append(OneOf("status", statuses))
+    if filters.id is not None:
+        terms.insert(0, AnyOf((OneOf("id", (filters.id,)), _dropped(filters.id))))
     return AllOf(tuple(terms))
 
 
-def dropped_query(id: str) -> Query:
+def _dropped(id: str) -> Query:
     """The rows of deduplicated jobs that list this id."""
-    terms: list[Query] = [
-        OneOf("status", ("deduplicated",)),
-        has_element("dropped_ids", id),
-    ]
+    terms: list[Query] = [OneOf("status", ("deduplicated",)), has_element("dropped_ids", id)]
     if words := tuple(tokens(id)):
         terms.append(Words("any", Phrase(words, is_prefix=False)))
     return AllOf(tuple(terms))
@@ -86,6 +89,10 @@ def dropped_query(id: str) -> Query:
 
 class UnfinishedJobs(ABC):
     """A time range keeps the jobs that existed in it, so it never hides one that is still open."""
+
+    @property
+    @abstractmethod
+    def table(self) -> Table: ...
 
     def search(
         self,
@@ -102,7 +109,6 @@ class UnfinishedJobs(ABC):
     def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
         """The first of these jobs, which come newest first."""
 
-    @abstractmethod
     def keys(
         self,
         filters: Filters,
@@ -111,15 +117,19 @@ class UnfinishedJobs(ABC):
         before: int | None = None,
         budget: Budget = ENDLESS,
     ) -> list[int]:
-        """The keys that `search` finds. None of these jobs has a state or a duration."""
+        return self.table.keys(unfinished_query(filters, statuses), limit, before, budget)
 
-    @abstractmethod
     def previews(self, keys: Sequence[int], data_length: int) -> list[UnfinishedRow]:
         """These jobs in the order given, each with the start of its payload."""
+        return list(self.table.read(UnfinishedRow.__annotations__, keys, data_length).values())
 
-    @abstractmethod
     def get(self, key: int) -> UnfinishedDetail | None:
         """One job, or None if it has finished or expired meanwhile."""
+        fields = (*UnfinishedRow.__annotations__, *DETAILS, "dropped_ids")
+        if not (row := self.table.read(fields, [key]).get(key)):
+            return None
+        row["dropped_ids"] = orjson.loads(row["dropped_ids"] or "[]")
+        return cast(UnfinishedDetail, decoded(row))
 
     @abstractmethod
     def with_kept_ids(self, jobs: Sequence[tuple[str, str]]) -> list[int]:

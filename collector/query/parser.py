@@ -17,12 +17,12 @@ from collector.query.filters import MAX_QUERY_LENGTH, STATUSES, FilterError
 from collector.query.payloads import shortest
 from collector.query.text import visible
 from collector.query.tree import (
+    NO_ROW,
     AllOf,
     AnyOf,
     AtPath,
     Compare,
     Not,
-    Nothing,
     OneOf,
     Query,
     StartsWith,
@@ -111,7 +111,7 @@ def parse(text: str) -> Query:
     """The query's tree. One of punctuation alone matches nothing."""
     text = visible(text)
     try:
-        return _query(syntax(text)) or Nothing()
+        return _query(syntax(text)) or NO_ROW
     except _Fault as fault:
         raise QueryError(text, *fault.args) from None
 

@@ -5,13 +5,16 @@ Nothing that a user types is ever syntax of the store.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
+from collector.model.keys import LAST_MS, first_seq
 from collector.query.omissions import HEAD
 from collector.query.payloads import shortest
 from collector.query.text import tokens
+
+T = TypeVar("T")
 
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]*)?")
 _TOKEN_BYTE = rb"0-9a-z\x80-\xff"
@@ -101,11 +104,6 @@ class AtPath:
 
 
 @dataclass(frozen=True)
-class Nothing:
-    """No row matches, as in a search for punctuation alone."""
-
-
-@dataclass(frozen=True)
 class AllOf:
     """Every term matches. Without terms, that is true of every row."""
 
@@ -114,9 +112,9 @@ class AllOf:
 
 @dataclass(frozen=True)
 class AnyOf:
-    """At least one term matches."""
+    """At least one term matches. Without terms, that is true of no row."""
 
-    terms: tuple["Query", ...]
+    terms: tuple["Query", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,52 @@ class Not:
 
 
 Condition = OneOf | Compare | StartsWith
-Query = Condition | Words | WholeValue | AtPath | Nothing | AllOf | AnyOf | Not
+Term = Condition | Words | WholeValue | AtPath
+Query = Term | AllOf | AnyOf | Not
+EVERY_ROW, NO_ROW = AllOf(), AnyOf()
+
+
+def all_of(terms: Iterable[Query]) -> Query:
+    return _joined(AllOf, terms, deciding=NO_ROW)
+
+
+def any_of(terms: Iterable[Query]) -> Query:
+    return _joined(AnyOf, terms, deciding=EVERY_ROW)
+
+
+def _joined(join: type[AllOf | AnyOf], given: Iterable[Query], deciding: Query) -> Query:
+    """In its simplest form, so that two queries which say the same are often equal."""
+    flat = (inner for term in given for inner in (term.terms if type(term) is join else [term]))
+    terms = tuple(dict.fromkeys(flat))
+    return deciding if deciding in terms else terms[0] if len(terms) == 1 else join(terms)
+
+
+def negated(query: Query) -> Query:
+    if query in (EVERY_ROW, NO_ROW):
+        return NO_ROW if query == EVERY_ROW else EVERY_ROW
+    return query.term if isinstance(query, Not) else Not(query)
+
+
+def predicate(
+    query: Query, of_term: Callable[[Term], Callable[[T], object]]
+) -> Callable[[T], object]:
+    """A test for the whole query, made of one for each single term."""
+    if isinstance(query, Not):
+        test = predicate(query.term, of_term)
+        return lambda row: not test(row)
+    if isinstance(query, AllOf | AnyOf):
+        tests = [predicate(term, of_term) for term in query.terms]
+        combine = all if isinstance(query, AllOf) else any
+        return tests[0] if len(tests) == 1 else lambda row: combine(test(row) for test in tests)
+    return of_term(query)
+
+
+def parts(query: Query) -> Iterator[Query]:
+    """The query and all that is in it."""
+    yield query
+    if isinstance(query, AllOf | AnyOf | Not):
+        for term in (query.term,) if isinstance(query, Not) else query.terms:
+            yield from parts(term)
 
 
 def positive_terms(query: Query) -> Iterator[Query]:
@@ -135,17 +178,15 @@ def positive_terms(query: Query) -> Iterator[Query]:
     if isinstance(query, AllOf | AnyOf):
         for term in query.terms:
             yield from positive_terms(term)
-    elif not isinstance(query, Not | Nothing):
+    elif not isinstance(query, Not):
         yield query
 
 
 def named_values(query: Query, field: str) -> Iterator[str]:
     """The exact values that a query asks of a field, or rules out."""
-    if isinstance(query, AllOf | AnyOf | Not):
-        for term in (query.term,) if isinstance(query, Not) else query.terms:
-            yield from named_values(term, field)
-    elif isinstance(query, OneOf) and query.field == field:
-        yield from map(str, query.values)
+    for part in parts(query):
+        if isinstance(part, OneOf) and part.field == field:
+            yield from map(str, part.values)
 
 
 def all_terms(query: Query) -> Iterator[Query]:
@@ -160,8 +201,23 @@ def all_terms(query: Query) -> Iterator[Query]:
 def is_positive(query: Query) -> bool:
     """Whether every match must have something that the query names. `-a` and `a OR -b` are not."""
     if isinstance(query, AllOf | AnyOf):
-        return (any if isinstance(query, AllOf) else all)(map(is_positive, query.terms))
-    return not isinstance(query, Not | Nothing)
+        combine = any if isinstance(query, AllOf) else all
+        return query != NO_ROW and combine(map(is_positive, query.terms))
+    return not isinstance(query, Not)
+
+
+def key_range(query: Query, time_field: str | None) -> tuple[int, int]:
+    """The first `seq` that may match, and the first beyond those. Keys are made from a time."""
+    low, high = 0, first_seq(LAST_MS)
+    for term in all_terms(query):
+        match term:
+            case Compare(field, "gte", int(time_ms)) if field == time_field:
+                low = max(low, first_seq(time_ms))
+            case Compare(field, "lt", int(time_ms)) if field == time_field:
+                high = min(high, first_seq(time_ms))
+            case Compare("seq", "lt", int(seq)):
+                high = min(high, seq)
+    return low, high
 
 
 def key_phrase(term: AtPath) -> Phrase | None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from collector.query.text import query_tokens, visible
 from collector.query.tree import (
+    NO_ROW,
     AllOf,
     AnyOf,
-    Nothing,
     OneOf,
     Phrase,
     Query,
@@ -47,7 +47,7 @@ def parse_words(text: str) -> Query:
         for found in _WORD.finditer(visible(text))
     ]
     terms = tuple(dict.fromkeys(plain_terms(words)))
-    return AllOf(terms) if terms else Nothing()
+    return AllOf(terms) if terms else NO_ROW
 
 
 def plain_terms(words: Sequence[Word]) -> Iterator[Query]:

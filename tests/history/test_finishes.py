@@ -3,6 +3,7 @@
 import math
 import random
 from contextlib import closing
+from itertools import count
 from typing import get_args
 
 import pytest
@@ -17,7 +18,7 @@ from collector.query.tree import AllOf, Compare, OneOf, Operator
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
-from collector.store.search import index_search
+from collector.store.search import prefixes
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.search.search import parse_search
 from tests.support.history import finish, seed
@@ -72,7 +73,7 @@ def expected(db, where, order="seq desc", values=()):
 
 @pytest.mark.parametrize(("query", "where"), SEARCHES)
 def test_a_partial_window_is_the_newest_with_none_left_out(db, reader, monkeypatch, query, where):
-    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", 5)
+    monkeypatch.setattr(prefixes, "_CHEAP_MATCHES", 5)
     whole = reader.finishes.newest_window(query, None, math.inf)
     assert (whole.keys, whole.is_partial) == (expected(db, where)[:WINDOW_SIZE], False)
     hurried = reader.finishes.newest_window(query, None, -1)
@@ -92,10 +93,12 @@ def test_a_partial_window_is_the_newest_with_none_left_out(db, reader, monkeypat
     ],
 )
 def test_going_on_from_each_stop_finds_every_match_once(reader, monkeypatch, query):
-    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", 5)
-    found, stops = reader.finishes.keys(query, 9999, None, budget := Budget(-1)), 0
+    monkeypatch.setattr(prefixes, "_CHEAP_MATCHES", 5)
+    budget = Budget(1, count().__next__)  # It lasts until the search next looks at the time.
+    found, stops = reader.finishes.keys(query, 9999, None, budget), 0
     while budget.stop:
-        found += reader.finishes.keys(query, 9999, budget.stop.key, budget := Budget(-1))
+        before, budget = budget.stop.key, Budget(1 if stops % 2 else -1, count().__next__)
+        found += reader.finishes.keys(query, 9999, before, budget)
         stops += 1
     assert stops and found == reader.finishes.keys(query, 9999) != []
 

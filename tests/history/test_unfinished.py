@@ -13,9 +13,8 @@ from collector.model.record import OPEN_STATUSES
 from collector.query.filters import FilterError, Filters, parse_statuses
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
-from collector.store.read import unfinished as sqlite_unfinished
 from collector.store.read.connection import Connection
-from collector.store.search import search
+from collector.store.search import candidates, search
 from tests.support.history import attempt, finish, seed, unfinished
 
 START = now_ms() - 3 * DAY
@@ -67,7 +66,8 @@ def every_page(find):
     ],
 )
 def test_unfinished_jobs_match(history, monkeypatch, most_candidates, statuses, filters, fits):
-    monkeypatch.setattr(sqlite_unfinished, "_MOST_CANDIDATES", most_candidates)
+    monkeypatch.setattr(candidates, "_MANY", most_candidates)
+    monkeypatch.setattr(search, "_FEW_CANDIDATES", 100)
     found = every_page(lambda *page: history.reader.unfinished.search(filters, statuses, *page))
     wanted = [j.id for j in history.jobs if fits(j) and j.status in (statuses or [j.status])]
     assert [row["id"] for row in found] == wanted[::-1] != []
@@ -75,7 +75,7 @@ def test_unfinished_jobs_match(history, monkeypatch, most_candidates, statuses, 
 
 @pytest.mark.parametrize("most_jobs", [2, 1000])
 def test_words_find_an_attempt_by_its_error_or_by_its_job(history, monkeypatch, most_jobs):
-    monkeypatch.setattr(search, "_MOST_JOBS", most_jobs)
+    monkeypatch.setattr(candidates, "_MANY", most_jobs)
     filters = Filters(q="red", worker="p", since_ms=START + DAY)
     found = every_page(lambda *page: history.reader.attempts.search(filters, *page))
     wanted = [

@@ -2,10 +2,11 @@
 
 import json
 from contextlib import closing
-from itertools import product
+from itertools import count, product
 
 import pytest
 
+from collector.history.budget import Budget
 from collector.model.record import Batch
 from collector.query import payloads
 from collector.query.matching import path_test
@@ -201,14 +202,11 @@ def test_no_row_is_read_where_an_index_decides(db, query):
     assert not [sql for sql in statements if "job_details" in sql or "jobs_text" in sql]
 
 
-def test_a_search_that_reads_every_row_can_only_end_early_by_an_exception(db):
-    store.commit(db, Batch([finish(n, NOW + n, data={"n": n}) for n in range(300)]))
-
-    def out_of_time(key):
-        raise TimeoutError
-
-    with pytest.raises(TimeoutError):
-        list(search.matches(db, JOBS, parse("-data.n:>0"), 10, checkpoint=out_of_time))
+def test_a_search_that_reads_every_row_ends_early_only_by_saying_where(db):
+    store.commit(db, Batch([finish(n, NOW + n, data={"n": n}) for n in range(600)]))
+    budget = Budget(1, count().__next__)  # It lasts until the search next looks at the time.
+    assert not list(search.matches(db, JOBS, parse("-data.n:>0"), 10, budget=budget))
+    assert NOW < budget.stop.time_ms < NOW + 600
     assert found(db, "-data.n:>0") == {"0"}
 
 

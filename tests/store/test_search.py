@@ -13,7 +13,7 @@ from collector.query.text import tokens
 from collector.query.tree import all_terms
 from collector.query.words import parse_words
 from collector.store.database import open_for_writing
-from collector.store.search import index_search, search
+from collector.store.search import prefixes, search
 from collector.store.search.compiler import match_expression
 from collector.store.write import store
 from tests.support.history import finish
@@ -144,9 +144,9 @@ def matches(record, filters):
 )
 def test_every_plan_equals_a_plain_scan(db, monkeypatch, spellings, cheap, scan):
     # Small thresholds send a small history down the paths of a large one.
-    monkeypatch.setattr(index_search, "_MAX_SPELLINGS", spellings)
-    monkeypatch.setattr(index_search, "_CHEAP_MATCHES", cheap)
-    monkeypatch.setattr(index_search, "_SCAN_ROWS", scan)
+    monkeypatch.setattr(prefixes, "_MAX_SPELLINGS", spellings)
+    monkeypatch.setattr(prefixes, "_CHEAP_MATCHES", cheap)
+    monkeypatch.setattr(search, "_SCAN_ROWS", scan)
     chance = random.Random(7)
     records = [
         finish(
@@ -191,7 +191,7 @@ def test_a_page_is_read_in_key_order_without_sorting(pasted, parameters):
     pasted.set_trace_callback(statements.append)
     ids(pasted, **parameters)
     pasted.set_trace_callback(None)
-    (page,) = [sql for sql in statements if " as hit " in sql]
+    (page,) = [sql for sql in statements if " as hit" in sql]
     plan = [row[3] for row in pasted.execute(f"explain query plan {page}")]
     assert len(plan) == 1
     assert "VIRTUAL TABLE INDEX" in plan[0] or "USING INTEGER PRIMARY KEY" in plan[0]

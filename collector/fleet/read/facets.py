@@ -8,7 +8,6 @@ from typing import Any
 from collector.fleet.read.search import Search
 from collector.fleet.read.topic import Topic
 from collector.fleet.read.totals import totals
-from collector.fleet.read.unfinished import wanted_jobs
 from collector.fleet.search import paths
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.searched_tables import JOBS, UNFINISHED
@@ -31,6 +30,7 @@ from collector.history.tallies import (
     totals_scope,
     value_hints,
 )
+from collector.history.unfinished import unfinished_query
 from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.search import from_filters
@@ -86,7 +86,7 @@ class ClickHouseFacets(Topic, Facets):
         seconds: float = SECONDS,
     ) -> dict[str, Facet]:
         wanted = {name: parse_unfinished_field(name) for name in fields}
-        search, query = Search(self._store, UNFINISHED), wanted_jobs(filters, statuses)
+        search, query = Search(self._store, UNFINISHED), unfinished_query(filters, statuses)
         where = search.where(query)
         sql = f"""select {", ".join(_OF_UNFINISHED)}, count() from {search.source}
         where {where.sql} group by all"""

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import cast
 
 from collector.core.clock import DAY, SECOND
-from collector.fleet.read import job_details
 from collector.fleet.read import keys as fleet_keys
 from collector.fleet.read.finishes import SEARCH_COLUMNS
 from collector.fleet.read.keys import AMONG_KEYS, FILE_BITS, MAX_KEYS, among
 from collector.fleet.read.topic import Topic
 from collector.fleet.search.searched_tables import shortened
+from collector.history import job_details
 from collector.history.flows import (
     MAX_FLOWS_LISTED,
     MAX_TRACE_FINISHES,

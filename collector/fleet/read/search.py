@@ -1,20 +1,22 @@
 """Finding the keys of a query's newest matches, and reading rows by their keys."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from collector.core.clock import HOUR
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.read import keys as fleet_keys
-from collector.fleet.read.keys import AMONG_KEYS, MAX_KEYS
+from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.compiler import Condition, compile_query
-from collector.fleet.search.searched_tables import SearchedTable
+from collector.fleet.search.searched_tables import JOBS, UNKNOWN, SearchedTable
 from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.page import MAX_PAGE_BYTES, Page
-from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
-from collector.query.tree import AllOf, AnyOf, Compare, Query, all_terms
+from collector.history.table import Table
+from collector.model.keys import SEQ_BITS, first_seq
+from collector.query.tree import AllOf, AnyOf, Compare, Query, key_range
 
 # ClickHouse opens every partition in a statement's range, also where the newest would fill the
 # page. So a search takes the newest hours first, and then ever longer periods.
@@ -28,7 +30,7 @@ select distinct token from mergeTreeTextIndex(currentDatabase(), {table:String},
 """
 
 
-class Search:
+class Search(Table):
     """One question's searches of one table."""
 
     def __init__(self, store: ClickHouse, table: SearchedTable) -> None:
@@ -45,28 +47,20 @@ class Search:
             self._spell(table, [each for each in prefixes if (table, each) not in self._spellings])
         return compile_query(AllOf(terms), self._table, lambda *key: self._spellings[key])
 
+    def budget(self, seconds: float) -> Budget:
+        return Budget(seconds, time.monotonic)
+
     def keys(
         self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
     ) -> list[int]:
-        """The keys of the newest matches, newest first."""
-        return self.keys_within(budget, query, limit, before)[0]
-
-    def keys_within(
-        self, budget: Budget, query: Query, limit: int, before: int | None = None
-    ) -> tuple[list[int], bool]:
-        """The same, and whether the search ended in time. The newest period is always read."""
         query = AllOf((query, _before(before)))
         keys: list[int] = []
-        for number, period in enumerate(self.periods(query)):
-            if len(keys) >= limit:
-                break
-            if number and budget.is_spent():
-                high = self._range(period)[1]
-                budget.stop = Stop(fleet_keys.join(high, 0), high >> SEQ_BITS)
-                return keys, False
+        for number, period in enumerate(self.periods(query, budget)):
             is_rare = number > 0 and len(keys) * _RARE < limit
             keys += self._newest(self.where(query, period), limit - len(keys), is_rare)
-        return keys, True
+            if len(keys) >= limit:
+                break
+        return keys
 
     def _newest(self, where: Condition, limit: int, is_rare: bool) -> list[int]:
         """Asking for an order nearly doubles the cost of each partition that has no match."""
@@ -79,54 +73,61 @@ class Search:
                 break
         return sorted((fleet_keys.join(*row) for row in rows), reverse=True)[:limit]
 
-    def periods(self, query: Query) -> Iterator[AllOf]:
-        """Ranges of keys that hold every match, newest first. The terms are its start and end."""
+    def periods(self, query: Query, budget: Budget = ENDLESS) -> Iterator[AllOf]:
+        """Ranges of keys that hold every match, newest first. The terms are its start and end.
+
+        They end early once the budget is spent, but the newest is always given.
+        """
         self.where(query)  # Reports a fault in the query even if there is no row to try.
         if not self._table.time_field:
             yield AllOf()
             return
         ((low, newest),) = self._store.tuples(f"select min(seq), max(seq) from {self._table.name}")
-        wanted_low, wanted_high = self._range(query)
+        wanted_low, wanted_high = key_range(query, self._table.time_field)
         low, high = max(low, wanted_low), min(newest + 1, wanted_high)
         length = first_seq(_FIRST_PERIOD)
         while low < high:
             start = max(low, high - length)
             yield AllOf((Compare("seq", "gte", start), Compare("seq", "lt", high)))
             high, length = start, length * _GROWTH
+            if low < high and budget.is_spent():
+                budget.stop = Stop(fleet_keys.join(high, 0), high >> SEQ_BITS)
+                return
 
-    def _range(self, query: Query) -> tuple[int, int]:
-        low, high = 0, first_seq(LAST_MS)
-        for term in all_terms(query):
-            match term:
-                case Compare(field, "gte", int(time_ms)) if field == self._table.time_field:
-                    low = max(low, first_seq(time_ms))
-                case Compare(field, "lt", int(time_ms)) if field == self._table.time_field:
-                    high = min(high, first_seq(time_ms))
-                case Compare("seq", "lt", int(seq)):
-                    high = min(high, seq)
-        return low, high
+    def read(
+        self, fields: Iterable[str], keys: Sequence[int], data_length: int | None = None
+    ) -> dict[int, Any]:
+        known = {**self._table.fields, "record": KEY_TEXT, "key": KEY_TEXT}
+        known["resolved_at"] = UNKNOWN
+        if data_length is not None:
+            known["data"] = f"leftUTF8(data, {data_length:d})"
+        columns = {name: known[name] for name in fields}
+        rows = self.rows(", ".join(f"{sql} as {name}" for name, sql in columns.items()), keys)
+        if "resolved_at" in columns and self._table is JOBS:  # It has a table of its own.
+            errored = [key for key, row in rows.items() if row.get("errored", True)]
+            for key, resolved in self._select("resolutions final", "resolved_at", errored).items():
+                rows[key] |= resolved
+        return rows
 
-    def rows(self, columns: str, keys: Sequence[int], **values: object) -> dict[int, Any]:
-        """These rows by key, in the order given, without any that has been deleted meanwhile."""
-        sql = f"""select seq as key_seq, file as key_file, {columns}
-        from {self.source} where {AMONG_KEYS}"""
+    def rows(self, columns: str, keys: Sequence[int]) -> dict[int, Any]:
+        """Like `read`, for columns in SQL."""
+        return self._select(self.source, columns, keys)
+
+    def _select(self, source: str, columns: str, keys: Sequence[int]) -> dict[int, Any]:
+        sql = f"select seq as key_seq, file as key_file, {columns} from {source} where {AMONG_KEYS}"
         found = {
             fleet_keys.join(row.pop("key_seq"), row.pop("key_file")): row
             for start in range(0, len(keys), MAX_KEYS)
-            for row in self._store.rows(
-                sql, keys=fleet_keys.among(keys[start : start + MAX_KEYS]), **values
-            )
+            for row in self._store.rows(sql, keys=fleet_keys.among(keys[start : start + MAX_KEYS]))
         }
         return {key: found[key] for key in keys if key in found}
 
-    def page(self, columns: str, keys: Sequence[int], limit: int) -> Page[Any]:
+    def page(self, fields: Iterable[str], keys: Sequence[int], limit: int) -> Page[Any]:
         """The rows of the first `limit` keys, or fewer if they reach MAX_PAGE_BYTES."""
         rows: list[Any] = []
         size = 0
         for start in range(0, limit, _ROWS_PER_READ):
-            for row in self.rows(
-                columns, keys[start : min(start + _ROWS_PER_READ, limit)]
-            ).values():
+            for row in self.read(fields, keys[:limit][start : start + _ROWS_PER_READ]).values():
                 size += sum(len(cell) if isinstance(cell, str) else 8 for cell in row.values())
                 if size > MAX_PAGE_BYTES and rows:
                     return Page(rows, has_more=True)

@@ -54,7 +54,7 @@ class _Fleet(Topic, Population):
     def finishes(
         self, budget: Budget, query: Query, limit: int, before: int | None = None
     ) -> tuple[Sequence[int], bool]:
-        return self._search("jobs").keys_within(budget, query, limit, before)
+        return self._search("jobs").keys(query, limit, before, budget), not budget.stop
 
     def unfinished(self, filters: Filters, limit: int) -> list[int]:
         return ClickHouseUnfinishedJobs(self._store).keys(filters, None, limit)

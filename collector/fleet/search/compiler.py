@@ -24,7 +24,6 @@ from collector.query.tree import (
     AtPath,
     Compare,
     Not,
-    Nothing,
     OneOf,
     Phrase,
     Query,
@@ -82,8 +81,6 @@ class _Compiler:
                 return _any(map(self.sql, terms))
             case Not(term):
                 return f"(not ifNull({self.sql(term)}, false))"
-            case Nothing():
-                return "false"
             case Words(field, phrase):
                 test = f"match({self.table.texts[field].folded}, {bind(patterns.phrase(phrase))})"
                 return test if field == "stack" else _all([self._indexed(phrase), test])
@@ -179,7 +176,7 @@ class _AttemptCompiler(_Compiler):
         match query:
             case AnyOf() if _at_one_path(query):
                 return self._of_latest(query)
-            case AllOf() | AnyOf() | Not() | Nothing():
+            case AllOf() | AnyOf() | Not():
                 return super().sql(query)
             case Words("any") | WholeValue("any"):
                 return _any([self._own.sql(query), self._of_latest(query)])

@@ -16,7 +16,7 @@ NUMBERS = {"stalled", "size", "open_until", "lacks_stack", "ran_again"} | {
     for _, name, definition in TABLES[table].parts()
     if "Int" in definition.split()[0]
 }
-_UNKNOWN = "cast(null, 'Nullable(Int64)')"
+UNKNOWN = "cast(null, 'Nullable(Int64)')"
 
 
 class Text(NamedTuple):
@@ -114,7 +114,7 @@ UNFINISHED = SearchedTable(
     fields={
         **_columns("unfinished"),
         **_OF_EVERY_JOB,
-        **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), _UNKNOWN),
+        **dict.fromkeys(("duration_ms", "wait_ms", "resolved_at"), UNKNOWN),
         "errored": "(attempts > 0 or status = 'retrying')",
         "open_until": f"if(status in {OPEN_STATUSES}, {LAST_MS}, status_since)",
         "state": "status",
@@ -139,9 +139,10 @@ ATTEMPTS = SearchedTable(
     fields={
         **_columns("attempts"),
         "attempts": "attempt",
+        "has_stack": "(stack != '')",
         "lacks_stack": "(error != '' and stack = '')",
         "duration_ms": "(ended_at - started_at)",
-        "wait_ms": _UNKNOWN,
+        "wait_ms": UNKNOWN,
         "stalled": "(outcome = 'stalled')",
     },
     texts={

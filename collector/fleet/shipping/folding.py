@@ -1,12 +1,10 @@
 """What a search needs of a row and ClickHouse cannot work out: its folded text."""
 
 import sqlite3
-from functools import partial
-from typing import Literal
+from collections.abc import Iterable
 
-from collector.query.text import FIELD_BREAK, fold
-from collector.store.search.row_tests import texts_of
-from collector.store.search.searched_tables import StoredText
+from collector.query.text import FIELD_BREAK, error_name, fold, searchable
+from collector.store.write.more_words import run_errors
 
 # Most jobs have none of these texts, and a call into Python costs more than the test for that.
 # In `runs`, an error follows the name of its worker.
@@ -23,23 +21,21 @@ COLUMNS = {
 
 
 def register(db: sqlite3.Connection) -> None:
-    db.create_function("folded_json", 1, partial(_folded, "json"))
-    db.create_function("folded_text", 1, partial(_folded, "plain"))
+    db.create_function("folded_json", 1, _folded_json)
+    db.create_function("folded_text", 1, lambda text: _unless_stored(text, [text]))
     db.create_function("folded_errors", 2, _folded_errors)
 
 
-def _folded(kind: Literal["json", "plain"], stored: str) -> str:
-    if stored in ("", "[]"):
-        return ""
-    return _unless_stored(stored, texts_of(StoredText("", kind), stored))
+def _folded_json(stored: str) -> str:
+    return "" if stored in ("", "[]") else _unless_stored(stored, searchable(stored))
 
 
 def _folded_errors(error: str, runs: str) -> str:
-    texts = texts_of(StoredText("", "error"), error) + texts_of(StoredText("", "runs"), runs)
-    return _unless_stored(error, tuple(dict.fromkeys(texts))) if texts else ""
+    texts = [*([error, *error_name(error)] if error else []), *run_errors(runs)]
+    return _unless_stored(error, dict.fromkeys(texts))
 
 
-def _unless_stored(stored: str, texts: tuple[str, ...]) -> str:
+def _unless_stored(stored: str, texts: Iterable[str]) -> str:
     """Empty where the column itself will do, and only there."""
     text = FIELD_BREAK.join(map(fold, texts))
     return "" if text == stored else text or " "

@@ -1,9 +1,8 @@
 """Facets and hints, from the table `totals` where it holds them, and else from the rows."""
 
 import random
-import sys
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from collector.history.budget import Budget
@@ -24,15 +23,14 @@ from collector.history.tallies import (
     totals_scope,
     value_hints,
 )
+from collector.history.unfinished import unfinished_query
 from collector.query import payloads
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, OneOf, Query
-from collector.store.read.budget import finishes_within, within
 from collector.store.read.connection import Topic
-from collector.store.read.unfinished import unfinished_matches
 from collector.store.search.compiler import column_sql
-from collector.store.search.search import AMONG_KEYS
+from collector.store.search.search import AMONG_KEYS, NO_LIMIT, matches
 from collector.store.search.searched_tables import JOBS, UNFINISHED, SearchedTable
 
 _IN_TOTALS = ("name", "queue", "state")
@@ -84,8 +82,7 @@ class SqliteFacets(Topic, Facets):
             tallies = self._totals(filters)
             total = tallies[Field("name")].counted
         if unread := set(wanted.values()) - tallies.keys():
-            db = self._connection.db
-            keys, is_whole = finishes_within(Budget(seconds * _FINDING), db, query, sys.maxsize)
+            keys, is_whole = self._find(JOBS, query, NO_LIMIT, Budget(seconds * _FINDING))
             tallies |= self._read(JOBS, keys, unread, seconds * _READING)
             total = len(keys) if is_whole else total
             sampled = [each for each in unread if tallies[each].counted != total]
@@ -120,9 +117,8 @@ class SqliteFacets(Topic, Facets):
             tallies = tallies_of(("queue", "status"), rows)
             total = tallies[Field("queue")].counted
         if unread := set(wanted.values()) - tallies.keys():
-            db = self._connection.db
-            search = partial(unfinished_matches, db, filters, statuses, sys.maxsize, None)
-            keys, is_whole = within(Budget(seconds * _FINDING), search)
+            query = unfinished_query(filters, statuses)
+            keys, is_whole = self._find(UNFINISHED, query, NO_LIMIT, Budget(seconds * _FINDING))
             tallies |= self._read(UNFINISHED, keys, unread, seconds * (1 - _FINDING))
             total = len(keys) if is_whole else total
         return {
@@ -130,6 +126,12 @@ class SqliteFacets(Topic, Facets):
             for name, each in wanted.items()
             for tally in [tallies[each]]
         }
+
+    def _find(
+        self, table: SearchedTable, query: Query, limit: int, budget: Budget
+    ) -> tuple[Sequence[int], bool]:
+        keys = array("q", matches(self._connection.db, table, query, limit, None, budget))
+        return keys, not budget.stop
 
     def _totals(self, filters: Filters) -> dict[Field, Tally]:
         """The stored finishes of the filters' queues, names, state and time."""
@@ -194,7 +196,7 @@ class SqliteFacets(Topic, Facets):
             is_whole = False
             if not budget.is_spent():
                 with_value = AllOf((query, OneOf(column, (value,))))
-                keys, is_whole = finishes_within(budget, self._connection.db, with_value, 1)
+                keys, is_whole = self._find(JOBS, with_value, 1, budget)
             if keys or not is_whole:
                 tally.values[value] = len(keys)
 
@@ -219,7 +221,7 @@ class SqliteFacets(Topic, Facets):
 
     def _recent(self, filters: Filters) -> Sequence[int]:
         query = from_filters(totals_scope(filters))
-        return finishes_within(Budget(_HINT_SECONDS), self._connection.db, query, HINT_ROWS)[0]
+        return self._find(JOBS, query, HINT_ROWS, Budget(_HINT_SECONDS))[0]
 
 
 def _of_a_file(wanted: Field) -> Field:

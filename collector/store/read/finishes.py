@@ -2,37 +2,29 @@
 
 from collections.abc import Sequence
 from heapq import nlargest
-from typing import Any, cast
+from typing import Any
 
 import orjson
 
-from collector.history.budget import ENDLESS, Budget
+from collector.history.budget import Budget
 from collector.history.finishes import (
     EXPORT_CHARACTERS,
     EXPORT_FIELDS,
     EXPORT_ROWS,
     SLOWEST_WINDOW_SIZE,
-    WINDOW_SIZE,
     Finishes,
     JobDetail,
-    Preview,
-    ResultWindow,
     SearchRow,
 )
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, Compare, Query
-from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Topic
-from collector.store.search.compiler import column_sql
+from collector.store.read.table import SqliteTable
 from collector.store.search.search import AMONG_KEYS
 from collector.store.search.searched_tables import JOBS
 
-_PREVIEWS = f"""
-select {{{{search_row}}}}, stalls, errored, resolved_at, substr(data, 1, :length) as data
-from jobs join job_details using (seq) where {AMONG_KEYS}
-"""
 _EXPORT = f"""
 select {", ".join(EXPORT_FIELDS)}, stacktrace
 from (select *, cast(seq as text) as record from job_records) where {AMONG_KEYS} order by seq desc
@@ -40,6 +32,10 @@ from (select *, cast(seq as text) as record from job_records) where {AMONG_KEYS}
 
 
 class SqliteFinishes(Topic, Finishes):
+    @property
+    def table(self) -> SqliteTable:
+        return SqliteTable(self._connection.db, JOBS)
+
     def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
         return self._connection.canned("search", Filters(), limit, keys=keys)
 
@@ -59,42 +55,18 @@ class SqliteFinishes(Topic, Finishes):
     def fields(self) -> list[str]:
         return [column["name"] for column in self._connection.select("pragma table_info(jobs)")]
 
-    def keys(
-        self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
-    ) -> list[int]:
-        return list(finishes_within(budget, self._connection.db, query, limit, before)[0])
-
-    def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
-        keys = self.keys(query, WINDOW_SIZE + 1, before, budget := Budget(seconds))
-        return ResultWindow.of_newest(keys, budget.stop)
-
-    def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
+    def _slowest(self, query: Query, newest: list[int], budget: Budget) -> list[int]:
         """Goes back through the matches, asking only for runs longer than those it already has."""
-        db, budget = self._connection.db, Budget(seconds)
-        first = self.newest_window(query, None, seconds)
-        if first.covers == "all" or first.is_partial:
-            return first
         ranked: list[tuple[int, int]] = []
-        keys, is_whole = first.keys, True
-        while is_whole:
+        keys = newest
+        while True:
             durations = self.values(keys, "duration_ms").items()
             timed = [(-1 if ms is None else ms, key) for key, ms in durations]
             ranked = nlargest(SLOWEST_WINDOW_SIZE, ranked + timed)
-            if len(keys) < SLOWEST_WINDOW_SIZE or not ranked:
-                break
+            if len(keys) < SLOWEST_WINDOW_SIZE or budget.stop or not ranked:
+                return [key for _, key in ranked]
             slower = AllOf((query, Compare("duration_ms", "gte", ranked[-1][0] + 1)))
-            found, is_whole = finishes_within(budget, db, slower, SLOWEST_WINDOW_SIZE, keys[-1])
-            keys = list(found)
-        return ResultWindow([key for _, key in ranked], "slowest", is_partial=not is_whole)
-
-    def values(self, keys: Sequence[int], field: str) -> dict[int, Any]:
-        sql = f"select seq, {column_sql(JOBS, field)} from jobs where {AMONG_KEYS}"
-        return dict(map(tuple, self._connection.select(sql, keys=keys)))
-
-    def previews(self, keys: Sequence[int], data_length: int) -> list[Preview]:
-        found = self._connection.select(_PREVIEWS, keys=keys, length=data_length)
-        rows = {int(row["record"]): cast(Preview, dict(row)) for row in found}
-        return [rows[key] for key in keys if key in rows]
+            keys = self.keys(slower, SLOWEST_WINDOW_SIZE, keys[-1], budget)
 
     def export(
         self, keys: Sequence[int], with_stacks: bool = False

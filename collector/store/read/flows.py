@@ -23,7 +23,7 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import STATUSES, Filters
 from collector.store.read.connection import Topic
-from collector.store.read.unfinished import newest_unfinished
+from collector.store.read.unfinished import SqliteUnfinishedJobs
 from collector.store.search.search import AMONG_KEYS, newest
 
 # A deduplicated job never became part of a flow.
@@ -103,7 +103,9 @@ class SqliteFlows(Topic, Flows):
         return Trace(flows, rows[0][6] if rows else 0, is_cut)
 
     def _unfinished(self, trace_id: str, limit: int) -> list[int]:
-        return newest_unfinished(self._connection.db, Filters(trace_id=trace_id), _IN_FLOWS, limit)
+        return SqliteUnfinishedJobs(self._connection).keys(
+            Filters(trace_id=trace_id), _IN_FLOWS, limit
+        )
 
     def finishes(
         self, trace_id: str, root: FlowJob, limit: int, offset: int, instance: str | None = None

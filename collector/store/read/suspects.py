@@ -9,13 +9,13 @@ from collector.history.causes.strata import StratifiedSuspects
 from collector.model.keys import first_seq
 from collector.model.record import COMPLETED
 from collector.query.filters import Filters
+from collector.query.search import from_filters
 from collector.query.tree import Query
 from collector.store import swept
-from collector.store.read.attempts import newest_attempts
-from collector.store.read.budget import finishes_within
 from collector.store.read.connection import Connection, Topic
-from collector.store.read.unfinished import newest_unfinished
-from collector.store.search.search import AMONG_KEYS
+from collector.store.read.unfinished import SqliteUnfinishedJobs
+from collector.store.search.search import AMONG_KEYS, matches
+from collector.store.search.searched_tables import ATTEMPTS, JOBS
 
 _DETAILS = {"jobs": "job_details", "unfinished": "unfinished_details"}
 _JOBS_OF_ATTEMPTS = f"""
@@ -45,13 +45,17 @@ class _File(Topic, Population):
     def finishes(
         self, budget: Budget, query: Query, limit: int, before: int | None = None
     ) -> tuple[Sequence[int], bool]:
-        return finishes_within(budget, self._connection.db, query, limit, before)
+        return list(
+            matches(self._connection.db, JOBS, query, limit, before, budget)
+        ), not budget.stop
 
     def unfinished(self, filters: Filters, limit: int) -> list[int]:
-        return newest_unfinished(self._connection.db, filters, None, limit)
+        return SqliteUnfinishedJobs(self._connection).keys(filters, None, limit)
 
     def jobs_of_attempts(self, filters: Filters, limit: int) -> Iterator[tuple[str, int]]:
-        attempts = newest_attempts(self._connection.db, filters, limit)
+        attempts = list(
+            matches(self._connection.db, ATTEMPTS, from_filters(filters, "ended_at"), limit)
+        )
         for table in TABLES:
             rows = self._connection.select(_JOBS_OF_ATTEMPTS.format(table=table), keys=attempts)
             yield from ((table, key) for (key,) in rows)

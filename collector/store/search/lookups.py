@@ -1,199 +1,164 @@
 """What to look up in an FTS5 index for a query, so that few rows need testing, or none.
 
-A lookup is a tree of phrases over the index's own tokens: words, tags and more_words.
+A lookup is itself a query, whose terms are phrases of the index's own tokens: words, more_words
+and tags. A tag such as `§failed` stands for a value that searches often filter by, so that words
+and filters are one lookup. Each table's text view writes them.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, assert_never
+from functools import partial
+from typing import NamedTuple
 
+from collector.model.record import COMPLETED, FAILED
 from collector.query.text import tokens
 from collector.query.tree import (
+    EVERY_ROW,
+    NO_ROW,
     AllOf,
     AnyOf,
     AtPath,
     Compare,
     Not,
-    Nothing,
     OneOf,
     Phrase,
     Query,
     StartsWith,
+    Term,
     WholeValue,
     Words,
+    all_of,
+    all_terms,
+    any_of,
     key_phrase,
+    negated,
     value_phrase,
 )
-from collector.store.search.searched_tables import OUTCOMES, SearchedTable
+from collector.store.search.searched_tables import ATTEMPTS, JOBS, SearchedTable
 from collector.store.write import more_words
 
 MATCH_NOTHING = '"§"'  # No row has this token.
-
-
-@dataclass(frozen=True)
-class Join:
-    """NOT has two parts, as in FTS5: the rows of the first that are not among the second."""
-
-    operator: Literal["AND", "OR", "NOT"]
-    parts: tuple["Lookup", ...] = ()
-
-
-Lookup = Phrase | Join
-EVERY_ROW, NO_ROW = Join("AND"), Join("OR")
+_MAX_DIGITS = 16
+# Each finish has one of these tags, which tells two of its fields.
+_OUTCOMES = {
+    "clean": {"state": COMPLETED, "errored": False},
+    "recovered": {"state": COMPLETED, "errored": True},
+    "failed": {"state": FAILED, "errored": True},
+}
 
 
 class Bounds(NamedTuple):
     """Where the two are the same, the index answers alone. A negation swaps them."""
 
-    possible: Lookup = EVERY_ROW  # No other row matches.
-    certain: Lookup = NO_ROW  # All these rows match.
+    possible: Query = EVERY_ROW  # No other row matches.
+    certain: Query = NO_ROW  # All these rows match.
 
 
 def bounds(query: Query, table: SearchedTable) -> Bounds:
-    match query:
-        case AllOf(terms) | AnyOf(terms):
-            parts = [bounds(term, table) for term in terms]
-            join = all_of if isinstance(query, AllOf) else any_of
-            return Bounds(join(p.possible for p in parts), join(p.certain for p in parts))
-        case Not(term):
-            possible, certain = bounds(term, table)
-            return Bounds(_without(EVERY_ROW, certain), _without(EVERY_ROW, possible))
-        case Nothing():
-            return Bounds(NO_ROW)
+    return combined(query, partial(_of_term, table))
+
+
+def combined(query: Query, of_term: Callable[[Term], Bounds]) -> Bounds:
+    """The bounds of a query, from those of its single terms."""
+    if isinstance(query, Not):
+        possible, certain = combined(query.term, of_term)
+        return Bounds(negated(certain), negated(possible))
+    if isinstance(query, AllOf | AnyOf):
+        parts = [combined(term, of_term) for term in query.terms]
+        join = all_of if isinstance(query, AllOf) else any_of
+        return Bounds(join(p.possible for p in parts), join(p.certain for p in parts))
+    return of_term(query)
+
+
+def _of_term(table: SearchedTable, term: Term) -> Bounds:
+    match term:
         case Words() | WholeValue() | AtPath() | OneOf("otel_trace_id"):
-            return text_bounds(query) if table.has_indexed_texts else Bounds()
-        case OneOf("id", values):
-            return Bounds(any_of(_phrase(str(value)) for value in values))
+            return Bounds() if table is ATTEMPTS else text_bounds(term)
+        case OneOf("id"):
+            return text_bounds(term)
         case StartsWith("id", text):
-            return Bounds(_phrase(text, is_prefix=True))
-        case OneOf() | Compare() | StartsWith():
-            tagger = table.taggers.get(query.field)
-            if not (tags := tagger and tagger(query)):
-                return Bounds()
-            tagged = any_of(_tag(name, isinstance(query, StartsWith)) for name in tags.names)
-            tagged = _without(EVERY_ROW, tagged) if tags.is_negated else tagged
-            return Bounds(tagged, NO_ROW if tags.is_approximate else tagged)
-        case _:
-            assert_never(query)
+            return Bounds(phrase(tokens(text), is_prefix=True))
+        # Not every field has a tag for the empty text.
+        case OneOf(field, values) if field in table.tags and all(values):
+            return _tagged(table.tags[field] + str(value).encode().hex() for value in values)
+        case StartsWith(field, text) if field in table.tags and text:
+            return _tagged([table.tags[field] + text.encode().hex()], is_prefix=True)
+        case OneOf("state" | "errored" as field, values) if table is JOBS:
+            return _tagged(tag for tag, told in _OUTCOMES.items() if told[field] in values)
+        case OneOf("stalled", (is_stalled,)) if table is JOBS:
+            stalled = _tagged(["stalled"])
+            return stalled if is_stalled else Bounds(*map(negated, stalled))
+        case Compare("duration_ms", "gte", int(least)) if table is JOBS:
+            return Bounds(_tagged(_duration_tags(str(least))).possible)
+    return Bounds()
+
+
+def _tagged(names: Iterable[str], *, is_prefix: bool = False) -> Bounds:
+    rows = any_of(phrase([f"§{name}"], is_prefix=is_prefix) for name in names)
+    return Bounds(rows, rows)
+
+
+def _duration_tags(least: str) -> list[str]:
+    """A duration's tags hold its number of digits and the first two: 1234 has d4 and d4x12."""
+    is_round = least[:2] in ("0", "10")  # Then all durations of as many digits qualify.
+    leads = () if is_round else range(int(least[:2]), 10 if len(least) == 1 else 100)
+    longer = range(len(least) + (not is_round), _MAX_DIGITS + 1)
+    return [f"d{len(least)}x{lead}" for lead in leads] + [f"d{digits}" for digits in longer]
 
 
 def text_bounds(term: Words | WholeValue | AtPath | OneOf) -> Bounds:
+    """For a term about a job's text."""
     match term:
         case Words("stack") | WholeValue("stack"):
-            return Bounds(_among_more_words(Phrase((more_words.HAS_STACK,), is_prefix=False)))
-        case Words(field, phrase):
-            more = _among_more_words(phrase)
-            possible = more if field in ("result", "log") else any_of([phrase, more])
+            return Bounds(phrase([more_words.SIGN + more_words.HAS_STACK]))
+        case Words(field, wanted):
+            in_order, more = Words("any", wanted), _among_more_words(wanted)
+            possible = more if field in ("result", "log") else any_of([in_order, more])
             if field != "any":
                 return Bounds(possible)
-            return Bounds(possible, phrase if phrase.tokens[1:] else possible)
+            return Bounds(possible, in_order if wanted.tokens[1:] else possible)
         case WholeValue(field, value):
-            words = tuple(tokens(value))
-            loose = Words(field, Phrase(words, is_prefix=False))
-            return Bounds(text_bounds(loose).possible if words else NO_ROW)
+            loose = Words(field, Phrase(tuple(tokens(value)), is_prefix=False))
+            return Bounds(text_bounds(loose).possible if loose.phrase.tokens else NO_ROW)
         case AtPath("result"):
             return Bounds(_among_more_words(key_phrase(term), value_phrase(term)))
         case AtPath():
             return Bounds(_in_payload(term))
-    return Bounds(any_of(_phrase(str(value)) for value in term.values))
+    return Bounds(any_of(phrase(tokens(str(value))) for value in term.values))
 
 
-def _in_payload(term: AtPath) -> Lookup:
+def _in_payload(term: AtPath) -> Query:
     key, value = key_phrase(term), value_phrase(term)
     if not (key and value and more_words.PLAIN_KEY.fullmatch(term.keys[-1])):
-        return all_of(filter(None, [key, value]))
+        return all_of(Words("any", each) for each in (key, value) if each)
     # A short value such as 42 is in many rows, but in few does it directly follow its key.
-    adjacent = Phrase(key.tokens + value.tokens, value.is_prefix)
-    is_array = _among_more_words(Phrase((more_words.array_mark(term.keys[-1]),), is_prefix=False))
-    return any_of([adjacent, all_of([is_array, value])])
+    adjacent = phrase(key.tokens + value.tokens, is_prefix=value.is_prefix)
+    is_array = phrase([more_words.SIGN + more_words.array_mark(term.keys[-1])])
+    return any_of([adjacent, all_of([is_array, Words("any", value)])])
 
 
-def _phrase(text: str, *, is_prefix: bool = False) -> Lookup:
-    words = tuple(tokens(text))
-    return Phrase(words, is_prefix) if words else EVERY_ROW
+def phrase(words: Iterable[str], *, is_prefix: bool = False) -> Query:
+    wanted = Phrase(tuple(words), is_prefix)
+    return Words("any", wanted) if wanted.tokens else EVERY_ROW
 
 
-def _tag(name: str, is_prefix: bool = False) -> Phrase:
-    return Phrase((f"§{name}",), is_prefix)
-
-
-def _among_more_words(*wanted: Phrase | None) -> Lookup:
+def _among_more_words(*wanted: Phrase | None) -> Query:
     """Those words are indexed in no order."""
     return all_of(
-        Phrase((more_words.SIGN + word,), phrase.is_prefix and place == len(phrase.tokens))
-        for phrase in filter(None, wanted)
-        for place, word in enumerate(phrase.tokens, 1)
+        phrase([more_words.SIGN + word], is_prefix=each.is_prefix and place == len(each.tokens))
+        for each in filter(None, wanted)
+        for place, word in enumerate(each.tokens, 1)
     )
 
 
-_ANY_OUTCOME = tuple(map(_tag, OUTCOMES))
-
-
-def all_of(parts: Iterable[Lookup]) -> Lookup:
-    pairs = [(*_parts(part, "NOT"), NO_ROW) for part in parts]
-    wanted = [inner for pair in pairs for inner in _parts(pair[0], "AND")]
-    # A row has one outcome, so several conditions on it reduce to the outcomes that they share.
-    if outcomes := [part for part in wanted if {*_parts(part, "OR")} <= {*_ANY_OUTCOME}]:
-        shared = (tag for tag in _ANY_OUTCOME if all(tag in _parts(p, "OR") for p in outcomes))
-        wanted = [any_of(shared), *(part for part in wanted if part not in outcomes)]
-    return _without(_joined("AND", wanted), any_of(pair[1] for pair in pairs))
-
-
-def any_of(parts: Iterable[Lookup]) -> Lookup:
-    return _joined("OR", parts)
-
-
-def _joined(operator: Literal["AND", "OR"], given: Iterable[Lookup]) -> Lookup:
-    parts = tuple(dict.fromkeys(inner for part in given for inner in _parts(part, operator)))
-    deciding = NO_ROW if operator == "AND" else EVERY_ROW
-    return deciding if deciding in parts else parts[0] if len(parts) == 1 else Join(operator, parts)
-
-
-def _without(kept: Lookup, dropped: Lookup) -> Lookup:
-    if kept == NO_ROW or dropped == EVERY_ROW:
-        return NO_ROW
-    return kept if dropped == NO_ROW else Join("NOT", (kept, dropped))
-
-
-def _parts(lookup: Lookup, operator: str) -> tuple[Lookup, ...]:
-    return lookup.parts if isinstance(lookup, Join) and lookup.operator == operator else (lookup,)
-
-
-def widened(
-    lookup: Lookup, wider: Callable[[Phrase], Lookup], narrower: Callable[[Phrase], Lookup]
-) -> Lookup:
-    """A lookup that admits at least the same rows, with something in place of each phrase."""
-    if isinstance(lookup, Phrase):
-        return wider(lookup)
-    if lookup.operator == "NOT":
-        kept, dropped = lookup.parts
-        return _without(widened(kept, wider, narrower), widened(dropped, narrower, wider))
-    return _joined(lookup.operator, (widened(part, wider, narrower) for part in lookup.parts))
-
-
-def text_test(lookup: Lookup) -> Callable[[bytes], object]:
-    """What FTS5 would answer, from a row's text in lower case."""
-    if isinstance(lookup, Phrase):
-        return lookup.pattern().search
-    tests = list(map(text_test, lookup.parts))
-    if lookup.operator == "NOT":
-        return lambda text: tests[0](text) and not tests[1](text)
-    combine = all if lookup.operator == "AND" else any
-    return lambda text: combine(test(text) for test in tests)
-
-
-def expression(
-    lookup: Lookup,
-    table: SearchedTable,
-    spell: Callable[[str], list[str] | None] = lambda prefix: None,
-) -> str:
-    """For FTS5's `match`. `spell` may give all the terms that start with a prefix."""
-    if lookup == EVERY_ROW:  # FTS5 can only subtract rows from others.
-        return expression(any_of(table.every_row), table, spell)
-    if isinstance(lookup, Join):
-        parts = [expression(part, table, spell) for part in lookup.parts]
-        return f"({f' {lookup.operator} '.join(parts) or MATCH_NOTHING})"
-    *leading, last = lookup.tokens
-    if lookup.is_prefix and (terms := spell(last)) is not None:
-        return expression(any_of(Phrase((*leading, term), False) for term in terms), table)
-    return f'"{" ".join(lookup.tokens)}"' + "*" * lookup.is_prefix
+def expression(lookup: Query, table: SearchedTable) -> str:
+    """For FTS5's `match`."""
+    if isinstance(lookup, Words):
+        return f'"{" ".join(lookup.phrase.tokens)}"' + "*" * lookup.phrase.is_prefix
+    if isinstance(lookup, AnyOf):
+        return f"({' OR '.join(expression(each, table) for each in lookup.terms) or MATCH_NOTHING})"
+    # FTS5 can only subtract rows from others, so a negation may need tags that every row has.
+    every_row = _tagged(_OUTCOMES) if table is JOBS else _tagged(["q"], is_prefix=True)
+    kept: list[Query] = [term for term in all_terms(lookup) if not isinstance(term, Not)]
+    dropped = [term.term for term in all_terms(lookup) if isinstance(term, Not)]
+    rows = " AND ".join(expression(term, table) for term in kept or [every_row.certain])
+    return f"(({rows}) NOT {expression(any_of(dropped), table)})" if dropped else f"({rows})"

@@ -13,10 +13,10 @@ from collector.store.write.more_words import PLAIN_KEY
 _ROUNDING = 1e-9  # Numbers that are closer than this share are left to Python's decimals.
 
 
-def verdict(term: AtPath, document: str, bind: Callable[[Value], str]) -> str | None:
+def verdict(term: AtPath, document: str, bind: Callable[[Value], str]) -> str:
     """SQL that is true or false where it is certain, and else null."""
     if term.operator == "startswith" or not all(map(PLAIN_KEY.fullmatch, term.keys)):
-        return None
+        return "null"
     path = bind(".".join(["$", *term.keys]))
     if term.operator == "notnull":
         test = f"nullif(json_type({document}, {path}) != 'null', false)"

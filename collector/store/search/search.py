@@ -1,42 +1,34 @@
-"""Finding the newest rows that match a query.
-
-The index answers what it can and narrows the rest, and each row that is left is tested exactly.
-A search ends when it is whole, or by an exception.
-"""
+"""Finding the newest rows that match a query, at a cost that follows the page, not the history."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
+from typing import Any
 
+from collector.history.budget import ENDLESS, Budget, Stop
+from collector.model.keys import SEQ_BITS
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from collector.query.tree import AllOf, AnyOf, AtPath, OneOf, Query, WholeValue, Words
+from collector.query.tree import EVERY_ROW, Query, Term, Words, predicate
 from collector.store.database import as_json
-from collector.store.search.compiler import Compiled, compile_query
-from collector.store.search.index_search import IndexSearch
-from collector.store.search.lookups import EVERY_ROW, text_bounds
-from collector.store.search.row_search import (
-    AMONG_KEYS,
-    CandidateSearch,
-    Checkpoint,
-    RowSearch,
-    passing,
-    sifted,
-)
-from collector.store.search.searched_tables import (
-    ATTEMPTS,
-    JOBS,
-    SAME_JOB,
-    UNFINISHED,
-    SearchedTable,
-)
+from collector.store.search import lookups
+from collector.store.search.candidates import candidates
+from collector.store.search.compiler import Compiled
+from collector.store.search.prefixes import Prefixes
+from collector.store.search.searched_tables import JOBS, SearchedTable
 
-__all__ = ["AMONG_KEYS", "NO_LIMIT", "matches", "newest"]
-
-_SMALL_BATCH = 32
-_CANDIDATES_PER_BATCH = 500
+AMONG_KEYS = "seq in (select value from json_each(:keys))"
 NO_LIMIT = 2**62
-_MOST_JOBS = 5000  # Whose attempts are looked up.
+
+_FEW_CANDIDATES = 500  # Testing so many rows is quicker than asking the index about them.
+# SQLite also returns one in so many of the rows that fail, so that the time can be looked at
+# however few pass. It is a prime, because keys are times.
+_BEAT = 251
+_SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
+_SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
+_ONE_CHARACTER_COST = 20  # So many times as much, since it starts a good part of all terms.
+_SCAN_BYTES = 64 * 2**20
 
 
 def newest(
@@ -52,103 +44,98 @@ def matches(
     query: Query,
     limit: int,
     before: int | None = None,
-    checkpoint: Checkpoint = lambda _: None,
+    budget: Budget = ENDLESS,
     *,
-    among: Iterable[int] | None = None,
+    among: Collection[int] | None = None,
 ) -> Iterator[int]:
-    """The keys of a table's matching rows, newest first, each as soon as it is found.
+    """The keys of a table's matching rows, newest first, until the budget is spent.
 
     With `among`, only the rows with those keys are considered.
     """
-    compiled = compile_query(db, query, table)
-    high = compiled.high if before is None else min(compiled.high, before)
-    if table.is_indexed_by_job and compiled.tested and among is None:
-        among = _attempts_to_test(db, AllOf(tuple(compiled.tested)))
-    return _search(compiled, high, limit, checkpoint, among)
+    among = candidates(db, table, query) if among is None else among
+    compiled = Compiled(db, table, query, uses_index=among is None or len(among) > _FEW_CANDIDATES)
+    if among is not None and not among:
+        return iter(())
+    search = _Search(db, compiled, among, before, budget)
+    return islice(search.keys(limit), limit)
 
 
-def _search(
-    compiled: Compiled, high: int, limit: int, checkpoint: Checkpoint, among: Iterable[int] | None
-) -> Iterator[int]:
-    db = compiled.db
-    most = NO_LIMIT if compiled.tested else limit
-    if among is None and not compiled.conditions:
-        found = IndexSearch(compiled, checkpoint).below(high, most)
-    else:
-        rows = (
-            RowSearch(db, compiled, checkpoint)
-            if among is None
-            else CandidateSearch(db, compiled, checkpoint, among)
-        )
-        if compiled.lookup != EVERY_ROW:
-            index = IndexSearch(compiled, checkpoint)
-            batch = _CANDIDATES_PER_BATCH if compiled.tested else limit
-            found = _alternate(index, rows, high, batch, checkpoint)
-        else:
-            found = rows.below(high, most)
-    return islice(passing(compiled, found, checkpoint) if compiled.tested else found, limit)
+class _Search:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        compiled: Compiled,
+        among: Collection[int] | None,
+        before: int | None,
+        budget: Budget,
+    ) -> None:
+        self._db = db
+        self._compiled = compiled
+        self._among = among
+        self._budget = budget
+        # Every match from this key on has been given.
+        self._high = compiled.high if before is None else min(compiled.high, before)
+        self._beat = 1 if budget.is_spent() else _BEAT
+
+    def keys(self, limit: int) -> Iterator[int]:
+        prefixes = Prefixes(self._db, self._compiled.table, self._compiled.lookup)
+        if prefixes.cheap != prefixes.exact:
+            yield from self._scan(prefixes, limit)
+        if self._compiled.low < self._high:
+            for row in self._rows(prefixes.exact):
+                if self._passes(row):
+                    yield row[0]
+
+    def _scan(self, prefixes: Prefixes, limit: int) -> Iterator[int]:
+        """Test costly prefixes on the newest rows' text, for as long as that is the quicker way."""
+        has_words = predicate(self._compiled.lookup, _phrase_test)
+        least = _SCAN_ROWS * (_ONE_CHARACTER_COST if 1 in map(len, prefixes.costly) else 1)
+        worth = least * _SCANS_PER_PREFIX * len(prefixes.costly)
+        scanned = found = size = 0
+        for row in self._rows(prefixes.cheap, with_text=True):
+            if has_words(row[-1].lower()) and self._passes(row):
+                found += 1
+                yield row[0]
+            scanned += self._beat if row[1] == 0 else 1
+            size += len(row[-1])
+            if (scanned >= least and scanned * limit > worth * found) or size > _SCAN_BYTES:
+                self._high = row[0]
+                return
+        self._high = self._compiled.low
+
+    def _passes(self, row: Sequence[Any]) -> object:
+        return self._compiled.test(row[2:]) if row[1] is None else row[1]
+
+    def _rows(self, lookup: Query, *, with_text: bool = False) -> Iterator[Sequence[Any]]:
+        """Each has its key, what SQL makes of it, the columns of the test, and perhaps its text."""
+        compiled, table = self._compiled, self._compiled.table
+        match = None if lookup == EVERY_ROW else lookups.expression(lookup, table)
+        columns = ["hit.seq", " and ".join(compiled.conditions) or "true", *compiled.test.columns]
+        source = f"(select rowid as seq from {table.name}{'_fts(:match)' if match else ''}) as hit"
+        if compiled.conditions:  # SQLite drops a left join that nothing reads.
+            source += f" left join {table.name} using (seq) {table.joins}"
+        if with_text:
+            columns.append(
+                f"(select cast(text as blob) from {table.name}_text where seq = hit.seq)"
+            )
+        where = ["hit.seq >= :low", "hit.seq < :high"]
+        if self._among is not None:  # The plus keeps SQLite from asking FTS5 once for each key.
+            where.append(f"{'+' if match else ''}hit.{AMONG_KEYS}")
+        where += [
+            f"(hit.seq % {self._beat} = 0 or {sql} is not false)" for sql in compiled.conditions
+        ]
+        sql = f"""select {", ".join(columns)} from {source}
+        where {" and ".join(where)} order by hit.seq desc"""
+        keys = as_json(list(self._among or ()))
+        values = {"low": compiled.low, "high": self._high, "match": match, "keys": keys}
+        with closing(self._db.execute(sql, compiled.values | values)) as rows:
+            for row in rows:
+                yield row
+                if (seq := row[0]) % self._beat == 0 and self._budget.is_spent():
+                    self._budget.stop = Stop(seq, seq >> SEQ_BITS if table.time_field else None)
+                    return
 
 
-def _attempts_to_test(db: sqlite3.Connection, query: Query) -> set[int] | None:
-    """The attempts that may match by their own text or their job's, or None if they are many.
-
-    Those of a common word or value are soon met by reading from the newest attempt.
-    """
-    if isinstance(query, AllOf | AnyOf):
-        parts = (_attempts_to_test(db, term) for term in query.terms)
-        if isinstance(query, AllOf):
-            return next((part for part in parts if part is not None), None)
-        found = list(parts)
-        return None if None in found else set().union(*filter(None, found))
-    if not isinstance(query, Words | WholeValue | AtPath | OneOf):
-        return None
-    if not (tables := _tables_indexing(query)):
-        return None
-    if (lookup := text_bounds(query).possible) == EVERY_ROW:
-        return None
-    keys: set[int] = set()
-    for table in tables:
-        compiled = Compiled(db, table, lookup=lookup)
-        hits = list(_search(compiled, compiled.high, _MOST_JOBS, lambda _: None, None))
-        if len(hits) == _MOST_JOBS:
-            return None
-        if table is not ATTEMPTS:
-            sql = f"""select attempts.seq from {table.name} as job
-            cross join attempts indexed by attempts_by_id on {SAME_JOB} where job.{AMONG_KEYS}"""
-            hits = [seq for (seq,) in db.execute(sql, {"keys": as_json(hits)})]
-        keys.update(hits)
-    return keys
-
-
-def _tables_indexing(term: Query) -> tuple[SearchedTable, ...]:
-    """The tables whose indexes hold what this term tests of an attempt."""
-    match term:
-        case Words("stack") | WholeValue("stack"):
-            return ()
-        case Words("error") | WholeValue("error"):
-            return (ATTEMPTS,)
-        case Words("any") | WholeValue("any"):
-            return (ATTEMPTS, JOBS, UNFINISHED)
-        case Words() | WholeValue() | AtPath() | OneOf("otel_trace_id"):
-            return (JOBS, UNFINISHED)
-    return ()
-
-
-def _alternate(
-    index: IndexSearch, rows: RowSearch, high: int, limit: int, checkpoint: Checkpoint
-) -> Iterator[int]:
-    """Either kind of condition may be the rare one, so each in turn skips to its next match."""
-    batch = limit
-    hits: list[int] = []
-
-    def sift(keys: list[int]) -> list[int]:
-        hits[:] = rows.among(keys)
-        return hits
-
-    while len(keys := (yield from sifted(index.below(high, batch), sift))) == batch:
-        candidate = next(rows.below(keys[-1], 1), None)
-        if candidate is None:
-            return
-        high = candidate + 1
-        batch = limit if len(hits) * _SMALL_BATCH > batch else _SMALL_BATCH
-        checkpoint(high)
+def _phrase_test(term: Term) -> Callable[[bytes], object]:
+    assert isinstance(term, Words)
+    return term.phrase.pattern().search

@@ -6,8 +6,10 @@ import orjson
 
 from collector.history.finishes import JobRef, Run
 
-DETAILS = """opts, stacktrace, runs, logs, progress, scheduler_id, stalls, error_group,
-parent_queue, parent_id, root_queue, root_id"""
+DETAILS = (
+    *("opts", "stacktrace", "runs", "logs", "progress", "scheduler_id", "stalls", "error_group"),
+    *("otel_trace_id", "parent_queue", "parent_id", "root_queue", "root_id"),
+)
 
 
 def decoded(row: dict[str, Any]) -> dict[str, Any]:
