@@ -5,7 +5,6 @@ Datasette's handler answers many malformed URLs with a 500 and bypasses our log.
 """
 
 import errno
-import logging
 import re
 from collections.abc import Generator
 from functools import partial
@@ -15,12 +14,11 @@ from datasette import Request, Response, hookimpl
 
 from datasette_plugins.history.file import TIME_LIMIT_MS, unavailable
 from datasette_plugins.internals import Base400, DatasetteError, was_interrupted
-from datasette_plugins.refusal import OUR_FAULT, Refusal
+from datasette_plugins.refusal import Refusal, explained
 from datasette_plugins.site import DATABASE, Site
 from datasette_plugins.web.asgi import Scope, Send, is_from_browser, json_response
 
-log = logging.getLogger(__name__)
-
+_API = re.compile(r"/v1(/|$)")
 _STOCK_PAGE = re.compile(r"/-/|/history\b")
 _JOBS_TABLE = re.compile(r"/history/jobs(\.\w+)?$")
 _NO_SUCH_FILE = (errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -40,22 +38,19 @@ def handle_exception(
 
 
 async def _reply(site: Site, request: Request, error: Exception) -> Response:
-    path = request.path
-    if time_out := _time_out(error):
-        is_users_sql = _STOCK_PAGE.match(path) and not _JOBS_TABLE.match(path)
-        error = Refusal(400, _SQL_TIME_OUT) if is_users_sql else unavailable(time_out)
-    status, message = _explain(path, error)
-    details = {"ok": False, "error": message, "status": status, "title": None}
-    if isinstance(error, DatasetteError):
-        details = error.error_dict | details | {"title": error.title}
-    if path.endswith(".json"):
-        return Response.json(details, status)
-    is_from_editor = path == f"/{DATABASE}" and request.args.get("sql")
+    refusal = _explained(request.path, error)
+    status, message = refusal.status, refusal.message
+    if _API.match(request.path):
+        return json_response({"error": message} | refusal.error_dict, status)
+    if request.path.endswith(".json"):
+        details = {"ok": False, "error": message, "status": status, "title": refusal.title}
+        return Response.json(refusal.error_dict | details, status)
+    is_from_editor = request.path == f"/{DATABASE}" and request.args.get("sql")
     has_editor = site.settings.console_sql_enabled and not site.is_fleet
     if is_from_editor and status in (400, 503) and has_editor:
         context = {"error": message, "database": DATABASE, "request": request}
         return Response.html(await site.render_template("sql_error.html", context, request), status)
-    return await error_page(site, status, message, details["title"])
+    return await error_page(site, status, message, refusal.title)
 
 
 async def error_page(site: Site, status: int, message: str, title: object = None) -> Response:
@@ -74,22 +69,22 @@ async def refuse_for_now(site: Site, scope: Scope, send: Send, why: Refusal, sec
     await reply.asgi_send(send)
 
 
-def _time_out(error: Exception) -> Exception | None:
-    """The time-out behind an error, if any. Except for CSV, Datasette wraps it in its own."""
+def _explained(path: str, error: Exception) -> DatasetteError:
+    """Datasette's own errors, and then ours."""
+    # Except for CSV, it wraps a time-out in an error of its own.
     cause = error.__context__ if type(error) is DatasetteError else error
-    return cause if isinstance(cause, Exception) and was_interrupted(cause) else None
-
-
-def _explain(path: str, error: Exception) -> tuple[int, str]:
-    if isinstance(error, Base400):
-        return error.status, error.args[0]
+    if isinstance(cause, Exception) and was_interrupted(cause):
+        is_users_sql = _STOCK_PAGE.match(path) and not _JOBS_TABLE.match(path)
+        return Refusal(400, _SQL_TIME_OUT) if is_users_sql else unavailable(cause)
     if isinstance(error, DatasetteError):
-        status = 400 if error.status == 500 else error.status  # Its default, as for a bad `_sort`.
-        return status, error.message
+        if error.status == 500:  # Its default, as for a bad `_sort`.
+            error.status = 400
+        return error
+    if isinstance(error, Base400):
+        return Refusal(error.status, error.args[0])
     if "/static/" in path and isinstance(error, OSError) and error.errno in _NO_SUCH_FILE:
-        return 404, "404"
+        return Refusal(404, "404")
     # Datasette's own pages hand parameters to `int`, `json.loads` and SQLite unchecked.
-    if _STOCK_PAGE.match(path) and isinstance(error, ValueError | OverflowError):
-        return 400, f"A parameter of this request is malformed: {error}."
-    log.error("%s failed", path, exc_info=error)
-    return 500, OUR_FAULT
+    if _STOCK_PAGE.match(path) and isinstance(error, ValueError):
+        return Refusal(400, f"A parameter of this request is malformed: {error}.")
+    return explained(error, path)

@@ -1,14 +1,13 @@
 """Everything that relies on parts of Datasette that its documentation does not promise.
 
-pyproject.toml admits only the tested series, 0.65, so this is the module to go through for an
-upgrade. A test keeps the other modules to documented imports.
+pyproject.toml admits only the tested series, 0.65, so this module and history/database.py, which
+overrides `Database`, are those to go through for an upgrade. A test keeps the others to documented
+imports.
 """
 
 import logging
 import sqlite3
-import types
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import Any
 
 from datasette.app import Datasette
 from datasette.database import Database, QueryInterrupted, Results
@@ -19,7 +18,7 @@ from datasette.views.base import DatasetteError
 
 # Datasette's views pass on a DatasetteError with its status, and Base400 is the base of NotFound
 # and Forbidden.
-__all__ = ["Base400", "DatasetteError", "QueryInterrupted"]
+__all__ = ["Base400", "Database", "DatasetteError", "QueryInterrupted", "Results"]
 
 log = logging.getLogger(__name__)
 
@@ -51,75 +50,6 @@ class BaseSite(Datasette):  # type: ignore[misc]
 
     async def refresh_schemas(self) -> None:
         """Filling the catalogue would make each of Datasette's pages need the history file."""
-
-
-class Statement(NamedTuple):
-    """SQL that one of Datasette's own pages wants to run."""
-
-    sql: str
-    parameters: Any
-    is_main: bool  # Its rows are the page's result, as opposed to a facet or a count.
-    is_count: bool
-    max_rows: int | None
-    time_limit_ms: int | None
-    page_size: int | None  # Of a table's page. One more row means that another page follows.
-
-
-class Rows(NamedTuple):
-    columns: list[str]
-    rows: list[Any]
-    has_more: bool
-
-
-class BaseDatabase(Database):  # type: ignore[misc]
-    """A database whose subclass runs every statement itself, through `run` and `execute_fn`.
-
-    Datasette has no hook for a database's threads, limits or connections.
-    """
-
-    async def run(self, statement: Statement) -> Rows:
-        raise NotImplementedError
-
-    async def execute(
-        self,
-        sql: str,
-        params: Any = None,
-        truncate: bool = False,
-        custom_time_limit: int | None = None,
-        page_size: int | None = None,
-        log_sql_errors: bool = True,
-    ) -> Results:
-        # A table page asks for one row more than it shows, to learn whether another page follows.
-        max_rows = self.ds.max_returned_rows + (page_size == self.ds.max_returned_rows)
-        statement = Statement(
-            sql,
-            params or {},
-            is_main=truncate,
-            is_count=not truncate and sql.startswith("select count(*) "),
-            max_rows=max_rows if truncate else None,
-            time_limit_ms=custom_time_limit,
-            page_size=page_size if page_size and f" limit {page_size + 1}" in sql else None,
-        )
-        try:
-            found = await self.run(statement)
-        except sqlite3.Error as error:
-            if was_interrupted(error):
-                raise QueryInterrupted(error, sql, params) from error
-            raise
-        return Results(found.rows, found.has_more, [(name,) for name in found.columns])
-
-    @types.coroutine
-    def table_exists(self, table: str) -> Generator[Any, None, Any]:
-        """Without a file, Datasette never awaits this call, and `async def` would log a warning."""
-        return (yield from super().table_exists(table).__await__())
-
-    async def fts_table(self, table: str) -> str | None:
-        """Datasette cannot detect the index, since its content is a view."""
-        return "jobs_fts" if table == "jobs" else None
-
-    async def table_counts(self, limit: int = 10) -> dict[str, int | None]:
-        """No counts, because counting the search index ignores the time limit."""
-        return dict.fromkeys(await self.table_names())
 
 
 def was_interrupted(error: BaseException) -> bool:

@@ -12,13 +12,12 @@ from collector.model.record import storable
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import render
 from datasette_plugins.fleet import sql
+from datasette_plugins.history.database import MAX_HTML_CELLS
 from datasette_plugins.history.fleet import FleetHistory
 from datasette_plugins.history.pools import REQUEST, RowsInTurns
 from datasette_plugins.internals import Download
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
-
-_MAX_HTML_CELLS = 30_000
 
 
 async def sql_page(site: Site, request: Request) -> Response | Download:
@@ -38,7 +37,7 @@ async def sql_page(site: Site, request: Request) -> Response | Download:
         context["views"] = await history.run(_views, "console")
         if text:
             result = await history.run(lambda store: sql.run(store, text), "sql")
-            shown = result.rows[: _MAX_HTML_CELLS // len(result.columns)]
+            shown = result.rows[: MAX_HTML_CELLS // len(result.columns)]
             context |= {"result": result, "rows": RowsInTurns(map(_cell, row) for row in shown)}
     except Refusal as refusal:  # The query stays in the editor.
         return await render(

@@ -5,7 +5,8 @@ An endpoint answers both its route under /v1 and its canned query under /history
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from difflib import get_close_matches
+from typing import Any, get_args
 
 from collector.core.wording import some_of
 from collector.history import History, incident_stories
@@ -14,7 +15,7 @@ from collector.history.budget import ENDLESS, Budget
 from collector.history.coverage import MAX_GAPS, GapRow, QueueRow
 from collector.history.deploys import DeployRow
 from collector.history.error_groups import ErrorGroup
-from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, Facet, FacetRow
+from collector.history.facets import DEFAULT_FIELD, MAX_VALUES, FacetRow
 from collector.history.finishes import JobDetail, SearchRow
 from collector.history.flows import MAX_TRACE_FINISHES, FlowRow, Trace
 from collector.history.incident_stories import IncidentDetail
@@ -22,15 +23,30 @@ from collector.history.incidents import IncidentRow
 from collector.history.mutes import MuteRow
 from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow
+from collector.history.statement import Subject
 from collector.history.statistics import Durations, NameCount, Step
-from collector.history.suspects import MAX_SUSPECTS, Findings, Selection, SuspectRow
+from collector.history.suspects import MAX_SUSPECTS, Selection, SuspectRow
 from collector.history.unfinished import UnfinishedRow
 from collector.model.queues import MAX_QUEUES
-from collector.query.filters import PARAMETERS, FilterError, Filters
+from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters
 from collector.redaction.labels import label
 from collector.store.read import canned
 from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
+
+# What other APIs call our parameters, where the spelling is no guide.
+_SYNONYMS = {
+    "search": "q",
+    "order": "sort",
+    "_sort_desc": "sort",
+    "from": "since_ms",
+    "start": "since_ms",
+    "to": "until_ms",
+    "end": "until_ms",
+}
+_LEAST_LIKENESS = 0.7
+_NO_JOB = "No finish of this job is stored. Check its id and queue."
+NO_INCIDENT = "No incident has this id. It may have expired."
 
 
 @dataclass(frozen=True)
@@ -57,16 +73,24 @@ class Arguments:
     budget: Budget = ENDLESS  # For a reply that can tell where its search stopped.
 
 
-@dataclass(frozen=True)
+Read = Callable[[History, Arguments], Page[Any]]
+
+
+@dataclass
 class Endpoint:
+    """It decorates the function that reads its page."""
+
     path: str
     query: str  # Its canned query in metadata.yml, whose parameters it takes.
-    row_type: type
-    read: Callable[[History, Arguments], Page[Any]]
     limits: tuple[int, int] | None = None  # The default and the largest page size.
-    key: str = "record"  # The field of the last row that becomes `before`.
-    # The parser of a parameter whose name means something else on other routes.
-    parsers: dict[str, str] = field(default_factory=dict)
+    subject: Subject | None = None  # What an empty reply states the coverage of.
+    status: str = "status"  # The parser of that parameter, whose words differ by route.
+    missing: str = ""  # The 404 of a route that gives one row and not a list.
+    read: Read = field(init=False)
+
+    def __call__(self, read: Read) -> Read:
+        self.read, ENDPOINTS[self.query] = read, self
+        return read
 
     @property
     def takes(self) -> list[str]:
@@ -76,20 +100,28 @@ class Endpoint:
     @property
     def columns(self) -> list[str]:
         """Those of its canned query, which runs on a file and so has no instance."""
-        return [name for name in self.row_type.__annotations__ if name != "instance"]
+        (row_type,) = get_args(self.read.__annotations__["return"])
+        return [name for name in row_type.__annotations__ if name != "instance"]
+
+    @property
+    def key(self) -> str:
+        """The field of the last row that becomes `before`."""
+        return "record" if "record" in self.columns else "key"
 
     @property
     def operation(self) -> str:
         return str(canned.query(self.query)["operation"])
 
+    def value(self, name: str, texts: str | Sequence[str]) -> Any:
+        parser = self.status if name == "status" else name
+        value = parameters.parse(parser, {parser: texts})
+        if name == "limit" and self.limits:
+            return min(value or self.limits[0], self.limits[1])
+        return value
+
     def parse(self, given: parameters.Given) -> Arguments:
-        refuse_other_filters(self.takes, given)
-        parsed = {}
-        for name in self.takes:
-            parser = self.parsers.get(name, name)
-            parsed[name] = parameters.parse(parser, {parser: given.get(name, ())})
-        if self.limits:
-            parsed["limit"] = parameters.page_size(parsed["limit"], *self.limits)
+        refuse_others(self.takes, given)
+        parsed = {name: self.value(name, given.get(name, ())) for name in self.takes}
         filters = Filters(**{name: parsed.pop(name) for name in PARAMETERS if name in parsed})
         return Arguments(filters, **{name: v for name, v in parsed.items() if v is not None})
 
@@ -108,29 +140,43 @@ class Endpoint:
 
     def sql_for_urls(self) -> str:
         """The canned query with every parameter parsed in SQL, so that it runs in the editor."""
-        calls = {
-            name: f"parameter('{self.parsers.get(name, name)}', :{name})" for name in self.takes
-        }
-        given = ", ".join(f"'{name}', :{name}" for name in canned.query(self.query)["params"])
-        for found in ("keys", "rows", "statuses"):
-            calls[found] = f"route_{found}('{self.query}', json_object({given}))"
-        if self.limits:
-            calls["limit"] = f"page_size(:limit, {self.limits[0]}, {self.limits[1]})"
-        return canned.PARAMETER.sub(lambda use: calls[use[1]], canned.query(self.query)["sql"])
+        query = canned.query(self.query)
+        given = ", ".join(f"'{name}', :{name}" for name in query["params"])
+
+        def call(name: str) -> str:
+            if name in self.takes:
+                return f"parameter('{self.query}', '{name}', :{name})"
+            return f"route_{name}('{self.query}', json_object({given}))"
+
+        return canned.PARAMETER.sub(lambda use: call(use[1]), query["sql"])
 
 
-def refuse_other_filters(taken: Sequence[str], given: parameters.Given) -> None:
-    """Ignored, another route's filter would give a wrong answer that looks right."""
-    for name, texts in given.items():
-        if name in (*taken, "limit") or not parameters.is_given(texts):
-            continue
-        if takers := [other.path for other in ENDPOINTS.values() if name in other.takes]:
+ENDPOINTS: dict[str, Endpoint] = {}  # By their canned query.
+
+
+def refuse_others(taken: Sequence[str], given: parameters.Given) -> None:
+    """Ignored, another route's filter or a misspelt one would give a wrong answer that looks right.
+
+    Other unknown parameters pass, since clients add cache busters.
+    """
+    for name in (name for name in given if name not in (*taken, "limit")):
+        takers = [other.path for other in ENDPOINTS.values() if name in other.takes]
+        if name in ("page", "offset") and "limit" in taken:
+            raise FilterError(f"This route does not take {name}. Follow a reply's Link header.")
+        if name == "state" and "status" in taken and set(STATUSES) & {*map(str.lower, given[name])}:
+            raise FilterError("An unfinished job has no state. Did you mean status?")
+        if name == "status" or not takers:
+            spelled = _SYNONYMS.get(name, name[:80].lower())
+            for meant in get_close_matches(spelled, taken, 1, _LEAST_LIKENESS):
+                raise FilterError(f"{name[:80]!r} is no parameter. Did you mean {meant}?")
+        if takers and parameters.is_given(given[name]):
             raise FilterError(
                 f"This route does not take {name}, only {', '.join(taken)}. "
                 f"Leave it out, or ask {some_of(takers)}."
             )
 
 
+@Endpoint("/v1/search", "search", (100, 1000), "finishes")
 def _search(history: History, asked: Arguments) -> Page[SearchRow]:
     if asked.sort == "newest":
         return history.finishes.search(asked.filters, asked.limit, asked.before, asked.budget)
@@ -139,16 +185,19 @@ def _search(history: History, asked: Arguments) -> Page[SearchRow]:
     return history.finishes.slowest(asked.filters, asked.limit)
 
 
+@Endpoint("/v1/unfinished", "history_unfinished", (100, 1000), "unfinished")
 def _unfinished(history: History, asked: Arguments) -> Page[UnfinishedRow]:
     return history.unfinished.search(
         asked.filters, asked.status, asked.limit, asked.before, asked.budget
     )
 
 
+@Endpoint("/v1/attempts", "history_attempts", (100, 1000), "attempts")
 def _attempts(history: History, asked: Arguments) -> Page[AttemptRow]:
     return history.attempts.search(asked.filters, asked.limit, asked.before, asked.budget)
 
 
+@Endpoint("/v1/jobs/{id}", "job", subject="finishes", missing=_NO_JOB)
 def _job(history: History, asked: Arguments) -> Page[JobDetail]:
     filters = asked.filters
     # The id as the application knows it may hold a secret, which the stored one lacks.
@@ -158,7 +207,8 @@ def _job(history: History, asked: Arguments) -> Page[JobDetail]:
     return Page([job] if job else [])
 
 
-def _facets(history: History, asked: Arguments) -> Facet:
+@Endpoint("/v1/facets", "history_facets", (100, MAX_VALUES), "finishes")
+def _facets(history: History, asked: Arguments) -> Page[FacetRow]:
     filters, page = asked.filters, ([asked.field], asked.limit, asked.offset)
     if asked.of == "finishes":
         if asked.status:
@@ -169,23 +219,28 @@ def _facets(history: History, asked: Arguments) -> Facet:
     return history.facets.count_unfinished(filters, asked.status, *page)[asked.field]
 
 
-def _suspects(history: History, asked: Arguments) -> Findings:
+@Endpoint("/v1/suspects", "history_suspects", (MAX_SUSPECTS, MAX_SUSPECTS))
+def _suspects(history: History, asked: Arguments) -> Page[SuspectRow]:
     found = history.suspects.find(asked.filters, asked.selection)
     return found.page(asked.limit, asked.offset)
 
 
+@Endpoint("/v1/stats/job-names", "job_names", (100, 100_000), "counts")
 def _job_names(history: History, asked: Arguments) -> Page[NameCount]:
     return history.statistics.job_names(asked.filters, asked.limit, asked.offset)
 
 
+@Endpoint("/v1/stats/timeseries", "timeseries")
 def _timeseries(history: History, asked: Arguments) -> Page[Step]:
     return history.statistics.timeseries(asked.filters, asked.step_ms)
 
 
+@Endpoint("/v1/stats/durations", "durations", (100, 10_000), "counts")
 def _durations(history: History, asked: Arguments) -> Page[Durations]:
     return history.statistics.durations(asked.filters, asked.limit, asked.offset)
 
 
+@Endpoint("/v1/errors", "errors", (100, 10_000), "counts", status="error_status")
 def _errors(history: History, asked: Arguments) -> Page[ErrorGroup]:
     return history.error_groups.seen(
         asked.filters,
@@ -197,6 +252,7 @@ def _errors(history: History, asked: Arguments) -> Page[ErrorGroup]:
     )
 
 
+@Endpoint("/v1/flows/{trace_id}", "flow", (1000, 20_000), "flow")
 def _flow(history: History, asked: Arguments) -> Page[FlowRow]:
     if not (trace_id := asked.filters.trace_id):
         return Page([])
@@ -229,75 +285,39 @@ def flow_address(trace: Trace) -> str:
     return "instance, queue and root_id" if trace.flows[0].instance else "queue and root_id"
 
 
+@Endpoint("/v1/queues", "queues", (MAX_QUEUES, MAX_QUEUES))
 def _queues(history: History, asked: Arguments) -> Page[QueueRow]:
     return history.coverage.queues(asked.filters, asked.limit, asked.offset)
 
 
+@Endpoint("/v1/gaps", "history_gaps", (1000, MAX_GAPS))
 def _gaps(history: History, asked: Arguments) -> Page[GapRow]:
     return history.coverage.gaps(asked.filters, asked.limit, asked.offset)
 
 
+@Endpoint("/v1/incidents", "history_incidents", (1000, 10_000))
 def _incidents(history: History, asked: Arguments) -> Page[IncidentRow]:
     return history.incidents.search(
         asked.filters, asked.limit, asked.offset, is_open=asked.open, kinds=asked.kind
     )
 
 
+@Endpoint("/v1/mutes", "mutes", (1000, 10_000))
 def _mutes(history: History, asked: Arguments) -> Page[MuteRow]:
     return Page.of(history.actions.mutes(asked.filters), asked.limit, asked.offset)
 
 
+@Endpoint("/v1/deploys", "deploys", (1000, 10_000))
 def _deploys(history: History, asked: Arguments) -> Page[DeployRow]:
     return Page.of(history.actions.deploys(asked.filters), asked.limit, asked.offset)
 
 
+@Endpoint("/v1/incidents/{incident_id}", "incident", missing=NO_INCIDENT)
 def _incident(history: History, asked: Arguments) -> Page[IncidentDetail]:
     found = incident_stories.detail(history, asked.incident_id, asked.filters.instance)
     return Page([found] if found else [])
 
 
+@Endpoint("/v1/schedulers", "history_schedulers", (1000, 10_000), status="scheduler_status")
 def _schedulers(history: History, asked: Arguments) -> Page[SchedulerRow]:
     return history.schedulers.search(asked.filters, asked.limit, asked.offset, asked.status)
-
-
-ENDPOINTS = {
-    endpoint.query: endpoint
-    for endpoint in (
-        Endpoint("/v1/search", "search", SearchRow, _search, (100, 1000)),
-        Endpoint(
-            "/v1/unfinished", "history_unfinished", UnfinishedRow, _unfinished, (100, 1000), "key"
-        ),
-        Endpoint("/v1/attempts", "history_attempts", AttemptRow, _attempts, (100, 1000), "key"),
-        Endpoint("/v1/jobs/{id}", "job", JobDetail, _job),
-        Endpoint("/v1/facets", "history_facets", FacetRow, _facets, (100, MAX_VALUES)),
-        Endpoint(
-            "/v1/suspects", "history_suspects", SuspectRow, _suspects, (MAX_SUSPECTS, MAX_SUSPECTS)
-        ),
-        Endpoint("/v1/stats/job-names", "job_names", NameCount, _job_names, (100, 100_000)),
-        Endpoint("/v1/stats/timeseries", "timeseries", Step, _timeseries),
-        Endpoint("/v1/stats/durations", "durations", Durations, _durations, (100, 10_000)),
-        Endpoint(
-            "/v1/errors",
-            "errors",
-            ErrorGroup,
-            _errors,
-            (100, 10_000),
-            parsers={"status": "error_status"},
-        ),
-        Endpoint("/v1/mutes", "mutes", MuteRow, _mutes, (1000, 10_000)),
-        Endpoint("/v1/deploys", "deploys", DeployRow, _deploys, (1000, 10_000)),
-        Endpoint("/v1/flows/{trace_id}", "flow", FlowRow, _flow, (1000, 20_000)),
-        Endpoint("/v1/queues", "queues", QueueRow, _queues, (MAX_QUEUES, MAX_QUEUES)),
-        Endpoint("/v1/gaps", "history_gaps", GapRow, _gaps, (1000, MAX_GAPS)),
-        Endpoint("/v1/incidents", "history_incidents", IncidentRow, _incidents, (1000, 10_000)),
-        Endpoint("/v1/incidents/{incident_id}", "incident", IncidentDetail, _incident),
-        Endpoint(
-            "/v1/schedulers",
-            "history_schedulers",
-            SchedulerRow,
-            _schedulers,
-            (1000, 10_000),
-            parsers={"status": "scheduler_status"},
-        ),
-    )
-}

@@ -16,14 +16,13 @@ from collector.store.read.connection import Connection
 from collector.store.search import search
 from collector.store.search.compiler import match_expression
 from collector.store.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from datasette_plugins.history import parameters
 from datasette_plugins.history.endpoints import ENDPOINTS, Arguments
 
 _TABLES = {"jobs": JOBS, "unfinished_jobs": UNFINISHED, "failed_attempts": ATTEMPTS}
 
 
 def register(connection: Connection, history: History) -> None:
-    for parses in (newest_matches, query_matches, parameter, page_size):
+    for parses in (newest_matches, query_matches, parameter):
         connection.add_function(parses.__name__, partial(parses, connection))
     for computes in (search_words, seq_at):
         connection.add_function(computes.__name__, computes)
@@ -86,21 +85,17 @@ def seq_at(time_ms: float) -> int:
     return first_seq(int(time_ms))
 
 
-def parameter(connection: Connection, name: str, text: object) -> Any:
-    """A URL's parameter as `History` would bind it."""
-    value = _parse(connection, name, text)
+def parameter(connection: Connection, query: str, name: str, text: object) -> Any:
+    """A URL's parameter as a canned query's route would bind it."""
+    value = _parse(connection, name, text, query)
     return as_json(value) if isinstance(value, tuple) else value
 
 
-def page_size(connection: Connection, text: object, default: int, maximum: int) -> int:
-    return parameters.page_size(_parse(connection, "limit", text), default, maximum)
-
-
-def _parse(connection: Connection, name: str, text: object) -> Any:
+def _parse(connection: Connection, name: str, text: object, query: str = "search") -> Any:
     """Once per query, so that "the last hour" starts at the same instant wherever it is used."""
     key = (name, _text(text))
     if key not in connection.memo:
-        connection.memo[key] = parameters.parse(name, dict([key]))
+        connection.memo[key] = ENDPOINTS[query].value(*key)
     return connection.memo[key]
 
 

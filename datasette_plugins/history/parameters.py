@@ -91,10 +91,6 @@ def _choices(name: str, known: Sequence[str], texts: list[str]) -> tuple[str, ..
     return tuple({parse_parameter(name, w, values.choice(*known)): 0 for w in words}) or None
 
 
-def page_size(limit: int | None, default: int, maximum: int) -> int:
-    return min(limit or default, maximum)
-
-
 def pinned(**times: int | None) -> dict[str, str]:
     """Times as parameters that mean the same later, so that "the last hour" does not move."""
     # A time this close to the epoch would be read as an age again. It is before any job anyway.

@@ -13,7 +13,6 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import ValidationError
 
 from collector.incidents.notices import console_link
-from collector.query.filters import FilterError
 from datasette_plugins.mcp_server.causes import Errors, Incidents, Suspects
 from datasette_plugins.mcp_server.coverage import Coverage
 from datasette_plugins.mcp_server.flow import Flow
@@ -21,13 +20,12 @@ from datasette_plugins.mcp_server.jobs import JobTool, Search
 from datasette_plugins.mcp_server.reply import as_text
 from datasette_plugins.mcp_server.statistics import Schedulers, Statistics
 from datasette_plugins.mcp_server.tool import Tool
-from datasette_plugins.refusal import OUR_FAULT, Refusal
+from datasette_plugins.refusal import explained
 from datasette_plugins.site import Site
 from datasette_plugins.web import access_log
 from datasette_plugins.web.access import MAX_BODY_BYTES
 from datasette_plugins.web.asgi import Send
 
-log = logging.getLogger(__name__)
 logging.getLogger("mcp").setLevel(logging.WARNING)  # Below that, it logs every request.
 
 _TOOLS: dict[str, type[Tool]] = {
@@ -110,19 +108,14 @@ async def _call_tool(
         text = as_text(reply, _console_address(site, request))
         return types.CallToolResult(content=[types.TextContent(text=text)])
     except ValidationError as error:
-        problem = " ".join(_explained(tool, each, site.is_fleet) for each in error.errors())
-    except FilterError as error:
-        problem = str(error)
-    except Refusal as refusal:
-        problem = refusal.message
-    except Exception:
-        log.exception("The tool %s failed", call.name)
-        problem = OUR_FAULT
+        problem = " ".join(_invalid(tool, each, site.is_fleet) for each in error.errors())
+    except Exception as error:
+        problem = explained(error, f"The tool {call.name}").message
     content = types.TextContent(text=problem[:_MAX_ERROR_LENGTH])
     return types.CallToolResult(content=[content], is_error=True)
 
 
-def _explained(tool: type[Tool], error: Any, is_fleet: bool) -> str:
+def _invalid(tool: type[Tool], error: Any, is_fleet: bool) -> str:
     name = str(error["loc"][0])[:80] if error["loc"] else "An argument"
     if error["type"] == "extra_forbidden":
         taken = (field for field in tool.model_fields if is_fleet or field != "instance")
