@@ -267,22 +267,24 @@ def _flow(history: History, asked: Arguments) -> Page[FlowRow]:
         message = f"This trace has over {MAX_TRACE_FINISHES:,} finishes. Page through /v1/search."
         raise Refusal(400, message)
     if trace.flow_count > 1:
-        choices = [
-            {"queue": queue, "root_id": id, "count": count, "finished_at": finished_at}
-            | ({"instance": instance} if instance else {})
-            for (queue, id), count, finished_at, _, _, instance in trace.flows
-        ]
-        message = f"Unrelated flows share this trace id. Choose one by {flow_address(trace)}."
-        raise Refusal(409, message, choices=choices)
+        message = f"Unrelated flows share this trace id. {how_to_choose(trace)}"
+        raise Refusal(409, message, choices=flow_choices(trace))
     if not trace.flows:
         return Page([])
     [flow] = trace.flows
     return history.flows.finishes(trace_id, flow.root, asked.limit, asked.offset, flow.instance)
 
 
-def flow_address(trace: Trace) -> str:
-    """The parameters that tell a trace's flows apart."""
-    return "instance, queue and root_id" if trace.flows[0].instance else "queue and root_id"
+def flow_choices(trace: Trace) -> list[dict[str, Any]]:
+    return [
+        {"queue": queue, "root_id": id, "count": count, "finished_at": finished_at}
+        | ({"instance": instance} if instance else {})
+        for (queue, id), count, finished_at, _, _, instance in trace.flows
+    ]
+
+
+def how_to_choose(trace: Trace) -> str:
+    return f"Choose one by {'instance, ' * bool(trace.flows[0].instance)}queue and root_id."
 
 
 @Endpoint("/v1/queues", "queues", (MAX_QUEUES, MAX_QUEUES))

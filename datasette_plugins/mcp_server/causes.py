@@ -7,49 +7,34 @@ from pydantic import Field
 
 from collector.core.wording import iso
 from collector.history import History, incident_stories
-from collector.history.error_groups import ErrorGroup as ErrorGroupRow
+from collector.history.error_groups import ErrorGroup
 from collector.history.incidents import IncidentRow, compared
 from collector.history.statement import read_coverage
 from collector.history.suspects import Selection
 from collector.query.filters import Filters
+from datasette_plugins.history.endpoints import NO_INCIDENT
 from datasette_plugins.mcp_server.coverage import watch_notes
-from datasette_plugins.mcp_server.reply import MORE_ROWS, Link, Reply, Row, link, pick
-from datasette_plugins.mcp_server.tool import (
-    ErrorGroup,
-    Limit,
-    Name,
-    Offset,
-    Queue,
-    Since,
-    Tool,
-    Until,
-)
+from datasette_plugins.mcp_server.reply import Link, Reply, Row, link, more_rows, pick
+from datasette_plugins.mcp_server.tool import Listing, Name, Selecting, Since
 
 _DEPLOYS_SHOWN = 5
 
 
-class Incidents(Tool):
+class Incidents(Listing):
     """What is or was wrong: failures, retry storms, new errors, backlogs, slow runs, absent
     traffic, and stuck jobs, flows, schedulers and queues. Open ones come first, then the newest.
     Start here. `cause` is what stood out among its jobs, and `suspects_arguments` lets `suspects`
     look for more. Give `incident_id` to get one incident with its timeline and what to do."""
 
     incident_id: Annotated[str, Field(pattern=r"^\d{0,28}$")] = ""
-    queue: Queue = ""
-    since: Since = ""
-    until: Until = ""
     only_open: bool = False
-    limit: Limit = 10
-    offset: Offset = 0
 
     def read(self, history: History) -> Reply:
         filters, is_open = self.filters(), self.only_open or None
         if self.incident_id:
             return _one_incident(history, int(self.incident_id), filters)
         found = history.incidents.search(filters, self.limit, self.offset, is_open=is_open)
-        notes = watch_notes(history, filters)
-        if found.has_more:
-            notes.append(MORE_ROWS)
+        notes = watch_notes(history, filters) + more_rows(found)
         if not found.rows:
             notes.append("Failures at a queue's usual rate are no incident. `errors` has them.")
         url = link("/incidents", filters, open=is_open and "true")
@@ -73,7 +58,7 @@ def _decided(history: History, filters: Filters) -> Row:
 
 def _one_incident(history: History, id: int, filters: Filters) -> Reply:
     if not (row := incident_stories.detail(history, id, filters.instance)):
-        return Reply(link("/incidents"), {}, ["No incident has this id. It may have expired."])
+        return Reply(link("/incidents"), {}, [NO_INCIDENT])
     timeline = [pick(each, "event", "text", "by", at=iso(each["at"])) for each in row["timeline"]]
     data = {"incident": _incident(row), "timeline": timeline}
     notes = [incident_stories.ADVICE[row["kind"]], *watch_notes(history, filters)]
@@ -101,26 +86,20 @@ def _incident(row: IncidentRow) -> Row:
     )
 
 
-class Errors(Tool):
+class Errors(Listing):
     """Groups of similar errors, the most common first. `failed` counts jobs that failed for good,
     `recovered` those that then completed, and `failed_attempts` every run that threw, also of
     jobs that are still retrying. Pass an `error_group` to `suspects` or `search`."""
 
-    queue: Queue = ""
     name: Name = ""
     since: Since = "24h"
-    until: Until = ""
     only_new: Annotated[bool, Field(description="Only errors not seen before `since`.")] = False
-    limit: Limit = 10
-    offset: Offset = 0
 
     def read(self, history: History) -> Reply:
         filters = self.filters()
         new_since_ms = filters.since_ms if self.only_new else None
         found = history.error_groups.seen(filters, self.limit, self.offset, new_since_ms)
-        notes = [MORE_ROWS] * found.has_more + read_coverage(
-            history, filters, is_empty=not found.rows
-        ).texts()
+        notes = more_rows(found) + read_coverage(history, filters, is_empty=not found.rows).texts()
         stories = history.actions.error_stories(filters, [row["error_group"] for row in found.rows])
         deploys = {group: deploy["name"] for group, (_, deploy) in stories.items() if deploy}
         rows = [
@@ -132,7 +111,7 @@ class Errors(Tool):
         return Reply(url, {"errors": rows}, notes)
 
 
-def _error_group(row: ErrorGroupRow, url: Link) -> Row:
+def _error_group(row: ErrorGroup, url: Link) -> Row:
     return pick(
         row,
         *("error_group", "sample", "status", "queues", "recovered", "failed_attempts"),
@@ -143,17 +122,13 @@ def _error_group(row: ErrorGroupRow, url: Link) -> Row:
     )
 
 
-class Suspects(Tool):
+class Suspects(Selecting):
     """The likely cause: the payload fields, worker or payload size that set failed or slow jobs
     apart from others of the same queue, name and time. Only what is statistically significant is
     listed, so an empty list is an answer too. A suspect's `term` finds its jobs in `search`."""
 
-    queue: Queue = ""
-    name: Name = ""
-    error_group: ErrorGroup = ""
     query: Annotated[str, Field(description="Narrows the jobs, as in `search`.")] = ""
     since: Since = "24h"
-    until: Until = ""
     selection: Annotated[
         Selection, Field(description="Jobs of which a run threw, or each name's slowest 5%.")
     ] = "failed"
@@ -163,9 +138,6 @@ class Suspects(Tool):
         found = history.suspects.find(filters, self.selection)
         columns = ("summary", "term", "selected", "selected_total", "others", "others_total")
         rows = [pick(row, *columns) for row in found.rows]
-        notes = [
-            found.note,
-            *read_coverage(history, filters, "finishes", is_empty=not rows).texts(),
-        ]
+        notes = read_coverage(history, filters, "finishes", is_empty=not rows).texts()
         url = link("/console", filters, errored=self.selection == "failed" and "true")
-        return Reply(url, {"suspects": rows}, notes)
+        return Reply(url, {"suspects": rows}, [found.note, *notes])

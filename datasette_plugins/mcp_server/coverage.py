@@ -5,29 +5,24 @@ from collector.history import History
 from collector.history.statement import lateness, read_coverage, unknown_names, unrepaired
 from collector.query.filters import Filters
 from datasette_plugins.console.incidents import Watch
-from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
-from datasette_plugins.mcp_server.tool import Limit, Offset, Queue, Since, Tool, Until
+from datasette_plugins.mcp_server.reply import Reply, Row, link, more_rows, pick
+from datasette_plugins.mcp_server.tool import Limit, Listing
 
 _MOST_GAPS = 10
 
 
-class Coverage(Tool):
+class Coverage(Listing):
     """Which queues are recorded and since when, and where the history has gaps. Call it to learn
     the names of the queues, and before concluding that something never happened."""
 
-    queue: Queue = ""
-    since: Since = ""
-    until: Until = ""
     limit: Limit = 30
-    offset: Offset = 0
 
     def read(self, history: History) -> Reply:
         filters = self.filters()
         coverage = read_coverage(history, filters, "finishes", with_unfinished=True, is_empty=True)
         queues = history.coverage.queues(filters, self.limit, self.offset)
-        notes, open_gaps = coverage.texts(), unrepaired(coverage.report.gaps)
-        if queues.has_more:
-            notes.append("There are more queues. Raise `offset` by the number that you got.")
+        notes = coverage.texts() + more_rows(queues, "queues")
+        open_gaps = unrepaired(coverage.report.gaps)
         if older := open_gaps[_MOST_GAPS:]:
             notes.append(f"{counted(len(older), 'older gap is', 'older gaps are')} not listed.")
         columns = ("queue", "recorded_since", "rows", "newest_finished_at", "payload_share")

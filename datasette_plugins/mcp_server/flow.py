@@ -1,19 +1,20 @@
 """The tool `flow`: a tree of jobs, and the one that held it up."""
 
 from collections import Counter
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from collector.core.wording import counted
 from collector.history import History
-from collector.history.flows import FlowJob, Trace
+from collector.history.flows import FlowJob
 from collector.history.statement import read_coverage
 from collector.model.record import storable
 from collector.query.filters import FilterError, Filters
 from datasette_plugins.console.parts.flow_tree import Tree
-from datasette_plugins.history.endpoints import flow_address
-from datasette_plugins.mcp_server.jobs import finish_row, unfinished_row
+from datasette_plugins.history.endpoints import flow_choices, how_to_choose
+from datasette_plugins.mcp_server.jobs import job_row
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
 from datasette_plugins.mcp_server.tool import Limit, Tool
 
@@ -46,20 +47,15 @@ class Flow(Tool):
         )
         url = link("/flow", filters, trace_id=trace_id, root_id=root_id)
         if trace.flow_count > 1:
-            note = (
-                f"{trace.flow_count:,} flows share this trace id. Choose by {flow_address(trace)}."
-            )
-            return Reply(url, {"newest_flows": _choices(trace)}, [note])
-        root, instance = (
-            (trace.flows[0].root, trace.flows[0].instance) if trace.flows else (None, None)
-        )
-        if not (
-            root and (outline := history.flows.outline(trace_id, root, _MOST_FINISHES, instance))
-        ):
-            notes = read_coverage(
-                history, filters, "flow", with_unfinished=True, is_empty=True
-            ).texts()
-            return Reply(url, {}, ["No job of this flow is stored.", *notes])
+            choices = [pick(flow, *flow) for flow in flow_choices(trace)[:_MOST_CHOICES]]
+            note = f"{trace.flow_count:,} flows share this trace id. {how_to_choose(trace)}"
+            return Reply(url, {"newest_flows": choices}, [note])
+        flow = next(iter(trace.flows), None)
+        outline = flow and history.flows.outline(trace_id, flow.root, _MOST_FINISHES, flow.instance)
+        if not (flow and outline):
+            coverage = read_coverage(history, filters, "flow", with_unfinished=True, is_empty=True)
+            return Reply(url, {}, ["No job of this flow is stored.", *coverage.texts()])
+        root = flow.root
         tree = Tree(root, outline)
         # While the root waits for children, a child that has finished is not to blame.
         whole_chain = (tree.blocking_chain() or [root]) if tree.waits(root) else tree.last_chain()
@@ -84,20 +80,6 @@ class Flow(Tool):
         return Reply(url, data, notes)
 
 
-def _choices(trace: Trace) -> list[Row]:
-    return [
-        pick(
-            flow._asdict(),
-            "instance",
-            "finishes",
-            "finished_at",
-            queue=flow.root[0],
-            root_id=flow.root[1],
-        )
-        for flow in trace.flows[:_MOST_CHOICES]
-    ]
-
-
 def _places(tree: Tree) -> dict[FlowJob, Row]:
     """Every job's depth and parent, level by level."""
     places: dict[FlowJob, Row] = {tree.root: {"depth": 0}}
@@ -117,9 +99,9 @@ def _state(tree: Tree, job: FlowJob) -> str:
 
 
 def _row(history: History, tree: Tree, job: FlowJob) -> Row:
-    rows = []
+    rows: Sequence[Mapping[str, Any]] = []
     if job in tree.latest:
-        rows = [finish_row(row) for row in history.finishes.previews([tree.latest[job]], 0)]
+        rows = history.finishes.previews([tree.latest[job]], 0)
     elif node := tree.unfinished.get(job):
-        rows = [unfinished_row(row) for row in history.unfinished.previews([node.key], 0)]
-    return rows[0] if rows else {"queue": job[0], "id": job[1], "status": "not stored"}
+        rows = history.unfinished.previews([node.key], 0)
+    return job_row(rows[0]) if rows else {"queue": job[0], "id": job[1], "status": "not stored"}

@@ -1,7 +1,7 @@
 """The tools that find jobs and tell their story: `search` and `job`."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -19,14 +19,14 @@ from datasette_plugins.console.parts.display import is_stack
 from datasette_plugins.console.parts.job_address import job_address
 from datasette_plugins.history import parameters
 from datasette_plugins.mcp_server.reply import Reply, Row, link, pick
-from datasette_plugins.mcp_server.tool import ErrorGroup, Limit, Name, Queue, Since, Tool, Until
+from datasette_plugins.mcp_server.tool import Limit, Selecting, Tool
 
 _MOST_ATTEMPTS = 10
 _MOST_LOG_LINES = 20
 _MOST_OTHERS = 5
 
 
-class Search(Tool):
+class Search(Selecting):
     """Find jobs, newest first: finished ones, and those that are waiting, retrying, stuck or gone.
     `job` gives the payload and the whole story of one. In `query`, all terms must match:
     - words, "a phrase", or a whole e-mail address, UUID or trace id
@@ -39,12 +39,6 @@ class Search(Tool):
     - is:uncertain (has `unknown_runs`, which may have thrown, so `attempts` may be too low)
     - -term, a OR b, (brackets)"""
 
-    query: str = ""
-    queue: Queue = ""
-    name: Name = ""
-    error_group: ErrorGroup = ""
-    since: Since = ""
-    until: Until = ""
     among: Annotated[
         Literal["jobs", "finished", "unfinished", "attempts"],
         Field(description="`jobs` is finished and unfinished. `attempts` are runs that threw."),
@@ -117,11 +111,11 @@ def _page(
     """The newest matches, and whether there are more."""
     if among == "finished":
         finishes = history.finishes.search(filters, limit, before, budget)
-        return _listed(history, finish_row, finishes.rows), finishes.has_more
+        return _listed(history, finishes.rows), finishes.has_more
     if among == "unfinished":
         keys = history.unfinished.keys(filters, None, limit + 1, before, budget)
         jobs = history.unfinished.previews(keys[:limit], 0)
-        return _listed(history, unfinished_row, jobs), len(keys) > limit
+        return _listed(history, jobs), len(keys) > limit
     attempts = history.attempts.search(filters, limit, before, budget)
     columns = (
         *("instance", "queue", "id", "name", "attempt", "outcome", "ended_at"),
@@ -131,34 +125,34 @@ def _page(
     return rows, attempts.has_more
 
 
-def _listed(
-    history: History,
-    as_row: Callable[[Mapping[str, Any]], Row],
-    jobs: Sequence[Mapping[str, Any]],
-) -> list[Row]:
+def _listed(history: History, jobs: Sequence[Mapping[str, Any]]) -> list[Row]:
     return [
-        as_row(job) | pick({}, duplicates_dropped=sum(row["count"] for row in dropped) or None)
+        job_row(job) | pick({}, duplicates_dropped=sum(row["count"] for row in dropped) or None)
         for job, dropped in zip(jobs, history.unfinished.dropped_for(jobs), strict=True)
     ]
 
 
-def finish_row(job: Mapping[str, Any]) -> Row:
-    columns = ("instance", "queue", "id", "name", "state", "finished_at", "attempts", "duration_ms")
-    more = {"unknown_runs": job["unknown_runs"] or None, "url": link("/job", record=job["record"])}
-    return pick(job, *columns, "last_error", "record", **more)
-
-
-def unfinished_row(job: Mapping[str, Any]) -> Row:
+def job_row(job: Mapping[str, Any]) -> Row:
+    """A finish, or an unfinished job."""
+    url = link("/job", **job_address(job))
+    if "record" in job:
+        return pick(
+            job,
+            *("instance", "queue", "id", "name", "state", "finished_at", "attempts"),
+            *("duration_ms", "last_error", "record"),
+            unknown_runs=job["unknown_runs"] or None,
+            url=url,
+        )
     return pick(
         job,
         *("instance", "queue", "id", "name", "status", "status_since", "due_at", "max_attempts"),
         *("worker", "last_error", "kept_id", "deduplication_id", "key"),
         failed_attempts=job["attempts"],
-        url=link("/job", **job_address(job)),
+        url=url,
     )
 
 
-class JobTool(Tool):
+class Job(Tool):
     """One job's whole story, finished or not: payload, options, result, each failed attempt, the
     stack, logs, parent and trace. Give `id` and `queue`, or the `record` of one finish."""
 
@@ -184,27 +178,21 @@ class JobTool(Tool):
         if record is None and "instance" in (finish or unfinished or {}):
             choices = instances_with(history, filters).values()
             if len(choices) > 1:
-                rows = [(finish_row if "state" in row else unfinished_row)(row) for row in choices]
+                rows = list(map(job_row, choices))
                 note = "Several instances have a job with this id. Give `instance` to choose one."
                 return Reply(link("/console", filters, id=filters.id), {"same_id": rows}, [note])
         data: Row = {}
         notes = []
         if unfinished:
-            data["unfinished"] = _listed(history, unfinished_row, [unfinished])[0] | _story(
-                history, unfinished, notes
-            )
+            data["unfinished"] = _story(history, unfinished, notes)
         if finish:
-            data["finished"] = _listed(history, finish_row, [finish])[0] | _story(
-                history, finish, notes
-            )
+            data["finished"] = _story(history, finish, notes)
         if finish and unfinished and finish["queue"] != unfinished["queue"]:
             notes.append("These are two jobs of different queues. Give `queue` to choose one.")
         url = next(iter(data.values()))["url"]
-        others = [finish_row(row) for row in finish["other_finishes"]] if finish else []
-        other_keys = keys[1:] if unfinished else keys
-        others[:0] = map(unfinished_row, history.unfinished.previews(other_keys, 0))
-        if others:
-            data["same_id"] = others[:_MOST_OTHERS]
+        open_ones = history.unfinished.previews(keys[1:] if unfinished else keys, 0)
+        if others := [*open_ones, *(finish["other_finishes"] if finish else ())]:
+            data["same_id"] = list(map(job_row, others[:_MOST_OTHERS]))
             notes.append("This id has other rows. `same_id` has some, and `search` finds all.")
         return Reply(url, data, notes, longest_text=3000)
 
@@ -232,7 +220,7 @@ def _story(history: History, job: JobDetail | UnfinishedDetail, notes: list[str]
     if job["payload"] != "full":
         notes.append(f"The payload is not stored whole: it was {job['payload']}.")
     columns = ("attempt", "outcome", "started_at", "ended_at", "worker", "error")
-    return pick(
+    return _listed(history, [job])[0] | pick(
         job,
         *("created_at", "wait_ms", "worker", "error_group", "resolved_at", "data", "opts"),
         *("result", "progress", "parent", "trace_id", "otel_trace_id", "scheduler_id"),

@@ -16,7 +16,7 @@ from collector.incidents.notices import console_link
 from datasette_plugins.mcp_server.causes import Errors, Incidents, Suspects
 from datasette_plugins.mcp_server.coverage import Coverage
 from datasette_plugins.mcp_server.flow import Flow
-from datasette_plugins.mcp_server.jobs import JobTool, Search
+from datasette_plugins.mcp_server.jobs import Job, Search
 from datasette_plugins.mcp_server.reply import as_text
 from datasette_plugins.mcp_server.statistics import Schedulers, Statistics
 from datasette_plugins.mcp_server.tool import Tool
@@ -29,18 +29,8 @@ from datasette_plugins.web.asgi import Send
 logging.getLogger("mcp").setLevel(logging.WARNING)  # Below that, it logs every request.
 
 _TOOLS: dict[str, type[Tool]] = {
-    tool.__name__.removesuffix("Tool").lower(): tool
-    for tool in (
-        Incidents,
-        Errors,
-        Suspects,
-        Search,
-        JobTool,
-        Flow,
-        Statistics,
-        Schedulers,
-        Coverage,
-    )
+    tool.__name__.lower(): tool
+    for tool in (Incidents, Errors, Suspects, Search, Job, Flow, Statistics, Schedulers, Coverage)
 }
 _INSTRUCTIONS = (
     "Hoofprint is the history of BullMQ job queues. It only reads. To learn why jobs fail, call "

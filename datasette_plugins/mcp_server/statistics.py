@@ -8,8 +8,16 @@ from collector.history.statement import read_coverage
 from collector.history.statistics import Step
 from collector.query.filters import Filters
 from datasette_plugins.mcp_server.coverage import watch_notes
-from datasette_plugins.mcp_server.reply import MORE_ROWS, Reply, link, pick
-from datasette_plugins.mcp_server.tool import Limit, Name, Offset, Queue, Since, Tool, Until
+from datasette_plugins.mcp_server.reply import Reply, link, more_rows, pick
+from datasette_plugins.mcp_server.tool import (
+    Limit,
+    Listing,
+    Name,
+    Offset,
+    Queue,
+    Since,
+    Tool,
+)
 
 _STEPS = 12
 _COUNTS = ("completed", "failed", "recovered")
@@ -19,18 +27,14 @@ _FIGURES = (
 )
 
 
-class Statistics(Tool):
+class Statistics(Listing):
     """How many jobs completed, failed and recovered (completed after a run that threw): in all,
     over time, and for the most common job names, with percentiles of duration and wait. Each step
     also has the jobs added, the most that were waiting, and the oldest wait, unless `name` is set.
     """
 
-    queue: Queue = ""
     name: Name = ""
     since: Since = "24h"
-    until: Until = ""
-    limit: Limit = 10
-    offset: Offset = 0
 
     def read(self, history: History) -> Reply:
         filters = self.filters()
@@ -40,8 +44,7 @@ class Statistics(Tool):
         total = {count: sum(row[count] for row in rows) for count in _COUNTS}
         total["failed_attempts"] = sum(history.attempts.per_queue(filters).values())
         notes = read_coverage(history, filters, is_empty=not names.rows).texts()
-        if names.has_more:
-            notes.append("There are more names. Raise `offset` by the number that you got.")
+        notes += more_rows(names, "names")
         percentiles = ("duration_p50_ms", "duration_p95_ms", "duration_max_ms", "wait_p95_ms")
         data = {
             "total": total,
@@ -75,9 +78,7 @@ class Schedulers(Tool):
     def read(self, history: History) -> Reply:
         filters = self.filters()
         found = history.schedulers.search(filters, self.limit, self.offset)
-        notes = watch_notes(history, filters)
-        if found.has_more:
-            notes.append(MORE_ROWS)
+        notes = watch_notes(history, filters) + more_rows(found)
         columns = (
             *("instance", "queue", "scheduler_id", "name", "pattern", "every_ms", "tz"),
             *("status", "problem", "last_run_at", "last_state", "next_run_at"),

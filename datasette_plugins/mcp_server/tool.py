@@ -17,7 +17,6 @@ Queue = Annotated[str, Field(description="One queue's exact name. Empty means al
 Name = Annotated[str, Field(description="One exact job name.")]
 Since = Annotated[str, Field(description="An age (30m, 2h, 7d) or a time (2026-01-31T14:00Z).")]
 Until = Annotated[str, Field(description="Like `since`. Empty means now.")]
-ErrorGroup = Annotated[str, Field(description="An `error_group` of another reply.")]
 Limit = Annotated[int, Field(ge=1, le=50)]
 Offset = Annotated[int, Field(ge=0, le=10**6, description="How many rows to skip.")]
 
@@ -43,6 +42,27 @@ class Tool(BaseModel):
         if since is not None and until is not None and since >= until:
             raise FilterError("since is not before until, so nothing can match. Swap them.")
         return replace(parse_filters(texts), since_ms=since, until_ms=until)
+
+
+class Listing(Tool):
+    """Rows of a time range, a page at a time."""
+
+    queue: Queue = ""
+    since: Since = ""
+    until: Until = ""
+    limit: Limit = 10
+    offset: Offset = 0
+
+
+class Selecting(Tool):
+    """The jobs that match a query."""
+
+    query: str = ""
+    queue: Queue = ""
+    name: Name = ""
+    error_group: Annotated[str, Field(description="An `error_group` of another reply.")] = ""
+    since: Since = ""
+    until: Until = ""
 
 
 def _time(name: str, text: str) -> int | None:
