@@ -11,7 +11,7 @@ import click
 from collector.cli.options import filled, parse_count
 from collector.core.errors import UsageError
 from collector.model.record import STATES
-from collector.query.filters import parse_filters, parse_time
+from collector.query.filters import PARAMETERS, parse_filters, parse_time
 
 _FLAGS = (
     click.argument("words", nargs=-1, type=filled),
@@ -45,23 +45,22 @@ _FLAGS = (
     ),
     click.option("--until", type=parse_time, metavar="TIME", help="Finished before."),
 )
-_PASSED_AS_TEXT = (
-    *("query", "state", "errored", "stalled"),
-    *("trace_id", "error_group", "min_duration_ms"),
-)
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the filter flags, and their meaning as its `filters` argument."""
+    """Give a command the filter flags, and their meaning as its `filters` argument.
+
+    A flag of the command's own that is named like a filter joins them.
+    """
 
     @functools.wraps(command)
     def call(*arguments: Any, since: int | None, until: int | None, **options: Any) -> None:
         if since is not None and until is not None and since >= until:
             raise UsageError("--since is not before --until, so nothing can match. Swap them.")
-        given = {name: options.pop(name) for name in _PASSED_AS_TEXT}
+        given = {name: options.pop(name) for name in PARAMETERS if name in options}
         texts = {name: str(value) for name, value in given.items() if value is not None}
         # Inside an array a name is literal, even `All`.
-        texts |= {name: json.dumps(options.pop(name)) for name in ("queue", "name")}
+        texts |= {name: json.dumps(given[name]) for name in ("queue", "name")}
         filters = parse_filters(texts | {"q": " ".join(options.pop("words"))})
         command(*arguments, filters=replace(filters, since_ms=since, until_ms=until), **options)
 

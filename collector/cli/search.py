@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +18,8 @@ from collector.core.wording import show_time
 from collector.history import History
 from collector.history.page import Page
 from collector.history.statement import Names, read_coverage
-from collector.model.record import storable
 from collector.query.filters import STATUSES, Filters
+from collector.query.query_text import looser
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
@@ -55,9 +54,6 @@ _PAGE = 1000
 def search(
     settings: Settings,
     filters: Filters,
-    id: str | None,
-    worker: str | None,
-    scheduler_id: str | None,
     unfinished: bool,
     status: tuple[str, ...],
     limit: int,
@@ -69,18 +65,12 @@ def search(
     Each of WORDS must start a word of the id, name, trace id, payload, result, logs or errors.
     '"Quoted words"' are an exact phrase. --query finds one exact value, in any field.
     """
-    filters = replace(
-        filters,
-        id=id and storable(id),
-        worker=worker and storable(worker),
-        scheduler_id=scheduler_id and storable(scheduler_id),
-    )
-    is_for_finishes = bool(filters.state) or filters.min_duration_ms is not None
-    if (status or unfinished) and is_for_finishes:
+    unfinished = unfinished or bool(status)
+    if unfinished and (filters.state or filters.min_duration_ms is not None):
         raise UsageError("An unfinished job has no --state or --min-duration-ms. Use --status.")
     with _history(settings, fleet) as history:
         printed = 0
-        if status or unfinished:
+        if unfinished:
             find_unfinished = partial(history.unfinished.search, filters, status or None)
             table = None if as_json else Table(of_unfinished=True, is_fleet=fleet)
             printed += _print_pages(find_unfinished, "key", table, limit)
@@ -88,11 +78,10 @@ def search(
             find = partial(history.finishes.search, filters)
             if printed and not as_json and find(1).rows:
                 say("")
-            printed += _print_pages(
-                find, "record", None if as_json else Table(is_fleet=fleet), limit
-            )
+            table = None if as_json else Table(is_fleet=fleet)
+            printed += _print_pages(find, "record", table, limit)
         if not printed:
-            _say_none_matches(history, filters, has_searched_unfinished=bool(status or unfinished))
+            _say_none_matches(history, filters, has_searched_unfinished=unfinished)
         coverage = read_coverage(
             history,
             filters,
@@ -126,15 +115,7 @@ def _say_none_matches(history: History, filters: Filters, has_searched_unfinishe
         say("No finished job matches, but an unfinished one does. Add --unfinished.", err=True)
     else:
         say("No stored job matches.", err=True)
-    if filters.query:
-        _suggest_looser(filters.query)
-
-
-def _suggest_looser(query: str) -> None:
-    # Imported here, so that only a command that is given a query loads the parser.
-    from collector.query.query_text import looser
-
-    if loose := looser(query):
+    if filters.query and (loose := looser(filters.query)):
         say(f"Values match exactly. A looser search is --query {shlex.quote(loose)}", err=True)
 
 
