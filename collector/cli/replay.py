@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
 
 import click
 
 from collector.cli.filter_flags import with_filters
 from collector.cli.options import with_settings
+from collector.cli.replayer import Replayer, Step
 from collector.cli.terminal import confirm, progress, say
 from collector.core import extras
 from collector.core.errors import HoofprintError, UsageError
@@ -32,9 +32,6 @@ from collector.store.lock import replay_lock
 from collector.store.prefix import recorded_prefix
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
-
-if TYPE_CHECKING:
-    from collector.cli.replayer import Step
 
 MAX_JOBS = 100_000
 _PLANS = {
@@ -65,8 +62,6 @@ def replay(settings: Settings, filters: Filters, rate: float, yes: bool, as_json
     if filters.state == COMPLETED:
         raise UsageError("Replay runs only failed jobs again. Leave out --state.")
     extras.require("Replay", "replay")
-    from collector.cli.replayer import Replayer
-
     path = settings.store_db_path
     with ExitStack() as stack:
         history = sqlite_history(Connection(stack.enter_context(closing(open_for_reading(path)))))
@@ -120,7 +115,7 @@ def _jobs(history: History, keys: list[int]) -> Iterator[JobDetail]:
             advance(1)
 
 
-def _show(plan: Counter[tuple[str, "Step"]], seconds: float) -> None:
+def _show(plan: Counter[tuple[str, Step]], seconds: float) -> None:
     if not plan:
         say("No unresolved failure matches.", err=True)
     for (queue, step), jobs in sorted(plan.items(), key=str):

@@ -5,9 +5,8 @@ import getpass
 import json
 import os
 import sqlite3
+from importlib import import_module
 from typing import Any, Literal, NamedTuple
-
-import bullmq
 
 from collector.core.clock import SECOND
 from collector.core.errors import HoofprintError, Refused
@@ -32,9 +31,9 @@ _NOT_REPEATED = (
     *("de", "debounce", "deduplication"),
 )
 _PAYLOADS = {
-    "missed": "Its payload was gone before it could be read.",
-    "skipped": "STORE_SKIP_PAYLOAD_QUEUES kept its payload out of the history.",
-    "cut": "Its payload was too large to keep whole.",
+    "missed": "its payload was gone before it could be read",
+    "skipped": "STORE_SKIP_PAYLOAD_QUEUES kept its payload out of the history",
+    "cut": "its payload was too large to keep whole, or was not JSON",
 }
 
 
@@ -47,8 +46,29 @@ def _skipped(reason: str) -> Step:
     return Step("skipped", reason)
 
 
+def _not_restorable(cause: str) -> Step:
+    return _skipped(
+        f"BullMQ has deleted it, and {cause}. Only your application can add it again. "
+        "Replay retries such a job while BullMQ keeps it, as with removeOnFail: {age: 604800}."
+    )
+
+
+def _lacking(job: JobDetail) -> str | None:
+    """Why the history's copy would not run as the job did."""
+    if job["payload"] != "full":
+        return _PAYLOADS[job["payload"]]
+    if any(REDACTED in job[field] for field in ("data", "opts", "name")):
+        return "a secret in its payload, options or name was redacted, so the history lacks it"
+    labels = job["name"], replay.new_id(job)
+    is_altered = any(len(each.encode()) >= MAX_LABEL_BYTES or "\ufffd" in each for each in labels)
+    if is_altered or MARK in job["opts"]:
+        return "its options, name or id could not be kept as they were"
+    return None
+
+
 class Replayer:
     def __init__(self, db: sqlite3.Connection, history: History, source: Source) -> None:
+        self._bullmq = import_module("bullmq")  # An extra, which `--help` must do without.
         self._db, self._history, self._source = db, history, source
         self._runner = asyncio.Runner()
         self._queues: dict[Queue, Any] = {}
@@ -68,7 +88,7 @@ class Replayer:
         try:
             self._open(queue)
             if is_redacted(job["id"]):
-                return _skipped("Its id held a secret, which was redacted.")
+                return _skipped("A secret in its id was redacted. Retry it from your application.")
             held = self._held(queue, job["id"])
             if not held or whole_number(held.created_at) != job["created_at"]:
                 return self._plan_to_add(queue, job)
@@ -105,7 +125,7 @@ class Replayer:
         """Asked for every job, since a queue may be paused meanwhile."""
         options = self._source.bullmq_options(queue)
         if queue not in self._queues:
-            self._queues[queue] = bullmq.Queue(queue.name, options)
+            self._queues[queue] = self._bullmq.Queue(queue.name, options)
 
     def _held(self, queue: Queue, id: str) -> JobSnapshot | None:
         (found,) = self._source.peek([(queue, id.encode())], ("created_at",))
@@ -123,15 +143,8 @@ class Replayer:
                 return _skipped(reason)
         if job["parent"] or self._had_children(job):
             return _skipped("It belonged to a flow, which cannot be restored in part.")
-        if job["payload"] != "full":
-            return _skipped(_PAYLOADS[job["payload"]])
-        if any(REDACTED in job[field] for field in ("data", "opts", "name")):
-            return _skipped("Its payload, options or name held a secret, which was redacted.")
-        labels = job["name"].encode(), id.encode()
-        if MARK in job["opts"] or any(
-            len(x) >= MAX_LABEL_BYTES or "\ufffd".encode() in x for x in labels
-        ):
-            return _skipped("Its options, name or id could not be kept as they were.")
+        if cause := _lacking(job):
+            return _not_restorable(cause)
         if self._held(queue, id):
             return _skipped("Its id now belongs to another job.")
         return Step("added")
@@ -160,7 +173,7 @@ class Replayer:
 
     async def _retry(self, queue: Any, job: JobDetail) -> None:
         options = {"jobId": job["id"], "lifo": '"lifo":true' in job["opts"]}
-        await bullmq.Job(queue, job["name"], None, options).retry("failed")
+        await self._bullmq.Job(queue, job["name"], None, options).retry("failed")
 
     async def _add(self, queue: Any, job: JobDetail) -> None:
         action = replay.of(job, self._who, self._source.now_ms())

@@ -104,12 +104,14 @@ def test_held_and_removed_jobs_run_again_and_resolve_their_failures(
 def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(run, collector, bullmq, server):
     jobs = {
         "secret": {"data": {"password": "hunter2hunter2"}},
+        "link": {"data": {"html": '<a href="https://shop.test/reset?token=Zk81hQp0Lm37xWv9Tt5a">'}},
+        "option": {"opts": {"apiKey": "hunter2hunter2"}},
         "large": {"data": {"text": "word " * 100_000}},
         "reused": {},
     }
-    fail(
-        collector, bullmq, "odd", [job | {"opts": GONE | {"jobId": id}} for id, job in jobs.items()]
-    )
+    for id, job in jobs.items():
+        job["opts"] = job.get("opts", {}) | GONE | {"jobId": id}
+    fail(collector, bullmq, "odd", jobs.values())
     child = {"name": "page", "queueName": "odd", "opts": GONE | {"jobId": "child"}}
     bullmq.add_flow({"name": "book", "queueName": "books", "children": [child]})
     wait_for(lambda: collector.rows("select 1 from unfinished where id = 'child'"))
@@ -121,15 +123,26 @@ def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(run, collector, bu
     found = run.outcomes("odd")
 
     words = {"secret": "redacted", "large": "too large", "reused": "another job", "child": "flow"}
+    words |= {"link": "redacted", "option": "redacted"}
     assert {id: outcome for id, (outcome, why) in found.items() if words[id] in why} == (
         dict.fromkeys(words, "skipped")
     )
+    assert server.client.lrange("bull:odd:wait", 0, -1) == ["reused"]
+    told = run("--queue", "odd").stderr
+    assert re.search("Skip 3 jobs. BullMQ has deleted it, and a secret .*removeOnFail", told)
     redacted = {id: collector.json(f"/v1/jobs/{id}", queue="odd")["redacted"] for id in jobs}
-    assert redacted == {"secret": True, "large": False, "reused": False}
+    assert redacted == dict.fromkeys(jobs, False) | {"secret": True, "link": True}
     bullmq.queue("odd", "pause")
     assert "paused" in run.outcomes("odd")["reused"][1]
     server.client.hset("bull:odd:meta", "version", "bullmq:7.0.0")
     assert "bullmq:7.0.0" in run.outcomes("odd")["reused"][1]
+
+
+def test_a_job_with_a_secret_is_retried_whole_if_bullmq_keeps_it(run, collector, bullmq, server):
+    job = {"data": {"password": "hunter2hunter2"}, "opts": {"removeOnFail": {"age": 604800}}}
+    [id] = fail(collector, bullmq, "kept", [job])
+    assert run.outcomes("kept") == {id: ("retried", None)}
+    assert json.loads(server.client.hget(f"bull:kept:{id}", "data")) == job["data"]
 
 
 def test_it_shows_the_plan_and_asks_and_can_be_interrupted(run, collector, bullmq, server):
