@@ -1,38 +1,42 @@
 """The `hoofprint` command. Each subcommand is a module here, loaded only when it is called."""
 
-import importlib
 import sqlite3
 from typing import Any
 
 import click
 
 from collector.core.errors import HoofprintError
+from collector.core.imports import import_program
 
-_COMMANDS = (
-    "run",
-    "collect",
-    "serve",
-    "ship",
-    "demo",
-    "check",
-    "search",
-    "replay",
-    "backfill",
-    "import",
-    "purge",
-    "backup",
-)
+_COMMANDS = {
+    "run": "Run the collector and the console.",
+    "collect": "Follow the queues, record their jobs and serve metrics.",
+    "serve": "Run the console and the JSON API.",
+    "ship": "Copy the history to ClickHouse, and keep it up to date.",
+    "demo": "Try Hoofprint on a made-up shop.",
+    "check": "Diagnose the set-up.",
+    "search": "Find jobs, newest first.",
+    "replay": "Run failed jobs again.",
+    "backfill": "Record the finished jobs that the queues still retain.",
+    "import": "Copy in a bull-der-dash database.",
+    "purge": "Erase the jobs that match.",
+    "backup": "Copy the history to a new file.",
+}
 
 
 class _Hoofprint(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         name = "import_" if cmd_name == "import" else cmd_name
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        command: click.Command = getattr(import_program(f"{__name__}.{name}"), name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Wrong calls get one message and the promised exit code, and the manual lists every flag."""
 
 import re
+import subprocess
+import sys
 import time
 
 import click
@@ -110,3 +112,18 @@ def test_the_manual_has_every_command_with_its_flags():
         for parameter in main.get_command(context, name).params:
             flags = [flag for flag in parameter.opts + parameter.secondary_opts if flag[0] == "-"]
             assert all(re.search(rf"[`\[]{flag}[ `\]]", text) for flag in flags), (name, flags)
+
+
+@pytest.mark.parametrize(
+    ("call", "unneeded"),
+    [
+        ("--help", {"collector.store", "collector.core.settings"}),
+        ("search --help", {"redis", "collector.fleet", "numpy"}),
+        ("collect --help", {"lark", "collector.fleet", "numpy"}),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(call, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "collector", *call.split()]
+    loaded = set(subprocess.run(command, capture_output=True, text=True).stderr.split())
+    assert "click" in loaded
+    assert not loaded & unneeded
