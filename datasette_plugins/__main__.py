@@ -35,27 +35,15 @@ def _serve(settings: Settings) -> None:
     # These take a second to import. By now the signal handlers are set, so a stop is clean.
     gc.disable()  # What the start makes lives until the end, so no collection need ever visit it.
     import_without_numpy("datasette_plugins.internals")
-    import uvicorn
+    from datasette_plugins import app
 
-    from datasette_plugins.app import build
-
-    config = uvicorn.Config(
-        build(settings, is_fleet="--fleet" in sys.argv),
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        server_header=False,
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,  # web/proxy.py reads them, as it must see the proxy's own address.
-        timeout_graceful_shutdown=5,
-    )
+    server = app.server(settings, is_fleet="--fleet" in sys.argv)
     gc.freeze()
     gc.enable()
     address = Endpoint(settings.server_host, settings.server_port)
     listener = _listen(address)
     log.info("The console is at http://%s%s", address, settings.base_url)
-    uvicorn.Server(config).run([listener])
+    server.run([listener])
 
 
 def _listen(address: Endpoint) -> socket.socket:

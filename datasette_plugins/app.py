@@ -2,6 +2,7 @@
 
 import asyncio
 
+import uvicorn
 from datasette.plugins import pm
 
 from collector.core.settings import Settings
@@ -30,8 +31,10 @@ from datasette_plugins.web import (
 from datasette_plugins.web.asgi import App
 from datasette_plugins.writing import forms
 
-_PLUGINS = (api, mcp_server, login, forms, request_guards, error_pages, console, csv_escape)
-_FILE_PLUGINS = (cells, jobs_table, live)
+_PLUGINS = (
+    *(api, mcp_server, login, forms, request_guards, error_pages, console, csv_escape),
+    *(cells, jobs_table, live, fleet),
+)
 # Outermost first. They are not `asgi_wrapper` hooks, because their order is what protects
 # the history, and hooks of other installed plugins could come between them.
 _LAYERS = (proxy, long_headers, base_url, probes, rate_limit, access_log, access, request_context)
@@ -39,11 +42,27 @@ _LAYERS = (proxy, long_headers, base_url, probes, rate_limit, access_log, access
 
 def build(settings: Settings, *, is_fleet: bool = False) -> App:
     """The application, or a HoofprintError if these settings or this file cannot be served."""
-    for plugin in (*_PLUGINS, *((fleet,) if is_fleet else _FILE_PLUGINS)):
-        pm.register(plugin)
+    for plugin in _PLUGINS:
+        if not pm.is_registered(plugin):  # All the sites of a process share them.
+            pm.register(plugin)
     site = Site(settings, is_fleet=is_fleet)
     app: App = site.app()
     for layer in reversed(_LAYERS):
         app = layer.wrap(site, app)
     asyncio.run(site.invoke_startup())
     return app
+
+
+def server(settings: Settings, *, is_fleet: bool = False) -> uvicorn.Server:
+    config = uvicorn.Config(
+        build(settings, is_fleet=is_fleet),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,  # web/proxy.py reads them, as it must see the proxy's own address.
+        timeout_graceful_shutdown=5,
+    )
+    return uvicorn.Server(config)

@@ -12,7 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support", "tests.grafana.checks", "tests.helm.pod")
 
-from tests.support import BullMQ, Hoofprint, Process, RedisServer  # noqa: E402
+from tests.support import BullMQ, Console, Hoofprint, Process, RedisServer  # noqa: E402
 from tests.support.history import make_history, open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
@@ -91,6 +91,12 @@ def make_hoofprint(cleanup, tmp_path):
         return hoofprint
 
     return make
+
+
+@pytest.fixture
+def start_console(cleanup, tmp_path):
+    """Start a Console, on the history file of the test's Hoofprints."""
+    return lambda *flags, **settings: cleanup.enter_context(Console(tmp_path, *flags, **settings))
 
 
 @pytest.fixture

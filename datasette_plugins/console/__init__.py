@@ -94,7 +94,7 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
         "queue_link": partial(queue_link, datasette),
         "trace_url": partial(trace_url, datasette),
         "suspects_url": partial(suspects.suspects_url, datasette),
-        "asset": partial(_asset, datasette),
+        "asset": cache(partial(_asset, datasette)),
         "newest_rows": partial(newest_rows, datasette),
         "late_notes": partial(late_notes, datasette),
         "attention": partial(incidents.attention, datasette),
@@ -124,7 +124,6 @@ def _sections(site: Site) -> tuple[tuple[str, str], ...]:
     return _SECTIONS if site.has_history else (_LIVE,)
 
 
-@cache
 def _asset(site: Site, name: str) -> PageUrl:
     """A static file's URL, which changes with its content so that no upgrade meets a stale copy."""
     version = zlib.crc32((Path(__file__).parent / "static" / name).read_bytes())

@@ -23,7 +23,9 @@ _NO_FILE = (
 
 
 @hookimpl  # type: ignore[untyped-decorator]
-def register_routes() -> list[tuple[str, Any]]:
+def register_routes(datasette: Site) -> list[tuple[str, Any]]:
+    if not datasette.is_fleet:
+        return []
     needs_source = (r"^/queues$", r"^/job/live$", r"^/job/detail$")
     return [
         *((path, page(partial(_absent, _NO_SOURCE))) for path in needs_source),

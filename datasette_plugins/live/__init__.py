@@ -14,6 +14,8 @@ from datasette_plugins.site import Site
 
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes(datasette: Site) -> list[tuple[str, Any]]:
+    if datasette.is_fleet:
+        return []
     reads = Reads(datasette.settings, datasette.queue_names)
     views = {
         r"^/queues$": pages.queues,

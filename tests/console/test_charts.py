@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.store.database import open_for_writing
 from collector.store.write import queue_series
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed, unfinished
 from tests.support.watched import incident, seed_watched
 
@@ -32,7 +32,7 @@ def console(tmp_path_factory):
         queue_series.add_depths(db, [("emails", SLOW_AT, 3880, 4 * MINUTE)])
     backlog = incident("backlog", SLOW_AT, closed_at=SLOW_AT + 9 * MINUTE)
     seed_watched(path, [backlog], watched_at=now_ms() + HOUR, reading_at=now_ms() + HOUR)
-    with Hoofprint(path.parent, "serve") as console:
+    with Console(path.parent) as console:
         yield console
 
 

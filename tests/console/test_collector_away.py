@@ -13,11 +13,11 @@ def heartbeats(hoofprint):
     return hoofprint.rows("select value from meta where key = 'reading_at'")
 
 
-def test_pages_and_search_say_since_when_nobody_reads_redis(bullmq, start_hoofprint):
+def test_pages_and_search_say_since_when_nobody_reads_redis(bullmq, start_hoofprint, start_console):
     bullmq.run("orders")
     collector = start_hoofprint("collect")
     collector.wait_until(lambda: collector.count() == 1 and heartbeats(collector))
-    console = start_hoofprint("serve")
+    console = start_console()
     assert [path for path in PAGES if NOTICE in console.get(path).text] == []
 
     assert collector.stop() == 0

@@ -18,7 +18,7 @@ from collector.model.record import Gap
 from collector.query.filters import Filters
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import attempt, finish, random_finishes, seed, sweep, unfinished
 
 NOW = now_ms()
@@ -79,7 +79,7 @@ def console(tmp_path_factory):
             sql = "update gaps set status = ?, jobs_missing = ? where queue = ?"
             db.execute(sql, (*result, queue))
         db.execute("update unfinished_scans set was_refused = 1 where queue = 'orders'")
-    with Hoofprint(folder, "serve") as hoofprint:
+    with Console(folder) as hoofprint:
         yield hoofprint
 
 

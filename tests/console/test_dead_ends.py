@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.test_history_pages import words
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed
 
 CAUSES = ("Délai dépassé", "Disk full", "Gone", "Locked", "Refused", "Unknown host")
@@ -26,7 +26,7 @@ def console(tmp_path_factory):
         *(finish(cause, queue="hooks", state="Failed", last_error=cause) for cause in CAUSES),
     ]
     seed(folder / "history.db", records, recorded_since=1)
-    with Hoofprint(folder, "serve") as hoofprint:
+    with Console(folder) as hoofprint:
         yield hoofprint
 
 

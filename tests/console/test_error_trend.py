@@ -8,7 +8,7 @@ from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.grouping.groups import group_of
 from collector.history.error_groups import TREND_STEPS
 from collector.history.time_ranges import Extent, timeline
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed
 
 NOW = now_ms()
@@ -22,7 +22,7 @@ def console(tmp_path_factory):
     job = {"last_error": ERROR, "created_at": FAILED_AT - 50}
     seed(path, [finish(n, FAILED_AT, state="Failed", final_stack="", **job) for n in range(19)])
     seed(path, [finish(n, RETRIED_AT, attempts=2, thrown_at=0, **job) for n in range(19)])
-    with Hoofprint(path.parent, "serve") as console:
+    with Console(path.parent) as console:
         yield console
 
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import BullMQ, Console, Hoofprint, RedisServer, wait_for
 
 REFUSED = "connect ECONNREFUSED 10.0.0.7:5432"
 IN_BACKOFF = {"attempts": 25, "backoff": HOUR}
@@ -39,7 +39,8 @@ def shop(tmp_path_factory):
     with (
         RedisServer(folder) as redis,
         BullMQ(redis) as bullmq,
-        Hoofprint(folder, REDIS_URL=redis.url) as hoofprint,
+        Hoofprint(folder, "collect", REDIS_URL=redis.url),
+        Console(folder, REDIS_URL=redis.url) as hoofprint,
     ):
         queues = {"db", "exports", "nobody", "parts", "tops", "mixed", "drained", "cards"}
         for queue in queues:

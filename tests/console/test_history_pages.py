@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from collector.core.clock import DAY, HOUR, now_ms
 from collector.model.record import Gap
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, random_finishes, seed, sweep
 
 START = now_ms() - 8 * HOUR
@@ -47,7 +47,7 @@ def console(tmp_path_factory):
     ]
     gaps = [Gap("All", START, START + HOUR, "dropped", 3)]
     seed(path, records, gaps, recorded_since=START - 3 * DAY)
-    with Hoofprint(folder, "serve") as hoofprint:
+    with Console(folder) as hoofprint:
         yield hoofprint
 
 
@@ -237,11 +237,10 @@ def test_a_child_that_outlived_its_failed_parent_did_not_hold_it_up(console, pag
     expect(page.locator(".critical a")).to_have_text(["doomed", "culprit"])
 
 
-def test_a_very_deep_flow_is_drawn_a_part_at_a_time(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
+def test_a_very_deep_flow_is_drawn_a_part_at_a_time(start_console):
+    hoofprint = start_console()
     steps = [_child(str(n), START - n, "0", parent=str(n - 1)) for n in range(1, 1200)]
     seed(hoofprint.db_path, [finish("0", START, queue="flows"), *steps])
-    hoofprint.start()
     drawn, url = [], "/flow?trace_id=0"
     while url:
         reply = hoofprint.get(url)
@@ -262,10 +261,9 @@ def test_a_missing_file_is_a_503_that_logs_no_warning(make_hoofprint):
     assert "Warning" not in hoofprint.log
 
 
-def test_a_view_that_is_added_or_dropped_shows_at_once(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
+def test_a_view_that_is_added_or_dropped_shows_at_once(start_console):
+    hoofprint = start_console()
     seed(hoofprint.db_path, [finish("1")])
-    hoofprint.start()
     for columns in ("id", "id, queue"):
         assert hoofprint.get("/history/mine.json").status_code == 404
         with closing(sqlite3.connect(hoofprint.db_path)) as db:
@@ -274,29 +272,28 @@ def test_a_view_that_is_added_or_dropped_shows_at_once(make_hoofprint):
             db.execute("drop view mine")
 
 
-def test_the_same_id_in_another_queue_is_no_other_finish(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
+def test_the_same_id_in_another_queue_is_no_other_finish(start_console):
+    hoofprint = start_console()
     queues = ("emails", "orders", "emails")
     seed(hoofprint.db_path, [finish("7", START + n, queue=name) for n, name in enumerate(queues)])
-    first, elsewhere, again = keys(hoofprint.start(), "true", "seq")
+    first, elsewhere, again = keys(hoofprint, "true", "seq")
     for record, others in ((first, {again}), (elsewhere, set()), (again, {first})):
         linked = re.findall(r'href="/job\?record=(\d+)"', hoofprint.get("/job", record=record).text)
         assert set(map(int, linked)) == others
 
 
-def test_a_damaged_file_is_a_503_on_every_page(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
+def test_a_damaged_file_is_a_503_on_every_page(start_console):
+    hoofprint = start_console()
     seed(hoofprint.db_path, [finish("1")])
     with closing(sqlite3.connect(hoofprint.db_path)) as db:
         db.execute("drop table jobs")
-    hoofprint.start()
     for path in ("/", "/errors", "/names", "/job?record=1", "/flow?trace_id=1", "/console.csv"):
         reply = hoofprint.get(path)
         assert (reply.status_code, "cannot be read" in reply.text) == (503, True), path
 
 
-def test_a_search_that_runs_out_of_time_does_not_blame_sql(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
+def test_a_search_that_runs_out_of_time_does_not_blame_sql(start_console):
+    hoofprint = start_console()
     seed(hoofprint.db_path, [finish("1")])
     with closing(sqlite3.connect(hoofprint.db_path)) as db:
         db.executescript("""
@@ -306,7 +303,7 @@ def test_a_search_that_runs_out_of_time_does_not_blame_sql(make_hoofprint):
               select count(*) from endless
             )
         """)
-    reply = hoofprint.start().get("/history/jobs.json", source="none")
+    reply = hoofprint.get("/history/jobs.json", source="none")
     assert (reply.status_code, "Narrow its time range" in reply.text) == (503, True)
 
 
@@ -391,8 +388,9 @@ def test_a_parameter_that_a_list_would_ignore_is_refused(console, path):
     assert (reply.status_code, "is no filter" in reply.text) == (400, True)
 
 
-def test_the_login_page_leads_on_to_the_page_asked_for(start_hoofprint, page):
-    hoofprint = start_hoofprint(CONSOLE_PASSWORD="open sesame", BASE_URL="/hp/")
+def test_the_login_page_leads_on_to_the_page_asked_for(start_console, page):
+    hoofprint = start_console(CONSOLE_PASSWORD="open sesame", BASE_URL="/hp/")
+    seed(hoofprint.db_path)
     page.goto(f"{hoofprint.url}/hp/errors?since_ms=3600000")
     for password, heading in (("wrong", "Log in"), ("open sesame", "Errors")):
         page.get_by_label("Password").fill(password)

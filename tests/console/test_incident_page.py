@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.core.values import INCIDENT_KINDS
 from collector.grouping.groups import group_of
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed, unfinished
 from tests.support.watched import incident, seed_watched
 
@@ -50,7 +50,7 @@ def console(tmp_path_factory):
         incident("source_down", START, "", START + HOUR),
     ]
     seed_watched(path, rows)
-    with Hoofprint(path.parent, "serve") as console:
+    with Console(path.parent) as console:
         yield console
 
 

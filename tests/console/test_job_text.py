@@ -14,7 +14,7 @@ from collector.model.record import Gap
 from datasette_plugins.console.parts.json_tree import json_tree
 from datasette_plugins.console.search.snippets import Matcher, readable
 from datasette_plugins.console.stock.csv_escape import escape_formulas
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import BullMQ, Console, Hoofprint, RedisServer, wait_for
 from tests.support.history import attempt, finish, seed, unfinished
 
 TEXT = (
@@ -41,7 +41,8 @@ def hostile(tmp_path_factory):
     with (
         RedisServer(folder) as redis,
         BullMQ(redis) as bullmq,
-        Hoofprint(folder, REDIS_URL=redis.url, CONSOLE_JOB_URL="https://b.test/{id}") as hoofprint,
+        Hoofprint(folder, "collect", REDIS_URL=redis.url),
+        Console(folder, REDIS_URL=redis.url, CONSOLE_JOB_URL="https://b.test/{id}") as hoofprint,
     ):
         job = {"name": TEXT, "queueName": TEXT, "data": {TEXT: [TEXT], "result": TEXT}}
         children = [job, job | {"data": {"fail": TEXT}, "opts": {"failParentOnFailure": True}}]

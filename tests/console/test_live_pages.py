@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import BullMQ, Console, RedisServer, wait_for
 
 SECRET = "hunter22"
 
@@ -45,7 +45,7 @@ def redis(tmp_path_factory):
 def live(redis, tmp_path_factory):
     settings = {"STORE_SKIP_PAYLOAD_QUEUES": "private", "QUEUE_EXCLUDE": "hidden"}
     folder = tmp_path_factory.mktemp("live")
-    with Hoofprint(folder, "serve", REDIS_URL=redis.url, STORE_ENABLED=False, **settings) as live:
+    with Console(folder, REDIS_URL=redis.url, STORE_ENABLED=False, **settings) as live:
         yield live
         assert not live.db_path.exists()
 
@@ -129,21 +129,27 @@ def test_names_and_ids_may_be_typed_loosely(live, page):
 
 
 def test_queues_keep_their_recorded_names_when_prefixes_are_reordered(
-    start_hoofprint, start_bullmq, redis_server, bullmq
+    start_hoofprint, start_console, start_bullmq, redis_server, bullmq
 ):
     bullmq.add("private", data={"note": "confidential"})
     start_bullmq(redis_server, prefix="shop").add("mail")
     collector = start_hoofprint("collect", QUEUE_PREFIX="bull,shop")
     wait_for(lambda: collector.rows("select 1 from streams where anchored"))
 
-    live = start_hoofprint("serve", QUEUE_PREFIX="shop,bull", STORE_SKIP_PAYLOAD_QUEUES="private")
+    live = start_console(
+        REDIS_URL=redis_server.url, QUEUE_PREFIX="shop,bull", STORE_SKIP_PAYLOAD_QUEUES="private"
+    )
 
     wait_for(lambda: listed(live.get("/queues")) == ["private", "shop:mail"])
     assert live.json("/job/detail", queue="private", id="1")["payload"] == "skipped"
     assert "confidential" not in live.get("/job/detail", queue="bull:private", id="1").text
 
 
-def test_a_waiting_parent_leads_to_its_finished_children(hoofprint, bullmq, page):
+def test_a_waiting_parent_leads_to_its_finished_children(
+    start_hoofprint, start_console, redis_server, bullmq, page
+):
+    start_hoofprint("collect")
+    hoofprint = start_console(REDIS_URL=redis_server.url)
     children = [{"name": queue, "queueName": queue} for queue in ("quick", "stuck")]
     id = bullmq.add_flow({"name": "top", "queueName": "tops", "children": children})
     bullmq.run("quick", "unrelated")
@@ -181,10 +187,10 @@ def test_what_is_not_there_is_refused(live, url, status):
     assert live.get(url).status_code == status
 
 
-def test_reloading_shares_reads_and_writes_nothing(start_hoofprint, redis_server, bullmq):
+def test_reloading_shares_reads_and_writes_nothing(start_console, redis_server, bullmq):
     # A Redis without workers, whose scripts would send HMGET and write too.
     bullmq.add("mail", "send", count=9)
-    live = start_hoofprint("serve", REDIS_URL=redis_server.url, STORE_ENABLED=False)
+    live = start_console(REDIS_URL=redis_server.url, STORE_ENABLED=False)
     redis_server.client.config_resetstat()
     changes = redis_server.client.info()["rdb_changes_since_last_save"]
     started = time.monotonic()
@@ -196,10 +202,10 @@ def test_reloading_shares_reads_and_writes_nothing(start_hoofprint, redis_server
 
 
 def test_a_list_of_queues_that_is_still_growing_says_so_and_fills_in(
-    make_hoofprint, redis_server, bullmq, page
+    start_console, redis_server, bullmq, page
 ):
     bullmq.add("mail")
-    live = make_hoofprint("serve", REDIS_URL=redis_server.url, STORE_ENABLED=False).start()
+    live = start_console(REDIS_URL=redis_server.url, STORE_ENABLED=False)
     held = []
     page.route("**/*_wait=1", lambda route: held.append(route))
     os.kill(redis_server.pid, signal.SIGSTOP)

@@ -7,28 +7,26 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR, now_ms
+from collector.history.budget import LONGEST_SECONDS, Budget
 from collector.model.record import Attempt, Unfinished
-from tests.support.altered_console import altered_console
+from datasette_plugins.console.search import result_window
+from tests.support import Console
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
 
 START = now_ms() - HOUR
-NO_TIME = """
-from datasette_plugins.console.search import result_window
-result_window.SEARCH_SECONDS = -1
-"""
 # No index helps with this, so the history is read in slices, and time is up after the first.
 COSTLY = {"last_error__contains": "needle"}
 RARE = "-data.n:>0"
 
 
-@pytest.fixture(scope="module")
-def console(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("long")
+@pytest.fixture
+def console(tmp_path, monkeypatch):
+    monkeypatch.setattr(result_window, "SEARCH_SECONDS", -1)
     errors = {0: "needle", 99: "needle"}
     records = [finish(n, START + n, last_error=errors.get(n, "hay")) for n in range(100)]
-    seed(folder / "history.db", records)
-    with altered_console(folder, NO_TIME) as hoofprint:
+    seed(tmp_path / "history.db", records)
+    with Console(tmp_path) as hoofprint:
         yield hoofprint
 
 
@@ -66,10 +64,9 @@ def test_programs_get_the_whole_search_at_once(console):
     assert console.json("/history/jobs.json", **COSTLY)["filtered_table_rows_count"] == 2
 
 
-@pytest.fixture(scope="module")
-def hurried(tmp_path_factory):
+@pytest.fixture
+def hurried(tmp_path, monkeypatch):
     """Even its longest search has no time. The jobs 0 and 3 of each table match RARE."""
-    folder = tmp_path_factory.mktemp("hurried")
     data = ["{}", '{"n":1}', '{"n":1}', "{}"]
     records = [finish(n, START + n, data=text) for n, text in enumerate(data)]
     attempts = [
@@ -80,9 +77,14 @@ def hurried(tmp_path_factory):
         Unfinished("later", str(n), data=text, status="waiting", status_since=START, seen_at=START)
         for n, text in enumerate(data)
     ]
-    seed(folder / "history.db", records, attempts=attempts, unfinished=changes)
-    no_time = "from collector.history import budget\nbudget.LONGEST_SECONDS = -1"
-    with altered_console(folder, no_time) as hoofprint:
+    seed(tmp_path / "history.db", records, attempts=attempts, unfinished=changes)
+    start = Budget.__init__
+
+    def start_without_time(budget, seconds, *clock):
+        start(budget, -1 if seconds == LONGEST_SECONDS else seconds, *clock)
+
+    monkeypatch.setattr(Budget, "__init__", start_without_time)
+    with Console(tmp_path) as hoofprint:
         yield hoofprint
 
 

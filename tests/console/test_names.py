@@ -5,7 +5,7 @@ import re
 import pytest
 
 from collector.core.clock import HOUR, MINUTE
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed, sweep
 
 SWEPT = 1_767_225_600_000 + 30 * MINUTE
@@ -52,7 +52,7 @@ def console(tmp_path_factory):
     ]
     seed(folder / "history.db", records)
     assert sweep(folder / "history.db", SINCE, STORE_COMPLETED_TTL_HOURS=5) == 20
-    with Hoofprint(folder, "serve") as hoofprint:
+    with Console(folder) as hoofprint:
         yield hoofprint
 
 

@@ -11,7 +11,7 @@ from collector.core.clock import HOUR, now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import load
 from collector.grouping.groups import group_of
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed, unfinished
 
 START = now_ms() - HOUR
@@ -53,7 +53,7 @@ def console(tmp_path_factory):
     ]
     records.append(replace(hook(13), state="Completed", finished_at=START + 1500, finished_on=1))
     seed(folder / "history.db", records, unfinished=[unfinished("80000", "waiting", START)])
-    with Hoofprint(folder, "serve", CONSOLE_TRACE_URL="https://t.example/#{trace_id}") as console:
+    with Console(folder, CONSOLE_TRACE_URL="https://t.example/#{trace_id}") as console:
         yield console
 
 

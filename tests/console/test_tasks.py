@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import Gap
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import BullMQ, Console, Hoofprint, RedisServer, wait_for
 from tests.support.history import finish, seed, sweep
 
 NOW = now_ms() // MINUTE * MINUTE
@@ -59,7 +59,8 @@ def shop(tmp_path_factory):
     with (
         RedisServer(folder) as redis,
         BullMQ(redis) as bullmq,
-        Hoofprint(folder, REDIS_URL=redis.url, **settings) as hoofprint,
+        Hoofprint(folder, "collect", REDIS_URL=redis.url),
+        Console(folder, REDIS_URL=redis.url, **settings) as hoofprint,
     ):
         card = ORDER | {"customer": "cus_9", "fail": "Card declined"}
         bullmq.run("payments", "charge", card, jobId="pay 1", attempts=2, backoff=300)

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import finish, seed
 
 NEW_YEAR = 1767225600000  # 2026-01-01T00:00:00Z
@@ -14,7 +14,7 @@ NEW_YEAR = 1767225600000  # 2026-01-01T00:00:00Z
 def console(tmp_path_factory):
     folder = tmp_path_factory.mktemp("time_fields")
     seed(folder / "history.db", [finish("1", NEW_YEAR)])
-    with Hoofprint(folder, "serve") as hoofprint:
+    with Console(folder) as hoofprint:
         yield hoofprint
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.grouping.groups import group_of
 from collector.model.record import Gap
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import attempt, finish, seed, unfinished
 from tests.support.watched import incident, scheduler, seed_watched
 
@@ -79,7 +79,7 @@ def console(tmp_path_factory):
     path = tmp_path_factory.mktemp("trouble") / "history.db"
     seed_jobs(path)
     seed_trouble(path)
-    with Hoofprint(path.parent, "serve") as console:
+    with Console(path.parent) as console:
         yield console
 
 
@@ -150,7 +150,7 @@ def aftermath(tmp_path_factory):
         incident("flow_blocked", NOW - HOUR, "books", seen_at=NOW + HOUR, error_group=GROUP),
     ]
     seed_watched(path, incidents, [scheduler("late", next_run_at=NOW - MINUTE), scheduler("soon")])
-    with Hoofprint(path.parent, "serve") as console:
+    with Console(path.parent) as console:
         yield console
 
 
@@ -179,7 +179,7 @@ def test_an_incident_of_various_errors_leads_to_all_of_them(tmp_path, page):
     seed(tmp_path / "history.db", failed + completed)
     spike = incident("failure_spike", NOW - HOUR, error_group=group_of(errors[0], "").id)
     seed_watched(tmp_path / "history.db", [spike])
-    with Hoofprint(tmp_path, "serve") as console:
+    with Console(tmp_path) as console:
         page.goto(f"{console.url}/incidents")
         page.get_by_role("link", name="What stands out").click()
         expect(region(page, "What stands out")).to_contain_text("30 of 30")

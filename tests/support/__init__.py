@@ -1,6 +1,7 @@
 """What tests share: real servers, real BullMQ traffic and the real `hoofprint` command."""
 
 from tests.support.bullmq import VERSIONS, BullMQ
+from tests.support.console import Console
 from tests.support.hoofprint import Hoofprint
 from tests.support.processes import ROOT, Process, free_port, program
 from tests.support.redis_server import RedisServer
@@ -10,6 +11,7 @@ __all__ = [
     "ROOT",
     "VERSIONS",
     "BullMQ",
+    "Console",
     "Hoofprint",
     "Process",
     "RedisServer",
