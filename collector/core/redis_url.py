@@ -106,7 +106,7 @@ def _split(text: str) -> SplitResult:
     if url.scheme in ("http", "https"):
         raise ValueError("the redis:// or rediss:// URL of the server, not that of its REST API")
     if url.scheme in ("postgres", "postgresql"):
-        raise ValueError("a redis:// URL; BullMQ on PostgreSQL is not supported")
+        raise ValueError("a redis:// URL. PostgreSQL's goes in POSTGRES_URL, or after --postgres")
     if url.scheme not in _SCHEMES or url.fragment or not (url.scheme or text.startswith("/")):
         raise ValueError(_EXPECTED)
     if _SCHEMES[url.scheme] == "unix":

@@ -98,6 +98,15 @@ def choice(*options: str, **aliases: str) -> Callable[[str], str]:
     return parse
 
 
+def matching(pattern: str, form: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(form)
+        return text
+
+    return parse
+
+
 def items(text: str) -> tuple[str, ...]:
     """A comma-separated list, without blanks or repeats."""
     stripped = [item.strip() for item in text.split(",")]
@@ -114,27 +123,6 @@ def queue_glob(text: str) -> str:
             "If that is the queue's name, write ? for its : or ="
         )
     return text
-
-
-def silences(text: str) -> tuple[tuple[str, str], ...]:
-    """Pairs of an incident's kind and a glob of queues."""
-    pairs: list[tuple[str, str]] = []
-    for item in items(text):
-        kind, colon, queue = map(str.strip, item.partition(":"))
-        kind = kind.lower().replace("-", "_")
-        if kind not in (*INCIDENT_KINDS, "all", "*") or (colon and not queue):
-            raise ValueError(
-                "items such as new_error, queue_stuck:dead-letters or all:test-*, where a kind is "
-                f"{', '.join(INCIDENT_KINDS)} or all"
-            )
-        if kind in KINDS_WITHOUT_QUEUE and queue.strip("*"):
-            raise ValueError(f"{kind} without a queue, since it is about none")
-        pairs += [
-            (each, queue_glob(queue) or "*")
-            for each in INCIDENT_KINDS
-            if kind in (each, "all", "*")
-        ]
-    return tuple(pairs)
 
 
 def urls(text: str) -> tuple[str, ...]:

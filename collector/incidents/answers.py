@@ -2,7 +2,6 @@
 
 import sqlite3
 
-from collector.core.values import INCIDENT_KINDS
 from collector.history.mutes import SILENCE, MuteRow
 from collector.incidents.observation import Observation, Symptom
 from collector.model.action import CLOSE, MUTE, UNMUTE, Action
@@ -16,14 +15,14 @@ Silences = tuple[tuple[str, str], ...] | None  # The kinds and queues of INCIDEN
 def mutes(db: sqlite3.Connection, silences: Silences) -> list[MuteRow]:
     """Those in force. The setting is first stored as mutes, so that every console shows it."""
     stored = SqliteActions(db).mutes(Filters())
-    ids = {(m["kind"], m["queue"]): m["mute_id"] for m in stored if m["by"] == SILENCE}
-    pairs = set(silences or ())
-    whole = {queue for _, queue in pairs if pairs >= {(kind, queue) for kind in INCIDENT_KINDS}}
-    wanted = {(None if queue in whole else kind, queue) for kind, queue in pairs}
-    kept = {id for key, id in ids.items() if key in wanted}
-    ended = (m["mute_id"] for m in stored if m["by"] == SILENCE and m["mute_id"] not in kept)
-    changes = [Action(UNMUTE, SILENCE, id) for id in ended]
-    for kind, queue in wanted - ids.keys():
+    wanted = {(None if kind == "all" else kind, queue) for kind, queue in silences or ()}
+    changes, kept = [], set()
+    for mute in (each for each in stored if each["by"] == SILENCE):
+        if (about := (mute["kind"], mute["queue"])) in wanted - kept:
+            kept.add(about)
+        else:
+            changes.append(Action(UNMUTE, SILENCE, mute["mute_id"]))
+    for kind, queue in wanted - kept:
         changes.append(Action(MUTE, SILENCE, "", {"kind": kind, "queue": queue}))
     actions.add(db, *changes)
     return SqliteActions(db).mutes(Filters()) if changes else stored

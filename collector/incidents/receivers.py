@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from collector.core import extras
 from collector.core.errors import UsageError
-from collector.core.routes import Route
+from collector.core.queue_lists import Route
 from collector.core.settings import Settings, glob_matcher
 
 _TIMEOUT_SECONDS = 20

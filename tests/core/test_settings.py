@@ -78,7 +78,7 @@ def test_accepted(name, text, expected):
         ("REDIS_URL", "redis+sentinel://:hunter22@a:26379,b:26379/main/0", "REDIS_SENTINEL_ADDRS"),
         ("REDIS_URL", "sentinel://a:26379", "REDIS_SENTINEL_MASTER"),
         ("REDIS_URL", "https://eu1-calm-owl.upstash.io", "REST API"),
-        ("REDIS_URL", "postgres://user:hunter22@host/db", "PostgreSQL is not supported"),
+        ("REDIS_URL", "postgres://user:hunter22@host/db", "goes in POSTGRES_URL"),
         ("REDIS_URL", "a.redis.cache.windows.net:6380,password=hunter22,ssl=True", "Azure"),
         ("REDIS_TLS_VERIFY", "false", "TLS is off"),
         ("REDIS_TLS_SERVER_NAME", "cache.example.com", "TLS is off"),
