@@ -12,8 +12,8 @@ from pathlib import Path
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.settings import load
 from collector.incidents.limits import Limits
+from collector.incidents.metrics import WatchMetrics
 from collector.incidents.schedulers import Schedulers
-from collector.incidents.series import WatchMetrics
 from collector.incidents.watcher import FIRST_WATCHED_AT, Watcher
 from collector.model.depths import Depths
 from collector.model.queues import QueueNames

@@ -2,18 +2,30 @@
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.core.values import ERROR_KINDS, RISE_KINDS
-from collector.incidents import rise
-from collector.incidents.queue_errors import MOST_NEW_JOBS, NewError, QueueErrors
-from collector.incidents.rise import Share
-from collector.incidents.rules import of_errors
-from collector.incidents.timeline import Slice
+from collector.incidents import judging
+from collector.incidents.facts import errors, rise
+from collector.incidents.facts.errors import MOST_NEW_JOBS, NewError
+from collector.incidents.facts.rise import Share
+from collector.incidents.facts.timeline import Slice
 
 _TURN = 10 * MINUTE  # As among a thousand queues, whose usual errors take turns.
 
 
+class _Facts(errors.Errors):
+    """Each group is its own pattern."""
+
+    recorded_since, gaps, finishes = 0, (), ()
+
+    def by_pattern(self):
+        return [(group, {group}) for group in self.groups]
+
+    def new_among(self, groups):
+        return self.new.get(*groups)
+
+
 class Errors:
-    def __init__(self, since, limits):
-        self._since, self._limits = since, limits
+    def __init__(self, limits):
+        self._limits = limits
         self._totals, self._latest, self._groups = {HOUR: {}, MINUTE: {}}, [], {}
 
     def symptoms(self, part, retrying, alarms):
@@ -29,14 +41,14 @@ class Errors:
         has_risen = any(rise.may_have_risen(*pair) for pair in pairs)
         if not (open_now or new or has_risen or now % _TURN == 0):
             return []
-        risen = [alarm for alarm in alarms.all if alarm.kind in RISE_KINDS]
-        errors = QueueErrors(
-            *("queue", now, self._limits, self._since, self._since, self._slices(now), []),
-            *({group: {group} for group in self._groups}, retrying, new, open_now, []),
-            [(a.started_at, a.seen_at) for a in risen if open_now.get(a.topic) is not a],
-            {alarm.topic: alarm.opened_at for alarm in risen},
-        )
-        return list(of_errors.symptoms(errors))
+        queue = _Facts(alarms.observation(now), "queue", self._slices(now)[::-1])
+        queue.groups, queue.new, queue.retrying = self._groups, new, retrying
+        queue.rises = [
+            (a.topic, a.opened_at, a.started_at, a.seen_at, open_now.get(a.topic) is not a)
+            for a in alarms.all
+            if a.kind in RISE_KINDS
+        ]
+        return list(judging.of_errors(queue))
 
     def _add(self, part):
         if not part.runs:

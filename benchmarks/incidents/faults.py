@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.incidents.queue import poisson
 from collector.core.clock import DAY, MINUTE, SECOND
-from collector.incidents.timeline import Slice
+from collector.incidents.facts.timeline import Slice
 
 _USUAL = {"timeout": 0.7, "declined": 0.25, "rare": 0.05}  # Each error's part of the usual ones.
 _BLIPS_A_DAY = 3

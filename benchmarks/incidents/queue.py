@@ -6,7 +6,7 @@ from collections import deque
 from functools import cache
 
 from collector.core.clock import DAY, SECOND
-from collector.incidents.pace import Step
+from collector.incidents.facts.pace import Step
 from collector.model import histogram
 
 _SAMPLES = 100  # Of a step's runs, for each name.

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from benchmarks.incidents.errors import Errors
 from benchmarks.incidents.stuck import Stuck
 from collector.core.clock import HOUR, MINUTE, SECOND
+from collector.incidents import judging
+from collector.incidents.facts.pace import Pace, Paced
+from collector.incidents.facts.usual import Hour, Usual, hours_with_runs
 from collector.incidents.limits import Limits
-from collector.incidents.pace import Pace
-from collector.incidents.rules import of_pace
-from collector.incidents.usual import Hour, Usual, hours_with_runs
+from collector.incidents.observation import Observation
 from collector.model import histogram
 
 LIMITS = Limits()
@@ -23,6 +24,7 @@ class Alarm:
     seen_at: int
     text: str = ""
     topic: str = ""
+    queue: str = "queue"
 
 
 class Alarms:
@@ -52,13 +54,13 @@ class Rules(Alarms):
         self._targets = dict(targets)
         self._since, self._pace, self._usual = since, None, Usual(since, since, {})
         self._hours, self._runs, self._filling = {}, {}, defaultdict(list)
-        self._errors, self._stuck = Errors(since, LIMITS), Stuck(since, LIMITS)
+        self._errors, self._stuck = Errors(LIMITS), Stuck()
 
     def see(self, step, seen=None):
         if seen:
             for part, retrying in seen.parts:
                 self._note(part.end, self._errors.symptoms(part, retrying, self))
-            self._note(step.end, self._stuck.symptoms(step, seen, self.open))
+            self._note(step.end, self._stuck.symptoms(step, seen, self.observation(step.end)))
         hour = step.start // HOUR * HOUR
         if hour != self._usual.hour:
             self._learn(hour)
@@ -70,9 +72,11 @@ class Rules(Alarms):
         if not self._pace:
             self._pace = Pace(step, self._since, LIMITS)
         self._pace.add(step, self._usual.run_times)
-        kinds = [alarm.kind for alarm in self.open.values()]
-        found = of_pace.symptoms("queue", self._pace, self._usual, LIMITS, self._targets, kinds)
-        self._note(step.end, found)
+        paced = Paced(self.observation(step.end), "queue", self._pace, self._usual, self._targets)
+        self._note(step.end, judging.apply(judging.OF_PACE, paced))
+
+    def observation(self, now):
+        return Observation(None, now, LIMITS, self._since, self._since, [*self.open.values()])
 
     def _note(self, now, found):
         self.note(now, [(each.topic, each.kind, each.started_at, each.text) for each in found])

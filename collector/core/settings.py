@@ -229,7 +229,7 @@ class Settings:
 def _specs() -> Iterator[tuple[str, Spec]]:
     """Python keeps no docstring of a field, so they are read from this file."""
     nodes = ast.parse(Path(__file__).read_bytes()).body
-    [settings] = (each for each in nodes if getattr(each, "name", "") == Settings.__name__)
+    [settings] = (n for n in nodes if isinstance(n, ast.ClassDef) and n.name == "Settings")
     for item, docstring in zip(fields(Settings), settings.body[2::2], strict=True):
         assert isinstance(docstring, ast.Expr)
         help = " ".join(ast.literal_eval(docstring.value).split())

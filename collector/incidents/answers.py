@@ -15,14 +15,14 @@ Silences = tuple[tuple[str, str], ...] | None  # The kinds and queues of INCIDEN
 def mutes(db: sqlite3.Connection, silences: Silences) -> list[MuteRow]:
     """Those in force. The setting is first stored as mutes, so that every console shows it."""
     stored = SqliteActions(db).mutes(Filters())
-    wanted = {(None if kind == "all" else kind, queue) for kind, queue in silences or ()}
-    changes, kept = [], set()
+    missing = {(None if kind == "all" else kind, queue) for kind, queue in silences or ()}
+    changes = []
     for mute in (each for each in stored if each["by"] == SILENCE):
-        if (about := (mute["kind"], mute["queue"])) in wanted - kept:
-            kept.add(about)
+        if (about := (mute["kind"], mute["queue"])) in missing:
+            missing.remove(about)
         else:
             changes.append(Action(UNMUTE, SILENCE, mute["mute_id"]))
-    for kind, queue in wanted - kept:
+    for kind, queue in missing:
         changes.append(Action(MUTE, SILENCE, "", {"kind": kind, "queue": queue}))
     actions.add(db, *changes)
     return SqliteActions(db).mutes(Filters()) if changes else stored

@@ -1,5 +1,6 @@
 """Naming each open incident's cause: "what stands out" runs when it opens, and as it goes on."""
 
+import math
 import sqlite3
 import time
 from contextlib import closing
@@ -22,21 +23,16 @@ class Causes:
         self._path, self._limits = path, limits
         self.spent_seconds = 0.0
         self._due_at: dict[tuple[int, str], int] = {}  # By id and kind.
-        self._saved_seconds, self._saved_at = _MOST_SAVED_SECONDS, time.monotonic()
+        self._paid_off_at = -math.inf  # When the time that the searches took has been earned.
 
     def find_due(self, db: sqlite3.Connection, now: int) -> None:
         """Each search waits for as long as the incident has lasted, so a long one costs little."""
-        earned = (time.monotonic() - self._saved_at) * _SHARE_OF_A_CORE
-        self._saved_seconds = min(self._saved_seconds + earned, _MOST_SAVED_SECONDS)
-        self._saved_at = time.monotonic()
-        watched = {(each.id, each.kind): each for each in incidents.open_incidents(db).values()}
+        watched = {(each.id, each.kind): each for each in incidents.open_incidents(db)}
         self._due_at = {key: self._due_at.get(key, 0) for key in watched}
         # Those that have never been searched come first, and of them the largest.
         for key in sorted(watched, key=lambda key: (self._due_at[key], -watched[key].jobs)):
-            if self._due_at[key] > watched[key].seen_at:
+            if self._due_at[key] > watched[key].seen_at or self._paid_off_at > time.monotonic():
                 continue
-            if self._saved_seconds <= 0:
-                return
             [incident] = incidents.read(db, "id = ?", watched[key].id)
             self._due_at[key] = now + max(self._limits.step, now - incident["opened_at"])
             if not compared(incident) and incident["kind"] != "backlog":
@@ -44,8 +40,9 @@ class Causes:
             started = time.thread_time()
             found = self._find(incident).rows
             spent = time.thread_time() - started
-            self._saved_seconds -= spent
             self.spent_seconds += spent
+            saving_since = time.monotonic() - _MOST_SAVED_SECONDS / _SHARE_OF_A_CORE
+            self._paid_off_at = max(self._paid_off_at, saving_since) + spent / _SHARE_OF_A_CORE
             # A cause stays when a later search finds none, as once the jobs have expired.
             if found:
                 sql = "update incidents set cause = ? where id = ?"

@@ -21,8 +21,8 @@ from collector.core.settings import Settings
 from collector.history.incidents import IncidentRow
 from collector.incidents import incidents, notices
 from collector.incidents.limits import Limits
+from collector.incidents.metrics import WatchMetrics
 from collector.incidents.receivers import Notice, Receiver
-from collector.incidents.series import WatchMetrics
 from collector.store import meta
 from collector.store.database import as_json, open_for_writing
 

@@ -1,7 +1,9 @@
 """NOTIFY_HEARTBEAT_URL: a sign of life for an outside service, which pages when it stops."""
 
 import logging
+import math
 import threading
+import time
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
@@ -31,21 +33,17 @@ def fetch(url: str) -> str | None:
 class Heartbeat:
     """It fetches in a thread of its own, so that a slow service delays no look."""
 
-    def __init__(self, url: str | None, limits: Limits, stop: threading.Event) -> None:
-        self._has_looked = threading.Event()
-        if url:
-            # With the wait for the next look, that makes a minute.
-            arguments = url, 11 * limits.look_every / 1000, stop
-            threading.Thread(target=self._run, args=arguments, name="beat", daemon=True).start()
+    def __init__(self, url: str | None, limits: Limits) -> None:
+        # With the wait for the next look, that makes a minute.
+        self._url, self._pause_seconds = url, 11 * limits.look_every / 1000
+        self._due_at = 0.0
 
     def note_look(self) -> None:
-        self._has_looked.set()
+        if self._url and time.monotonic() >= self._due_at:
+            self._due_at = math.inf  # Until this fetch has ended.
+            threading.Thread(target=self._beat, args=[self._url], name="beat", daemon=True).start()
 
-    def _run(self, url: str, pause_seconds: float, stop: threading.Event) -> None:
-        while self._has_looked.wait():
-            if reason := fetch(url):
-                log.warning("Cannot fetch NOTIFY_HEARTBEAT_URL. %s", reason)
-            if stop.wait(pause_seconds):
-                return
-            # Only a look from now on shows that the watch is still alive.
-            self._has_looked.clear()
+    def _beat(self, url: str) -> None:
+        if reason := fetch(url):
+            log.warning("Cannot fetch NOTIFY_HEARTBEAT_URL. %s", reason)
+        self._due_at = time.monotonic() + self._pause_seconds

@@ -4,15 +4,12 @@ import logging
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from collector.core.values import ERROR_KINDS
 from collector.history.incidents import STORED, IncidentRow, incident_row
 from collector.history.mutes import SILENCE, MuteRow, covering
-from collector.incidents import answers, errors, regressions, stuck
-from collector.incidents.answers import Silences
+from collector.incidents import answers
 from collector.incidents.observation import Observation, OpenIncident, Symptom
-from collector.incidents.rules import of_pace
 from collector.store.actions import SqliteActions
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json, tables, transaction
@@ -23,12 +20,6 @@ log = logging.getLogger(__name__)
 MAX_OPEN = 2000
 MAX_OPEN_PER_QUEUE = 50
 MAX_KEPT = 100_000
-_CRITICAL_KINDS = (
-    *("retry_storm", "failure_spike", "queue_stuck", "backlog", "traffic_stopped"),
-    *("crash_loop", "source_down"),
-)
-# An incident of one of these kinds takes another kind once its cause does more harm.
-_MILD_KINDS = ("new_error", "scheduler_overdue", "backlog")
 # What answers depend on or change. They are taken at every look, and need no wording.
 _ANSWERED = (
     *("id", "kind", "queue", "subject", "error_group", "opened_at", "started_at", "closed_at"),
@@ -36,9 +27,9 @@ _ANSWERED = (
 )
 
 
-def open_incidents(db: sqlite3.Connection) -> dict[tuple[str, str], OpenIncident]:
-    rows = select_rows(db, ", ".join(OpenIncident._fields), "incidents where closed_at is null")
-    return {(each.queue, each.topic): each for each in map(OpenIncident._make, rows)}
+def open_incidents(db: sqlite3.Connection, condition: str = "true") -> list[OpenIncident]:
+    source = f"incidents where closed_at is null and {condition}"
+    return list(map(OpenIncident._make, select_rows(db, ", ".join(OpenIncident._fields), source)))
 
 
 def read(db: sqlite3.Connection, condition: str, *values: object) -> list[IncidentRow]:
@@ -47,55 +38,26 @@ def read(db: sqlite3.Connection, condition: str, *values: object) -> list[Incide
     return [incident_row(dict(zip(STORED, row, strict=True))) for row in rows]
 
 
-def look(
-    seen: Observation,
-    silences: Silences,
-    unpolled: Collection[str] = (),
-    paced: Iterable[Symptom] = (),
-    unjudged: Collection[str] = (),
-) -> None:
-    """Apply every rule once, and take the symptoms that the queues' paces have shown.
+def note(seen: Observation, found: Iterable[Symptom], unjudged: Collection[str] = ()) -> None:
+    """Open or follow an incident for each symptom, and close those of `seen` that are over.
 
-    Incidents of stuck work stay open in the `unpolled` queues, and those of pace in the `unjudged`.
+    In the `unjudged` queues only incidents of errors close, since the file alone shows their end.
     """
-    of_queues = {key: each for key, each in seen.open.items() if each.queue}
-    seen = replace(seen, open=of_queues, mutes=answers.mutes(seen.db, silences))
-    found = [*errors.symptoms(seen), *stuck.symptoms(seen), *paced]
-    # An error's return names its incident. Once that is open, a rise in it makes it critical.
-    for back in regressions.symptoms(seen):
-        found.insert(len(found) if (back.queue, back.topic) in seen.open else 0, back)
-    note(seen, found, silences, unpolled, unjudged)
-
-
-def note(
-    seen: Observation,
-    found: Iterable[Symptom],
-    silences: Silences,
-    unpolled: Collection[str] = (),
-    unjudged: Collection[str] = (),
-) -> None:
-    """Open or follow an incident for each symptom, and close those of `seen` that are over."""
-    seen = replace(seen, mutes=answers.mutes(seen.db, silences))
+    open_now = {(each.queue, each.topic): each for each in seen.open}
     symptoms: dict[tuple[str, str], Symptom] = {}
     for symptom in sorted(found, key=lambda symptom: bool(_muting(seen, symptom))):
         key = symptom.queue, symptom.topic
         # What is silenced does not open. If it is open, it stays so for as long as it lasts.
-        is_open = key in seen.open and seen.open[key].kind == symptom.kind
+        is_open = key in open_now and open_now[key].kind == symptom.kind
         if is_open or all(mute["by"] != SILENCE for mute in _muting(seen, symptom)):
             symptoms.setdefault(key, symptom)
-    ended = [
-        incident
-        for key, incident in seen.open.items()
-        if key not in symptoms
-        and _is_over(seen, incident, unjudged if incident.kind in of_pace.KINDS else unpolled)
-    ]
-    if not (symptoms or seen.open):
+    if not (symptoms or open_now):
         return
     is_settled = seen.now - seen.present_since >= seen.limits.settle
-    open_in = Counter(queue for queue, _ in seen.open)
+    open_in = Counter(queue for queue, _ in open_now)
     with transaction(seen.db):
         for key, symptom in symptoms.items():
-            if incident := seen.open.get(key):
+            if incident := open_now.pop(key, None):
                 _follow(seen, incident, symptom)
             elif answers.is_dismissed(seen, symptom, _severity(symptom)):
                 continue
@@ -105,8 +67,10 @@ def note(
                 open_in[symptom.queue] += 1
                 _open(seen, symptom)
         _take_answers(seen.db)
-        for incident in ended:
-            close(seen.db, incident.id, seen.now)
+        for incident in open_now.values():
+            is_judged = incident.kind in ERROR_KINDS or incident.queue not in unjudged
+            if is_judged and _has_been_calm(seen, incident):
+                close(seen.db, incident.id, seen.now)
 
 
 def _muting(seen: Observation, symptom: Symptom) -> list[MuteRow]:
@@ -133,9 +97,7 @@ def close(db: sqlite3.Connection, id: int, now: int) -> None:
         log.info("Incident %d has closed (%s in %r).", id, kind, queue)
 
 
-def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str]) -> bool:
-    if incident.kind not in ERROR_KINDS and incident.queue in unpolled:
-        return False
+def _has_been_calm(seen: Observation, incident: OpenIncident) -> bool:
     # A relapse is slower to close, so that trouble which comes and goes sends few notices.
     calm = seen.limits.close_again_after if incident.follows else seen.limits.close_after
     return seen.now - max(incident.seen_at, seen.present_since) >= calm
@@ -143,13 +105,13 @@ def _is_over(seen: Observation, incident: OpenIncident, unpolled: Collection[str
 
 def _has_room(open_in: Counter[str], symptom: Symptom) -> bool:
     """Warnings get half of the room, so that a rush of new errors cannot hide an outage."""
-    share = 1 if _severity(symptom) == "critical" else 0.5
+    share = 1 if symptom.is_critical else 0.5
     is_queue_full = open_in[symptom.queue] >= share * MAX_OPEN_PER_QUEUE
     return not is_queue_full and open_in.total() < share * MAX_OPEN
 
 
 def _severity(symptom: Symptom) -> str:
-    return symptom.severity or ("critical" if symptom.kind in _CRITICAL_KINDS else "warning")
+    return "critical" if symptom.is_critical else "warning"
 
 
 def _latest(symptom: Symptom, now: int) -> dict[str, object]:
@@ -185,7 +147,7 @@ def _open(seen: Observation, symptom: Symptom) -> None:
 
 def _follow(seen: Observation, incident: OpenIncident, symptom: Symptom) -> None:
     values = _latest(symptom, seen.now)
-    has_grown = incident.kind in _MILD_KINDS and symptom.kind not in _MILD_KINDS
+    has_grown = incident.kind == symptom.replaces
     # A mute hides only what it names, so any other trouble takes a muted incident over.
     has_grown |= bool(incident.muted and not _muting(seen, symptom))
     if has_grown or (symptom.kind == incident.kind and symptom.jobs >= incident.jobs):

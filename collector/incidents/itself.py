@@ -7,15 +7,14 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from collector.incidents import incidents
+from collector.incidents import answers, incidents, judging
 from collector.incidents.answers import Silences
 from collector.incidents.delivery import HEARD_KEY
+from collector.incidents.facts.own import Own
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation
-from collector.incidents.rules.history_full import history_full
-from collector.incidents.rules.source_down import source_down
 from collector.model.action import MUTE, UNMUTE
-from collector.model.shortage import Shortage
+from collector.model.shortage import FAULT, Shortage
 from collector.store.actions import SqliteActions
 from collector.store.database import open_for_writing, peek, tables, transaction
 from collector.store.write import actions
@@ -38,23 +37,18 @@ class Itself:
         cause, limits = shortage.cause if shortage else "", self._limits
         holds = {"watching": True, "down": is_down, cause: True}
         since = self._since = {key: self._since.get(key, now) for key in holds if holds[key]}
-        is_failing = bool(shortage and shortage.is_failure)
-        if db and not is_failing:
+        # A write may wait a while for a lock.
+        has_lasted = cause != FAULT or now - since[cause] >= limits.write_fault
+        if db and not (shortage and shortage.is_failure):
             self.hand_over(db)
-        elif not self.stand_in and (
-            not db or history_full(cause, since[cause], now, limits, False)
-        ):
+        elif not self.stand_in and (not db or has_lasted):
             self.stand_in = _stand_in(self._path)
         db = self.stand_in or db
         assert db
-        own = {key: each for key, each in incidents.open_incidents(db).items() if not each.queue}
-        kinds = {each.kind for each in own.values()}
-        found = (
-            source_down(self._source, since.get("down"), now, limits, "source_down" in kinds),
-            history_full(cause, since[cause], now, limits, "history_full" in kinds),
-        )
-        seen = Observation(db, now, limits, 0, since["watching"], {}, own)
-        incidents.note(seen, filter(None, found), self._silences)
+        known = incidents.open_incidents(db, "queue = ''"), answers.mutes(db, self._silences)
+        seen = Observation(db, now, limits, 0, since["watching"], *known)
+        own = Own(seen, "", self._source, since.get("down"), cause, since[cause], has_lasted)
+        incidents.note(seen, judging.apply(judging.OF_ITSELF, own))
         return db
 
     def hand_over(self, db: sqlite3.Connection) -> None:

@@ -11,7 +11,7 @@ from collector.core.settings import Settings
 from collector.core.wording import counted, show_duration
 from collector.history.incidents import IncidentRow
 from collector.history.suspects import SuspectRow
-from collector.incidents import timeline
+from collector.incidents.facts import timeline
 from collector.incidents.receivers import Notice
 
 _MOST_LINES = 20

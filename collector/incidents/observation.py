@@ -1,22 +1,14 @@
-"""What a rule is given, and what it gives back. A rule only reads, and never asks the clock."""
+"""One look at all queues, and the symptoms that it finds."""
 
 import sqlite3
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from collector.history.mutes import MuteRow
 from collector.incidents.limits import Limits
-from collector.model.depths import Depths
-
-
-class QueueState(NamedTuple):
-    depths: Depths
-    # Whether a worker holds the lock of its oldest active job. A killed worker's job stays active.
-    is_worked: bool = False
-    # Since when every poll has shown jobs ready, none being worked, and no pause or rate limit.
-    idle_since: int | None = None
-    held_at: int = 0  # When it was last seen paused or rate-limited.
+from collector.store.bulk_sql import select_rows
 
 
 class OpenIncident(NamedTuple):
@@ -29,23 +21,39 @@ class OpenIncident(NamedTuple):
     jobs: int
     severity: str
     follows: int | None
-    muted: bool = False
+    muted: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Observation:
     db: sqlite3.Connection
     now: int
     limits: Limits
     first_watched_at: int  # When a collector first looked for incidents in this file.
     present_since: int  # Since when this collector has read its source without a break.
-    queues: dict[str, QueueState]  # Only those that are polled and read up to date.
-    open: dict[tuple[str, str], OpenIncident]  # By queue and topic.
+    open: Sequence[OpenIncident]
     mutes: Sequence[MuteRow] = ()
+    _read: dict[object, dict[str, list[Any]]] = field(default_factory=dict)
+
+    @cached_property
+    def open_in(self) -> dict[str, dict[str, OpenIncident]]:
+        """By queue, and then by topic."""
+        found: dict[str, dict[str, OpenIncident]] = {}
+        for incident in self.open:
+            found.setdefault(incident.queue, {})[incident.topic] = incident
+        return found
+
+    def by_queue(self, columns: str, source: str, *values: int) -> dict[str, list[Any]]:
+        """Each queue's rows. However many queues ask for them, they are read once in a look."""
+        if (found := self._read.get(key := (columns, source, values))) is None:
+            found = self._read[key] = {}
+            for queue, *row in select_rows(self.db, f"queue, {columns}", source, *values):
+                found.setdefault(queue, []).append(row)
+        return found
 
 
 class Symptom(NamedTuple):
-    """Something that is wrong now. Symptoms with one queue and topic are one incident."""
+    """Something that is wrong now. Of those with one queue and topic, the first is the incident."""
 
     kind: str
     queue: str  # Empty if it concerns no one queue.
@@ -58,5 +66,6 @@ class Symptom(NamedTuple):
     # The filters that find its jobs within the queue, as text, such as `name`, `id` or `status`.
     selection: Mapping[str, str] = {}
     error_group: str = ""
-    severity: str = ""  # Only where it differs from that of its kind.
+    is_critical: bool = False
     last_at: int | None = None  # When the trouble last showed, if that was before now.
+    replaces: str = ""  # An open incident of this milder kind takes the symptom's kind.

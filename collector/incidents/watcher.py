@@ -13,15 +13,16 @@ from typing import NamedTuple
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import HoofprintError, SourceDown
 from collector.core.settings import Settings
-from collector.incidents import incidents, limits, schedulers
+from collector.incidents import answers, incidents, judging, limits, schedulers
 from collector.incidents.causes import Causes
 from collector.incidents.delivery import Delivery
+from collector.incidents.facts.work import QueueState, next_state
 from collector.incidents.heartbeat import Heartbeat
 from collector.incidents.itself import Itself
-from collector.incidents.observation import Observation, QueueState
+from collector.incidents.metrics import Shipping, WatchMetrics
+from collector.incidents.observation import Observation
 from collector.incidents.paces import Paces
 from collector.incidents.receivers import Receiver
-from collector.incidents.series import Shipping, WatchMetrics
 from collector.model.depths import Depths
 from collector.model.queues import Queue
 from collector.model.shortage import FULL, Shortage
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 
 FIRST_WATCHED_AT = "first_watched_at"  # A key of `meta`.
 _BUSY_SECONDS = 5
-_HEARTBEAT = 15 * SECOND
+_MARK_EVERY = 15 * SECOND
 _LONGEST_PAUSE_SECONDS = 30
 _ABSENCE = 2 * MINUTE  # So long between two looks means that the process was frozen.
 
@@ -63,16 +64,16 @@ class Watcher:
         self._settings, self._source, self._reader, self._stop = settings, source, reader, stop
         self._metrics, self._health = metrics, health
         self._limits = limits.from_environment()
-        self._paces = Paces(settings, queues, self._limits)
+        self._paces = Paces(settings, queues)
         self._causes = Causes(settings.store_db_path, self._limits)
         self._itself = Itself(
             settings.store_db_path, source.name, self._limits, settings.incidents_silence
         )
         self._delivery = Delivery(settings, self._limits, receivers, metrics, reader.now, stop)
-        self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits, stop)
+        self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits)
         self._states: dict[str, QueueState] = {}
         self._present_since: int | None = None
-        self._looked_at = self._heartbeat_at = self._expired_at = 0
+        self._looked_at = self._marked_at = self._expired_at = 0
 
     def run(self) -> None:
         """Look until `stop` is set."""
@@ -134,10 +135,8 @@ class Watcher:
         answers_polls, shortage = self._health()
         is_down = not (answers_polls and self._reader.is_reading)
         history = self._itself.look(db, self._reader.now(), is_down, shortage)
-        open_now = incidents.open_incidents(history).values()
-        self._metrics.incidents = Counter(
-            (each.kind, each.queue, each.severity) for each in open_now if not each.muted
-        )
+        heard = incidents.open_incidents(history, "not muted")
+        self._metrics.incidents = Counter((each.kind, each.queue, each.severity) for each in heard)
 
     def _look_if_reading(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
         try:
@@ -159,17 +158,14 @@ class Watcher:
         streams = self._reader.streams.copy()
         table.refresh(streams, now)
         polled = self._poll_states(streams, now)
-        first_watched_at, open_now = meta.get(db, FIRST_WATCHED_AT), incidents.open_incidents(db)
-        seen = Observation(
-            db, now, self._limits, first_watched_at, self._present_since, polled, open_now
-        )
-        labels = {queue.label for queue in streams}
-        paced = list(self._paces.symptoms(seen))
-        unjudged = self._paces.unjudged(labels)
-        silences = self._settings.incidents_silence
-        incidents.look(seen, silences, labels - polled.keys(), paced, unjudged)
-        if abs(now - self._heartbeat_at) >= _HEARTBEAT:
-            self._heartbeat_at = now
+        times = now, self._limits, meta.get(db, FIRST_WATCHED_AT), self._present_since
+        mutes = answers.mutes(db, self._settings.incidents_silence)
+        seen = Observation(db, *times, incidents.open_incidents(db, "queue != ''"), mutes)
+        found = [*self._paces.symptoms(seen, polled), *judging.symptoms(seen, polled)]
+        judged = self._paces.judged(seen) & polled.keys()
+        incidents.note(seen, found, {queue.label for queue in streams} - judged)
+        if abs(now - self._marked_at) >= _MARK_EVERY:
+            self._marked_at = now
             meta.put(db, meta.WATCHED_AT, now_ms())
         if abs(now - self._expired_at) >= HOUR:
             self._expired_at = now
@@ -217,14 +213,3 @@ def _surviving_faults() -> Iterator[None]:
         log.warning("Cannot look for incidents: %s", error)
     except Exception:
         log.warning("Cannot look for incidents.", exc_info=True)
-
-
-def next_state(
-    before: QueueState | None, depths: Depths, is_abandoned: bool, now: int
-) -> QueueState:
-    before = before or QueueState(depths)
-    is_held = depths.is_paused or depths.is_rate_limited
-    is_worked = bool(depths.counts.get("active")) and not is_abandoned
-    is_idle = bool(depths.ready or depths.due_since) and not (is_held or is_worked)
-    idle_since = (before.idle_since or now) if is_idle else None
-    return QueueState(depths, is_worked, idle_since, now if is_held else before.held_at)

@@ -6,10 +6,10 @@ import random
 
 from collector.core.clock import DAY, SECOND
 from collector.core.settings import load
-from collector.incidents import incidents
+from collector.incidents import answers, incidents, judging
+from collector.incidents.facts.work import next_state
 from collector.incidents.limits import Limits
 from collector.incidents.observation import Observation
-from collector.incidents.watcher import next_state
 from collector.model.depths import Depths
 from collector.model.record import Attempt, Batch, Cursor, Scan, Unfinished
 from collector.store import meta
@@ -56,9 +56,13 @@ class Replay:
             queue: next_state(self._states.get(queue), depths, queue in self.abandoned, self.now)
             for queue, depths in self.depths.items()
         }
+        seen = self.observation()
+        incidents.note(seen, judging.symptoms(seen, self._states))
+
+    def observation(self):
+        known = incidents.open_incidents(self.db), answers.mutes(self.db, self._silences)
         times = self.now, Limits(), self.first_watched_at, self.present_since
-        seen = Observation(self.db, *times, self._states, incidents.open_incidents(self.db))
-        incidents.look(seen, self._silences)
+        return Observation(self.db, *times, *known)
 
     def incidents(self):
         return incidents.read(self.db, "true order by id")

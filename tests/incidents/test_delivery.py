@@ -12,7 +12,7 @@ from collector.core.settings import load
 from collector.incidents import notices, receivers
 from collector.incidents.delivery import MOST_IN_WINDOW, Outbox
 from collector.incidents.limits import Limits
-from collector.incidents.series import WatchMetrics
+from collector.incidents.metrics import WatchMetrics
 from collector.store.database import tables
 from tests.incidents.receiver import TOKEN, Receiver
 from tests.incidents.replay import REFUSED

@@ -5,8 +5,8 @@ import pytest
 from collector.core.clock import MINUTE
 from collector.core.settings import load
 from collector.incidents import incidents
+from collector.incidents.facts.work import QueueState
 from collector.incidents.limits import Limits
-from collector.incidents.observation import Observation, QueueState
 from collector.incidents.paces import Paces
 from collector.model.record import Batch
 from collector.store.write import store
@@ -18,8 +18,9 @@ LIMITS = Limits()
 
 class Collector:
     def __init__(self, replay):
-        self.replay, self.since, self.metrics = replay, replay.now, QueueMetrics(load({}))
-        self.paces = Paces(load({}), self.metrics, LIMITS)
+        self.replay, self.metrics = replay, QueueMetrics(load({}))
+        replay.present_since = replay.now
+        self.paces = Paces(load({}), self.metrics)
 
     def run(self, duration, run_ms=200, wait_ms=0):
         """Returns the kinds of incident that are open afterwards."""
@@ -34,10 +35,9 @@ class Collector:
             ready_since = {b"1": now - wait_ms} if wait_ms else {}
             replay.hold("emails", wait_ms // 1000, ready_since=ready_since)
             states = {"emails": QueueState(replay.depths["emails"])}
-            times = now, LIMITS, replay.first_watched_at, self.since
-            seen = Observation(replay.db, *times, states, incidents.open_incidents(replay.db))
-            found = list(self.paces.symptoms(seen))
-            incidents.note(seen, found, (), (), self.paces.unjudged({"emails"}))
+            seen = replay.observation()
+            found = list(self.paces.symptoms(seen, states))
+            incidents.note(seen, found, {"emails"} - self.paces.judged(seen))
         return [each["kind"] for each in replay.incidents() if not each["closed_at"]]
 
 

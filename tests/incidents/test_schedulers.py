@@ -10,8 +10,8 @@ from bullmq import Queue as PythonQueue
 from collector.core.clock import DAY, MINUTE, SECOND, now_ms
 from collector.core.settings import load
 from collector.incidents.limits import Limits
+from collector.incidents.metrics import WatchMetrics
 from collector.incidents.schedulers import Schedulers
-from collector.incidents.series import WatchMetrics
 from collector.model.queues import QueueNames
 from collector.model.record import Batch
 from collector.sources.connect import connect

@@ -4,9 +4,11 @@ import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND
 from collector.incidents import incidents, schedulers
+from collector.incidents.facts.work import Run, Stall, Work
 from collector.incidents.limits import Limits as Times
-from collector.incidents.rules.crash_loop import Stall, crash_loop
-from collector.incidents.rules.scheduler_failing import Run, scheduler_failing
+from collector.incidents.observation import Observation
+from collector.incidents.rules.crash_loop import crash_loop
+from collector.incidents.rules.scheduler_failing import scheduler_failing
 from collector.model.depths import Limits, Window
 from collector.query.erasure import Erasure
 from collector.query.filters import Filters
@@ -18,6 +20,12 @@ from collector.store.purge.scan import Matches
 def passing(replay, duration, traffic=lambda: None):
     found = replay.run(duration, traffic, 30 * SECOND)
     return [(each["kind"], each["closed_at"] is None) for each in found]
+
+
+def work(now=0, stalls=(), runs=()):
+    queue = Work(Observation(None, now, Times(), 0, 0, ()), "mail", None)
+    queue.stalls, queue.failing_schedulers = stalls, lambda: {"sync": runs}
+    return queue
 
 
 def has_run(replay, duration_ms=200):
@@ -107,7 +115,7 @@ def test_a_new_kind_of_long_job_beside_quick_ones_gets_an_hour(replay):
 )
 def test_a_scheduler_fails_when_it_is_no_blip_and_no_bad_luck(runs, every, is_failing):
     latest = [Run(-n * every, run == "x") for n, run in enumerate(runs)]
-    assert bool(scheduler_failing("mail", {"sync": latest}, Times(), False)) == is_failing
+    assert any(scheduler_failing(work(runs=latest))) == is_failing
 
 
 @pytest.mark.parametrize(
@@ -116,8 +124,8 @@ def test_a_scheduler_fails_when_it_is_no_blip_and_no_bad_luck(runs, every, is_fa
 )
 def test_only_a_job_that_stalls_again_and_again_is_a_crash_loop(ids, is_loop):
     stalls = [Stall(n * MINUTE, id, "send", True) for n, id in enumerate(ids.split())]
-    assert bool(crash_loop("mail", stalls, 10 * MINUTE, Times())) == is_loop
-    assert not crash_loop("mail", stalls, 25 * MINUTE, Times())
+    assert any(crash_loop(work(10 * MINUTE, stalls))) == is_loop
+    assert not any(crash_loop(work(25 * MINUTE, stalls)))
 
 
 @pytest.mark.parametrize("were_killed", [False, True])

@@ -1,1 +1,1 @@
-"""One rule for each kind of incident. A rule is a pure function, and never asks the clock."""
+"""One rule for each kind of incident: a pure function from facts to symptoms."""

@@ -1,14 +1,14 @@
 """backlog: the queue works, but jobs wait far longer than usual and it is not catching up."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from collector.core.clock import SECOND
 from collector.core.wording import show_duration
-from collector.incidents.limits import Limits
-from collector.incidents.pace import Flow, Pace
-from collector.incidents.usual import Usual
+from collector.incidents.facts.pace import Flow, Paced
+from collector.incidents.observation import Symptom
 from collector.model.incident_wording import jobs_that
 
+TOO_SLOW = "too slow"  # Slow runs and the backlog that they bring are one topic.
 _LEAST_JOBS = 20
 _TIMES_USUAL = 3
 _PARTS = 3
@@ -16,39 +16,22 @@ _PARTS = 3
 _CATCHING_UP = 0.2
 
 
-class Backlog(NamedTuple):
-    started_at: int
-    waiting: int
-    oldest_wait_ms: int
-    usual_wait_ms: int
-    drain_ms: int | None  # None while it grows.
-
-    @property
-    def text(self) -> str:
-        jobs = jobs_that(self.waiting, "is waiting", "are waiting")
-        outlook = "the backlog is growing"
-        if self.drain_ms is not None:
-            outlook = f"the backlog needs about {show_duration(self.drain_ms)} to drain"
-        oldest, usual = map(show_duration, (self.oldest_wait_ms, max(SECOND, self.usual_wait_ms)))
-        return f"{jobs}, the oldest for {oldest} (usually up to {usual}), and {outlook}"
-
-
-def backlog(
-    pace: Pace, usual: Usual, limits: Limits, target_ms: int | None, is_open: bool
-) -> Backlog | None:
+def backlog(queue: Paced) -> Iterator[Symptom]:
     """A stated target holds also while the queue catches up. So does an incident that is open."""
-    last = pace.last
+    pace, last, limits = queue.pace, queue.pace.last, queue.limits
+    # Once runs are slow, a line that forms behind them needs no proof of its own.
+    is_open, target_ms = TOO_SLOW in queue.open, queue.targets.get("backlog")
     if last.is_paused or last.waiting < (1 if target_ms or is_open else _LEAST_JOBS):
-        return None
+        return
     parts = list(pace.flows)[-_PARTS:]
     if not parts or not (started := sum(part.started for part in parts)):
-        return None
+        return
     span = last.end - parts[0].start
     # A queue in which no run ends any more is stuck, which is another kind of incident.
     if not is_open and last.end - parts[-1].end > max(limits.step, span // _PARTS):
-        return None
+        return
     # With no history, a backlog that was there from the start may well be how the queue is run.
-    usual_ms = pace.first.oldest_wait_ms if usual.wait_ms is None else usual.wait_ms
+    usual_ms = pace.first.oldest_wait_ms if queue.usual.wait_ms is None else queue.usual.wait_ms
     bar = target_ms or max(limits.least_wait, _TIMES_USUAL * usual_ms)
     if is_open or target_ms:
         is_trouble = last.oldest_wait_ms > (bar / 2 if is_open and not target_ms else bar)
@@ -57,11 +40,16 @@ def backlog(
         is_long = last.waiting * span / started > bar and last.oldest_wait_ms > bar / 2
         is_trouble = is_long and len(parts) == _PARTS and all(map(_falls_behind, parts))
     if not is_trouble:
-        return None
-    drained = parts[0].waiting_before - last.waiting
-    drain_ms = last.waiting * span // drained if drained > 0 else None
+        return
+    outlook = "is growing"
+    if (drained := parts[0].waiting_before - last.waiting) > 0:
+        outlook = f"needs about {show_duration(last.waiting * span // drained)} to drain"
+    oldest, usual = map(show_duration, (last.oldest_wait_ms, max(SECOND, usual_ms)))
+    text = f"{jobs_that(last.waiting, 'is waiting', 'are waiting')}, the oldest for {oldest} "
+    text += f"(usually up to {usual}), and the backlog {outlook}"
     started_at = min(pace.waiting_since, last.end - last.oldest_wait_ms)
-    return Backlog(started_at, last.waiting, last.oldest_wait_ms, usual_ms, drain_ms)
+    found = Symptom("backlog", queue.name, TOO_SLOW, text, started_at, last.waiting)
+    yield found._replace(selection={"status": "waiting"}, is_critical=True)
 
 
 def _falls_behind(part: Flow) -> bool:

@@ -1,17 +1,16 @@
 """failure_spike: far more jobs fail on an error than usual."""
 
-from collector.incidents import rise
-from collector.incidents.queue_errors import QueueErrors
-from collector.incidents.rise import LEAST_SHARE
+from collections.abc import Iterator
+
+from collector.incidents.facts.error import Error
+from collector.incidents.facts.rise import LEAST_SHARE
+from collector.incidents.observation import Symptom
 
 
-def failure_spike(errors: QueueErrors, groups: set[str], open_since: int | None) -> int | None:
-    """When the spike began, if there is one now."""
-    now, limits = errors.now, errors.limits
-    if not open_since:
-        return errors.rise_start(groups, LEAST_SHARE, of_retries=False)
-    series = errors.series(groups, LEAST_SHARE, of_retries=False)
-    is_over = rise.is_silent(series, now, limits) or not rise.goes_on(
-        series, open_since, now, limits
-    )
-    return None if is_over else open_since
+def failure_spike(error: Error) -> Iterator[Symptom]:
+    if error.open_rise:
+        series, start = error.series(LEAST_SHARE, of_retries=False), error.open_rise.started_at
+        if not series.is_silent() and series.goes_on(start):
+            yield error.rise("failure_spike", start)
+    elif risen_at := error.rise_start(LEAST_SHARE, of_retries=False):
+        yield error.rise("failure_spike", risen_at)

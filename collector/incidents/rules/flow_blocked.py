@@ -1,10 +1,10 @@
 """flow_blocked: a parent waits for a child that has failed for good."""
 
 import json
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from collector.core.wording import counted
+from collector.incidents.facts.work import Work
 from collector.incidents.observation import Symptom
 from collector.model.incident_wording import quoted
 
@@ -13,29 +13,19 @@ from collector.model.incident_wording import quoted
 _IGNORED = ("idof", "rdof", "ignoreDependencyOnFailure", "removeDependencyOnFailure")
 
 
-class FailedChild(NamedTuple):
-    """Its parent still waits, `Limits.flow_blocked` after the failure."""
-
-    failed_at: int
-    parent_id: str
-    parent_name: str
-    trace_id: str
-    name: str
-    error_group: str
-    opts: str
-    # It stalled, and no other child is left. Old versions then apply none of its options.
-    was_forgotten: bool
-
-
-def flow_blocked(queue: str, children: Iterable[FailedChild]) -> Symptom | None:
+def flow_blocked(queue: Work) -> Iterator[Symptom]:
+    children = queue.failed_children(before=queue.now - queue.limits.flow_blocked)
     if not (blocking := [each for each in children if each.was_forgotten or _holds(each.opts)]):
-        return None
+        return
     child, parents = min(blocking), len({each.parent_id for each in blocking})
     text = f"{quoted(child.parent_name)} "
     text += "waits" if parents == 1 else f"and {counted(parents - 1, 'other parent')} wait"
     text += f" for a child that has failed for good ({quoted(child.name)})"
-    about = child.parent_name, {"trace_id": child.trace_id}, child.error_group
-    return Symptom("flow_blocked", queue, "failed children", text, child.failed_at, parents, *about)
+    found = Symptom("flow_blocked", queue.name, "failed children", text, child.failed_at, parents)
+    selection = {"trace_id": child.trace_id}
+    yield found._replace(
+        subject=child.parent_name, selection=selection, error_group=child.error_group
+    )
 
 
 def _holds(opts: str) -> bool:

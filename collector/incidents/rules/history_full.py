@@ -1,6 +1,8 @@
 """history_full: the disk or a cap is ending rows before their time, or writes fail."""
 
-from collector.incidents.limits import Limits
+from collections.abc import Iterator
+
+from collector.incidents.facts.own import Own
 from collector.incidents.observation import Symptom
 from collector.model import shortage
 
@@ -14,10 +16,9 @@ _TEXTS = {
 }
 
 
-def history_full(cause: str, since: int, now: int, limits: Limits, is_open: bool) -> Symptom | None:
-    """`cause` is that of the shortage, if there is one. A write may wait a while for a lock."""
-    if not cause or not (is_open or cause != shortage.FAULT or now - since >= limits.write_fault):
-        return None
-    is_failure = cause in shortage.FAILING
-    found = Symptom("history_full", "", "history", _TEXTS[cause], since, 0)
-    return found._replace(severity="critical" if is_failure else "warning")
+def history_full(own: Own) -> Iterator[Symptom]:
+    if own.shortage and (own.has_lasted or own.is_open("history_full")):
+        text, is_failure = _TEXTS[own.shortage], own.shortage in shortage.FAILING
+        yield Symptom(
+            "history_full", "", "history", text, own.short_since, 0, is_critical=is_failure
+        )

@@ -1,12 +1,12 @@
 """slowdown: the runs of a queue, or of one name in it, take far longer than usual."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from collector.core.wording import show_duration
-from collector.incidents.limits import Limits
-from collector.incidents.pace import PARTS, Name, Pace, RunTime
-from collector.incidents.rise import Share, is_significant
-from collector.incidents.usual import Usual
+from collector.incidents.facts.pace import PARTS, Name, Paced
+from collector.incidents.facts.rise import Share, is_significant
+from collector.incidents.observation import Symptom
+from collector.incidents.rules.backlog import TOO_SLOW, backlog
 from collector.model import histogram
 from collector.model.incident_wording import quoted
 
@@ -18,44 +18,30 @@ _LEAST_SLOW_MS = 100  # Nobody is woken for a run that is quicker.
 _BUCKETS = bytes(range(256))
 
 
-class Slowdown(NamedTuple):
-    started_at: int
-    name: str  # Empty for the names that seldom repeat.
-    slow: Share
-    slow_from_ms: int
-    median_ms: int  # Of the slow runs.
-    usual_ms: int | None
-
-    @property
-    def text(self) -> str:
-        runs = f"runs of {quoted(self.name)}" if self.name else "runs"
-        if self.slow.value < 0.9:
-            runs = f"{self.slow.value:.0%} of the {runs}"
-        usual = "" if self.usual_ms is None else f", where {show_duration(self.usual_ms)} is usual"
-        return f"{runs} take about {show_duration(self.median_ms)}{usual}"
-
-
-def slowdown(
-    pace: Pace, usual: Usual, limits: Limits, target_ms: int | None, is_open: bool
-) -> Slowdown | None:
+def slowdown(queue: Paced) -> Iterator[Symptom]:
     """Each name is held against its own past, so that a rush of slow kinds of job is no trouble."""
-    found = []
-    for label, name in pace.names.items():
-        if len(name.parts) < PARTS:
-            continue
-        # Slow runs end seldom, but a name that has stopped running is slow no longer.
-        span = name.parts[-1].end - name.parts[0].start
-        if pace.last.end - name.filling.end > max(span, limits.close_after):
-            continue
-        times = usual.run_times.get(label) or name.first_times
-        if slow := _of_name(label, name, times, target_ms, is_open):
-            found.append(slow)
-    return max(found, key=lambda each: each.slow.bad * each.median_ms, default=None)
+    slow = (_of_name(queue, label, name) for label, name in queue.pace.names.items())
+    if not (worst := max(filter(None, slow), key=lambda each: each[0], default=None)):
+        return
+    _, found = worst
+    for behind in backlog(queue):
+        text = f"{found.text}; {behind.text}"
+        found = found._replace(text=text, jobs=behind.jobs, is_critical=True)
+    yield found
 
 
-def _of_name(
-    label: str, name: Name, times: RunTime | None, target_ms: int | None, is_open: bool
-) -> Slowdown | None:
+def _of_name(queue: Paced, label: str, name: Name) -> tuple[int, Symptom] | None:
+    """With the time that its slow runs take in all."""
+    if len(name.parts) < PARTS:
+        return None
+    # Slow runs end seldom, but a name that has stopped running is slow no longer.
+    started_at = name.parts[0].start
+    if queue.now - name.filling.end > max(
+        name.parts[-1].end - started_at, queue.limits.close_after
+    ):
+        return None
+    times = queue.usual.run_times.get(label) or name.first_times
+    is_open, target_ms = queue.is_open("slowdown"), queue.targets.get("slowdown")
     if not (bar := target_ms or (times and max(_LEAST_SLOW_MS, _TIMES_P95 * times.p95))):
         return None
     first_slow = histogram.bucket(bar) + 1
@@ -79,4 +65,10 @@ def _of_name(
     if not is_trouble:
         return None
     median = histogram.percentiles(b"".join(slow), (50,))[0] or bar
-    return Slowdown(name.parts[0].start, label, whole, bar, median, times and times.median)
+    runs = f"runs of {quoted(label)}" if label else "runs"
+    text = f"{whole.value:.0%} of the {runs}" if whole.value < 0.9 else runs
+    text += f" take about {show_duration(median)}"
+    text += f", where {show_duration(times.median)} is usual" if times else ""
+    selection = ({"name": label} if label else {}) | {"min_duration_ms": str(bar)}
+    found = Symptom("slowdown", queue.name, TOO_SLOW, text, started_at, whole.bad, label, selection)
+    return whole.bad * median, found._replace(replaces="backlog")

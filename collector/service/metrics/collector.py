@@ -13,7 +13,7 @@ from prometheus_client import (
 )
 
 from collector.core.settings import Settings
-from collector.incidents.series import WatchMetrics
+from collector.incidents.metrics import WatchMetrics
 from collector.model.record import Gap
 from collector.model.shortage import ENDING_EARLY, FAILING, Shortage
 from collector.service.metrics.process import ProcessMetrics

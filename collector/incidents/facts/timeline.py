@@ -3,19 +3,16 @@
 import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE
-from collector.incidents.rise import Share
+from collector.incidents.facts.rise import Share
 from collector.model.keys import first_seq
 from collector.model.record import FAILED, STATES
 from collector.store import meta
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
-from collector.store.indexes import tag
 
 _THROWN = "thrown"
-_LATEST_FINISHES = 200
 _WANTED = "queue in (select value from json_each(:queues))"
 # Totals are ordered by time before queue, so each time is looked up on its own.
 _AT_TIMES = "span = :span and start in (select value from json_each(:starts))"
@@ -34,15 +31,6 @@ _FROM_ROWS = f"""(
   select queue, :since + (ended_at - :since) / :span * :span, '{_THROWN}', error_group, count(*)
   from attempts where seq >= :first and seq < :end and {_WANTED} group by 1, 2, 4
 )"""
-
-
-class Finish(NamedTuple):
-    finished_at: int
-    name: str
-    state: str
-    attempts: int
-    error_group: str  # Also of a job that threw and then completed.
-    scheduler_id: str
 
 
 @dataclass(slots=True)
@@ -72,7 +60,7 @@ class Slice:
 def read(
     db: sqlite3.Connection, queues: Collection[str], now: int, finest: int
 ) -> dict[str, list[Slice]]:
-    """Each queue's slices that hold a run, oldest first."""
+    """Each queue's slices that hold a run, newest first."""
     # Retention deletes completed jobs sooner than failed ones. What is left of such a time would
     # look like an outage, so it is read from coarser totals, which are still whole.
     marks = (*map(meta.swept_to, STATES), meta.ATTEMPTS_SWEPT_TO)
@@ -94,7 +82,10 @@ def read(
             part = slices[queue].get(start) or Slice(start, start + span)
             slices[queue][start] = part
             part.add(state, group, runs)
-    return {queue: [found[start] for start in sorted(found)] for queue, found in slices.items()}
+    return {
+        queue: [found[start] for start in sorted(found, reverse=True)]
+        for queue, found in slices.items()
+    }
 
 
 def latest_shares(db: sqlite3.Connection, now: int) -> dict[str, list[tuple[Share, Share]]]:
@@ -120,17 +111,3 @@ def latest_shares(db: sqlite3.Connection, now: int) -> dict[str, list[tuple[Shar
     return {
         q: list(zip(hours.get(q, last), last, strict=True)) for q, last in shares(MINUTE).items()
     }
-
-
-def latest_finishes(db: sqlite3.Connection, queue: str) -> list[Finish]:
-    """Newest first."""
-    keys = f"select rowid from jobs_fts(?) order by rowid desc limit {_LATEST_FINISHES}"
-    rows = select_rows(
-        db, ", ".join(Finish._fields), f"jobs where seq in ({keys})", tag("q", queue)
-    )
-    return sorted(map(Finish._make, rows), reverse=True)
-
-
-def names_repeat(finishes: Collection[Finish]) -> bool:
-    """They do not if they hold an id, as "export 4711" does."""
-    return 2 * len({job.name for job in finishes}) <= len(finishes)

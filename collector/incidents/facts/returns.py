@@ -1,14 +1,16 @@
 """Finding errors that are back. Each return is stored as an action, which gives the status too."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR
 from collector.grouping.templates import PLACE
 from collector.history.error_lives import Life
-from collector.incidents.observation import Observation, Symptom
-from collector.incidents.queue_errors import MOST_NEW_JOBS, NO_PATTERN, topic
-from collector.incidents.rules import error_regressed as rule
-from collector.incidents.rules.error_regressed import Throw
+from collector.incidents.facts.errors import MOST_NEW_JOBS, topic
+from collector.incidents.facts.queue import Facts
+from collector.incidents.observation import Observation
 from collector.model.action import REGRESS, RESOLVE, Action
 from collector.model.keys import first_seq
 from collector.model.record import OTHER_ERRORS, STATES
@@ -19,6 +21,9 @@ from collector.store.database import as_json
 from collector.store.indexes import tag
 from collector.store.write import actions
 
+_GONE_FOR = 7 * DAY
+# Nobody has promised that a rare error is gone, so one job does not bring it back.
+_LEAST_JOBS_AFTER_ABSENCE = 3
 _FOUND_BY = "Hoofprint"
 _THROWS = f"""attempts where seq in (
   select rowid from attempts_fts(?) where rowid >= ? order by rowid desc limit {MOST_NEW_JOBS}
@@ -41,26 +46,39 @@ where last_seen > :lately and first_seen < :week and error_group != '{OTHER_ERRO
   )"""
 
 
-def symptoms(seen: Observation) -> Iterator[Symptom]:
+class Throw(NamedTuple):
+    at: int
+    job: str
+    created_at: int
+    attempt: int
+
+
+@dataclass
+class Return(Facts):
+    action: Action
+    last_seen: int
+
+    @cached_property
+    def pattern(self) -> str:
+        return PLACE.sub("", self.pattern_of(self.action.subject))
+
+    def was_told(self) -> bool:
+        told = "incidents where queue = :queue and topic = :topic and closed_at > :at"
+        return bool(self.select("id", told, topic=topic(self.pattern), at=self.action.at))
+
+    def throws(self) -> list[Throw]:
+        return _throws(self.seen, self.action.subject, self.name, self.action.details["since"])
+
+
+def regressed(seen: Observation) -> Iterator[Return]:
     stored = SqliteActions(seen.db)
     lives = stored.error_lives(Filters())
     if returns := [*_after_resolves(seen, lives), *_after_absences(seen, lives)]:
         actions.add(seen.db, *returns)
         lives = stored.error_lives(Filters())
     for _, place, latest in lives:
-        if (
-            latest
-            and latest.kind == REGRESS
-            and rule.goes_on(latest.at, place.last_seen, seen.now, seen.limits)
-        ):
-            group, queue, since = place.error_group, place.queue, latest.details["since"]
-            found = select_rows(seen.db, "pattern", "error_groups where id = ?", group)
-            pattern = PLACE.sub("", found[0][0] if found and found[0][0] else NO_PATTERN)
-            # Its return is told once. If it then comes and goes, its status still says so.
-            told = "select 1 from incidents where queue = ? and topic = ? and closed_at > ?"
-            if not seen.db.execute(told, (queue, topic(pattern), latest.at)).fetchone():
-                throws = _throws(seen, group, queue, since)
-                yield rule.symptom(queue, group, pattern, throws, since, latest.details["after"])
+        if latest and latest.kind == REGRESS:
+            yield Return(seen, place.queue, latest, place.last_seen)
 
 
 def _throws(seen: Observation, group: str, queue: str, since: int) -> list[Throw]:
@@ -74,16 +92,21 @@ def _return(group: str, queue: str, since: int, after: str, at: int) -> Action:
 
 
 def _after_resolves(seen: Observation, lives: list[Life]) -> Iterator[Action]:
+    """At the first throw that neither the rollout explains, nor a job that then was retrying."""
     for _, (group, _, queue, _, last_seen), latest in lives:
-        if latest and latest.kind == RESOLVE and last_seen > latest.at + seen.limits.rollout:
-            throws = _throws(seen, group, queue, latest.at)
-            if since := rule.back_after_resolve(throws, latest.at, seen.limits):
-                yield _return(group, queue, since, RESOLVE, max(seen.now, since))
+        if (
+            latest
+            and latest.kind == RESOLVE
+            and last_seen > (end := latest.at + seen.limits.rollout)
+        ):
+            late = (throw for throw in _throws(seen, group, queue, latest.at) if throw.at > end)
+            if times := [each.at for each in late if each.attempt <= 1 or each.created_at > end]:
+                yield _return(group, queue, min(times), RESOLVE, max(seen.now, min(times)))
 
 
 def _after_absences(seen: Observation, lives: list[Life]) -> Iterator[Action]:
     recent = seen.now // HOUR * HOUR - HOUR
-    hours = list(range(recent - HOUR, recent - rule.GONE_FOR - HOUR, -HOUR))
+    hours = list(range(recent - HOUR, recent - _GONE_FOR - HOUR, -HOUR))
     values = {"lately": seen.now - seen.limits.silence, "week": hours[-1], "hours": as_json(hours)}
     decided = {
         (place.error_group, place.queue)
@@ -92,5 +115,6 @@ def _after_absences(seen: Observation, lives: list[Life]) -> Iterator[Action]:
     }
     found = seen.db.execute(f"select error_group, queue from {_AFTER_ABSENCE}", values).fetchall()
     for group, queue in set(found) - decided:
-        if since := rule.back_after_absence(_throws(seen, group, queue, recent)):
-            yield _return(group, queue, since, "absence", seen.now)
+        throws = _throws(seen, group, queue, recent)
+        if len({throw.job for throw in throws}) >= _LEAST_JOBS_AFTER_ABSENCE:
+            yield _return(group, queue, min(throws).at, "absence", seen.now)

@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from collector.incidents.facts.queue import Facts
+from collector.incidents.facts.usual import ENOUGH_RUNS, RARE_NAMES, RunTime, Usual
 from collector.incidents.limits import Limits
-from collector.model import histogram
 
 PARTS = 4  # Trouble must show in so many parts in a row, since a blip shows in fewer.
-RARE_NAMES = ""  # Names that do not repeat, as when they hold an id, are judged together.
 LEAST_RUNS = 5  # A part lasts one step, or until so many runs have started.
-ENOUGH_RUNS = 30  # To know by how long a name's runs take.
 _MOST_SAMPLES = 1000
 _MOST_NAMES = 50
 
@@ -46,19 +45,6 @@ class Sample(NamedTuple):
     start: int
     end: int
     runs: bytes
-
-
-class RunTime(NamedTuple):
-    """The runs of one name."""
-
-    histogram: bytes
-    median: int
-    p95: int
-
-    @classmethod
-    def of(cls, stored: bytes) -> "RunTime":
-        median, p95 = histogram.percentiles(stored, (50, 95))
-        return cls(histogram.compacted(stored), median or 0, p95 or 0)
 
 
 @dataclass(slots=True)
@@ -122,3 +108,10 @@ class Pace:
                 if len(name.parts) == PARTS and len(name.first_runs) >= ENOUGH_RUNS:
                     name.first_runs, name.first_times = b"", RunTime.of(name.first_runs)
             name.filling = Sample(step.end, step.end, b"")
+
+
+@dataclass
+class Paced(Facts):
+    pace: Pace
+    usual: Usual
+    targets: Mapping[str, int]  # The limit in milliseconds of each kind for which one is stated.

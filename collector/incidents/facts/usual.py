@@ -9,10 +9,11 @@ from statistics import median_high
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE
-from collector.incidents.pace import ENOUGH_RUNS, RARE_NAMES, RunTime
 from collector.model import histogram
 
 MEMORY = 28 * DAY + 2 * HOUR
+RARE_NAMES = ""  # Names that do not repeat, as when they hold an id, are judged together.
+ENOUGH_RUNS = 30  # To know by how long a name's runs take.
 _OFTEN = 4  # Times in a week.
 _DAYS, _WEEKS = range(1, 8), range(7, 29, 7)  # How many days ago.
 
@@ -24,6 +25,19 @@ class Hour(NamedTuple):
 
 
 _EMPTY = Hour()
+
+
+class RunTime(NamedTuple):
+    """The runs of one name."""
+
+    histogram: bytes
+    median: int
+    p95: int
+
+    @classmethod
+    def of(cls, stored: bytes) -> "RunTime":
+        median, p95 = histogram.percentiles(stored, (50, 95))
+        return cls(histogram.compacted(stored), median or 0, p95 or 0)
 
 
 def hours_with_runs(now: int, slowdowns: Sequence[Sequence[int]]) -> Iterator[list[int]]:
