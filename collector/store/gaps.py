@@ -1,7 +1,7 @@
 """The `gaps` table: where history may be missing, and how far repair has come."""
 
 import sqlite3
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from collector.core.clock import MINUTE, SECOND
 from collector.model.record import FAILED, Gap, Repair
@@ -32,56 +32,40 @@ class OpenGap(NamedTuple):
 
 
 def note(db: sqlite3.Connection, gap: Gap) -> None:
-    """Store a gap, as part of a neighbour if it has one: a very short stream loses all the time."""
-    values = gap._asdict() | {"start": gap.from_ms - MARGIN_MS, "near": _JOIN_WITHIN_MS}
-    joined = db.execute(
-        """
-        update gaps set
-          from_ms = min(from_ms, :from_ms), to_ms = max(to_ms, :to_ms), status = 'open',
-          jobs_missing = null, events_lost = events_lost + :events_lost,
-          jobs_lost = jobs_lost + :jobs_lost,
-          completed_to = iif(status = 'open', min(completed_to, :start), :start),
-          failed_to = iif(status = 'open', min(failed_to, :start), :start)
-        where id = (
-          select max(id) from gaps where queue = :queue and reason = :reason
-            and :from_ms <= to_ms + :near and :to_ms >= from_ms - :near
-        )
-        """,
-        values,
-    )
-    if not joined.rowcount:
-        progress = {"completed_to": values["start"], "failed_to": values["start"]}
-        row = gap._asdict() | progress | {"status": OPEN, "jobs_recovered": 0}
-        # The cursor is written after the gaps, so this is still the counter from before this one.
-        sql = "select id_counter, id_counter_ms from streams where queue = ?"
-        counter, counted_at = db.execute(sql, (gap.queue,)).fetchone() or (0, 0)
-        tables(db).table("gaps").insert(row | {"id_counter": counter, "id_counter_ms": counted_at})
+    start = gap.from_ms - MARGIN_MS
+    # The cursor is written after the gaps, so this is still the counter from before this one.
+    sql = "select id_counter, id_counter_ms from streams where queue = ?"
+    counter, counted_at = db.execute(sql, (gap.queue,)).fetchone() or (0, 0)
+    row = gap._asdict() | {"status": OPEN, "completed_to": start, "failed_to": start}
+    changes = """status = 'open', jobs_missing = null, jobs_lost = jobs_lost + :jobs_lost,
+      completed_to = iif(status = 'open', min(completed_to, :completed_to), :completed_to),
+      failed_to = iif(status = 'open', min(failed_to, :failed_to), :failed_to)"""
+    _add(db, row | {"id_counter": counter, "id_counter_ms": counted_at}, changes)
 
 
 def note_unshipped(
     db: sqlite3.Connection, queue: str, from_ms: int, to_ms: int, rows: int | None, jobs: int | None
 ) -> None:
     """A gap in what ClickHouse has. The file cannot take those rows back, so repair skips it."""
-    values = {"queue": queue, "from_ms": from_ms, "to_ms": to_ms, "rows": rows, "jobs": jobs}
-    joined = db.execute(
-        f"""
-        update gaps set
-          from_ms = min(from_ms, :from_ms), to_ms = max(to_ms, :to_ms),
-          events_lost = events_lost + :rows,
-          jobs_missing = nullif(iif(events_lost, coalesce(jobs_missing, 0), null) + :jobs, 0)
-        where id = (
-          select max(id) from gaps where queue = :queue and reason = '{UNSHIPPED}'
-            and :from_ms <= to_ms + {_JOIN_WITHIN_MS} and :to_ms >= from_ms - {_JOIN_WITHIN_MS}
-        )
-        """,
-        values,
-    )
-    if not joined.rowcount:
-        row = {"queue": queue, "from_ms": from_ms, "to_ms": to_ms, "reason": UNSHIPPED}
-        row |= {"status": PARTIAL, "events_lost": rows, "jobs_missing": jobs or None}
-        tables(db).table("gaps").insert(
-            row | {"jobs_recovered": 0, "completed_to": 0, "failed_to": 0}
-        )
+    row = {"queue": queue, "from_ms": from_ms, "to_ms": to_ms, "reason": UNSHIPPED}
+    row |= {"status": PARTIAL, "events_lost": rows, "jobs_missing": jobs or None}
+    # A missing count of jobs is 0 where the rows are counted.
+    changes = """jobs_missing = iif(events_lost + :events_lost,
+      nullif(coalesce(jobs_missing, 0) + coalesce(:jobs_missing, 0), 0), null)"""
+    _add(db, row | {"completed_to": 0, "failed_to": 0}, changes)
+
+
+def _add(db: sqlite3.Connection, row: dict[str, Any], changes: str) -> None:
+    """Store a gap, as part of a neighbour if it has one: a very short stream loses all the time."""
+    joining = f"""
+    update gaps set {changes}, from_ms = min(from_ms, :from_ms), to_ms = max(to_ms, :to_ms),
+      events_lost = events_lost + :events_lost
+    where id = (
+      select max(id) from gaps where queue = :queue and reason = :reason
+        and :from_ms <= to_ms + {_JOIN_WITHIN_MS} and :to_ms >= from_ms - {_JOIN_WITHIN_MS}
+    )"""
+    if not db.execute(joining, row).rowcount:
+        tables(db).table("gaps").insert(row | {"jobs_recovered": 0})
 
 
 def still_open(db: sqlite3.Connection) -> list[OpenGap]:

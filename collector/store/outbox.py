@@ -5,7 +5,7 @@ row falls. A file that was never shipped has no triggers and pays nothing.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from collector.core.clock import DAY, now_ms
 from collector.model.keys import LAST_MS, SEQ_BITS
@@ -16,10 +16,8 @@ from collector.store.database import as_json, transaction
 # The key in `meta` of the highest unfinished job that ClickHouse may have.
 _OFFERED_TO = "ship_offered_to"
 _ROWS_PER_STEP = 20_000
-# The condition that a row of `unfinished` has no entry.
-IS_SHIPPED = (
-    "not exists (select 1 from outbox where source = 'unfinished' and seq = unfinished.seq)"
-)
+# The condition that a `candidate` among the unfinished jobs has no entry.
+IS_SHIPPED = "not exists (select 1 from outbox where source = 'unfinished' and seq = candidate.seq)"
 
 _ADD = "insert into outbox (source, seq)"
 _FORGET_JOB = "delete from outbox where source = 'unfinished' and seq = {}.seq"
@@ -125,17 +123,18 @@ def lost_rows(db: sqlite3.Connection) -> int:
     return int(db.execute(sql, (gaps.UNSHIPPED,)).fetchone()[0])
 
 
-def unshipped_from(db: sqlite3.Connection, *sources: str) -> int:
-    """The time of the oldest finish or attempt that has yet to be shipped as it is now."""
-    sql = f"select coalesce(min(seq) >> {SEQ_BITS}, {LAST_MS}) from outbox where source = ?"
-    return min(int(db.execute(sql, (source,)).fetchone()[0]) for source in sources)
+def shipped_before(time: str, *sources: str) -> str:
+    """The condition that a row is from before a time, and before each that waits to be shipped."""
+    oldest = f"select coalesce(min(seq) >> {SEQ_BITS}, {LAST_MS}) from outbox where source ="
+    waiting = ", ".join(f"({oldest} '{source}')" for source in sources)
+    return f"seq < min({time}, {waiting}) << {SEQ_BITS}"
 
 
-def give_up(db: sqlite3.Connection, source: str, seqs: Iterable[int]) -> None:
+def give_up(db: sqlite3.Connection, source: str, seqs: list[int]) -> None:
     """A cap is about to delete these rows. Those that were not shipped become gaps."""
     if not last_id(db):
         return
-    chosen = (source, as_json(list(seqs)))
+    chosen = (source, as_json(seqs))
     waiting = "outbox where source = ? and seq in (select value from json_each(?))"
     time, is_history = f"seq >> {SEQ_BITS}", "true"
     if source == "unfinished":
