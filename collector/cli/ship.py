@@ -20,7 +20,7 @@ from collector.fleet.connection import check_installed
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect, instance_name, ship_for_ever
 from collector.store import disk, outbox
-from collector.store.database import format_of, open_for_reading, open_for_writing, set_checkpoints
+from collector.store.database import format_of, open_for_reading, open_for_writing
 from collector.store.file_watch import FileWatch
 from collector.store.lock import Locked, shipper_lock
 from collector.store.schema import FORMAT
@@ -123,8 +123,6 @@ def _ship_until_stopped(settings: Settings) -> None:
             return
     with shipper_lock(path):
         db = open_for_writing(path)
-        set_checkpoints(db, False)  # A collector may start after this.
-        db.execute("select 1 from meta").fetchall()  # The first read opens the log.
         files = FileWatch(path)
         threading.Thread(target=ship_for_ever, args=(settings, db), daemon=True).start()
         while not stop.wait(_SIGNAL_SECONDS):

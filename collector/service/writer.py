@@ -13,9 +13,10 @@ from collector.model.record import Batch, Record
 from collector.model.shortage import FAULT, FULL, READER, Shortage
 from collector.service.writer_link import Link
 from collector.store import disk, lock, meta, outbox, shortage
+from collector.store.checkpoints import HeldByReader, WritingConnection
 from collector.store.database import bytes_in_use, damage_message, is_damage
 from collector.store.retention import Retention
-from collector.store.wal import HeldByReader, WriteAheadLog
+from collector.store.wal import WriteAheadLog
 from collector.store.write import store, unfinished
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ _FILE_FAULTS = (
 
 
 class Writer:
-    def __init__(self, settings: Settings, db: sqlite3.Connection, link: Link) -> None:
+    def __init__(self, settings: Settings, db: WritingConnection, link: Link) -> None:
         self._settings = settings
         self._db = db
         self._link = link

@@ -14,7 +14,7 @@ from collector.core.lifetime import stop_signals
 from collector.core.settings import Settings
 from collector.service.writer import BUSY_SECONDS, Writer
 from collector.service.writer_link import Link, answer, remote_link
-from collector.store.database import open_for_writing, set_checkpoints
+from collector.store.database import open_for_writing
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,6 @@ def _write(settings: Settings, link: Link) -> None:
     """
     try:
         db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
-        set_checkpoints(db, True)
         Writer(settings, db, link).run()
         os._exit(0)
     except HoofprintError as error:

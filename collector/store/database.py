@@ -2,9 +2,8 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import orjson
@@ -13,9 +12,9 @@ from sqlite_utils import Database
 from collector.core.errors import HoofprintError
 from collector.query import text
 from collector.store import disk, lock, schema
+from collector.store.checkpoints import WritingConnection
 
 PAGE_SIZE = 8192
-_FORMER_MODE = 0o644  # What SQLite gave the files of formats 1 and 2.
 _MIGRATION_WAIT_SECONDS = 600  # For another process that is upgrading the file.
 
 
@@ -120,15 +119,14 @@ def open_for_reading(path: Path, *, any_format: bool = False) -> sqlite3.Connect
     return db
 
 
-def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection:
+def open_for_writing(path: Path, busy_seconds: float = 60) -> WritingConnection:
     """Create or migrate the file. Writers keep no state outside it, so several may be open."""
     found, db = format_of(path), None
     try:
-        if found < schema.FORMAT and path.name != ":memory:":
-            _make_private(path.resolve())
-        db = sqlite3.connect(
-            path, timeout=_MIGRATION_WAIT_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        if not path.exists() and path.name != ":memory:":
+            path.resolve().parent.mkdir(0o700, parents=True, exist_ok=True)
+            path.touch(0o600)  # SQLite gives the files beside it the same mode.
+        db = WritingConnection(path, _MIGRATION_WAIT_SECONDS)
         add_functions(db)
         if found < schema.FORMAT:
             db.executescript(
@@ -138,56 +136,22 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> sqlite3.Connection
             # sqlite-utils looks for pending migrations before it locks, so two would both run them.
             with transaction(db):
                 schema.migrations.apply(tables(db))
-        db.execute(f"pragma busy_timeout = {int(busy_seconds * 1000)}")
-        _use_write_ahead_log(db, busy_seconds)
+        db.use_log(busy_seconds)
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
-            pragma synchronous = normal; pragma journal_size_limit = 33554432;
-            pragma cache_size = -12000; pragma secure_delete = off; pragma temp_store = memory;
+            pragma synchronous = normal; pragma cache_size = -12000;
+            pragma secure_delete = off; pragma temp_store = memory;
         """)
-        set_checkpoints(db, not lock.is_held(path))
     except (OSError, sqlite3.Error) as error:
         if db:
             db.close()
-        raise lock.unwritable(path, error) from error
+        raise disk.unwritable(path, error) from error
     return db
-
-
-def set_checkpoints(db: sqlite3.Connection, is_on: bool) -> None:
-    """While a collector runs, only its writer may have them on.
-
-    Up to 3.51.2, SQLite can lose a commit if a checkpoint starts just as another has ended.
-    """
-    db.execute(f"pragma wal_autocheckpoint = {3000 * is_on}")
-
-
-def _make_private(path: Path) -> None:
-    """SQLite gives the files beside it the same mode. One that its owner chose stays."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if not path.exists():  # Closing a file that SQLite has open would drop SQLite's locks.
-        path.touch(0o600)
-    for file in (Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm")):
-        with suppress(OSError):
-            if file.stat().st_mode & 0o777 == _FORMER_MODE:
-                file.chmod(0o600)
 
 
 def add_functions(db: sqlite3.Connection) -> None:
     """What the indexes' text views call. The public views and a `match` need none of it."""
     db.create_function("hoofprint_words", -1, text.words, deterministic=True)
-
-
-def _use_write_ahead_log(db: sqlite3.Connection, busy_seconds: float) -> None:
-    """The switch turns a read lock into a write lock, for which SQLite itself never waits."""
-    deadline = time.monotonic() + busy_seconds
-    while True:
-        try:
-            db.executescript("pragma journal_mode = wal")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-        time.sleep(0.01)
 
 
 @contextmanager

@@ -59,11 +59,17 @@ def is_full(path: Path, error: BaseException | None = None) -> bool:
     return is_named or free_bytes(path) < LEAST_FREE_BYTES
 
 
+def unwritable(path: Path, error: Exception) -> HoofprintError:
+    if is_full(path, error):
+        return DiskFull(path)
+    return HoofprintError(
+        f"Cannot write {path}: {error}. Point STORE_DB_PATH at a writable folder with free space."
+    )
+
+
 def bytes_on_disk(path: Path, suffixes: Sequence[str] = ("", "-wal")) -> int:
     total = 0
     for suffix in suffixes:
-        try:
+        with suppress(OSError):
             total += Path(f"{path.resolve()}{suffix}").stat().st_size
-        except OSError:
-            continue
     return total

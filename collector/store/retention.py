@@ -245,5 +245,6 @@ def shrink_file(db: sqlite3.Connection, spare_share: float) -> Iterator[int]:
     excess = "select freelist_count - page_count * ? from pragma_freelist_count, pragma_page_count"
     can_shrink = db.execute("pragma auto_vacuum").fetchone()[0]  # A user may have turned it off.
     while can_shrink and db.execute(excess, (spare_share,)).fetchone()[0] > 0:
-        db.executescript(f"pragma incremental_vacuum({_PAGES_PER_STEP})")
+        db.executescript(f"begin immediate; pragma incremental_vacuum({_PAGES_PER_STEP})")
+        db.commit()
         yield 0

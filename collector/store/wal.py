@@ -2,12 +2,12 @@
 
 import logging
 import re
-import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
 from collector.core.wording import show_size
 from collector.store import disk
+from collector.store.checkpoints import HeldByReader, WritingConnection
 
 log = logging.getLogger(__name__)
 
@@ -16,14 +16,9 @@ _WAIT_SECONDS = 2
 _LONGEST_WAIT_SECONDS = 30
 
 
-class HeldByReader(sqlite3.OperationalError):
-    """The log has taken its share of the disk, and a reader keeps it from being emptied."""
-
-    sqlite_errorcode = sqlite3.SQLITE_BUSY
-
-
 class WriteAheadLog:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: WritingConnection) -> None:
+        db.is_collectors_writer = True
         self._db = db
         self._size_at_failure = 0
 
@@ -43,7 +38,7 @@ class WriteAheadLog:
         if size <= usual + self._size_at_failure and not is_tight:
             return False
         rounds = 1 if is_tight else max(size // MAX_WAL_BYTES, 1)
-        if self._empty(min(_WAIT_SECONDS * rounds, _LONGEST_WAIT_SECONDS)):
+        if self._db.empty_log(min(_WAIT_SECONDS * rounds, _LONGEST_WAIT_SECONDS)):
             self._size_at_failure = 0
             return True
         self._size_at_failure = size
@@ -55,14 +50,6 @@ class WriteAheadLog:
             raise held
         log.warning("Writes will pause if the disk runs short: %s.", held)
         return True
-
-    def _empty(self, seconds: int) -> bool:
-        (patience,) = self._db.execute("pragma busy_timeout").fetchone()
-        self._db.execute(f"pragma busy_timeout = {seconds * 1000}")
-        try:
-            return not self._db.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
-        finally:
-            self._db.execute(f"pragma busy_timeout = {patience}")
 
 
 def _readers(path: Path) -> list[str]:

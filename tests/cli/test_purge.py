@@ -13,6 +13,7 @@ import pytest
 from collector.core.clock import HOUR, now_ms
 from collector.model.record import Gap
 from collector.redaction.cutting import cut_json
+from collector.store import checkpoints
 from collector.store.gaps import MARGIN_MS
 from collector.store.purge import scrub as purge_scrub
 from tests.support.checks import closed_gaps
@@ -194,7 +195,7 @@ def test_it_asks_first(cli, others):
 
 
 def test_a_reader_in_the_way_is_named_and_a_rerun_finishes(cli, others, monkeypatch):
-    monkeypatch.setattr(purge_scrub, "_READER_WAIT_MS", 10)
+    monkeypatch.setattr(purge_scrub, "_READER_WAIT_SECONDS", 0.01)
     seed(cli.db_path, [finish("holder", data=[SECRET])])
     with closing(sqlite3.connect(cli.db_path)) as reader:
         reader.execute("begin")
@@ -223,7 +224,7 @@ def test_it_waits_for_another_programs_checkpoint(cli, others, monkeypatch):
                     other.communicate()
 
             monkeypatch.setattr(
-                purge_scrub, "time", SimpleNamespace(sleep=sleep, monotonic=monotonic)
+                checkpoints, "time", SimpleNamespace(sleep=sleep, monotonic=monotonic)
             )
             cli("purge", SECRET, "--yes")
         assert len(waits) == 100

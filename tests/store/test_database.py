@@ -1,16 +1,17 @@
 """Opening the history file."""
 
 import multiprocessing
+import os
 import shutil
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from collector.model.record import Batch
 from collector.store import meta
-from collector.store.database import is_ready, open_for_writing
+from collector.store.database import is_ready, open_for_writing, transaction
 from collector.store.lock import collector_lock, shipper_lock
 from collector.store.prefix import recorded_prefix
 from collector.store.write import store
@@ -54,12 +55,39 @@ def test_other_writers_leave_checkpoints_to_a_collector(tmp_path):
     def is_checkpointed(path):
         with closing(open_for_writing(path)) as db:
             db.execute("create table pad (bytes)")
-            db.execute("insert into pad values (zeroblob(26000000))")
+            with transaction(db):
+                db.execute("insert into pad values (zeroblob(26000000))")
             return path.stat().st_size > 26_000_000
 
     assert is_checkpointed(tmp_path / "alone.db")
     with collector_lock(tmp_path / "followed.db"):
         assert not is_checkpointed(tmp_path / "followed.db")
+
+
+@pytest.mark.parametrize("was_copied", [False, True])
+@pytest.mark.parametrize("checkpoint", [lambda db: db.copy_log(), lambda db: db.empty_log(0)])
+def test_no_checkpoint_copies_a_log_that_restarts_as_it_begins(db, checkpoint, was_copied):
+    """That is how SQLite up to 3.51.2 loses commits. Each restart gives the log a new header."""
+    log, steps = db.path.with_name("history.db-wal"), []
+
+    def commit_meanwhile(statement):
+        if "wal_checkpoint" in statement:
+            header = log.read_bytes()[:32]
+            with suppress(sqlite3.OperationalError):
+                meta.increase(other, "commits", 1)
+            steps.append((log.read_bytes()[:32] != header, db.path.stat().st_mtime_ns))
+
+    with closing(open_for_writing(db.path, busy_seconds=0)) as other:
+        meta.increase(other, "commits", 1)
+        if was_copied:
+            db.copy_log()
+        os.utime(db.path, ns=(0, 0))
+        db.set_trace_callback(commit_meanwhile)
+        checkpoint(db)
+
+    has_restarted, written_at = steps[-1]
+    assert not has_restarted or db.path.stat().st_mtime_ns == written_at
+    assert meta.get(db, "commits") == 2
 
 
 def test_several_writers_may_create_one_file_at_once(tmp_path):

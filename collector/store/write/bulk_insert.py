@@ -11,8 +11,8 @@ from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
 from collector.core.wording import counted, show_duration
 from collector.model.record import Batch, Record
-from collector.store import disk, lifetimes, lock
-from collector.store.database import bytes_in_use, set_checkpoints
+from collector.store import disk, lifetimes
+from collector.store.database import bytes_in_use
 from collector.store.write import store
 
 KNOWN = "already in the history, or purged from it"
@@ -55,7 +55,6 @@ class BulkInserter:
         if not records:
             return
         self._require_room()
-        set_checkpoints(self.db, not lock.is_held(self._settings.store_db_path))
         new: list[Record] = []
         with self._pacer:
             committed = store.commit(self.db, Batch(records), on_added=new.extend)

@@ -7,6 +7,7 @@ from collector.store.migrations.format_3 import (
     bookmarks,
     errors,
     incidents,
+    privacy,
     queue_series,
     retention,
     search_text,
@@ -23,4 +24,5 @@ def migrate(db: Database) -> None:
     queue_series.migrate(db)
     retention.migrate(db)
     bookmarks.migrate(db)
+    privacy.migrate(db)
     db.executescript("pragma user_version = 3")
