@@ -2,18 +2,16 @@
 
 import logging
 import math
-import threading
 import time
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.core.errors import SourceDown
-from collector.core.settings import Settings
 from collector.model.depths import Depths
 from collector.model.queues import Queue
-from collector.service.metrics.collector import Metrics
-from collector.sources.source import Source
-from collector.tracking.messages import DepthsPolled, Inbox
-from collector.tracking.status import ReaderStatus, StreamStatus
+from collector.service.task import Task
+from collector.tracking.messages import DepthsPolled
+from collector.tracking.status import StreamStatus
 from collector.tracking.stream import ALWAYS, Poll
 
 log = logging.getLogger(__name__)
@@ -31,42 +29,31 @@ class _LastPoll(NamedTuple):
     idle_until: int  # The time by which it has work even without an event.
 
 
-class Poller:
-    def __init__(
-        self,
-        settings: Settings,
-        source: Source,
-        reader: ReaderStatus,
-        inbox: Inbox,
-        metrics: Metrics,
-    ) -> None:
-        self._source = source
-        self._interval = settings.metrics_poll_seconds
-        self._reader = reader
-        self._inbox = inbox
-        self._metrics = metrics
-        self._polls: dict[Queue, _LastPoll] = {}
-        self._turn = 0
+@dataclass
+class Poller(Task):
+    subject = "The poll of depths"
 
-    def run(self, stop: threading.Event) -> None:
-        due_at = 0.0
-        is_up = False
-        while not stop.wait(min(0.2, self._interval)):
-            streams = self._reader.streams.copy()
-            if time.monotonic() >= due_at:
-                self._turn += 1
-                self._polls = {q: poll for q, poll in self._polls.items() if q in streams}
-                resting = self._resting(streams) if is_up else set()
-                is_up = self._poll({q: s.last_id for q, s in streams.items() if q not in resting})
-                due_at = time.monotonic() + (self._interval if is_up else min(self._interval, 1))
-            # A new queue is polled at once, not a whole interval later.
-            elif new := {q: s.last_id for q, s in streams.items() if q not in self._polls}:
-                is_up &= self._poll(new)
-            self._metrics.polls_up = is_up
+    _polls: dict[Queue, _LastPoll] = field(default_factory=dict)
+    _turn: int = 0
+    _due_at: float = 0
+    _is_up: bool = False
+
+    def turn(self) -> None:
+        interval, streams = self.settings.metrics_poll_seconds, self.reader.streams.copy()
+        if time.monotonic() >= self._due_at:
+            self._turn += 1
+            self._polls = {q: poll for q, poll in self._polls.items() if q in streams}
+            resting = self._resting(streams) if self._is_up else set()
+            self._is_up = self._poll({q: s for q, s in streams.items() if q not in resting})
+            self._due_at = time.monotonic() + (interval if self._is_up else min(interval, 1))
+        # A new queue is polled at once, not a whole interval later.
+        elif new := {q: s for q, s in streams.items() if q not in self._polls}:
+            self._is_up &= self._poll(new)
+        self.metrics.polls_up, self.pause_seconds = self._is_up, min(0.2, interval)
 
     def _resting(self, streams: dict[Queue, StreamStatus]) -> set[Queue]:
         """The idle queues whose turn it is not."""
-        now = self._reader.now()
+        now = self.reader.now()
         idle = sorted(
             (poll.turn, queue)
             for queue, poll in self._polls.items()
@@ -76,16 +63,17 @@ class Poller:
         due = sum(self._turn - turn >= _LEAST_IDLE_TURNS for turn, _ in next_up)
         return {queue for _, queue in idle[due:]}
 
-    def _poll(self, last_ids: dict[Queue, bytes]) -> bool:
+    def _poll(self, streams: dict[Queue, StreamStatus]) -> bool:
         """Tell the reader these queues' depths. True if every server answered."""
-        started = self._reader.now()
-        found, is_up = self._read(list(last_ids))
-        for queue, last_id in last_ids.items():
+        started = self.reader.now()
+        found, is_up = self._read(list(streams))
+        for queue, (last_id, *_) in streams.items():
             depths, before = found.get(queue), self._polls.get(queue)
             is_quiet = before is not None and before.last_id == last_id
             idle_until = _idle_until(depths) if depths and is_quiet else 0
             self._polls[queue] = _LastPoll(last_id, self._turn, idle_until)
-            self._inbox.put(DepthsPolled(queue, Poll(depths, started) if depths else None))
+            if not self.is_reader_held_up:
+                self.inbox.put(DepthsPolled(queue, Poll(depths, started) if depths else None))
         return is_up
 
     def _read(self, queues: list[Queue]) -> tuple[dict[Queue, Depths], bool]:
@@ -93,16 +81,16 @@ class Poller:
         found: dict[Queue, Depths] = {}
         is_up = True
         try:
-            self._source.look_again()
-            shares = self._source.by_server(queues)
+            self.source.look_again()
+            shares = self.source.by_server(queues)
             if not queues:
-                self._source.now_ms()
-            self._metrics.retained_log = self._source.retained_log() or (0, 0)
+                self.source.now_ms()
+            self.metrics.retained_log = self.source.retained_log() or (0, 0)
         except SourceDown:
             return {}, False
         for share in shares:
             try:
-                found |= self._source.depths(share)
+                found |= self.source.depths(share)
             except SourceDown as error:
                 log.debug("Cannot poll queue depths. %s", error)
                 is_up = False

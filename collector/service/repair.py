@@ -3,7 +3,7 @@
 import functools
 import logging
 import sqlite3
-import threading
+from contextlib import closing
 from typing import NamedTuple
 
 from collector.core.clock import SECOND
@@ -13,19 +13,16 @@ from collector.core.wording import counted
 from collector.model.queues import Queue
 from collector.model.record import COMPLETED, FAILED, Batch, Gap, Repair
 from collector.query.filters import Filters
-from collector.service.buffer import Buffer
-from collector.service.metrics.collector import Metrics
-from collector.service.writer import culprits
+from collector.service.task import Task
+from collector.service.writer import BUSY_SECONDS, culprits
 from collector.sources.retained import RetainedJobs, RetainedPart
-from collector.sources.source import Source
 from collector.store import gap_account, gaps, shortage
-from collector.store.database import as_json
+from collector.store.database import as_json, open_for_writing
 from collector.store.gaps import MARGIN_MS, OpenGap
 from collector.store.search import search
 from collector.store.write import identity, store
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
 from collector.tracking.saver import SAVED_WITHIN_MS
-from collector.tracking.status import ReaderStatus
 from collector.tracking.stream import Reading
 
 log = logging.getLogger(__name__)
@@ -42,45 +39,41 @@ class _Skew(NamedTuple):
     fast_ms: int
 
 
-class Repairer:
-    """Runs in its own thread with its own connections, and pauses while the buffer is crowded."""
+def open_beside_writer(settings: Settings) -> sqlite3.Connection:
+    db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
+    db.execute("pragma cache_size = -2000")  # Memory is better spent on the writer.
+    return db
 
-    def __init__(
-        self,
-        settings: Settings,
-        db: sqlite3.Connection,
-        source: Source,
-        reader: ReaderStatus,
-        buffer: Buffer,
-        metrics: Metrics,
-        stop: threading.Event,
-    ) -> None:
-        self._db = db
-        self._source = source
-        self._reader = reader
-        self._buffer = buffer
-        self._metrics = metrics
-        self._stop = stop
+
+class Repairer(Task):
+    subject = "Gap repair"
+
+    def run(self) -> None:
         self._counters: dict[tuple[int, int], Reading] = {}
         self._read_to_end: dict[int, int] = {}
         self._lost_files: list[Gap] | None = None
-        self._flush_ms = settings.store_flush_millis
-        self._retained = RetainedJobs(source, settings, "repair", self._pause)
+        self._retained = RetainedJobs(self.source, self.settings, "repair", self._give_way)
+        self.stop.wait(_POLL_SECONDS)  # The reader first has to find the gaps' queues.
+        with closing(open_beside_writer(self.settings)) as self._db:
+            super().run()
 
-    def run(self) -> None:
-        more = False
-        while not self._stop.wait(0 if more else _POLL_SECONDS):
-            more = False
+    def turn(self) -> None:
+        self.pause_seconds = _POLL_SECONDS
+        still_open = gaps.still_open(self._db)
+        self.metrics.gaps_open.set(len(still_open))
+        self._count_lost_files(still_open)
+        if not still_open:
+            self._counters, self._read_to_end = {}, {}
+        for gap in still_open:
+            self.rest(0)
             try:
-                still_open = gaps.still_open(self._db)
-                self._metrics.gaps_open.set(len(still_open))
-                self._count_lost_files(still_open)
-                if not still_open:
-                    self._counters, self._read_to_end = {}, {}
-                for gap in still_open:
-                    more |= self._take_turn(gap)
-            except sqlite3.DatabaseError as error:
-                log.warning("Gap repair waits for the history file: %s", error)
+                self._repair(gap, self.source.names.from_label(gap.queue))
+            except SourceDown as error:  # Other gaps may be on other servers.
+                log.warning("Gap repair waits for %s. %s", self.source.name, error)
+            except Refused as error:
+                log.warning("%s", error)
+                if error.is_malformed:
+                    gaps.close(self._db, gap, None)
 
     def _count_lost_files(self, still_open: list[OpenGap]) -> None:
         """These gaps come from before this process, so nothing else counts them for the alert."""
@@ -88,35 +81,18 @@ class Repairer:
             lost = (gap for gap in still_open if gap.reason == "file_lost")
             self._lost_files = [Gap(g.queue, g.from_ms, g.to_ms, "file_lost", None) for g in lost]
         # A queue has no series until it is found.
-        found = [gap for gap in self._lost_files if self._metrics.queues.get(gap.queue)]
-        self._metrics.note_gaps(found)
+        found = [gap for gap in self._lost_files if self.metrics.queues.get(gap.queue)]
+        self.metrics.note_gaps(found)
         self._lost_files = [gap for gap in self._lost_files if gap not in found]
 
-    def _pause(self, seconds: float) -> bool:
-        while not self._stop.wait(seconds) and self._must_wait():
-            seconds = 0.1
-        return self._stop.is_set()
-
-    def _must_wait(self) -> bool:
+    def _give_way(self, seconds: float) -> None:
         """Live jobs come first, and repair must not take the space that the writer leaves free."""
-        short = shortage.current(self._db)
-        return self._buffer.is_crowded or bool(short and short.is_failure)
+        self.rest(seconds)
+        while self.buffer.is_crowded or _is_failing(self._db):
+            self.rest(0.1)
 
-    def _take_turn(self, gap: OpenGap) -> bool:
-        """Work on one gap for a while. True if there is more to read right away."""
-        queue = self._source.names.from_label(gap.queue)
-        try:
-            return not self._stop.is_set() and self._repair(gap, queue)
-        except SourceDown as error:
-            log.warning("Gap repair waits for %s. %s", self._source.name, error)
-        except Refused as error:
-            log.warning("%s", error)
-            if error.is_malformed:
-                gaps.close(self._db, gap, None)
-        return False
-
-    def _repair(self, gap: OpenGap, queue: Queue) -> bool:
-        now = self._reader.now()
+    def _repair(self, gap: OpenGap, queue: Queue) -> None:
+        now = self.reader.now()
         # Leave to the reader what it has yet to store, since its rows hold more than copies do.
         end = min(gap.to_ms + MARGIN_MS, self._streamed_to(queue, now))
         needed = functools.partial(identity.worth_reading, self._db)
@@ -124,7 +100,7 @@ class Repairer:
         is_ready = self._is_ready_to_count(gap, queue)
         # While a gap waits to be counted, its sets are not read over and over.
         if self._read_to_end.get(gap.id) == gap.to_ms and not is_ready:
-            return False
+            return
         skew = self._skew(gap)
         turn = 0
         for state in (FAILED, COMPLETED):
@@ -136,16 +112,16 @@ class Repairer:
                 self._store(gap, state, page._replace(read_to=min(page.read_to, now - MARGIN_MS)))
                 turn += bool(page.listed and page.read_to > start)
                 if turn >= _PAGES_PER_TURN:
-                    return True
+                    self.pause_seconds = 0
+                    return
         if is_last:
             self._read_to_end[gap.id] = gap.to_ms
-        if is_last and is_ready and not self._stop.is_set():
+        if is_last and is_ready:
             self._close(gap, skew)
-        return False
 
     def _is_ready_to_count(self, gap: OpenGap, queue: Queue) -> bool:
         """Whether the file now has all that the stream and a scan can add to a trimmed gap."""
-        stream = self._reader.streams.get(queue)
+        stream = self.reader.streams.get(queue)
         if gap.reason != "trimmed" or not stream:
             return True
         if not stream.is_checked or stream.is_behind or self._coverage(gap) == "reading":
@@ -154,7 +130,9 @@ class Repairer:
         if not reading:
             return True
         self._counters[(gap.id, gap.to_ms)] = reading
-        return self._reader.now() > reading.time_ms + SAVED_WITHIN_MS + self._flush_ms
+        return (
+            self.reader.now() > reading.time_ms + SAVED_WITHIN_MS + self.settings.store_flush_millis
+        )
 
     def _coverage(self, gap: OpenGap) -> str | None:
         sql = "select problem from unfinished_coverage where queue = ?"
@@ -179,11 +157,11 @@ class Repairer:
 
     def _streamed_to(self, queue: Queue, now: int) -> int:
         """The time up to which the stream's own finishes are in the file."""
-        stream = self._reader.streams.get(queue)
+        stream = self.reader.streams.get(queue)
         sql = "select last_id from streams where prefix = ? and name = ?"
         saved = self._db.execute(sql, (queue.prefix, queue.name)).fetchone()
         if stream and saved and (stream.is_behind or saved[0].encode() != stream.last_id):
-            return min(self._source.time_of(saved[0].encode()), now)
+            return min(self.source.time_of(saved[0].encode()), now)
         return now - SECOND
 
     def _store(self, gap: OpenGap, state: str, page: RetainedPart) -> None:
@@ -196,7 +174,7 @@ class Repairer:
             others = [record for record in page.records if id(record) not in refused]
             self._store(gap, state, page._replace(records=others))
         else:
-            self._metrics.note_recovered(gap.queue, added)
+            self.metrics.note_recovered(gap.queue, added)
 
     def _skew(self, gap: OpenGap) -> _Skew:
         """As the finishes around the gap show it, up to the most that repair allows for."""
@@ -207,9 +185,14 @@ class Repairer:
             "select finished_on, stream_id from jobs where seq in (select value from json_each(?))"
         )
         leads = [
-            finished_on - self._source.time_of(position.encode())
+            finished_on - self.source.time_of(position.encode())
             for finished_on, position in self._db.execute(sql, (as_json(nearby),))
             if finished_on and position
         ]
         extremes = (-min([0, *leads]), max([0, *leads]))
         return _Skew(*(min(ms, MAX_CLOCK_SKEW_MS) for ms in extremes))
+
+
+def _is_failing(db: sqlite3.Connection) -> bool:
+    short = shortage.current(db)
+    return bool(short and short.is_failure)

@@ -6,47 +6,42 @@ that in order with the events, so that a job which finishes meanwhile cannot com
 """
 
 import logging
-import sqlite3
-import threading
+import marshal
 import time
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from collector.core.errors import Refused, SourceDown
-from collector.core.settings import Settings
+from collector.core.errors import Refused
 from collector.model.queues import Queue
 from collector.model.record import Gone, Scan
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.labels import label, original
-from collector.service.buffer import Buffer
 from collector.service.payload_check import PayloadCheck
 from collector.service.scan_schedule import ScanSchedule
+from collector.service.task import Interrupted, Task
 from collector.sources.answers import Place
-from collector.sources.source import Source
 from collector.store.bulk_sql import select_rows
 from collector.store.caps import Caps
-from collector.store.database import as_json
+from collector.store.database import as_json, open_for_reading
 from collector.store.write import unfinished
 from collector.store.write.job_changes import WAITING_SHARE
 from collector.store.write.unfinished import IS_OPEN
 from collector.tracking.job import State
 from collector.tracking.messages import (
     STATE_OF,
-    Inbox,
     JobsGone,
     JobsListed,
     Listed,
     Message,
     ScanEnded,
 )
-from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 
 JOBS_PER_SECOND = 2500  # Reading their hashes then takes under a twentieth of one Redis core.
 _IDS_PER_SECOND = 50_000  # Listing an id costs Redis well under a microsecond.
 _FRONT = 1000
-_SEPARATOR = b"\xff\x00\xff"  # Never part of UTF-8.
 _JOBS_PER_MESSAGE = 250
 _POLL_SECONDS = 0.2
 _QUEUES_PER_SECOND = 2500  # Asking each whether it needs a scan then takes a hundredth of a core.
@@ -54,114 +49,85 @@ _WAIT_SECONDS = 0.02
 _READER_PATIENCE_SECONDS = 30
 
 
-class _Interrupted(Exception):
-    """The collector stops, or the reader is too far behind for a scan to be of use now."""
-
-
-class ScannedJobs(NamedTuple):
-    """Jobs of one state. Joined into strings, because a million separate ids would take 50 MB."""
+class _Page(NamedTuple):
+    """Jobs of one state. They are packed, because a million separate ids would take 50 MB."""
 
     state: State
-    ids: bytes
-    due_times: bytes
+    packed: bytes
 
     @classmethod
-    def of(cls, places: list[Place]) -> "ScannedJobs":
-        due_times = b" ".join(b"%d" % job.due_ms for job in places if job.due_ms is not None)
-        return cls(STATE_OF[places[0].state], _SEPARATOR.join(job.id for job in places), due_times)
+    def of(cls, places: list[Place]) -> "_Page":
+        return cls(STATE_OF[places[0].state], marshal.dumps([(p.id, p.due_ms) for p in places]))
 
     def jobs(self) -> list[Listed]:
-        ids = self.ids.split(_SEPARATOR)
-        due_times = map(int, self.due_times.split()) if self.due_times else [None] * len(ids)
-        return [Listed(id, self.state, due) for id, due in zip(ids, due_times, strict=True)]
+        return [Listed(id, self.state, due_ms) for id, due_ms in marshal.loads(self.packed)]
 
 
-class Scanner:
-    def __init__(
-        self,
-        settings: Settings,
-        db: sqlite3.Connection,
-        source: Source,
-        reader: ReaderStatus,
-        inbox: Inbox,
-        buffer: Buffer,
-        stop: threading.Event,
-    ) -> None:
-        self._db = db
-        self._source = source
-        self._reader = reader
-        self._inbox = inbox
-        self._buffer = buffer
-        self._stop = stop
-        self._limit = unfinished.limit(Caps(db, settings).as_settings())
-        self._schedule = ScanSchedule(db, source, reader, self._limit)
-        self._payloads = PayloadCheck(settings, db, source, reader)
-        db.execute("create temp table listed (seq integer primary key)")
+class Scanner(Task):
+    subject = "The search for unfinished jobs"
 
     def run(self) -> None:
-        while not self._stop.wait(
-            max(_POLL_SECONDS, len(self._reader.streams) / _QUEUES_PER_SECOND)
-        ):
-            try:
-                for queue, is_empty in self._schedule.due():
-                    self._scan_once(queue, is_empty)
-                for message in self._payloads.changed_jobs():
-                    self._await_reader(message.queue)
-                    self._send(message, len(message.jobs))
-            except _Interrupted:
-                pass
-            except SourceDown as error:
-                log.warning(
-                    "The search for unfinished jobs waits for %s. %s", self._source.name, error
-                )
-            except sqlite3.DatabaseError as error:
-                log.warning("The search for unfinished jobs waits for the history file: %s", error)
+        self._db = db = open_for_reading(self.settings.store_db_path)
+        with closing(db):
+            db.executescript("pragma temp_store = memory")
+            db.execute("create temp table listed (seq integer primary key)")
+            self._limit = unfinished.limit(Caps(db, self.settings).as_settings())
+            self._schedule = ScanSchedule(db, self.source, self.reader, self._limit)
+            self._payloads = PayloadCheck(self.settings, db, self.source, self.reader)
+            super().run()
+
+    def turn(self) -> None:
+        self.pause_seconds = max(_POLL_SECONDS, len(self.reader.streams) / _QUEUES_PER_SECOND)
+        for queue, is_empty in self._schedule.due():
+            with suppress(Interrupted):  # The reader may be behind in this queue alone.
+                self._scan_once(queue, is_empty)
+            self.rest(0)
+        for message in self._payloads.changed_jobs():
+            self._await_reader(message.queue)
+            self._send(message, len(message.jobs))
 
     def _scan_once(self, queue: Queue, is_empty: bool) -> None:
         began = time.monotonic()
-        scan = Scan(self._reader.now())
+        scan = Scan(self.reader.now())
         try:
             if not is_empty:
                 scan = self._scan(queue, scan)
         except Refused as error:
             log.warning("%s", error)
             scan = scan._replace(was_refused=True)
-        except _Interrupted:
-            return
-        self._inbox.put(ScanEnded(queue, scan))
+        self.inbox.put(ScanEnded(queue, scan))
         self._schedule.note(queue, scan, time.monotonic() - began)
 
     def _scan(self, queue: Queue, scan: Scan) -> Scan:
         self._db.execute("delete from listed")
-        started_at = self._source.now_ms()
+        started_at = self.source.now_ms()
         is_whole = True
-        if queue in self._reader.streams:
+        if queue in self.reader.streams:
             pages = self._list(queue)
             self._await_reader(queue)
             is_whole = self._compare(queue, pages, started_at)
         self._find_gone(queue, started_at)
         return Scan(max(scan.started_at, started_at), is_whole=is_whole)
 
-    def _list(self, queue: Queue) -> list[ScannedJobs]:
-        status = self._reader.streams.get(queue)
+    def _list(self, queue: Queue) -> list[_Page]:
+        status = self.reader.streams.get(queue)
         if status and status.poll and status.poll.depths.unfinished > 10 * JOBS_PER_SECOND:
             # Listing all of these takes a while, and the workers will not wait for that.
-            listed_at = self._source.now_ms()
-            fronts = (self._source.places(queue, state, 0, _FRONT - 1) for state in STATE_OF)
-            front = [ScannedJobs.of(places) for places in fronts if places]
+            listed_at = self.source.now_ms()
+            fronts = (self.source.places(queue, state, 0, _FRONT - 1) for state in STATE_OF)
+            front = [_Page.of(places) for places in fronts if places]
             self._await_reader(queue)
             self._compare(queue, front, listed_at)
-        pages: list[ScannedJobs] = []
+        pages: list[_Page] = []
         for state in STATE_OF:
             backwards = []
-            for places in self._source.unfinished(queue, state, int(self._limit.jobs) + 1):
-                backwards.append(ScannedJobs.of(places))
-                if self._stop.wait(len(places) / _IDS_PER_SECOND):
-                    raise _Interrupted
+            for places in self.source.unfinished(queue, state, int(self._limit.jobs) + 1):
+                backwards.append(_Page.of(places))
+                self.rest(len(places) / _IDS_PER_SECOND)
             pages += reversed(backwards)
         return pages
 
-    def _compare(self, queue: Queue, pages: Iterable[ScannedJobs], listed_at: int) -> bool:
+    def _compare(self, queue: Queue, pages: Iterable[_Page], listed_at: int) -> bool:
         """Tell the reader of listed jobs that the file lacks or has wrong. False if it is full."""
         reuse = unfinished.ids_may_be_reused_until(self._db, queue.label)
         is_whole = True
@@ -199,7 +165,7 @@ class Scanner:
         self._db.execute(sql, (as_json([row[1] for row in found]),))
         return {place: values for place, _, *values in found}
 
-    def _room(self, page: ScannedJobs) -> float:
+    def _room(self, page: _Page) -> float:
         """About how many more jobs the writer would take. Reading more would be in vain."""
         usage = unfinished.usage(self._db)
         share = 1 if page.state == "active" else WAITING_SHARE
@@ -225,11 +191,11 @@ class Scanner:
             self._send(JobsGone(queue, gone), len(rows))
 
     def _gone(self, queue: Queue, rows: list[list[Any]]) -> list[Gone]:
-        asked_at = self._source.now_ms()
-        if not self._source.names.wants(queue):
+        asked_at = self.source.now_ms()
+        if not self.source.names.wants(queue):
             return [Gone(queue.label, row[1], asked_at, has_vanished=False) for row in rows]
         jobs = [(queue, original(row[1])) for row in rows]
-        found = self._source.peek(jobs, ("created_at", "finished_on"))
+        found = self.source.peek(jobs, ("created_at", "finished_on"))
         gone = []
         for (_, id, created_at, payload), job in zip(rows, found, strict=True):
             if not isinstance(job := job or JobSnapshot(), Refused):
@@ -241,20 +207,18 @@ class Scanner:
 
     def _await_reader(self, queue: Queue) -> None:
         """Wait until the reader has read every event that the queue has had so far."""
-        end, order = self._source.last_position(queue), self._source.order
+        end, order = self.source.last_position(queue), self.source.order
         deadline = time.monotonic() + _READER_PATIENCE_SECONDS
-        while status := self._reader.streams.get(queue):
+        while status := self.reader.streams.get(queue):
             if status.is_checked and (not end or order(status.last_id) >= order(end)):
                 return
-            if self._stop.wait(_WAIT_SECONDS) or time.monotonic() > deadline:
-                raise _Interrupted
+            if time.monotonic() > deadline:
+                raise Interrupted
+            self.rest(_WAIT_SECONDS)
 
     def _send(self, message: Message, jobs: int) -> None:
         """Send, and then rest for those jobs' share of a second. Live rows go first."""
-        self._inbox.put(message)
-        pause = jobs / JOBS_PER_SECOND
-        while not self._stop.wait(pause):
-            if self._inbox.qsize() < 3 and not self._buffer.is_crowded:
-                return
-            pause = _WAIT_SECONDS
-        raise _Interrupted
+        self.inbox.put(message)
+        self.rest(jobs / JOBS_PER_SECOND)
+        while self.inbox.qsize() >= 3 or self.buffer.is_crowded:
+            self.rest(_WAIT_SECONDS)

@@ -8,7 +8,7 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from collector.core.errors import HoofprintError
@@ -20,32 +20,27 @@ from collector.model.queues import QueueNames
 from collector.model.record import Batch, Cursor, Unfinished
 from collector.model.shortage import FAULT, FULL, Shortage
 from collector.service.buffer import MAX_BYTES, Buffer
-from collector.service.discoverer import discover
+from collector.service.discoverer import Discoverer
 from collector.service.follower import Follower
 from collector.service.metrics.collector import Metrics
 from collector.service.metrics.server import MetricsServer
 from collector.service.poller import Poller
-from collector.service.repair import Repairer
+from collector.service.repair import Repairer, open_beside_writer
 from collector.service.scanner import Scanner
-from collector.service.writer import BUSY_SECONDS
+from collector.service.task import Task
 from collector.service.writer_link import Link
 from collector.service.writer_process import WriterProcess
 from collector.sources.connect import connect
-from collector.sources.source import Source
 from collector.store import disk, meta
 from collector.store.database import (
     damage_message,
     format_of,
     is_damage,
-    open_for_reading,
-    open_for_writing,
 )
 from collector.store.file_watch import FileWatch
 from collector.store.lock import collector_lock
 from collector.store.write import store, unfinished
-from collector.tracking.messages import Inbox
 from collector.tracking.registry import Registry
-from collector.tracking.status import ReaderStatus
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +94,7 @@ class Service:
                 try:
                     format_of(path)  # Leaves no lock beside a file that is not ours.
                     lock = stack.enter_context(collector_lock(path))
-                    db = _open_beside_writer(settings)
+                    db = open_beside_writer(settings)
                     saved = self._load(db)
                 except disk.DiskFull as error:
                     log.error("%s Until then only metrics are kept.", error)
@@ -184,32 +179,24 @@ class Service:
             *(settings, source(), status, metrics.watch, metrics.queues, self._receivers, stop),
             lambda: Health(metrics.polls_up, metrics.shortage),
         )
+
+        def start(name: str, kind: type[Task]) -> threading.Thread:
+            task = kind(settings, source(), status, inbox, self._buffer, metrics, stop)
+            return self._spawn(name, task.run)
+
         threads = []
         if self._has_writer:
             assert self._writer and lock is not None
             link = Link(self._buffer, status, metrics)
             threads.append(self._spawn("writer", functools.partial(self._writer.run, link, lock)))
-            threads.append(self._spawn("repair", lambda: self._repair(source(), status)))
-            threads.append(self._spawn("watch", watcher.run))
+            threads += [start("repair", Repairer), self._spawn("watch", watcher.run)]
             if settings.store_unfinished:
-                self._spawn("scan", lambda: self._scan(source(), status, inbox))
+                start("scan", Scanner)
         elif metrics.shortage:
             threads.append(self._spawn("watch", watcher.run_without_file))
-        interval = settings.workload_metrics_poll_seconds
-        self._spawn("discovery", lambda: discover(source(), interval, inbox, stop))
-        self._spawn("depths", lambda: Poller(settings, source(), status, inbox, metrics).run(stop))
+        start("discovery", Discoverer)
+        start("depths", Poller)
         return [self._spawn("reader", lambda: follower.run(stop)), *threads]
-
-    def _repair(self, source: Source, reader: ReaderStatus) -> None:
-        settings, metrics = self._settings, self._metrics
-        with closing(_open_beside_writer(settings)) as db:
-            Repairer(settings, db, source, reader, self._buffer, metrics, self._stop).run()
-
-    def _scan(self, source: Source, reader: ReaderStatus, inbox: Inbox) -> None:
-        settings, buffer = self._settings, self._buffer
-        with closing(open_for_reading(settings.store_db_path)) as db:
-            db.executescript("pragma temp_store = memory")
-            Scanner(settings, db, source, reader, inbox, buffer, self._stop).run()
 
     def _deliver(self, batch: Batch) -> None:
         gaps = list(batch.gaps)
@@ -238,12 +225,6 @@ class Service:
         thread = threading.Thread(target=run, name=name, daemon=True)
         thread.start()
         return thread
-
-
-def _open_beside_writer(settings: Settings) -> sqlite3.Connection:
-    db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
-    db.execute("pragma cache_size = -2000")  # Memory is better spent on the writer.
-    return db
 
 
 def _buffer_bytes(settings: Settings) -> int:

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from collector.core.settings import load
 from collector.model.depths import Depths, Extent
+from collector.model.queues import MAX_QUEUES
 from collector.service.poller import Poller
 from collector.tracking.messages import Inbox
 from collector.tracking.status import ReaderStatus, StreamStatus
@@ -14,7 +14,7 @@ from collector.tracking.status import ReaderStatus, StreamStatus
 TOMORROW = 2**50
 
 
-def polls(depths, turns, before_turn=lambda turn, reader: None):
+def polls(depths, turns, before_turn=lambda turn, reader: None, inbox=None):
     """The queues that are polled in each turn. Queue n has the nth of these depths."""
     streams = dict.fromkeys(range(len(depths)), StreamStatus(b"1-0", False, True, None))
     reader, polled = ReaderStatus(streams=streams), []
@@ -25,9 +25,11 @@ def polls(depths, turns, before_turn=lambda turn, reader: None):
         by_server=lambda queues: [queues],
         depths=lambda queues: polled.append(queues) or {n: depths[n] for n in queues},
     )
-    stop = SimpleNamespace(wait=lambda _: before_turn(len(polled), reader) or len(polled) == turns)
-    settings = SimpleNamespace(**vars(load({})) | {"metrics_poll_seconds": 0})
-    Poller(settings, source, reader, Inbox(), SimpleNamespace()).run(stop)
+    settings = SimpleNamespace(metrics_poll_seconds=0)
+    poller = Poller(settings, source, reader, inbox or Inbox(), None, SimpleNamespace(), None)
+    for turn in range(turns):
+        before_turn(turn, reader)
+        poller.turn()
     return polled
 
 
@@ -49,3 +51,11 @@ def test_a_queue_with_work_or_an_event_is_polled_in_the_next_turn():
 
     depths = [holding(waiting=1), holding(1, delayed=1), holding(delayed=1), holding(), holding()]
     assert polls(depths, 5, event)[3:] == [[0, 1, 2], [0, 1, 2, 3]]
+
+
+def test_polls_go_on_but_do_not_pile_up_while_the_reader_is_held_up():
+    inbox = Inbox()
+    for _ in range(3 * MAX_QUEUES):
+        inbox.put(None)
+    assert polls([holding(waiting=1)], 5, inbox=inbox) == [[0]] * 5
+    assert inbox.qsize() == 3 * MAX_QUEUES + 1
