@@ -19,7 +19,7 @@ from collector.core.wording import counted
 from collector.incidents import heartbeat, notices, receivers
 from collector.model.queues import Queue, QueueNames
 from collector.sources.connect import connect
-from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.findings import FAIL, Finding, fail, ok, warn
 from collector.store.prefix import recorded_prefix
 
 
@@ -46,7 +46,7 @@ def check(settings: Settings, notify: bool) -> None:
             if traffic := measure(source, queues):
                 report.section("Streams and payloads", check_traffic(traffic, settings))
         except SourceDown as error:
-            report.add(Finding(FAIL, str(error)))
+            report.add(fail(str(error)))
             say("")
     report.section("History file", check_storage(settings, traffic))
     if has_receivers:
@@ -70,14 +70,14 @@ def _check_notices(settings: Settings, queues: list[Queue]) -> Iterator[Finding]
     try:
         count = counted(len(receivers.from_settings(settings)), "URL")
     except HoofprintError as error:
-        yield Finding(FAIL, str(error))
+        yield fail(str(error))
         return
-    yield Finding(OK, f"Apprise accepts {count}. `hoofprint check --notify` sends a trial notice.")
+    yield ok(f"Apprise accepts {count}. `hoofprint check --notify` sends a trial notice.")
     if not settings.console_public_url:
-        yield Finding(WARN, "Notices will have no link. Set CONSOLE_PUBLIC_URL.")
+        yield warn("Notices will have no link. Set CONSOLE_PUBLIC_URL.")
     for glob in dict.fromkeys(route.queues for route in settings.notify_routes or ()):
         if queues and not any(map(glob_matcher((glob,)), (queue.label for queue in queues))):
-            yield Finding(WARN, f"NOTIFY_ROUTES names {glob}, which matches no queue at present.")
+            yield warn(f"NOTIFY_ROUTES names {glob}, which matches no queue at present.")
 
 
 def _send_trial_notices(settings: Settings) -> Iterator[Finding]:
@@ -90,8 +90,8 @@ def _send_trial_notices(settings: Settings) -> Iterator[Finding]:
 
 def _trial(name: str, reason: str | None) -> Finding:
     if reason:
-        return Finding(FAIL, f"{name} did not take it. {reason}")
-    return Finding(OK, f"{name} took it.")
+        return fail(f"{name} did not take it. {reason}")
+    return ok(f"{name} took it.")
 
 
 class _Report:

@@ -9,6 +9,7 @@ from collector.model.events import Event
 from collector.model.queues import JobKey, Queue
 from collector.model.record import Cursor
 from collector.sources.answers import Children, Place, Scheduler
+from collector.sources.events import order, time_of
 from collector.sources.findings import Finding
 from collector.tracking.assembler import Assembler
 from collector.tracking.job_reader import JobReader
@@ -26,6 +27,9 @@ Report = Callable[[str, Iterable[Finding]], None]  # Prints a section of `check`
 class Feed(ABC):
     """Brings the followed queues' events to the assembler. It logs and outlasts an outage."""
 
+    def __init__(self, registry: Registry, assembler: Assembler, status: ReaderStatus) -> None:
+        self._registry, self._assembler, self._status = registry, assembler, status
+
     @abstractmethod
     def follow(self, found: QueueFound, saved: Cursor | None, series: QueueSeries) -> Stream:
         """Read this queue from now on: after its saved cursor, or else where the settings say."""
@@ -42,6 +46,18 @@ class Feed(ABC):
     def settle(self) -> None:
         """Have the work done that checked streams have without any new event."""
 
+    def _end_check(self, stream: Stream, is_gone: bool) -> bool:
+        """True if the stream has vanished, and is followed no longer."""
+        is_retired = (
+            is_gone and stream.maybe_vanished and self._registry.retire(stream, self._status.now())
+        )
+        stream.needs_check = stream.maybe_vanished = False
+        if is_retired:
+            stream.changed.clear()
+            stream.to_save = {}
+            self._status.streams.pop(stream.queue, None)
+        return is_retired
+
 
 class Source(JobReader):
     """Only reads, and serves one thread. Any read may raise SourceDown, and a listing Refused.
@@ -51,6 +67,8 @@ class Source(JobReader):
     """
 
     name: str  # Of the database, for messages.
+    order = staticmethod(order)  # A key by which a queue's positions sort as its events are read.
+    time_of = staticmethod(time_of)
 
     @abstractmethod
     def now_ms(self) -> int:
@@ -85,13 +103,6 @@ class Source(JobReader):
     @abstractmethod
     def last_position(self, queue: Queue) -> bytes | None:
         """That of the queue's newest event, if it retains any."""
-
-    @abstractmethod
-    def order(self, position: bytes, /) -> Any:
-        """A key by which a queue's positions sort as its events are read."""
-
-    @abstractmethod
-    def time_of(self, position: bytes, /) -> int: ...
 
     @abstractmethod
     def depths(self, queues: Sequence[Queue]) -> dict[Queue, Depths]: ...

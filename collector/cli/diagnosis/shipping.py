@@ -12,7 +12,7 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.purge import requests as purge_requests
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import instance_name
-from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.findings import Finding, fail, ok, warn
 from collector.store import outbox
 from collector.store.database import format_of, open_for_reading
 from collector.store.schema import FORMAT
@@ -37,30 +37,30 @@ def check_shipping(settings: Settings) -> Iterator[Finding]:
         if is_shipped(settings):
             yield from _check_outbox(settings)
     except HoofprintError as error:
-        yield Finding(FAIL, str(error))
+        yield fail(str(error))
 
 
 def _check_store(store: ClickHouse, settings: Settings) -> Iterator[Finding]:
     schema.check_server(store)
-    yield Finding(OK, f"ClickHouse {store.client.server_version} answers at {store.address}.")
+    yield ok(f"ClickHouse {store.client.server_version} answers at {store.address}.")
     found = None
     if schema.stored_format(store):
         days = schema.ttl_days(store)
         kept = f"for {days:g} days" if days else "for ever"
         names = counted(store.tuples("select count() from instances")[0][0], "instance")
-        yield Finding(OK, f"The database {store.database} keeps the history of {names} {kept}.")
+        yield ok(f"The database {store.database} keeps the history of {names} {kept}.")
         found = claims.latest(store, settings.instance_name or "")
     else:
-        yield Finding(OK, f"The database {store.database} has no tables yet. A shipper makes them.")
+        yield ok(f"The database {store.database} has no tables yet. A shipper makes them.")
     if store.client.server_settings["readonly"].value != "0":
-        yield Finding(WARN, "This user only reads, which suits `serve --fleet` but no shipper.")
+        yield warn("This user only reads, which suits `serve --fleet` but no shipper.")
         return
     state, replaces = claims.State(instance_name(settings), file=0), None
     if format_of(settings.store_db_path) == FORMAT:
         with closing(open_for_reading(settings.store_db_path)) as db:
             state, replaces = claims.saved_state(db) or state, claims.replaceable(db)
     if reason := claims.refusal(state, replaces, found):
-        yield Finding(FAIL, reason)
+        yield fail(reason)
 
 
 def _check_outbox(settings: Settings) -> Iterator[Finding]:
@@ -69,16 +69,15 @@ def _check_outbox(settings: Settings) -> Iterator[Finding]:
         lost = outbox.lost_rows(db)
     ships = f"This file ships as {state.instance if state else ''!r}"
     if lag > _LONG_LAG:
-        yield Finding(
-            WARN,
+        yield warn(
             f"{ships}, but {counted(waiting, 'change')} of up to {lag // MINUTE:,} minutes ago "
             "did not leave it, and retention keeps those rows. Read the shipper's log or, to ship "
-            "no more, run `hoofprint ship --retire`.",
+            "no more, run `hoofprint ship --retire`."
         )
     else:
         waits = f"the shipper has {counted(waiting, 'change')} to send" if waiting else ""
-        yield Finding(OK, f"{ships}, and {waits or 'nothing waits'}.")
+        yield ok(f"{ships}, and {waits or 'nothing waits'}.")
     if requests := purge_requests.waiting(settings.store_db_path):
-        yield Finding(WARN, f"ClickHouse has yet to hear of {counted(len(requests), 'purge')}.")
+        yield warn(f"ClickHouse has yet to hear of {counted(len(requests), 'purge')}.")
     if lost:
-        yield Finding(WARN, f"A cap deleted {counted(lost, 'row')} unshipped; see /v1/gaps.")
+        yield warn(f"A cap deleted {counted(lost, 'row')} unshipped; see /v1/gaps.")

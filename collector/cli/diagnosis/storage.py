@@ -14,7 +14,7 @@ from collector.core.errors import HoofprintError
 from collector.core.settings import Settings, glob_matcher
 from collector.core.wording import counted, show_size, some_of
 from collector.model.record import COMPLETED, FAILED
-from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.findings import Finding, fail, ok, warn
 from collector.store import disk, lifetimes, shortage
 from collector.store.database import (
     bytes_in_use,
@@ -37,7 +37,7 @@ _USUAL_PAYLOAD_BYTES = 600
 
 def check_storage(settings: Settings, traffic: list[Traffic]) -> Iterator[Finding]:
     if not settings.store_enabled:
-        yield Finding(WARN, "STORE_ENABLED is false, so no history is kept.")
+        yield warn("STORE_ENABLED is false, so no history is kept.")
         return
     path = settings.store_db_path
     try:
@@ -51,21 +51,20 @@ def check_storage(settings: Settings, traffic: list[Traffic]) -> Iterator[Findin
                 yield from _check_pages(db, path)
                 (jobs,) = db.execute("select count(*) from jobs").fetchone()
                 size = show_size(bytes_on_disk(path))
-                yield Finding(
-                    OK, f"{path} is writable, and holds {counted(jobs, 'job')} in {size}."
-                )
+                yield ok(f"{path} is writable, and holds {counted(jobs, 'job')} in {size}.")
                 if exists < FORMAT:
-                    yield Finding(OK, f"The collector will upgrade it to format {FORMAT}.")
+                    yield ok(f"The collector will upgrade it to format {FORMAT}.")
                 if short := shortage.current(db):
-                    yield Finding(FAIL if short.is_failure else WARN, short.text)
+                    level = fail if short.is_failure else warn
+                    yield level(short.text)
                 yield from _check_payloads(db, settings)
                 row_bytes = bytes_in_use(db) / jobs if jobs >= _ROWS_TO_MEASURE else None
         else:
-            yield Finding(OK, f"{path} can be created.")
+            yield ok(f"{path} can be created.")
     except HoofprintError as error:
-        yield Finding(FAIL, str(error))
+        yield fail(str(error))
     except (OSError, sqlite3.Error) as error:
-        yield Finding(FAIL, f"Cannot use {path}: {error}. Check STORE_DB_PATH and its permissions.")
+        yield fail(f"Cannot use {path}: {error}. Check STORE_DB_PATH and its permissions.")
     else:
         yield _forecast(settings, traffic, row_bytes, free)
 
@@ -93,7 +92,7 @@ def _check_pages(db: sqlite3.Connection, path: Path) -> Iterator[Finding]:
     except sqlite3.DatabaseError as error:
         if not is_damage(error) and time.monotonic() >= deadline:
             advice = f"`sqlite3 {path} 'pragma quick_check'` reads all of it."
-            yield Finding(WARN, f"{path} is too large to be checked for damage here. {advice}")
+            yield warn(f"{path} is too large to be checked for damage here. {advice}")
             return
         verdict = str(error)
     finally:
@@ -111,7 +110,7 @@ def _check_payloads(db: sqlite3.Connection, settings: Settings) -> Iterator[Find
         (HOUR, now_ms() - DAY),
     )
     if losses := [f"{q} ({lost:,} of {jobs:,})" for q, lost, jobs in queues if not skips(q)]:
-        yield Finding(WARN, f"Jobs of the last day that lack their payload: {some_of(losses)}.")
+        yield warn(f"Jobs of the last day that lack their payload: {some_of(losses)}.")
 
 
 def _forecast(
@@ -119,7 +118,7 @@ def _forecast(
 ) -> Finding:
     room = f"{show_size(free)} is free on its disk."
     if not any(each.jobs_per_second for each in traffic):
-        return Finding(OK, f"There is no traffic to foresee its size from. {room}")
+        return ok(f"There is no traffic to foresee its size from. {room}")
     daily_jobs = daily_bytes = final_bytes = 0.0
     for each in traffic:
         payload = min(each.payload_bytes or _USUAL_PAYLOAD_BYTES, settings.store_max_field_bytes)
@@ -137,8 +136,8 @@ def _forecast(
     remedy = "Jobs will end early to fit it. Enlarge the disk, or keep them for less time."
     if final_bytes == float("inf"):
         growth = f"it grows by about {show_size(daily_bytes)} a day without end"
-        return Finding(WARN, f"{pace}, {growth}. {room} {remedy}")
+        return warn(f"{pace}, {growth}. {room} {remedy}")
     text = f"{pace}, it levels off at about {show_size(final_bytes)}."
     if final_bytes > disk.Space(bytes_on_disk(settings.store_db_path), 0, free).room:
-        return Finding(WARN, f"{text} Only {room} {remedy}")
-    return Finding(OK, f"{text} {room}")
+        return warn(f"{text} Only {room} {remedy}")
+    return ok(f"{text} {room}")

@@ -12,7 +12,7 @@ from collector.model.depths import FINISHED, Extent
 from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot, raw
-from collector.sources.findings import OK, WARN, Finding
+from collector.sources.findings import Finding, ok, warn
 from collector.sources.source import Source
 from collector.store import indexes
 from collector.tracking.job_reader import Lookup
@@ -96,23 +96,22 @@ def _latest_finishes(source: Source, queue: Queue, stream: Extent) -> list[Event
 
 def check_traffic(measured: list[Traffic], settings: Settings) -> Iterator[Finding]:
     if settings.postgres_slot:
-        yield Finding(OK, "The slot keeps events and payloads, whatever BullMQ trims or removes.")
+        yield ok("The slot keeps events and payloads, whatever BullMQ trims or removes.")
         return
     yield from _check_windows(measured, settings)
     skips = glob_matcher(settings.store_skip_payload_queues)
     skipped = [each.queue.label for each in measured if skips(each.queue.label)]
     removing = [t.queue.label for t in measured if t.removes_jobs and not skips(t.queue.label)]
     if skipped:
-        yield Finding(OK, f"STORE_SKIP_PAYLOAD_QUEUES keeps no payloads of {some_of(skipped)}.")
+        yield ok(f"STORE_SKIP_PAYLOAD_QUEUES keeps no payloads of {some_of(skipped)}.")
     if removing:
-        yield Finding(
-            WARN,
+        yield warn(
             f"Jobs are removed as they finish in {some_of(removing)}. Their payloads are read "
             "early, but are lost while the collector is down, and gaps cannot be repaired. "
-            "`removeOnComplete: { age: 3600 }`, and the same for removeOnFail, keeps them an hour.",
+            "`removeOnComplete: { age: 3600 }`, and the same for removeOnFail, keeps them an hour."
         )
     else:
-        yield Finding(OK, "No queue was seen to remove jobs as they finish.")
+        yield ok("No queue was seen to remove jobs as they finish.")
 
 
 def _check_windows(measured: list[Traffic], settings: Settings) -> Iterator[Finding]:
@@ -122,18 +121,16 @@ def _check_windows(measured: list[Traffic], settings: Settings) -> Iterator[Find
             f"collector outage of about {show_duration(each.window_ms)} at its recent rate."
         )
         if not each.max_events:
-            yield Finding(
-                WARN,
+            yield warn(
                 f"{each.queue.label}: BullMQ deletes its events as it writes them, so finishes are "
-                "missed. Remove `streams: { events: { maxLen: 0 } }` from its Queue objects.",
+                "missed. Remove `streams: { events: { maxLen: 0 } }` from its Queue objects."
             )
         elif each.window_ms >= _SHORT_WINDOW_MS:
-            yield Finding(OK, text)
+            yield ok(text)
         else:
             needed = each.max_events * _ADVISED_WINDOW_MS / max(each.window_ms, 1)
             step = 10 ** int(math.log10(needed))
-            yield Finding(
-                WARN,
+            yield warn(
                 f"{text} For {show_duration(_ADVISED_WINDOW_MS)}, give every Queue object of that "
                 f"name `streams: {{ events: {{ maxLen: {math.ceil(needed / step) * step} }} }}`. "
                 + (
@@ -143,7 +140,7 @@ def _check_windows(measured: list[Traffic], settings: Settings) -> Iterator[Find
                 ),
             )
     if rest := measured[_QUEUES_SHOWN:]:
-        yield Finding(
-            OK if rest[0].window_ms >= _SHORT_WINDOW_MS else WARN,
-            f"{counted(len(rest), 'more queue')}: at least {show_duration(rest[0].window_ms)}.",
+        level = ok if rest[0].window_ms >= _SHORT_WINDOW_MS else warn
+        yield level(
+            f"{counted(len(rest), 'more queue')}: at least {show_duration(rest[0].window_ms)}."
         )

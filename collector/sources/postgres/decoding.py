@@ -16,11 +16,12 @@ from collector.model.depths import FINISHED
 from collector.model.events import Event, Kind
 from collector.model.queues import JobKey
 from collector.model.snapshot import whole_number
+from collector.sources.events import order, time_of
 from collector.sources.pace import PAUSE_SECONDS
 from collector.sources.postgres import events
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.decoded import Decoded
-from collector.sources.postgres.events import id_of, time_of
+from collector.sources.postgres.events import id_of
 from collector.sources.postgres.polling import MAX_HOLES, PollingFeed
 from collector.sources.postgres.replication import DELETE, INSERT, Change, Replication, Transaction
 from collector.sources.postgres.slot import read_slot
@@ -44,15 +45,10 @@ _MOVES = ("waiting", "delayed", "waiting-children", "active", "stalled", "remove
 
 class SlotFeed(PollingFeed):
     def __init__(
-        self,
-        db: Database,
-        decoded: Decoded,
-        registry: Registry,
-        assembler: Assembler,
-        status: ReaderStatus,
+        self, db: Database, registry: Registry, assembler: Assembler, status: ReaderStatus
     ) -> None:
         super().__init__(db, registry, assembler, status)
-        self._decoded = decoded
+        self.decoded = Decoded(db)
         self._link: Replication | None = None
         self._problem: str | None = None
         self._lsn = self._checkpoint = self._opened_lsn = self._last_id = 0
@@ -106,7 +102,7 @@ class SlotFeed(PollingFeed):
         if slot.problem or not is_same:
             for stream in [each for each in self._streams.values() if each.mark]:
                 super()._check(stream)
-            self._decoded.clear()
+            self.decoded.clear()
             self._lsn, self._resent = 0, {}
         if slot.problem:
             if slot.problem != self._problem:
@@ -127,7 +123,7 @@ class SlotFeed(PollingFeed):
     def _apply(self, transaction: Transaction) -> None:
         """Whatever can fail comes first, so that a transaction is taken whole or not at all."""
         changes = list(self._ours(transaction))
-        if any(key in self._decoded.ended for _, _, key, _ in changes):
+        if any(key in self.decoded.ended for _, _, key, _ in changes):
             self._flush()
         # The jobs that have changed and had no event, with what they were before.
         silent: dict[JobKey, tuple[PostgresStream, int, Change, bytes | None, bytes | None]] = {}
@@ -137,7 +133,7 @@ class SlotFeed(PollingFeed):
                 if change.table == "job":
                     was = silent[key][3:] if key in silent else self._standing(stream, key)
                     silent[key] = (stream, place, change, *was)
-                self._decoded.apply(key, change)
+                self.decoded.apply(key, change)
                 continue
             id, time_ms = (int(change.row[column] or 0) for column in ("id", "created_at_ms"))
             kind, data = change.row["event"] or b"", change.row["data"] or b""
@@ -175,8 +171,8 @@ class SlotFeed(PollingFeed):
 
     def _standing(self, stream: PostgresStream, key: JobKey) -> tuple[bytes | None, bytes | None]:
         """A job's state and due time, as far as they are known."""
-        if key in self._decoded:
-            return self._decoded.state(key), self._decoded.due(key)
+        if key in self.decoded:
+            return self.decoded.state(key), self.decoded.due(key)
         job = stream.tracker.get(key[1])
         return (job.state.encode(), b"%d" % (job.due_ms or 0)) if job else (None, None)
 
@@ -207,17 +203,17 @@ class SlotFeed(PollingFeed):
         finally:
             self._horizon = Horizon(self._db)
         stream.mark, stream.polled_ms = (0, 0), time_of(stream.last_id)
-        stream.decoded, stream.unsaved = self._decoded, True
+        stream.decoded, stream.unsaved = self.decoded, True
 
     def _look_for_trimming(self, stream: PostgresStream, given_up: Unread) -> None:
         if not self._link:
             super()._look_for_trimming(stream, given_up)
 
     def _resume(self, stream: PostgresStream) -> None:
-        stream.decoded = self._decoded
+        stream.decoded = self.decoded
         if stream.needs_replay:
             resent = self._resent.get(stream, [])
-            stream.replay((self._with_implied(stream, page) for page in [resent]), events.order)
+            stream.replay((self._with_implied(stream, page) for page in [resent]), order)
             self._resent.pop(stream, None)
         stream.needs_check = stream.maybe_vanished
 
@@ -234,7 +230,7 @@ class SlotFeed(PollingFeed):
             del self._pending[stream]
         self._settle(list(self._taken))
         self._taken = set()
-        self._decoded.release()
+        self.decoded.release()
 
     def _do_chores(self, link: Replication) -> None:
         self._chores_at = time.monotonic() + _CHORE_SECONDS
@@ -244,10 +240,8 @@ class SlotFeed(PollingFeed):
                     self._take_over(stream, self._opened_heads.get(stream.queue.name, 0) + 1)
                 if stream.needs_check:
                     self._resume(stream)
-                    name = stream.queue.name
-                    self._end_check(
-                        stream, stream.needs_check and name not in events.heads(self._db)
-                    )
+                    is_gone = stream.needs_check and stream.queue.name not in events.heads(self._db)
+                    self._finish_check(stream, is_gone)
                 stream.is_behind = False
             self._settle(list(self._streams.values()))
         self._db.now_ms()  # A server that shuts down waits for this connection to end.
@@ -255,7 +249,7 @@ class SlotFeed(PollingFeed):
             self._past.append((time.monotonic(), self._lsn))
         unsaved = (next(iter(s.tracker.unsaved.values()), None) for s in self._streams.values())
         times = [each.since for each in unsaved if each and self._db.settings.store_unfinished]
-        held_at = min([*times, *self._decoded.logging_since.values(), time.monotonic()])
+        held_at = min([*times, *self.decoded.logging_since.values(), time.monotonic()])
         held_at = max(held_at, time.monotonic() - _LONGEST_HOLD_SECONDS)
         while len(self._past) > 1 and self._past[1][0] <= held_at:
             self._past.popleft()

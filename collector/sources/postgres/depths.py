@@ -7,6 +7,7 @@ from typing import Any
 from collector.model.depths import FINISHED, Depths, Extent, Limits, Window
 from collector.model.queues import Queue
 from collector.model.snapshot import whole_number
+from collector.sources.events import MAX_EVENTS_FIELD
 from collector.sources.postgres import events
 from collector.sources.postgres.database import NOW_MS, Database
 from collector.sources.postgres.listing import STATES
@@ -89,7 +90,7 @@ def _parse(row: tuple[Any, ...]) -> Depths:
     return Depths(
         {"paused": 0, **dict(zip(STATES, counts, strict=True))},
         is_paused=meta.get("paused") == "1",
-        max_events=events.max_events(meta.get(events.MAX_EVENTS_FIELD)),
+        max_events=events.max_events(meta.get(MAX_EVENTS_FIELD)),
         stream=Extent(length, first[1], events.position(*last)) if first else None,
         limits=Limits(concurrency, max_jobs, period_ms, window),
         ready_since={id.encode(): time_ms for id, time_ms in (ready or {}).items()},

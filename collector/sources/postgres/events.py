@@ -1,24 +1,22 @@
 """The table of events: positions, rows as events, and the events that BullMQ leaves out there."""
 
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 import orjson
 
 from collector.core.limits import MAX_READ_BYTES
-from collector.model.events import Event, Kind
+from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.snapshot import Oversize, whole_number
+from collector.sources.events import DEFAULT_MAX_EVENTS, event_of, order
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.jobs import READ_BYTES, compact
 from collector.sources.postgres.unread import ENDLESS
 from collector.tracking.job import Job
 from collector.tracking.tracker import Tracker
 
-MAX_EVENTS_FIELD = "opts.maxLenEvents"
-_DEFAULT_MAX_EVENTS = 10_000
 _NEVER_TRIMMED = 10**9
-_KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
 _SCHEDULED = b"repeat:"
 
 # The key is (queue, id), so one probe finds each queue with its newest event. A queue that has
@@ -52,24 +50,15 @@ def position(id: int, time_ms: int) -> bytes:
     return b"%d-%d" % (time_ms, id)
 
 
-def order(position: bytes) -> tuple[int, int]:
-    """Ids may commit out of order, but never those of one job."""
-    time_ms, _, id = position.partition(b"-")
-    return int(time_ms), int(id or 0)
-
-
-def time_of(position: bytes) -> int:
-    return order(position)[0]
-
-
 def id_of(position: bytes) -> int:
+    """Ids may commit out of order, but never those of one job."""
     return order(position)[1]
 
 
 def max_events(stated: str | None) -> int:
     """In ids, which all queues share. Here 0 turns the trimming off."""
     number = whole_number((stated or "").encode())
-    return _DEFAULT_MAX_EVENTS if number is None else number or _NEVER_TRIMMED
+    return DEFAULT_MAX_EVENTS if number is None else number or _NEVER_TRIMMED
 
 
 def heads(db: Database) -> dict[str, int]:
@@ -104,23 +93,13 @@ def parse(id: int, time_ms: int, kind: str, data: str | bytes) -> Event:
         field = orjson.loads(data).get
     except (ValueError, AttributeError):  # An application may publish events of its own.
         field = {}.get
-    job_id, previous = _text(field("jobId")), _text(field("prev"))
-    event = Event(_KINDS.get(kind, "other"), job_id, time_ms, position(id, time_ms), previous)
-    if kind == "added":
-        event.name = _text(field("name"))
-    elif kind == "completed":
-        event.outcome = _bounded(compact(_text(field("returnvalue")) or b"null"))
+    event = event_of(kind.encode(), position(id, time_ms), lambda name: _text(field(name.decode())))
+    if kind == "completed":
+        event.outcome = _bounded(compact(event.outcome or b"null"))
     elif kind == "failed":
-        event.outcome = _bounded(_text(field("failedReason")) or b"")
-    elif kind == "delayed":
-        event.due_ms = whole_number(_text(field("delay")))
-    elif kind == "retries-exhausted":
-        event.attempts = whole_number(_text(field("attemptsMade")))
+        event.outcome = _bounded(event.outcome or b"")
     elif kind == "progress":
-        event.progress = compact(_text(field("data")) or b"null")
-    elif kind == "deduplicated":
-        event.deduplication_id = _text(field("deduplicationId"))
-        event.dropped_id = _text(field("deduplicatedJobId"))
+        event.progress = compact(event.progress or b"null")
     return event
 
 

@@ -8,10 +8,11 @@ from itertools import takewhile
 from collector.core.errors import SourceDown
 from collector.model.events import Event
 from collector.model.record import Cursor
+from collector.sources.events import MAX_EVENTS_FIELD, order, time_of
 from collector.sources.pace import PAUSE_SECONDS, SHORT_PAUSE_SECONDS
 from collector.sources.postgres import events
 from collector.sources.postgres.database import Database
-from collector.sources.postgres.events import Row, id_of, time_of
+from collector.sources.postgres.events import Row, id_of
 from collector.sources.postgres.stream import PostgresStream
 from collector.sources.postgres.unread import ENDLESS, Horizon, Unread, holds, within, without
 from collector.sources.source import Feed
@@ -34,7 +35,7 @@ _FEW_QUEUES = 25  # So few are all asked whenever one of them is.
 _ROUND_EVENTS = 4000
 MAX_HOLES = 200  # With more, a queue waits for them to be filled or given up.
 _EXTENT = f"""select id, created_at_ms, event = 'added' and data ->> 'jobId' = '1',
-  (select value from meta where queue = e.queue and field = '{events.MAX_EVENTS_FIELD}'),
+  (select value from meta where queue = e.queue and field = '{MAX_EVENTS_FIELD}'),
   (select max(id) from event where queue = e.queue),
   (select created_at_ms from event where queue = e.queue and id = %s)
 from event e where queue = %s order by id limit 1"""
@@ -54,7 +55,8 @@ class PollingFeed(Feed):
     def __init__(
         self, db: Database, registry: Registry, assembler: Assembler, status: ReaderStatus
     ) -> None:
-        self._db, self._registry, self._assembler, self._status = db, registry, assembler, status
+        super().__init__(registry, assembler, status)
+        self._db = db
         self._streams: dict[str, PostgresStream] = {}
         self._busy: set[PostgresStream] = set()
         # Only the ids of the queues that are left out are read, lest they look like holes.
@@ -188,16 +190,12 @@ class PollingFeed(Feed):
                 stream.move(recorded_since=min(stream.cursor.recorded_since, extent.first_ms))
         if extent and not stream.cursor.anchored and extent.first_ms <= stream.whole_ms:
             stream.trimmed_to = extent.first_id
-        self._end_check(stream, is_gone=not extent and stream.queue.name not in self._heads)
+        self._finish_check(stream, is_gone=not extent and stream.queue.name not in self._heads)
 
-    def _end_check(self, stream: PostgresStream, is_gone: bool) -> None:
+    def _finish_check(self, stream: PostgresStream, is_gone: bool) -> None:
         self._settle([stream])
-        if is_gone and stream.maybe_vanished and self._registry.retire(stream, self._status.now()):
-            stream.changed.clear()
-            stream.to_save = {}
+        if self._end_check(stream, is_gone):
             del self._streams[stream.queue.name]
-            self._status.streams.pop(stream.queue, None)
-        stream.needs_check = stream.maybe_vanished = False
         self._settle([stream])
 
     def _last_ms(self, stream: PostgresStream) -> int:
@@ -215,7 +213,7 @@ class PollingFeed(Feed):
         pages = events.pages(self._db, stream.queue, first, end, _ROUND_EVENTS) if start else ()
         unread = [] if stream.mark else stream.unread
         read = ([e for e in page if not holds(unread, id_of(e.position))] for page in pages)
-        stream.replay((self._with_implied(stream, page) for page in read), events.order)
+        stream.replay((self._with_implied(stream, page) for page in read), order)
 
     def _with_implied(self, stream: PostgresStream, found: list[Event]) -> list[Event]:
         return events.with_implied(self._db, stream.queue, stream.tracker, found)

@@ -43,8 +43,6 @@ class PostgresSource(Database, Source):
     children = listing.children
     schedulers = listing.schedulers
     last_position = events.last_position
-    order = staticmethod(events.order)
-    time_of = staticmethod(events.time_of)
 
     def check(self, report: Report) -> list[Queue]:
         report(self.name, check.check_access(self))
@@ -83,7 +81,9 @@ class PostgresSource(Database, Source):
 
     def feed(self, registry: Registry, assembler: Assembler, status: ReaderStatus) -> Feed:
         if self.settings.postgres_slot:
-            return SlotFeed(self, self._decoded, registry, assembler, status)
+            feed = SlotFeed(self, registry, assembler, status)
+            self._decoded = feed.decoded
+            return feed
         return PollingFeed(self, registry, assembler, status)
 
     events = events.read_events

@@ -7,16 +7,17 @@ from collector.model.depths import READY, STATES, Depths, Extent, Limits, Window
 from collector.model.queues import Queue
 from collector.model.snapshot import JobSnapshot, whole_number
 from collector.sources.answers import Place
+from collector.sources.events import MAX_EVENTS_FIELD, time_of
 from collector.sources.redis import keys
 from collector.sources.redis.hashes import read_fields
 from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command
 from collector.sources.redis.listing import count_command, parse_range, range_command
-from collector.sources.redis.streams import StreamInfo, id_ms
+from collector.sources.redis.streams import StreamInfo
 
 _QUEUES_PER_PIPELINE = 50
-_META_FIELDS = (keys.META_PAUSED, keys.META_MAX_EVENTS, "concurrency", "max", "duration")
+_META_FIELDS = (keys.META_PAUSED, MAX_EVENTS_FIELD, "concurrency", "max", "duration")
 # Workers may take the front jobs before their hashes are read, and a stalled or `lifo` job goes
 # to the front although it is not the oldest. So these jobs behind them are dated too.
 _DEEPER_RANKS = (16, 256, -1)
@@ -49,7 +50,7 @@ def _parse(replies: Iterator[Any]) -> Depths:
     stream = None
     if reply := _list(next(replies)):
         length, first_id, last_id, _ = StreamInfo.parse(reply)
-        stream = Extent(length, id_ms(first_id) if first_id else None, last_id)
+        stream = Extent(length, time_of(first_id) if first_id else None, last_id)
     limits = Limits(concurrency, max_jobs, period_ms)
     return Depths(counts, paused is not None, keys.max_events(max_events), stream, limits)
 

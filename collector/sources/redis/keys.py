@@ -4,6 +4,7 @@ import re
 
 from collector.model.queues import Queue
 from collector.model.snapshot import whole_number
+from collector.sources.events import DEFAULT_MAX_EVENTS
 
 EVENTS = "events"
 META = "meta"
@@ -14,8 +15,6 @@ PRIORITY_STEP = 2**32  # A prioritized job's score is its priority times this, p
 DUE_TIME_STEP = 2**12  # A delayed job's score is its due time times this, plus a counter.
 
 META_PAUSED = "paused"
-META_MAX_EVENTS = "opts.maxLenEvents"
-DEFAULT_MAX_EVENTS = 10_000
 
 # The fields of a job's hash, by our name for each.
 JOB_FIELDS = {

@@ -16,7 +16,7 @@ from collector.sources.redis import (
     schedulers,
     streams,
 )
-from collector.sources.redis.check.access import Access
+from collector.sources.redis.check.access import check_access
 from collector.sources.redis.check.survey import Survey
 from collector.sources.redis.discovery import find_queues
 from collector.sources.redis.follow.feed import RedisFeed
@@ -50,13 +50,10 @@ class RedisSource(Redis, Source):
     had_children = flows.had_children
     schedulers = schedulers.read_schedulers
     bullmq_options = replay.bullmq_options
-    order = staticmethod(streams.id_order)
-    time_of = staticmethod(streams.id_ms)
 
     def check(self, report: Report) -> list[Queue]:
-        access = Access(self, self.names, self._settings)
-        report("Redis", access.check())
-        survey = Survey(self, self.names, can_scan="scan" not in access.lacking)
+        report("Redis", check_access(self, self.names))
+        survey = Survey(self, self.names)
         report("Queues", survey.check())
         return survey.readable
 
@@ -70,7 +67,7 @@ class RedisSource(Redis, Source):
         return list(shares.values())
 
     def feed(self, registry: Registry, assembler: Assembler, status: ReaderStatus) -> Feed:
-        return RedisFeed(self._settings, self, registry, assembler, status)
+        return RedisFeed(self, registry, assembler, status)
 
     def children(self, parent: JobKey, most: int) -> Children:
         return flows.read_children(self, self.names, parent, most)

@@ -1,18 +1,17 @@
 """Event streams: their ids, their entries as events, and what Redis says about one."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from collector.model.events import Event, Kind
+from collector.model.events import Event
 from collector.model.queues import Queue
-from collector.model.snapshot import whole_number
+from collector.sources.events import event_of, order
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import Command, ReplyError
 
 Entry = tuple[bytes, list[bytes]]  # An id, then names and values in turn.
 
-_KINDS: dict[bytes | None, Kind] = {kind.encode(): kind for kind in get_args(Kind)}
 # New versions give the same reason, but after a `stalled` event and with `prev` last.
 _OLD_STALL_LIMIT = [b"prev", b"active", b"failedReason", b"job stalled more than allowable limit"]
 
@@ -31,37 +30,13 @@ def parse_event(entry: Entry) -> Event:
         case [b"event", b"completed", b"jobId", job_id, b"returnvalue", result, b"prev", previous]:
             return Event("completed", job_id, time_ms, entry_id, previous, outcome=result)
     field = as_dict(pairs).get
-    kind = _KINDS.get(field(b"event"), "other")
-    event = Event(kind, field(b"jobId"), time_ms, entry_id, field(b"prev"))
-    if kind == "added":
-        event.name = field(b"name")
-    elif kind == "completed":
-        event.outcome = field(b"returnvalue")
-    elif kind == "failed":
-        event.outcome, event.is_stall = field(b"failedReason"), pairs[4:] == _OLD_STALL_LIMIT
-    elif kind == "delayed":
-        event.due_ms = whole_number(field(b"delay"))
-    elif kind == "retries-exhausted":
-        event.attempts = whole_number(field(b"attemptsMade"))
-    elif kind == "progress":
-        event.progress = field(b"data")
-    elif kind in ("deduplicated", "debounced"):
-        event.deduplication_id = field(b"deduplicationId") or field(b"debounceId")
-        event.dropped_id = field(b"deduplicatedJobId")
+    event = event_of(field(b"event"), entry_id, field)
+    event.is_stall = event.kind == "failed" and pairs[4:] == _OLD_STALL_LIMIT
     return event
 
 
-def id_ms(entry_id: bytes) -> int:
-    return int(entry_id.partition(b"-")[0])
-
-
-def id_order(entry_id: bytes) -> tuple[int, int]:
-    ms, _, counter = entry_id.partition(b"-")
-    return int(ms), int(counter or 0)
-
-
 def id_before(entry_id: bytes) -> bytes:
-    ms, counter = id_order(entry_id)
+    ms, counter = order(entry_id)
     return b"%d-%d" % ((ms, counter - 1) if counter else (ms - 1, 2**64 - 1))
 
 
@@ -96,12 +71,23 @@ def is_missing(reply: Any) -> bool:
 
 
 def read_events(redis: Redis, queue: Queue, from_ms: int, per_page: int) -> Iterator[list[Event]]:
-    start, key = b"%d" % from_ms, keys.events(queue)
-    while page := redis.call("xrange", "XRANGE", key, start, "+", "COUNT", per_page):
-        if isinstance(page, ReplyError):
+    return pages(redis, keys.events(queue), b"%d" % from_ms, b"+", per_page, per_page)
+
+
+def pages(
+    redis: Redis, key: bytes, start: bytes, end: bytes, count: int = 100, most: int = 2000
+) -> Iterator[list[Event]]:
+    """A range of events, ends included, in pages that stay small while entries are large."""
+    while True:
+        page = redis.call("xrange", "XRANGE", key, start, end, "COUNT", count)
+        if not isinstance(page, list) or not page:
             return
         yield list(map(parse_event, page))
+        if len(page) < count:
+            return
         start = b"(" + page[-1][0]
+        size = sum(len(value) for _, pairs in page for value in pairs)
+        count = min(4 * count if size < 2**19 else max(count // 2, 10), most)
 
 
 def last_id(redis: Redis, queue: Queue) -> bytes | None:

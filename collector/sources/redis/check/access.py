@@ -2,60 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
 
 from collector.core.settings import Settings, tls_warning, uses_tls
 from collector.core.values import Endpoint
 from collector.core.wording import some_of
 from collector.model.queues import Queue, QueueNames
-from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.findings import Finding, fail, ok, warn
 from collector.sources.redis import keys
-from collector.sources.redis.check.sentinels import check_sentinels
 from collector.sources.redis.io import acl
 from collector.sources.redis.io.client import Redis, is_denied
-from collector.sources.redis.io.wire import Command, RedisDown, ReplyError
-
-_DEPTHS = "queue depths and the live pages are incomplete"
-# What it costs to lack a command that recording can do without.
-_DISPENSABLE = {
-    "ping": "a dead connection is noticed later",
-    "time": "this machine's clock stands in for Redis's",
-    "info": "the server's version is unknown",
-    "llen": _DEPTHS,
-    "lrange": _DEPTHS,
-    "zcard": _DEPTHS,
-    "zscore": _DEPTHS,
-    "zcount": "`hoofprint backfill` cannot run",
-    **dict.fromkeys(acl.FOR_LIMITS, "a queue's live page cannot tell how its rate limit stands"),
-    **dict.fromkeys(acl.FOR_CHILDREN, "a parent's live page cannot list the children it waits for"),
-}
-
-
-def _probes(key: bytes) -> dict[str, Command]:
-    """A harmless use of each command. SELECT has none, since connecting already sends it."""
-    return {
-        "ping": ("PING",),
-        "time": ("TIME",),
-        "info": ("INFO", "cluster"),
-        "scan": ("SCAN", 0, "COUNT", 1),
-        "type": ("TYPE", key),
-        "xread": ("XREAD", "COUNT", 1, "STREAMS", key, "$"),
-        "xrange": ("XRANGE", key, "0-1", "0-1"),
-        "xinfo|stream": ("XINFO", "STREAM", key),
-        "hmget": ("HMGET", key, "field"),
-        "hstrlen": ("HSTRLEN", key, "field"),
-        "llen": ("LLEN", key),
-        "lrange": ("LRANGE", key, 0, 0),
-        "zcard": ("ZCARD", key),
-        "zcount": ("ZCOUNT", key, 0, 0),
-        "zrange": ("ZRANGE", key, 0, 0),
-        "zscore": ("ZSCORE", key, "member"),
-        "get": ("GET", key),
-        "pttl": ("PTTL", key),
-        "scard": ("SCARD", key),
-        "sscan": ("SSCAN", key, 0),
-        "cluster|slots": ("CLUSTER", "SLOTS"),
-        "asking": ("ASKING",),
-    }
+from collector.sources.redis.io.wire import RedisDown, ReplyError
 
 
 def info(redis: Redis, address: Endpoint, section: str) -> dict[str, str]:
@@ -65,84 +23,93 @@ def info(redis: Redis, address: Endpoint, section: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+):(.*?)\r?$", text, re.MULTILINE))
 
 
-class Access:
-    def __init__(self, redis: Redis, names: QueueNames, settings: Settings) -> None:
-        self._redis = redis
-        self._names = names
-        self._settings = settings
-        self.lacking: list[str] = []
+def check_access(redis: Redis, names: QueueNames) -> Iterator[Finding]:
+    yield from _check_server(redis)
+    if warning := tls_warning(redis.settings):
+        yield warn(warning)
+    yield from _check_sentinels(redis.settings)
+    yield from _check_commands(redis, names)
 
-    def check(self) -> Iterator[Finding]:
-        yield from self._check_server()
-        if warning := tls_warning(self._settings):
-            yield Finding(WARN, warning)
-        yield from check_sentinels(self._settings)
-        yield from self._check_commands()
 
-    def _check_server(self) -> Iterator[Finding]:
-        primaries = self._redis.primaries()
-        server = info(self._redis, primaries[0], "server")
-        version = server.get("redis_version", "")
-        product = f"Redis {version}".strip()
-        for name in ("Valkey", "Dragonfly"):
-            if own_version := server.get(f"{name.lower()}_version"):
-                product = f"{name} {own_version}"
-        shape = ", a cluster with primaries" if self._redis.is_cluster else ""
-        place = some_of(map(str, primaries)) + " over TLS" * uses_tls(self._settings)
-        yield Finding(OK, f"Connected to {product}{shape} at {place}.")
-        release = tuple(map(int, re.findall("[0-9]+", version)[:2]))
-        if "sentinel" in (server.get("redis_mode"), server.get("server_mode")):
-            remedy = "Name it in REDIS_SENTINEL_ADDRS, and its master in REDIS_SENTINEL_MASTER."
-            raise RedisDown(f"That is a Sentinel, which holds no queues. {remedy}")
-        if release and release < (6, 2):
-            yield Finding(FAIL, "Hoofprint needs Redis 6.2 or later. Upgrade Redis.")
-        elif release and release < (7, 0):
-            yield Finding(OK, "Before Redis 7, a gap is found but its lost events are not counted.")
-        for address in primaries:
-            if str(self._redis.call_on(address, "check", "PING")).startswith("MISCONF"):
-                yield Finding(
-                    WARN,
-                    f"Redis at {address} cannot save to its disk and refuses writes (MISCONF), so "
-                    "no job can be added or finish there. Reading works. Look at its log.",
-                )
+def can_scan(redis: Redis) -> bool:
+    return not any(_is_command_denied(r) or _is_unknown(r) for r in _probe(redis, "scan", b""))
 
-    def _check_commands(self) -> Iterator[Finding]:
-        redis = self._redis
-        needed = acl.ALWAYS + (acl.FOR_CLUSTER if redis.is_cluster else ())
-        uses = _probes(keys.events(Queue(self._names.prefixes[0], "hoofprint-check", "")))
-        # Each node has an ACL of its own, and applies it before it redirects.
-        replies = {
-            name: [redis.call_on(at, "check", *uses[name]) for at in redis.primaries()]
-            for name in needed
-        }
-        denied = [name for name in needed if any(map(_is_command_denied, replies[name]))]
-        absent = [name for name in needed if any(map(_is_unknown, replies[name]))]
-        if "asking" in absent:
-            absent.remove("asking")
-            yield Finding(OK, "The server has no ASKING, which is needed only while a slot moves.")
-        self.lacking = denied + absent
-        costs = _DISPENSABLE | (
-            {"type": "queues cannot be listed by name in QUEUE_INCLUDE"}
-            if self._names.listed() is None
-            else {"scan": "QUEUE_INCLUDE must go on naming every queue"}
-        )
-        if vital := tuple(name for name in denied if name not in costs):
-            yield Finding(
-                FAIL,
-                f"Redis refuses commands that recording needs: {', '.join(vital)}. "
-                f"Allow them with: ACL SETUSER <user> {acl.grants(vital)}",
-            )
-        for cost in dict.fromkeys(costs[name] for name in denied if name in costs):
-            missing = tuple(name for name in denied if costs.get(name) == cost)
-            yield Finding(WARN, f"The ACL lacks {acl.grants(missing)}, so {cost}.")
-        for name in absent:
-            lack = f"The server does not offer {name.upper().replace('|', ' ')}"
-            if name in costs:
-                yield Finding(WARN, f"{lack}, so {costs[name]}.")
+
+def _check_sentinels(settings: Settings) -> Iterator[Finding]:
+    """One is enough to connect, so the others can fail unseen."""
+    for sentinel in settings.redis_sentinel_addrs:
+        with closing(Redis(replace(settings, redis_sentinel_addrs=(sentinel,)))) as redis:
+            try:
+                (master,) = redis.primaries()
+            except RedisDown as error:
+                yield warn(f"The Sentinel at {sentinel} would not do alone: {error}")
             else:
-                yield Finding(FAIL, f"{lack}, which recording needs. Ask its host to enable it.")
-        if not self.lacking:
-            yield Finding(OK, "Every command that Hoofprint sends is allowed.")
+                yield ok(f"The Sentinel at {sentinel} names {master} as the master.")
+
+
+def _check_server(redis: Redis) -> Iterator[Finding]:
+    primaries = redis.primaries()
+    server = info(redis, primaries[0], "server")
+    version = server.get("redis_version", "")
+    product = f"Redis {version}".strip()
+    for name in ("Valkey", "Dragonfly"):
+        if own_version := server.get(f"{name.lower()}_version"):
+            product = f"{name} {own_version}"
+    shape = ", a cluster with primaries" if redis.is_cluster else ""
+    place = some_of(map(str, primaries)) + " over TLS" * uses_tls(redis.settings)
+    yield ok(f"Connected to {product}{shape} at {place}.")
+    release = tuple(map(int, re.findall("[0-9]+", version)[:2]))
+    if "sentinel" in (server.get("redis_mode"), server.get("server_mode")):
+        remedy = "Name it in REDIS_SENTINEL_ADDRS, and its master in REDIS_SENTINEL_MASTER."
+        raise RedisDown(f"That is a Sentinel, which holds no queues. {remedy}")
+    if release and release < (6, 2):
+        yield fail("Hoofprint needs Redis 6.2 or later. Upgrade Redis.")
+    elif release and release < (7, 0):
+        yield ok("Before Redis 7, a gap is found but its lost events are not counted.")
+    for address in primaries:
+        if str(redis.call_on(address, "check", "PING")).startswith("MISCONF"):
+            yield warn(
+                f"Redis at {address} cannot save to its disk and refuses writes (MISCONF), so "
+                "no job can be added or finish there. Reading works. Look at its log."
+            )
+
+
+def _check_commands(redis: Redis, names: QueueNames) -> Iterator[Finding]:
+    needed = acl.ALWAYS + (acl.FOR_CLUSTER if redis.is_cluster else ())
+    key = keys.events(Queue(names.prefixes[0], "hoofprint-check", ""))
+    replies = {name: _probe(redis, name, key) for name in needed}
+    denied = [name for name in needed if any(map(_is_command_denied, replies[name]))]
+    absent = [name for name in needed if any(map(_is_unknown, replies[name]))]
+    if "asking" in absent:
+        absent.remove("asking")
+        yield ok("The server has no ASKING, which is needed only while a slot moves.")
+    costs = {name: use.cost for name, use in acl.USES.items() if use.cost} | (
+        {"type": "queues cannot be listed by name in QUEUE_INCLUDE"}
+        if names.listed() is None
+        else {"scan": "QUEUE_INCLUDE must go on naming every queue"}
+    )
+    if vital := tuple(name for name in denied if name not in costs):
+        yield fail(
+            f"Redis refuses commands that recording needs: {', '.join(vital)}. "
+            f"Allow them with: ACL SETUSER <user> {acl.grants(vital)}"
+        )
+    for cost in dict.fromkeys(costs[name] for name in denied if name in costs):
+        missing = tuple(name for name in denied if costs.get(name) == cost)
+        yield warn(f"The ACL lacks {acl.grants(missing)}, so {cost}.")
+    for name in absent:
+        lack = f"The server does not offer {name.upper().replace('|', ' ')}"
+        if name in costs:
+            yield warn(f"{lack}, so {costs[name]}.")
+        else:
+            yield fail(f"{lack}, which recording needs. Ask its host to enable it.")
+    if not denied + absent:
+        yield ok("Every command that Hoofprint sends is allowed.")
+
+
+def _probe(redis: Redis, name: str, key: bytes) -> list[object]:
+    """Each node has an ACL of its own, and applies it before it redirects."""
+    command = [key if word == "KEY" else word for word in acl.USES[name].probe.split()]
+    return [redis.call_on(address, "check", *command) for address in redis.primaries()]
 
 
 def _is_command_denied(reply: object) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from collector.core.wording import counted, some_of
 from collector.model.queues import MAX_QUEUES, Queue, QueueNames
 from collector.redaction.privacy import label
-from collector.sources.findings import FAIL, OK, WARN, Finding
+from collector.sources.findings import Finding, fail, ok, warn
 from collector.sources.redis import keys
-from collector.sources.redis.check.access import info, is_key_denied
+from collector.sources.redis.check.access import can_scan, info, is_key_denied
 from collector.sources.redis.discovery import find_queues, scan
 from collector.sources.redis.io.client import Redis
 
@@ -20,10 +20,10 @@ _STALLED_CHECK = "stalled-check"  # A key that a queue's workers keep renewing.
 
 
 class Survey:
-    def __init__(self, redis: Redis, names: QueueNames, can_scan: bool) -> None:
+    def __init__(self, redis: Redis, names: QueueNames) -> None:
         self._redis = redis
         self._names = names
-        self._can_scan = can_scan
+        self._can_scan = can_scan(redis)
         self._deadline = 0.0
         self._cut_short = False
         self.readable: list[Queue] = []
@@ -31,66 +31,56 @@ class Survey:
     def check(self) -> Iterator[Finding]:
         listed = self._names.listed()
         if listed is None and not self._can_scan:
-            yield Finding(FAIL, "Cannot search for queues. Allow +scan, or set QUEUE_INCLUDE.")
+            yield fail("Cannot search for queues. Allow +scan, or set QUEUE_INCLUDE.")
             return
         self._start_search()
         found = set(find_queues(self._redis, self._names, self._pause))
         if self._cut_short:
-            yield Finding(
-                WARN,
+            yield warn(
                 f"Stopped searching after {_SCAN_SECONDS} seconds, so there may be more queues. "
-                "On a Redis with this many keys, naming them in QUEUE_INCLUDE avoids the search.",
+                "On a Redis with this many keys, naming them in QUEUE_INCLUDE avoids the search."
             )
         denied = self._denied(sorted(found.union(listed or ()), key=_by_label))
         self.readable = sorted(found.difference(denied), key=_by_label)
         if self.readable:
-            yield Finding(
-                OK, f"Sees {counted(len(self.readable), 'queue')}: {_show(self.readable)}."
-            )
+            yield ok(f"Sees {counted(len(self.readable), 'queue')}: {_show(self.readable)}.")
         if listed is None and self.readable:
-            yield Finding(
-                OK,
+            yield ok(
                 "New queues are found every WORKLOAD_METRICS_POLL_SECONDS. One that is obliterated "
-                "sooner than that may be missed, with its jobs, unless QUEUE_INCLUDE names it.",
+                "sooner than that may be missed, with its jobs, unless QUEUE_INCLUDE names it."
             )
-        yield from self._check_sharding()
+        groups = {self._redis.slot(keys.events(queue)) for queue in self.readable}
+        if self._redis.is_sharding_proxy:
+            yield ok(
+                "This is a proxy in front of shards, so the queues are read in "
+                f"{counted(len(groups), 'group')} by hash slot, each on its own connection."
+            )
         if len(found) > MAX_QUEUES:
-            yield Finding(
-                FAIL,
+            yield fail(
                 f"One collector follows up to {MAX_QUEUES:,} queues. "
-                "Share them among several with QUEUE_INCLUDE.",
+                "Share them among several with QUEUE_INCLUDE."
             )
         if denied:
             patterns = " ".join(dict.fromkeys(f"~{queue.prefix}:*" for queue in denied))
-            yield Finding(
-                FAIL,
+            yield fail(
                 f"The ACL denies keys of {_show(denied)}. "
-                f"Allow them with: ACL SETUSER <user> {patterns}",
+                f"Allow them with: ACL SETUSER <user> {patterns}"
             )
         legacy = self._legacy(listed)
         if legacy:
-            yield Finding(
-                WARN if found else FAIL,
+            level = warn if found else fail
+            yield level(
                 f"Legacy Bull (the npm package `bull`) is not supported, as it writes no event "
-                f"stream. Its keys are there for {_show(legacy)}.",
+                f"stream. Its keys are there for {_show(legacy)}."
             )
         if absent := [q for q in listed or () if q not in {*found, *denied, *legacy}]:
-            yield Finding(WARN, f"QUEUE_INCLUDE names what has had no job yet: {_show(absent)}.")
+            yield warn(f"QUEUE_INCLUDE names what has had no job yet: {_show(absent)}.")
         is_blind = not (found or denied or self._cut_short)
         if is_blind or listed is None:
             streams = set(itertools.islice(self._queue_keys(keys.EVENTS, "stream"), MAX_QUEUES))
             yield from self._look_elsewhere(streams, is_blind)
             if listed is None:
                 yield from self._check_workers_prefixes(streams)
-
-    def _check_sharding(self) -> Iterator[Finding]:
-        groups = {self._redis.slot(keys.events(queue)) for queue in self.readable}
-        if self._redis.is_sharding_proxy:
-            yield Finding(
-                OK,
-                "This is a proxy in front of shards, so the queues are read in "
-                f"{counted(len(groups), 'group')} by hash slot, each on its own connection.",
-            )
 
     def _check_workers_prefixes(self, streams: set[str]) -> Iterator[Finding]:
         """Find jobs that are added under one prefix while their worker waits under another."""
@@ -108,11 +98,10 @@ class Survey:
         ]
         for unworked, worker in mismatches[:_MISMATCHES_SHOWN]:
             prefix, _, name = unworked.rpartition(":")
-            yield Finding(
-                WARN,
+            yield warn(
                 f"{name} has had jobs under the prefix {prefix}, where no worker is seen, and has "
                 f"a worker under the prefix {worker.rpartition(':')[0]}. If that worker is meant "
-                "to run them, give the Queue and the Worker the same `prefix`.",
+                "to run them, give the Queue and the Worker the same `prefix`."
             )
 
     def _is_wanted(self, queue_key: str) -> bool:
@@ -171,21 +160,18 @@ class Survey:
         nothing = f"Sees no queue under the prefix {some_of(prefixes)}."
         if not is_blind:
             if others:
-                yield Finding(
-                    WARN,
+                yield warn(
                     f"Queues under other prefixes are not recorded: {held}. To record them too, "
-                    f"list them, as in QUEUE_PREFIX={','.join((*prefixes, min(others)))}.",
+                    f"list them, as in QUEUE_PREFIX={','.join((*prefixes, min(others)))}."
                 )
         elif left_out:
-            yield Finding(
-                FAIL, f"QUEUE_INCLUDE and QUEUE_EXCLUDE leave out every queue: {_show(left_out)}."
-            )
+            yield fail(f"QUEUE_INCLUDE and QUEUE_EXCLUDE leave out every queue: {_show(left_out)}.")
         elif others:
-            yield Finding(FAIL, f"{nothing} Set QUEUE_PREFIX to one that holds some: {held}.")
+            yield fail(f"{nothing} Set QUEUE_PREFIX to one that holds some: {held}.")
         else:
             filled = info(self._redis, self._redis.primaries()[0], "keyspace")
             hint = f" Databases with keys: {some_of(filled)}; REDIS_DB picks one." if filled else ""
-            yield Finding(WARN, f"{nothing} One appears with its first job.{hint}")
+            yield warn(f"{nothing} One appears with its first job.{hint}")
 
 
 def _by_label(queue: Queue) -> str:

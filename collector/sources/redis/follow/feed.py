@@ -6,16 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from collector.core.clock import now_ms
-from collector.core.settings import Settings
 from collector.model.record import Cursor
+from collector.sources.events import order, time_of
 from collector.sources.redis import keys
-from collector.sources.redis.follow import id_counter, lookahead, losses
+from collector.sources.redis.follow import id_counter, losses
 from collector.sources.redis.follow.lane import Lane, Read
 from collector.sources.redis.follow.stream import MAX_LEAD_MS, RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import REPLY_BUDGET, RedisDown
-from collector.sources.redis.streams import id_ms, id_order, parse_event
+from collector.sources.redis.streams import pages, parse_event
 from collector.sources.source import Feed
 from collector.tracking.assembler import Assembler
 from collector.tracking.messages import QueueFound
@@ -31,15 +30,10 @@ _ROUND_ENTRIES = 6000
 
 class RedisFeed(Feed):
     def __init__(
-        self,
-        settings: Settings,
-        redis: Redis,
-        registry: Registry,
-        assembler: Assembler,
-        status: ReaderStatus,
+        self, redis: Redis, registry: Registry, assembler: Assembler, status: ReaderStatus
     ) -> None:
-        self._settings, self._redis = settings, redis
-        self._registry, self._assembler, self._status = registry, assembler, status
+        super().__init__(registry, assembler, status)
+        self._redis = redis
         self._selector = selectors.DefaultSelector()
         self._lanes: list[Lane] = []
         self._unplaced: list[RedisStream] = []
@@ -47,7 +41,7 @@ class RedisFeed(Feed):
     def follow(self, found: QueueFound, saved: Cursor | None, series: QueueSeries) -> RedisStream:
         floor_ms = found.absent_at or self._status.first_started_at
         cursor = saved or self._first_cursor(found, floor_ms)
-        read_ms = id_ms(cursor.last_id.encode())
+        read_ms = time_of(cursor.last_id.encode())
         floor_ms = max(floor_ms, cursor.vanished_at or 0, read_ms)
         stream = RedisStream(found.queue, series, cursor, redis=self._redis, floor_ms=floor_ms)
         stream.read_to_ms = max(cursor.id_counter_ms, cursor.recorded_since)
@@ -56,8 +50,8 @@ class RedisFeed(Feed):
         return stream
 
     def _first_cursor(self, found: QueueFound, floor_ms: int) -> Cursor:
-        start = self._settings.workload_metrics_start_id
-        ms, counter = (self._status.started_at, 0) if start == "$" else id_order(start.encode())
+        start = self._redis.settings.workload_metrics_start_id
+        ms, counter = (self._status.started_at, 0) if start == "$" else order(start.encode())
         key, position = keys.events(found.queue).decode(), 0 if found.absent_at else None
         cursor = Cursor(key, *found.queue, ms or floor_ms, f"{ms}-{counter}", False, position)
         return cursor._replace(id_counter=0)  # Right for a new queue. An old one's is read at once.
@@ -80,9 +74,10 @@ class RedisFeed(Feed):
         """Queues that remove their jobs at once have lanes apart, which are read more often."""
         slot, removes_at_once = self._redis.slot(stream.key), stream.pace.removes_at_once
         if (lane := next((x for x in self._lanes if x.takes(slot, removes_at_once)), None)) is None:
-            self._lanes.append(lane := Lane(self._settings, self._redis, slot, removes_at_once))
+            self._lanes.append(lane := Lane(self._redis, self._selector, slot, removes_at_once))
         lane.streams.append(stream)
-        self._interrupt(lane)
+        if lane.deadline is not None:
+            lane.hang_up()  # This ends a blocked XREAD, so that the next one names the stream.
 
     def _round(self) -> None:
         for lane in list(self._lanes):
@@ -95,8 +90,7 @@ class RedisFeed(Feed):
         lanes: list[Lane] = sorted((key.data for key, _ in ready), key=lambda lane: lane.due_at)
         for lane in self._lanes:
             if lane.wire and lane.deadline and lane.deadline < started and lane not in lanes:
-                silence = RedisDown(f"Redis at {lane.wire.address} does not answer.")
-                self._fail(lane, silence, blame_server=True)
+                lane.blame_server(RedisDown(f"Redis at {lane.wire.address} does not answer."))
 
         reads = self._receive(lanes, started)
         served = [lane for lane in lanes if lane.deadline is None and lane.wire]
@@ -116,12 +110,10 @@ class RedisFeed(Feed):
             if size > REPLY_BUDGET // 2 or sum(len(r.entries) for r in reads) > _ROUND_ENTRIES:
                 break  # The others' replies wait in their sockets for the next round.
             assert lane.wire
-            self._selector.unregister(lane.wire)
             try:
                 received = lane.receive()
             except RedisDown as error:
-                lane.deadline = None
-                self._fail(lane, error, blame_server=True)
+                lane.blame_server(error)
                 continue
             reads += received
             size += lane.wire.last_reply_bytes
@@ -138,9 +130,8 @@ class RedisFeed(Feed):
             self._check(lane, unchecked)
         if not lane.streams:
             self._close(lane)
-        elif lane.ask(len(self._lanes)):
-            assert lane.wire
-            self._selector.register(lane.wire, selectors.EVENT_READ, lane)
+        else:
+            lane.ask(len(self._lanes))
         lane.is_down = False
 
     def _check(self, lane: Lane, unchecked: list[RedisStream]) -> None:
@@ -148,19 +139,11 @@ class RedisFeed(Feed):
         for stream in unchecked:
             if stream.needs_replay:
                 start = (stream.cursor.replay_from or "").encode()
-                pages = (
-                    lookahead.pages(self._redis, stream.key, start, stream.last_id) if start else ()
-                )
-                stream.replay((list(map(parse_event, page)) for page in pages), id_order)
+                read = pages(self._redis, stream.key, start, stream.last_id) if start else ()
+                stream.replay(read, order)
         missing = losses.check(self._redis, {stream: [] for stream in unchecked})
-        gone = [s for s in missing if s.maybe_vanished and self._registry.retire(s, now_ms())]
-        for stream in unchecked:
-            stream.needs_check = stream.maybe_vanished = False
+        gone = [stream for stream in unchecked if self._end_check(stream, stream in missing)]
         lane.streams = [stream for stream in lane.streams if stream not in gone]
-        for stream in gone:
-            stream.changed.clear()
-            stream.to_save = {}
-            del self._status.streams[stream.queue]
         # This asks nothing of Redis, so it cannot fail and lose their gaps.
         self._settle(gone)
         self._sample_counters(lane.streams)
@@ -182,10 +165,10 @@ class RedisFeed(Feed):
         self._sample_counters(streams)
 
     def _sample_counters(self, streams: list[RedisStream]) -> None:
-        wanted = [(s.queue, s.id_counter, s.last_id) for s in streams if s.id_counter.needs_sample]
-        if wanted:
-            id_counter.sample(self._redis, wanted, self._status.now())
-            for stream in streams:
+        if wanted := [stream for stream in streams if stream.id_counter.needs_sample]:
+            counters = [(stream.queue, stream.id_counter, stream.last_id) for stream in wanted]
+            id_counter.sample(self._redis, counters, self._status.now())
+            for stream in wanted:
                 stream.unsaved = True
 
     def _settle(self, streams: list[RedisStream]) -> None:
@@ -203,20 +186,7 @@ class RedisFeed(Feed):
         except RedisDown as error:
             log.warning("%s Retrying.", error)
             for lane in lanes:
-                self._fail(lane, error, blame_server=False)
-
-    def _fail(self, lane: Lane, error: RedisDown, *, blame_server: bool) -> None:
-        if lane.wire and lane.deadline is not None:
-            self._selector.unregister(lane.wire)
-        lane.fail(error, blame_server=blame_server)
-        if blame_server:
-            log.warning("%s Retrying.", error)
-
-    def _interrupt(self, lane: Lane) -> None:
-        """End a blocked XREAD, so that the next one names a new stream."""
-        if lane.wire and lane.deadline is not None:
-            self._selector.unregister(lane.wire)
-            lane.hang_up()
+                lane.fail()
 
     def _close(self, lane: Lane) -> None:
         lane.hang_up()

@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.snapshot import whole_number
+from collector.sources.events import order
 from collector.sources.redis import keys
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import ReplyError
-from collector.sources.redis.streams import StreamInfo, id_order
+from collector.sources.redis.streams import StreamInfo
 from collector.tracking.stream import Reading
 
 log = logging.getLogger(__name__)
@@ -46,14 +47,14 @@ class IdCounter:
         """The latest reading from before that event. Earlier ones are then forgotten."""
         if position is None or not self._readings:
             return self.current
-        limit = id_order(position)
-        while len(self._readings) > 1 and id_order(self._readings[1].position) < limit:
+        limit = order(position)
+        while len(self._readings) > 1 and order(self._readings[1].position) < limit:
             self._readings.popleft()
-        return self._readings[0] if id_order(self._readings[0].position) < limit else None
+        return self._readings[0] if order(self._readings[0].position) < limit else None
 
     def note_sample(self, sample: Reading, cursor: bytes) -> None:
         self._sample_at = None
-        if id_order(sample.position) <= id_order(cursor):
+        if order(sample.position) <= order(cursor):
             self._readings.append(sample)
         else:
             self._sample = sample
@@ -62,9 +63,9 @@ class IdCounter:
         offers = [event for event in events if event.kind in _OFFERS]
         last, sample = events[-1], self._sample
         value = self.current.value + len(offers) if self.current else None
-        if sample and id_order(sample.position) <= id_order(last.position):
-            end = id_order(sample.position)
-            value = sample.value + sum(id_order(offer.position) > end for offer in offers)
+        if sample and order(sample.position) <= order(last.position):
+            end = order(sample.position)
+            value = sample.value + sum(order(offer.position) > end for offer in offers)
             self._sample = None
         elif offers:
             own_id = _own_id(offers[-1])

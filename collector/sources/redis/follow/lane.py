@@ -2,10 +2,10 @@
 
 import logging
 import time
+from selectors import EVENT_READ, BaseSelector
 from typing import Any, NamedTuple
 
 from collector.core.limits import MAX_READ_BYTES
-from collector.core.settings import Settings
 from collector.core.values import Endpoint
 from collector.model.snapshot import Oversize
 from collector.sources.redis.follow.stream import RedisStream
@@ -45,7 +45,9 @@ class Read(NamedTuple):
 
 
 class Lane:
-    def __init__(self, settings: Settings, redis: Redis, slot: int, removes_at_once: bool) -> None:
+    def __init__(
+        self, redis: Redis, selector: BaseSelector, slot: int, removes_at_once: bool
+    ) -> None:
         self.streams: list[RedisStream] = []
         self.wire: Wire | None = None
         self.due_at = 0.0
@@ -53,10 +55,10 @@ class Lane:
         self.is_behind = False
         self.is_down = False
         self._redis = redis
+        self._selector = selector  # Has the lane while a reply is awaited.
         self._slot = slot
         self._removes_at_once = removes_at_once
-        self._block_seconds = settings.workload_metrics_block_seconds
-        self._max_count = settings.workload_metrics_batch_size
+        self._max_count = redis.settings.workload_metrics_batch_size
         self._count = min(_FIRST_COUNT, self._max_count)
         self._is_busy = False  # The next read is likely to find entries, so it does not block.
         self._is_idle = False  # The last read found nothing.
@@ -85,7 +87,7 @@ class Lane:
     def _owner(self) -> Endpoint:
         return self._redis.owner(self.streams[0].key)
 
-    def ask(self, lanes: int) -> bool:
+    def ask(self, lanes: int) -> None:
         """Send the next XREAD as one of so many lanes, unless no stream is fit to be read."""
         now = time.monotonic()
         self._asked = {
@@ -95,9 +97,9 @@ class Lane:
         }
         if not self._asked:
             self.due_at = now + _RETRY_SECONDS
-            return False
+            return
         self.wire = self.wire or self._redis.connect(self._owner())
-        seconds = self._block_seconds
+        seconds = self._redis.settings.workload_metrics_block_seconds
         if self._is_idle:  # An event ends the wait at once, however long it was to be.
             seconds = max(seconds, min(seconds * lanes / _IDLE_READS, _LONGEST_BLOCK_SECONDS))
         block = () if self._is_busy else ("BLOCK", int(seconds * 1000))
@@ -111,7 +113,7 @@ class Lane:
         self.wire.send(commands)
         self._sent_at, self._commands_sent = now, len(commands)
         self.deadline = now + seconds + TIMEOUT_SECONDS
-        return True
+        self._selector.register(self.wire, EVENT_READ, self)
 
     def _start(self, stream: RedisStream, now: float) -> bytes:
         """Where entries are flowing, ask for the anchor again, which saves a separate check."""
@@ -134,8 +136,8 @@ class Lane:
 
     def receive(self) -> list[Read]:
         assert self.wire
+        self._stop_waiting()
         reply, *anchors = self.wire.receive(self._commands_sent)
-        self.deadline = None
         failed = isinstance(reply, ReplyError)
         self._is_idle = not (reply or self._is_busy)
         if self._is_busy or failed:  # A blocking read's time says nothing about Redis.
@@ -206,16 +208,27 @@ class Lane:
             count = min(count, most * _GOAL_BYTES // size)
         self._count = max(1, min(count, self._max_count, _MAX_ENTRIES // max(1, behind)))
 
+    def _stop_waiting(self) -> None:
+        if self.wire and self.deadline is not None:
+            self._selector.unregister(self.wire)
+        self.deadline = None
+
     def hang_up(self) -> None:
+        self._stop_waiting()
         if self.wire:
             self.wire.close()
-        self.wire = self.deadline = None
+        self.wire = None
 
-    def fail(self, error: RedisDown, *, blame_server: bool) -> None:
+    def blame_server(self, error: RedisDown) -> None:
+        """The lane's own connection has failed."""
+        assert self.wire
+        log.warning("%s Retrying.", error)
+        self._redis.mark_down(self.wire.address, error)
+        self._redis.observe("xread", time.monotonic() - self._sent_at, True)
+        self.fail()
+
+    def fail(self) -> None:
         """Reconnect soon and check for losses, since another Redis may answer by then."""
-        if self.wire and blame_server:
-            self._redis.mark_down(self.wire.address, error)
-            self._redis.observe("xread", time.monotonic() - self._sent_at, True)
         self.is_down = True
         self.due_at = time.monotonic() + _RETRY_SECONDS
         self._start_afresh()

@@ -4,15 +4,14 @@ Times cannot settle that, since a job's times come from other machines' clocks. 
 a hash belongs to the job in hand unless a later event brings its id back.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from collector.model.events import Event
+from collector.sources.events import order
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.streams import Entry, id_order, parse_event
+from collector.sources.redis.streams import pages
 
 MAX_LEAD = 12_000  # A little more than a stream of the default length.
-_FIRST_PAGE = 100
-_MAX_PAGE = 2000
 
 
 class _Reopening(NamedTuple):
@@ -34,7 +33,7 @@ class Lookahead:
 
     def refresh(self, redis: Redis, key: bytes, cursor: bytes) -> bool:
         """Read on to the stream's end. True if all that follows the cursor is now known."""
-        if id_order(self._read_to) <= id_order(cursor):
+        if order(self._read_to) <= order(cursor):
             self._read_to, self._lead, self._reopened, self._started = cursor, 0, {}, {}
         elif len(self._reopened) + len(self._started) > 2 * MAX_LEAD:
             known = self._reopened.items()
@@ -46,11 +45,13 @@ class Lookahead:
         is_unbroken = None
         for page in pages(redis, key, start, b"+"):
             if is_unbroken is None:
-                is_unbroken = page[0][0] == start  # Otherwise entries in between were trimmed.
-            for entry in page:
-                if entry[0] != start:
-                    self._note(entry)
-            self._read_to = page[-1][0]
+                is_unbroken = (
+                    page[0].position == start
+                )  # Otherwise entries in between were trimmed.
+            for event in page:
+                if event.position != start:
+                    self._note(event)
+            self._read_to = page[-1].position
             if self._lead >= MAX_LEAD:
                 return False
         return bool(is_unbroken)
@@ -62,9 +63,8 @@ class Lookahead:
     def starts_again(self, job_id: bytes, cursor: bytes) -> bool:
         return _is_after(self._started.get(job_id), cursor)
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, event: Event) -> None:
         self._lead += 1
-        event = parse_event(entry)
         if event.job_id and event.kind == "active":
             self._started[event.job_id] = event.position
         elif event.job_id and event.reopens_id:
@@ -74,19 +74,4 @@ class Lookahead:
 
 
 def _is_after(entry_id: bytes | None, cursor: bytes) -> bool:
-    return entry_id is not None and id_order(entry_id) > id_order(cursor)
-
-
-def pages(redis: Redis, key: bytes, start: bytes, end: bytes) -> Iterator[list[Entry]]:
-    """A range of entries, ends included, in pages that stay small while entries are large."""
-    count = _FIRST_PAGE
-    while True:
-        page = redis.call("xrange", "XRANGE", key, start, end, "COUNT", count)
-        if not isinstance(page, list) or not page:
-            return
-        yield page
-        if len(page) < count:
-            return
-        start = b"(" + page[-1][0]
-        size = sum(len(value) for _, pairs in page for value in pairs)
-        count = min(4 * count, _MAX_PAGE) if size < 2**19 else max(count // 2, 10)
+    return entry_id is not None and order(entry_id) > order(cursor)

@@ -8,11 +8,12 @@ loss. Redis 6.2 does not, so there a missing anchor is a loss of unknown size.
 import logging
 from collections.abc import Collection, Mapping
 
+from collector.sources.events import MAX_EVENTS_FIELD, order, time_of
 from collector.sources.redis import keys
 from collector.sources.redis.follow.stream import PositionSample, RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.io.wire import ReplyError
-from collector.sources.redis.streams import Entry, StreamInfo, id_ms, id_order, is_missing
+from collector.sources.redis.streams import Entry, StreamInfo, is_missing
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def check(redis: Redis, in_hand: Mapping[RedisStream, list[Entry]]) -> list[Redi
         elif isinstance(reply, ReplyError):
             log.warning("Cannot check %r for lost events: %s", stream.queue.label, reply)
             if entries and stream.cursor.anchored and stream not in intact:
-                stream.lose(id_ms(entries[0][0]), "trimmed")
+                stream.lose(time_of(entries[0][0]), "trimmed")
             stream.position_sample = PositionSample(b"", None)
         else:
             info = StreamInfo.parse(reply)
@@ -65,20 +66,20 @@ def _deleted(stream: RedisStream, now: int) -> None:
     last_id = stream.last_id
     if stream.cursor.anchored:
         stream.lose_to_deletion(now)
-        last_id = last_id if id_ms(last_id) <= now else b"%d-0" % now
+        last_id = last_id if time_of(last_id) <= now else b"%d-0" % now
     stream.restart(last_id, 0, now)
 
 
 def _silent(redis: Redis, stream: RedisStream, info: StreamInfo) -> None:
     """The anchor is gone, and no entries have come since."""
-    is_ahead = id_order(info.last_id) > id_order(stream.last_id)
+    is_ahead = order(info.last_id) > order(stream.last_id)
     if is_ahead and info.length:
         return  # The next read brings entries, and the check with them.
     now = redis.now_ms()
     if is_ahead:
-        _count_trimmed(stream, id_ms(info.last_id), info.added)
+        _count_trimmed(stream, time_of(info.last_id), info.added)
     elif info.last_id != stream.last_id:  # An older copy, as on a replica that lagged.
-        stream.lose(now, "reset", since_ms=id_ms(info.last_id))
+        stream.lose(now, "reset", since_ms=time_of(info.last_id))
     stream.restart(info.last_id, info.added, now)
 
 
@@ -87,17 +88,17 @@ def _resumed(redis: Redis, stream: RedisStream, entries: list[Entry], info: Stre
     if stream.lost_ahead:
         stream.forget_jobs()
         stream.lost_ahead = False
-    oldest = id_order(info.first_id) if info.first_id else (id_ms(info.last_id), 2**64)
-    if oldest <= id_order(stream.last_id):  # Nothing after the cursor was trimmed.
+    oldest = order(info.first_id) if info.first_id else (time_of(info.last_id), 2**64)
+    if oldest <= order(stream.last_id):  # Nothing after the cursor was trimmed.
         if stream.cursor.anchored:  # Then this is a copy that never had our anchor.
-            stream.lose(id_ms(entries[0][0]), "reset")
+            stream.lose(time_of(entries[0][0]), "reset")
         stream.move(position=None)
         return
 
     # Trimming goes on after XREAD: it may have taken some of these entries, or all and more.
-    rescued = sum(id_order(entry_id) < oldest for entry_id, _ in entries)
+    rescued = sum(order(entry_id) < oldest for entry_id, _ in entries)
     overtaken = rescued == len(entries)
-    until_ms = oldest[0] if overtaken else id_ms(entries[0][0])
+    until_ms = oldest[0] if overtaken else time_of(entries[0][0])
     trimmed = None if info.added is None else info.added - info.length - rescued
     gaps_before = len(stream.gaps)
     if trimmed is not None and stream.cursor.position is not None:
@@ -113,7 +114,7 @@ def _resumed(redis: Redis, stream: RedisStream, entries: list[Entry], info: Stre
     stream.move(position=trimmed)
     stream.note_existed()
     if stream.cursor.last_id == "0-0":  # The first read shows how far back the record goes.
-        since = stream.floor_ms if has_lost else id_ms(entries[0][0])
+        since = stream.floor_ms if has_lost else time_of(entries[0][0])
         stream.move(recorded_since=min(stream.cursor.recorded_since, since))
 
 
@@ -132,5 +133,5 @@ def _count_trimmed(stream: RedisStream, until_ms: int, trimmed: int | None) -> N
 
 def _is_full(redis: Redis, stream: RedisStream, info: StreamInfo) -> bool:
     """On Redis 6.2, the only sign that a stream has been trimmed."""
-    reply = redis.call("hmget", "HMGET", keys.of(stream.queue, keys.META), keys.META_MAX_EVENTS)
+    reply = redis.call("hmget", "HMGET", keys.of(stream.queue, keys.META), MAX_EVENTS_FIELD)
     return info.length >= keys.max_events(reply[0] if isinstance(reply, list) else None)

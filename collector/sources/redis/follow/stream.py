@@ -6,12 +6,12 @@ from typing import NamedTuple
 from collector.core.clock import SECOND
 from collector.model.events import Event
 from collector.model.record import Batch, Gap, GapReason
+from collector.sources.events import order, time_of
 from collector.sources.pace import Pace
 from collector.sources.redis import keys
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
 from collector.sources.redis.io.client import Redis
-from collector.sources.redis.streams import id_ms, id_order
 from collector.tracking.stream import Reading, Stream
 from collector.tracking.tracker import Finish
 
@@ -51,8 +51,8 @@ class RedisStream(Stream):
         return self.cursor.position is None and self.position_sample is None
 
     def was_emptied(self, length: int, last_id: bytes) -> bool:
-        is_new = self.cursor.anchored or id_ms(last_id) >= self.floor_ms
-        return not length and is_new and id_order(last_id) > id_order(self.last_id)
+        is_new = self.cursor.anchored or time_of(last_id) >= self.floor_ms
+        return not length and is_new and order(last_id) > order(self.last_id)
 
     def restart(self, last_id: bytes, position: int | None, now: int) -> None:
         """Continue from an id that is no entry. Any loss up to now has been noted as a gap."""
@@ -63,7 +63,7 @@ class RedisStream(Stream):
         self, until_ms: int, reason: GapReason, events: int | None = None, since_ms: int = 0
     ) -> None:
         """Note a gap that starts at the cursor, or at `since_ms` if that is earlier."""
-        start = id_ms(self.last_id) if self.cursor.anchored else self.floor_ms
+        start = time_of(self.last_id) if self.cursor.anchored else self.floor_ms
         span = (start, until_ms, since_ms or start)
         self.gaps.append(Gap(self.queue.label, min(span), max(span), reason, events))
         self.forget_jobs()
@@ -117,7 +117,7 @@ class RedisStream(Stream):
     def _position_before(self, events: list[Event]) -> int | None:
         assert self.position_sample
         sampled_id, added = self.position_sample
-        if added is None or id_order(sampled_id) > id_order(events[-1].position):
+        if added is None or order(sampled_id) > order(events[-1].position):
             return None
         self.position_sample = None
         ids = [self.last_id, *(event.position for event in events)]

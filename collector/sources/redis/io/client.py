@@ -34,7 +34,7 @@ class Redis:
     """For one thread. Raises RedisDown; an error in a single reply comes back as a ReplyError."""
 
     def __init__(self, settings: Settings, observe: Observer = lambda *_: None) -> None:
-        self._settings = settings
+        self.settings = settings
         self._seed, self.login = target(settings)
         self.observe = observe
         self._wires: dict[Endpoint, Wire] = {}
@@ -120,7 +120,7 @@ class Redis:
 
     def look_again(self) -> None:
         """Ask Sentinel or the cluster again, since a replaced primary may go on answering."""
-        if self._slot_ends or self._settings.redis_sentinel_master:
+        if self._slot_ends or self.settings.redis_sentinel_master:
             self._stale = True
 
     def close(self) -> None:
@@ -183,7 +183,7 @@ class Redis:
     def _locate(self) -> None:
         if not self._stale:
             return
-        if self._settings.redis_sentinel_master:
+        if self.settings.redis_sentinel_master:
             self._primary = self._ask_sentinels()
         elif self._slot_ends or self._seed_is_cluster():
             self._read_slots()
@@ -241,7 +241,7 @@ class Redis:
         return isinstance(replication, ReplyError) or b"role:master" in replication
 
     def _ask_sentinels(self) -> Endpoint:
-        settings = self._settings
+        settings = self.settings
         username, password = settings.redis_sentinel_username, settings.redis_sentinel_password
         ip_version, tls = self.login.ip_version, self.login.tls
         login = Login(username, password, ip_version=ip_version, tls=tls, is_for_sentinel=True)

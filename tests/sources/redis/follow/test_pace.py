@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from selectors import DefaultSelector
 
 import pytest
 
@@ -51,7 +52,7 @@ def test_a_lane_with_the_short_pause_blocks_and_learns_of_its_anchor_in_the_same
     server = start_redis(binary=binary)
     settings = load({"REDIS_URL": server.url, "WORKLOAD_METRICS_BLOCK_SECONDS": "30"})
     redis = cleanup.enter_context(closing(Redis(settings)))
-    lane = Lane(settings, redis, 0, removes_at_once=True)
+    lane = Lane(redis, cleanup.enter_context(DefaultSelector()), 0, removes_at_once=True)
     cleanup.callback(lane.hang_up)
     queue = Queue("bull", "q", "q")
     cursor = Cursor("bull:q:events", "bull", "q", "q", 0, "0-0")

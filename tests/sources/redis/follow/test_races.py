@@ -14,8 +14,7 @@ import pytest
 from collector.core.settings import load
 from collector.model.queues import QueueNames
 from collector.sources.connect import connect
-from collector.sources.redis.follow.lookahead import pages
-from collector.sources.redis.streams import parse_event
+from collector.sources.redis.streams import pages
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store
 from collector.tracking.assembler import Assembler
@@ -147,8 +146,8 @@ class Life:
             stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), feed.follow)
             for events_at, hashes_at in rounds:
                 self._restore(events_at)
-                for entries in pages(source, EVENTS.encode(), b"(" + stream.last_id, b"+"):
-                    assembler.take(stream, list(map(parse_event, entries)))
+                for events in pages(source, EVENTS.encode(), b"(" + stream.last_id, b"+"):
+                    assembler.take(stream, events)
                 self._restore(hashes_at)
                 assembler.settle([stream])
                 if forgetting and stream.tracker.unsaved and (events_at, hashes_at) == rounds[0]:
