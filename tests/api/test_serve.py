@@ -5,6 +5,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import pytest
 
 from datasette_plugins.web.rate_limit import Buckets
@@ -28,6 +29,7 @@ def test_it_waits_for_the_file_follows_a_new_one_and_stops_cleanly(serve, tmp_pa
             file.unlink()
         seed(path, [finish(id)])
         assert [row["id"] for row in api.json("/v1/search", since_ms=1)] == [id]
+    assert psutil.Process(api.pid).environ()["MALLOC_ARENA_MAX"] == "1"
     assert api.stop() == 0
     assert "Traceback" not in api.log
 
