@@ -48,6 +48,7 @@ _DOMAIN = (
     "|(?!id|js|ts|py|to|at|on|is|ms|db|ok|ip|by|of|or|in|fn|go|rb|sh|so|tx|md|gz)[a-z]{2}"
 )
 _AMOUNT = r"\d++(?:[.,]\d++)*+"
+_CURRENCY = "(?i:usd|eur|gbp|jpy|cny|inr|aud|cad|nzd|chf|sek|nok|dkk|pln|czk|brl|mxn|sgd|hkd|krw)"
 _PROPER = r"[A-Z][a-zß-ž]{1,20}+\b"
 _WORD_PART = re.compile(r"[A-Z]?[a-z]++|[A-Z]{3,}(?=[A-Z][a-z]{3})|[A-Z]++(?![a-z])|[A-Z]")
 _TERMS = re.compile(
@@ -153,6 +154,7 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     ),
     (rf"\b{_CLOCK}", "<time>"),
     (r"\b\d{1,3}(?:\.\d{1,3}){3}(?::\d++)?\b", _address),
+    (r"\b[0-9A-F]{2,}+(?::[0-9A-F]{2,}+){3,}+\b", "<id>"),  # A fingerprint, or a request's id.
     (r"(?<![\w:])\[?[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){2,7}\]?(?::\d++)?(?![\w:])", _address),
     (r"(?<=ENOTFOUND )\S++|(?<=EAI_AGAIN )\S++|\blocalhost:\d++", _address),
     (
@@ -171,7 +173,8 @@ _RULES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     ),
     (r"\b[A-Za-z_]\w{0,40}+=[^\s'\",;()\[\]{}<=]++", _assignment),
     (r"(?<![\w-])(?:\d++(?:\.\d++)?(?:ms|[smhd])){1,4}+(?![\w-])", "<time>"),
-    (rf"(?<![\w-])-?[€£¥₹]?{_AMOUNT}(?: ?[kKMGT]i?B\b| ?€)?(?![\w-])|-?\${_AMOUNT}", "<n>"),
+    (rf"(?<![\w-])-?[€£¥₹]?{_AMOUNT}(?: ?[kKMGT]i?B\b| ?€| {_CURRENCY})?(?![\w-])", "<n>"),
+    (rf"-?\${_AMOUNT}(?: {_CURRENCY}\b)?", "<n>"),
     (r"\b(?:repeat|bull):[\w:.-]*\w", "<id>"),
     (r"[\w-]++", _word),
 )
@@ -182,7 +185,8 @@ def without_values(text: str) -> str:
     if not text.isascii():
         text = _SCRIPT_CHANGE.sub(" ", re.sub("[‘’]", "'", re.sub("“([^“”]*+)”", r'"\1"', text)))
     pattern = _VARYING.sub(_replace, text)
-    return re.sub(rf"({_PLACEHOLDER})(?:, ?\1)++", r"\1", pattern)  # Lists differ in length.
+    # Lists differ in length, also where each item has a label, as in `DNS:a.com, DNS:b.com`.
+    return re.sub(rf"((?:\b\w{{1,20}}+:)?{_PLACEHOLDER})(?:, ?\1)++", r"\1", pattern)
 
 
 def has_words(pattern: str) -> bool:

@@ -45,8 +45,8 @@ def test_messages_without_a_stack_group_by_cause():
     assert not misses([(cause, text, "") for cause, texts in causes.items() for text in texts])
 
 
-def test_the_errors_of_applications_group_no_worse_than_on_their_first_run():
-    assert len(misses(applications())) <= 62 - 53
+def test_the_errors_of_applications_group_as_well_as_their_target_asks():
+    assert len(misses(applications())) <= 62 - 58
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,9 @@ def test_a_python_error_is_placed_in_the_innermost_function_of_the_application()
         ("connect ECONNREFUSED ::1:5432", "", "connect ECONNREFUSED <address>:5432"),
         ("getaddrinfo ENOTFOUND api.shop.de", "", "getaddrinfo ENOTFOUND <address>"),
         ("HTTP 502 for cus_1317 after 30s", "", "HTTP 502 for <id> after <time>"),
+        ("Unknown key AB:CD:EF:01", "", "Unknown key <id>"),
+        ("Not among DNS:a.com, DNS:b.org", "", "Not among DNS:<address>"),
+        ("Owes $3.50 USD and 12 eur", "", "Owes <n> and <n>"),
         ("HTTPConnectionPool(port=80) is full", "", "HTTPConnectionPool(port=<value>) is full"),
         ('Unexpected token \'a\', "a"b"... is not valid JSON', "", "Unexpected token in JSON"),
         (
