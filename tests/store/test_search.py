@@ -191,7 +191,7 @@ def test_a_page_is_read_in_key_order_without_sorting(pasted, parameters):
     pasted.set_trace_callback(statements.append)
     ids(pasted, **parameters)
     pasted.set_trace_callback(None)
-    (page,) = [sql for sql in statements if " as hit" in sql]
+    (page,) = [sql for sql in statements if "seq < " in sql]
     plan = [row[3] for row in pasted.execute(f"explain query plan {page}")]
     assert len(plan) == 1
     assert "VIRTUAL TABLE INDEX" in plan[0] or "USING INTEGER PRIMARY KEY" in plan[0]

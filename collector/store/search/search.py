@@ -110,22 +110,23 @@ class _Search:
         """Each has its key, what SQL makes of it, the columns of the test, and perhaps its text."""
         compiled, table = self._compiled, self._compiled.table
         match = None if lookup == EVERY_ROW else lookups.expression(lookup, table)
-        columns = ["hit.seq", " and ".join(compiled.conditions) or "true", *compiled.test.columns]
-        source = f"(select rowid as seq from {table.name}{'_fts(:match)' if match else ''}) as hit"
-        if compiled.conditions:  # SQLite drops a left join that nothing reads.
-            source += f" left join {table.name} using (seq) {table.joins}"
-        if with_text:
-            columns.append(
-                f"(select cast(text as blob) from {table.name}_text where seq = hit.seq)"
+        columns = ["seq", " and ".join(compiled.conditions) or "true", *compiled.test.columns]
+        source = table.name
+        if match:  # SQLite drops a left join that nothing reads.
+            source = (
+                f"(select rowid as seq from {source}_fts(:match)) left join {source} using (seq)"
             )
-        where = ["hit.seq >= :low", "hit.seq < :high"]
+        if compiled.test.columns or (compiled.conditions and table.details):
+            source += f" {table.joins}"
+        if with_text:
+            columns.append("cast(text as blob)")
+            source += f" cross join {table.name}_text using (seq)"
+        where = ["seq >= :low", "seq < :high"]
         if self._among is not None:  # The plus keeps SQLite from asking FTS5 once for each key.
-            where.append(f"{'+' if match else ''}hit.{AMONG_KEYS}")
-        where += [
-            f"(hit.seq % {self._beat} = 0 or {sql} is not false)" for sql in compiled.conditions
-        ]
+            where.append(f"+{AMONG_KEYS}" if match else AMONG_KEYS)
+        where += [f"(seq % {self._beat} = 0 or {sql} is not false)" for sql in compiled.conditions]
         sql = f"""select {", ".join(columns)} from {source}
-        where {" and ".join(where)} order by hit.seq desc"""
+        where {" and ".join(where)} order by seq desc"""
         keys = as_json(list(self._among or ()))
         values = {"low": compiled.low, "high": self._high, "match": match, "keys": keys}
         with closing(self._db.execute(sql, compiled.values | values)) as rows:
