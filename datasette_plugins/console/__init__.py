@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from datasette import hookimpl
 from jinja2 import Environment, FileSystemBytecodeCache
 
+from collector.history.statement import lateness
 from datasette_plugins.console import (
     attempts,
     error_group,
@@ -26,12 +28,19 @@ from datasette_plugins.console.parts import charts, display, instances, time_cha
 from datasette_plugins.console.parts.json_tree import json_tree
 from datasette_plugins.console.parts.marks import chart_marks
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import QUICK_RANGES, late_notes, link, page, trace_url
+from datasette_plugins.console.parts.pages import (
+    QUICK_RANGES,
+    history_page,
+    link,
+    page,
+    retry_url,
+    trace_url,
+)
+from datasette_plugins.console.parts.timeline import Axis
 from datasette_plugins.console.queue import queue_link
 from datasette_plugins.console.search import export, hints, jobs, search_box
 from datasette_plugins.console.search.job_rows import OUTCOME_FILTERS, job_link, newest_rows
 from datasette_plugins.console.search.replay import replay_command
-from datasette_plugins.console.search.search_box import showing_faults
 from datasette_plugins.site import TEMPLATES, Site
 
 _STOCK_TEMPLATES = (
@@ -42,6 +51,11 @@ _STOCK_TEMPLATES = (
 _FILTERS = (
     *(*display.FILTERS, json_tree),
     *(search_box.with_term, search_box.without_term, search_box.requires, search_box.value_link),
+)
+# Templates call these without their first argument, which is the site.
+_OF_THE_SITE: tuple[Callable[..., Any], ...] = (
+    *(link, job_link, queue_link, retry_url, trace_url, suspects.suspects_url, job.list_before),
+    *(instances.silences, instances.page_for_any_instance),
 )
 _LIVE = ("Live queues", "/queues")
 _SECTIONS = (
@@ -56,54 +70,51 @@ _LIST_PARAMETERS = (
 
 
 @hookimpl  # type: ignore[untyped-decorator]
-def register_routes() -> list[tuple[str, Any]]:
+def register_routes(datasette: Site) -> list[tuple[str, Any]]:
     return [
         (r"^/$", page(overview)),
-        (r"^/console$", page(showing_faults(jobs.jobs, "/console"))),
+        (r"^/console$", history_page(partial(jobs.jobs, datasette))),
         (r"^/console\.(?P<format>csv|json)$", page(export.export)),
-        (r"^/console/hints$", page(hints.hints)),
+        (r"^/console/hints$", history_page(partial(hints.hints, datasette))),
+        (r"^/console/suspects$", history_page(suspects.suspects, *suspects.PARAMETERS)),
+        (r"^/job$", history_page(job.job)),
+        (r"^/flow$", history_page(flow.flow)),
+        (r"^/errors$", history_page(errors.errors, *_LIST_PARAMETERS, *errors.PARAMETERS)),
         (
-            r"^/console/suspects$",
-            page(showing_faults(suspects.suspects, "/console/suspects"), *suspects.PARAMETERS),
+            r"^/error$",
+            history_page(partial(error_group.error_group, datasette), *error_group.PARAMETERS),
         ),
-        (r"^/job$", page(job.job)),
-        (r"^/flow$", page(flow.flow)),
-        (r"^/errors$", page(errors.errors, *_LIST_PARAMETERS, *errors.PARAMETERS)),
-        (r"^/error$", page(error_group.error_group, *error_group.PARAMETERS)),
-        (r"^/incidents$", page(incidents.incidents, *incidents.PARAMETERS)),
-        (r"^/incident$", page(incident.incident, *incident.PARAMETERS)),
-        (r"^/schedulers$", page(schedulers.schedulers, *schedulers.PARAMETERS)),
-        (
-            r"^/attempts$",
-            page(showing_faults(attempts.attempts, "/attempts"), *attempts.PARAMETERS),
-        ),
-        (r"^/names$", page(names.names, *_LIST_PARAMETERS)),
+        (r"^/incidents$", history_page(incidents.incidents, *incidents.PARAMETERS)),
+        (r"^/incident$", history_page(partial(incident.incident, datasette), *incident.PARAMETERS)),
+        (r"^/schedulers$", history_page(schedulers.schedulers, *schedulers.PARAMETERS)),
+        (r"^/attempts$", history_page(attempts.attempts, *attempts.PARAMETERS)),
+        (r"^/names$", history_page(names.names, *_LIST_PARAMETERS)),
     ]
 
 
 @hookimpl  # type: ignore[untyped-decorator]
 def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
+    def read(ask: Callable[..., Any]) -> Callable[..., Any]:
+        """A template's call of `ask`, which also gets the history, on a query thread."""
+        return lambda *given: datasette.history.read(lambda history: ask(history, *given))
+
     # Globals, not `extra_template_vars`, which reach neither macros nor error pages.
     env.filters |= {function.__name__: function for function in _FILTERS}
     env.tests["is_stack"] = display.is_stack
     source = "PostgreSQL" if datasette.settings.postgres_url else "Redis"
     env.globals |= {
         "source_name": "BullMQ" if datasette.is_fleet else source,  # A fleet may have both.
-        "link": partial(link, datasette),
-        "job_link": partial(job_link, datasette),
-        "queue_link": partial(queue_link, datasette),
-        "trace_url": partial(trace_url, datasette),
-        "suspects_url": partial(suspects.suspects_url, datasette),
+        **{function.__name__: partial(function, datasette) for function in _OF_THE_SITE},
         "asset": cache(partial(_asset, datasette)),
-        "newest_rows": partial(newest_rows, datasette),
-        "late_notes": partial(late_notes, datasette),
-        "attention": partial(incidents.attention, datasette),
-        "silences": partial(instances.silences, datasette),
-        "page_for_any_instance": partial(instances.page_for_any_instance, datasette),
+        "newest_rows": read(newest_rows),
+        "late_notes": read(lambda history, here: list(lateness(history, here.filters()))),
+        "error_pattern": read(lambda history, id: history.error_groups.pattern(id)),
+        "attention": read(incidents.attention),
+        "chart_marks": read(partial(chart_marks, datasette)),
+        "axis_of": Axis.of,
         "replay_command": replay_command,
         "charts": charts,
         "time_charts": time_charts,
-        "chart_marks": partial(chart_marks, datasette),
         "has_history": datasette.has_history,
         "is_fleet": datasette.is_fleet,
         "sections": _sections(datasette),

@@ -2,11 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from datasette import Request, Response
+from datasette import Response
 
 from collector.grouping.stacks import own_stack
 from collector.history import History
@@ -18,7 +17,7 @@ from collector.query.filters import Filters
 from collector.query.search import from_filters
 from datasette_plugins.console.parts.display import is_stack
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import render, with_time_range
+from datasette_plugins.console.parts.pages import Row, Shown, with_time_range
 from datasette_plugins.console.search import unfinished_rows
 from datasette_plugins.console.search.job_rows import job_rows
 from datasette_plugins.refusal import Refusal
@@ -30,11 +29,6 @@ _VALUES_SHOWN = 8
 _JOBS_SHOWN = 10
 
 
-class Stack(NamedTuple):
-    text: str
-    row: Mapping[str, Any]  # The attempt or the finish that it is from.
-
-
 class Spread(NamedTuple):
     """The most common names and workers among the newest attempts or finishes."""
 
@@ -44,55 +38,43 @@ class Spread(NamedTuple):
     workers: list[tuple[Any, int]]
 
 
-async def error_group(site: Site, request: Request) -> Response:
-    here = await with_time_range(site, PageUrl.of(site.urls.path("/error"), request))
+def error_group(site: Site, history: History, here: PageUrl) -> Shown | Response:
+    here = with_time_range(history, here)
     filters = here.filters()
     if not (id := filters.error_group):
         return Response.redirect(str(here.at(site.urls.path("/errors"), *PARAMETERS[1:])))
-    found = await site.history.read(lambda history: _read(history, id, filters))
-    if not found:
-        raise Refusal(404, "No error group has this id. It may have expired. See the Errors page.")
-    return await render(site, request, "error_group.html", here=here, **found)
-
-
-def _read(history: History, id: str, filters: Filters) -> dict[str, Any] | None:
     if (pattern := history.error_groups.pattern(id)) is None:
-        return None
+        raise Refusal(404, "No error group has this id. It may have expired. See the Errors page.")
     group = next(iter(history.error_groups.seen(filters, 1).rows), None)
     attempts = history.attempts.search(filters, _COUNTED)
     finishes = history.finishes.keys(from_filters(filters), _COUNTED + 1)
     by_attempts = bool(group and is_counted_by_attempts(group))
     if by_attempts:
-        names = _most_common(row["name"] for row in attempts.rows)
-        workers = _most_common(row["worker"] for row in attempts.rows)
+        names, workers = (
+            Counter(row[field] for row in attempts.rows).most_common(_VALUES_SHOWN)
+            for field in ("name", "worker")
+        )
         spread = Spread(len(attempts.rows), attempts.has_more, names, workers)
     else:
         spread = _spread_of_finishes(history, filters, finishes)
-    attempt = history.attempts.newest_with_stack([int(row["key"]) for row in attempts.rows])
-    if attempt and is_stack(attempt["stack"]):
-        stack: Stack | None = Stack(attempt["stack"], attempt)
-    else:
-        stack = _stack_of_finishes(history, finishes[:_JOBS_SHOWN])
-    now = Filters(error_group=id, instance=filters.instance, queue=filters.queue, name=filters.name)
+    now = replace(filters, since_ms=None, until_ms=None)
     times = history.error_groups.trend_times(filters)
-    return {
-        "pattern": pattern,
-        "group": group,
-        "story": history.actions.error_stories(now, [id]).get(id),
-        "coverage": read_coverage(history, filters, with_unfinished=True),
-        "by_attempts": by_attempts,
-        "times": times,
-        "trend": trend_steps(group, times),
-        "sightings": history.error_groups.sightings(id, filters.instance),
-        "spread": spread,
-        "stack": stack,
-        "retrying": unfinished_rows.by_status(history, now, RETRY_STATUSES, _JOBS_SHOWN),
-        "finishes": job_rows(history, finishes[:_JOBS_SHOWN], Filters()),
-    }
-
-
-def _most_common(values: Iterable[str]) -> list[tuple[Any, int]]:
-    return Counter(values).most_common(_VALUES_SHOWN)
+    return Shown(
+        "error_group.html",
+        here=here,
+        pattern=pattern,
+        group=group,
+        story=history.actions.error_stories(now, [id]).get(id),
+        coverage=read_coverage(history, filters, with_unfinished=True),
+        by_attempts=by_attempts,
+        times=times,
+        trend=trend_steps(group, times),
+        sightings=history.error_groups.sightings(id, filters.instance),
+        spread=spread,
+        stack=_newest_stack(history, attempts.rows, finishes[:_JOBS_SHOWN]),
+        retrying=unfinished_rows.by_status(history, now, RETRY_STATUSES, _JOBS_SHOWN),
+        finishes=job_rows(history, finishes[:_JOBS_SHOWN], Filters()),
+    )
 
 
 def _spread_of_finishes(history: History, filters: Filters, keys: list[int]) -> Spread:
@@ -104,11 +86,15 @@ def _spread_of_finishes(history: History, filters: Filters, keys: list[int]) -> 
     return Spread(len(counted), len(keys) > _COUNTED, names, workers)
 
 
-def _stack_of_finishes(history: History, keys: list[int]) -> Stack | None:
-    for key in keys:
+def _newest_stack(history: History, attempts: list[Any], finishes: list[int]) -> Row | None:
+    """The newest attempt that has a `stack`, or else the newest such finish."""
+    attempt = history.attempts.newest_with_stack([int(row["key"]) for row in attempts])
+    if attempt and is_stack(attempt["stack"]):
+        return dict(attempt)
+    for key in finishes:
         if job := history.finishes.get(None, record=key):
             throws = job["attempts"] - (job["state"] != FAILED)
             text = own_stack(job["last_error"], json.dumps(job["stacktrace"] or []), throws)
             if is_stack(text):
-                return Stack(text, job)
+                return {**job, "stack": text}
     return None

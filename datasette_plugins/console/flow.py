@@ -4,20 +4,17 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from datasette import Request, Response
-
 from collector.history import History
 from collector.history.flows import Family, FlowJob, Trace
-from collector.history.statement import Names, read_coverage
+from collector.history.statement import Names, lateness, read_coverage
 from collector.model.record import storable
 from collector.query.filters import Filters
 from datasette_plugins.console.parts import timeline
 from datasette_plugins.console.parts.flow_tree import Tree
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Paging, Row, late_notes, render
+from datasette_plugins.console.parts.pages import Paging, Row, Shown
 from datasette_plugins.history.parameters import is_key
 from datasette_plugins.refusal import Refusal
-from datasette_plugins.site import Site
 
 _MOST_FINISHES = 50_000
 _PAGE = 50
@@ -34,26 +31,20 @@ class Line(NamedTuple):
     left_out: list[FlowJob] | None = None
 
 
-async def flow(site: Site, request: Request) -> Response:
-    here = PageUrl.of(site.urls.path("/flow"), request)
-    filters = here.at("", "trace_id", "instance", "queue").filters()
-    if not (trace_id := filters.trace_id):
+def flow(history: History, here: PageUrl) -> Shown:
+    if not (trace_id := here.filters("trace_id").trace_id):
         raise Refusal(400, "Name a flow by ?trace_id=.")
-    trace, is_shared = await site.history.read(
-        lambda history: _narrowed(history, trace_id, filters, here)
-    )
-    if not trace.flows:
-        late = await late_notes(site, here.at("", "instance"))
-        reasons = [note.text(names=Names.named) for note in late]
-        raise Refusal(404, " ".join([_NOT_STORED, *reasons]))
+    trace, is_shared = _narrowed(history, trace_id, here)
     if trace.flow_count > 1:
-        return await render(site, request, "flow_choices.html", here=here, trace=trace)
+        return Shown("flow_choices.html", trace=trace)
+    if not trace.flows:
+        reasons = [
+            note.text(names=Names.named) for note in lateness(history, here.filters("instance"))
+        ]
+        raise Refusal(404, " ".join([_NOT_STORED, *reasons]))
     root, instance = trace.flows[0].root, trace.flows[0].instance
-    found = await site.history.read(
-        lambda history: history.flows.outline(trace_id, root, _MOST_FINISHES, instance)
-    )
-    if not found:  # Retention has just deleted it.
-        raise Refusal(404, _NOT_STORED)
+    if not (found := history.flows.outline(trace_id, root, _MOST_FINISHES, instance)):
+        raise Refusal(404, _NOT_STORED)  # Retention has just deleted it.
     tree = Tree(root, found)
     under = (here.get("under_queue"), here.get("under_id"))
     top = under if under in tree.last_below else root
@@ -65,23 +56,14 @@ async def flow(site: Site, request: Request) -> Response:
     lines = [Line(0, top)]
     for child in tree.below(top)[paging.start : paging.end]:
         _add_lines(lines, tree, Line(1, child), chain)
-    drawn = await site.history.read(
-        lambda history: _drawn(history, tree, {root, *blocking[-1:], *(line.job for line in lines)})
-    )
+    drawn = _drawn(history, tree, {root, *blocking[-1:], *(line.job for line in lines)})
     ends = [span.end for job in drawn.values() if "status" in job for span in job["spans"]]
-    queues = tuple({queue for queue, _ in tree.last_below})
     axis = timeline.Axis.over([found.added_at, *tree.ends([root]), *ends])
     is_open = root not in tree.latest
     # A job that is missing may be in any queue.
     span = Filters(since_ms=axis.start, until_ms=None if is_open else axis.start + axis.length + 1)
-    coverage = await site.history.read(
-        lambda history: read_coverage(history, span, "flow", with_unfinished=is_open)
-    )
-    return await render(
-        site,
-        request,
+    return Shown(
         "flow.html",
-        here=here,
         tree=tree,
         top=top,
         lines=lines,
@@ -89,7 +71,7 @@ async def flow(site: Site, request: Request) -> Response:
         chain=chain,
         is_waiting=is_waiting,
         blocker=blocking[-1] if blocking else None,
-        coverage=coverage,
+        coverage=read_coverage(history, span, "flow", with_unfinished=is_open),
         cut_at=trace.is_cut and _MOST_FINISHES,
         typical=paging.last > 1 and _typical(found.families.get(top)),
         paging=paging,
@@ -97,33 +79,23 @@ async def flow(site: Site, request: Request) -> Response:
         finished=len(tree.latest),
         unknown=len(tree.last_below) - len(tree.latest) - len(tree.unfinished),
         failed=len(tree.failed),
-        queues=len(queues),
+        queues=len({queue for queue, _ in tree.last_below}),
         own_only={"flow_queue": root[0], "flow_id": root[1]} if is_shared else {},
     )
 
 
-def _narrowed(
-    history: History, trace_id: str, filters: Filters, here: PageUrl
-) -> tuple[Trace, bool]:
+def _narrowed(history: History, trace_id: str, here: PageUrl) -> tuple[Trace, bool]:
     """The trace's flows, and whether it has several. Of those, `record` or else the root picks."""
-    trace = partial(
-        history.flows.trace,
-        trace_id,
-        _MOST_FINISHES,
-        with_unfinished=True,
-        instances=filters.instance,
-    )
-    record, root_id = here.get("record"), storable(here.get("root_id")) or None
-    whole = trace()
-    if whole.flow_count > 1 and is_key(record):
-        picked = trace(record=int(record))
-        if picked.flows:
-            return picked, True
-    if whole.flow_count > 1 and (filters.queue or root_id):
-        picked = trace(queues=filters.queue, root_id=root_id)
-        if picked.flows:  # A link may name one job's queue and not the root's.
-            return picked, True
-    return whole, whole.flow_count > 1
+    filters, root_id = here.filters("instance", "queue"), storable(here.get("root_id")) or None
+    trace = partial(history.flows.trace, trace_id, _MOST_FINISHES, instances=filters.instance)
+    trace = partial(trace, with_unfinished=True)
+    if (whole := trace()).flow_count <= 1:
+        return whole, False
+    if is_key(record := here.get("record")) and (picked := trace(record=int(record))).flows:
+        return picked, True
+    picked = trace(queues=filters.queue, root_id=root_id) if filters.queue or root_id else whole
+    # A link may name one job's queue and not the root's.
+    return picked if picked.flows else whole, True
 
 
 def _add_lines(lines: list[Line], tree: Tree, line: Line, chain: list[FlowJob]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from datasette import Request, Response
@@ -13,15 +14,14 @@ from collector.history.error_groups import trend_steps
 from collector.history.incident_stories import ADVICE, IncidentDetail, size
 from collector.history.incidents import job_filters
 from collector.model.incident_wording import period
-from collector.query.filters import Filters, parse_filters, parse_statuses
+from collector.query.filters import Filters
 from collector.query.search import from_filters
 from datasette_plugins.console.incidents import Watch
 from datasette_plugins.console.parts.display import in_words
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Row, link, render
+from datasette_plugins.console.parts.pages import Row, Shown, link
 from datasette_plugins.console.search import unfinished_rows
 from datasette_plugins.console.search.job_rows import job_rows
-from datasette_plugins.history import parameters
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -31,41 +31,41 @@ _LEAST_MARGIN = 10 * MINUTE  # So much of the time before and after shows what i
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|~&]")
 
 
-async def incident(site: Site, request: Request) -> Response:
-    asked = PageUrl.of("", request)
-    if (id := parameters.parse("incident_id", {"incident_id": asked.all("id")})) is None:
+def incident(site: Site, history: History, here: PageUrl) -> Shown | Response:
+    if (id := here.parameter("id", "incident_id")) is None:
         return Response.redirect(str(link(site, "/incidents")))
-    instances = asked.at("", "instance").filters().instance
-    row = await site.history.read(lambda history: incident_stories.detail(history, id, instances))
-    if not row:
+    if not (row := incident_stories.detail(history, id, here.filters("instance").instance)):
         raise Refusal(404, "No incident has this id. It may have expired. See the Incidents page.")
     jobs = link(site, "/console", **{"instance": None} | job_filters(row))
     start, end = row["started_at"], row["ended_at"] or now_ms()
     margin = max(_LEAST_MARGIN, (end - start) // 2)
     until = end + margin if end + margin < now_ms() else None
-    around = jobs.at(jobs.path, "instance", "queue").replace(
-        since_ms=start - margin, until_ms=until
+    around = jobs.at(jobs.path, "instance", "queue")
+    around = around.replace(since_ms=start - margin, until_ms=until)
+    filters, group = around.filters(), row["selection"].get("error_group")
+    return Shown(
+        "incident.html",
+        incident=row,
+        jobs=jobs,
+        around=around,
+        lasted=end - start,
+        advice=ADVICE[row["kind"]],
+        peak=size(row),
+        markdown=partial(_markdown, site, row),
+        watch=Watch.of(history, filters),
+        steps=history.statistics.timeseries(filters).rows,
+        throws=group and _throws(history, replace(filters, error_group=group)),
+        # Without a selection, a queue's jobs say nothing about its incident.
+        **(_jobs(history, row, jobs) if row["selection"] else {}),
     )
-    found = await site.history.read(lambda history: _read(history, row, around.filters()))
-    address = site.absolute_url(request, str(link(site, "/incident", id=row["incident_id"])))
-    found |= {"incident": row, "jobs": jobs, "around": around, "lasted": end - start}
-    found |= {"advice": ADVICE[row["kind"]], "peak": size(row), "markdown": _markdown(row, address)}
-    return await render(site, request, "incident.html", **found)
 
 
-def _read(history: History, row: IncidentDetail, around: Filters) -> dict[str, Any]:
-    found: dict[str, Any] = {"watch": Watch.of(history, around)}
-    found["steps"] = history.statistics.timeseries(around).rows
-    if group := row["selection"].get("error_group"):
-        found["throws"] = _throws(history, replace(around, error_group=group))
-    given = job_filters(row)
-    # Without a selection, a queue's jobs say nothing about its incident.
-    if row["selection"]:
-        filters, statuses = parse_filters(given), parse_statuses(given.get("status", "").split())
-        if not (row["closed_at"] or filters.min_duration_ms):
-            found["unfinished"] = unfinished_rows.by_status(history, filters, statuses, _JOBS_SHOWN)
-        keys = [] if statuses else history.finishes.keys(from_filters(filters), _JOBS_SHOWN)
-        found["finishes"] = job_rows(history, keys, Filters())
+def _jobs(history: History, row: IncidentDetail, jobs: PageUrl) -> dict[str, Any]:
+    filters, statuses = jobs.filters(), jobs.parameter("status")
+    keys = [] if statuses else history.finishes.keys(from_filters(filters), _JOBS_SHOWN)
+    found: dict[str, Any] = {"finishes": job_rows(history, keys, Filters())}
+    if not (row["closed_at"] or filters.min_duration_ms):
+        found["unfinished"] = unfinished_rows.by_status(history, filters, statuses, _JOBS_SHOWN)
     return found
 
 
@@ -75,7 +75,7 @@ def _throws(history: History, filters: Filters) -> list[Row]:
     return trend_steps(group, history.error_groups.trend_times(filters))
 
 
-def _markdown(row: IncidentDetail, address: str) -> str:
+def _markdown(site: Site, row: IncidentDetail, request: Request) -> str:
     """For a post-mortem, so its times are in UTC."""
 
     def plain(text: str) -> str:
@@ -91,6 +91,7 @@ def _markdown(row: IncidentDetail, address: str) -> str:
         "What stood out": row["cause"] and row["cause"]["summary"],
         "Deploy before it": row["deploy"],
     }
+    address = site.absolute_url(request, str(link(site, "/incident", id=row["incident_id"])))
     place = f" in {plain(row['queue'])}" if row["queue"] else ""
     lines = [f"# {in_words(row['kind'])}{place}", ""]
     lines += [f"- **{name}:** {plain(str(value))}" for name, value in facts.items() if value]

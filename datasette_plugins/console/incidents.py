@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from datasette import Request, Response
-
 from collector.core.clock import DAY, MINUTE, SECOND, now_ms
 from collector.history import History, incident_stories
 from collector.history.incidents import IncidentRow
@@ -12,9 +10,7 @@ from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow
 from collector.query.filters import Filters
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import render
-from datasette_plugins.history import parameters
-from datasette_plugins.site import Site
+from datasette_plugins.console.parts.pages import Shown
 
 PARAMETERS = ("instance", "queue", "kind", "open", "since_ms", "until_ms", "offset")
 _PAGE = 50
@@ -53,23 +49,19 @@ class Attention(NamedTuple):
     vanished: list[SchedulerRow]
 
 
-async def attention(site: Site, here: PageUrl) -> Attention:
+def attention(history: History, here: PageUrl) -> Attention:
     """What is wrong now in the page's queues, whatever its time range."""
-    filters = here.at("", "instance", "queue").filters()
-
-    def read(history: History) -> Attention:
-        overdue, removed = (
-            history.schedulers.search(filters, _MOST_SCHEDULERS, statuses=(status,)).rows
-            for status in ("overdue", "removed")
-        )
-        return Attention(
-            Watch.of(history, filters),
-            _grouped(incident_stories.open_by_harm(history, filters)),
-            [row for row in overdue if row["problem"] == "paused"],
-            [row for row in removed if (row["removed_at"] or 0) > now_ms() - DAY],
-        )
-
-    return await site.history.read(read)
+    filters = here.filters("instance", "queue")
+    overdue, removed = (
+        history.schedulers.search(filters, _MOST_SCHEDULERS, statuses=(status,)).rows
+        for status in ("overdue", "removed")
+    )
+    return Attention(
+        Watch.of(history, filters),
+        _grouped(incident_stories.open_by_harm(history, filters)),
+        [row for row in overdue if row["problem"] == "paused"],
+        [row for row in removed if (row["removed_at"] or 0) > now_ms() - DAY],
+    )
 
 
 def _grouped(ranked: list[IncidentRow]) -> Page[list[IncidentRow]]:
@@ -84,17 +76,9 @@ def _grouped(ranked: list[IncidentRow]) -> Page[list[IncidentRow]]:
     return Page.of(groups, _SHOWN_ON_OVERVIEW)
 
 
-async def incidents(site: Site, request: Request) -> Response:
-    here = PageUrl.of(site.urls.path("/incidents"), request)
-    filters, given = here.filters(), here.arguments()
-    offset, is_open, kinds = (parameters.parse(name, given) for name in ("offset", "open", "kind"))
-    watch, found = await site.history.read(
-        lambda history: (
-            Watch.of(history, filters),
-            history.incidents.search(filters, _PAGE, offset or 0, is_open=is_open, kinds=kinds),
-        )
-    )
-    here = here.replace(offset=None)
-    return await render(
-        site, request, "incidents.html", here=here, watch=watch, found=found, offset=offset or 0
-    )
+def incidents(history: History, here: PageUrl) -> Shown:
+    filters, offset = here.filters(), here.parameter("offset") or 0
+    is_open, kinds = here.parameter("open"), here.parameter("kind")
+    found = history.incidents.search(filters, _PAGE, offset, is_open=is_open, kinds=kinds)
+    here, watch = here.replace(offset=None), Watch.of(history, filters)
+    return Shown("incidents.html", here=here, watch=watch, found=found, offset=offset)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl
 
-from datasette import Request, Response
+from datasette import Request
 
-from collector.core import values
 from collector.core.clock import now_ms
 from collector.history import History
 from collector.history.finishes import JobDetail, Preview, SearchRow
@@ -14,69 +13,41 @@ from collector.history.replays import original_of, replay_of
 from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
-from collector.query.filters import PARAMETERS, Filters, parse_parameter
+from collector.query.filters import PARAMETERS, Filters
 from collector.query.query_text import bare_id
 from datasette_plugins.console.parts import timeline
 from datasette_plugins.console.parts.instances import instances_of_relatives
 from datasette_plugins.console.parts.job_address import Address, find
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Row, render, retry_url
-from datasette_plugins.history import parameters
-from datasette_plugins.refusal import Refusal
+from datasette_plugins.console.parts.pages import Row, Shown
 from datasette_plugins.site import Site
 
 _MOST_ATTEMPTS = 100
 _MOST_ROWS = 1000
 
 
-async def job(site: Site, request: Request) -> Response:
-    here = PageUrl.of(site.urls.path("/job"), request)
-    id, record, key = (parameters.parse(name, here.arguments()) for name in ("id", "record", "key"))
-    if record is None and id is None:
-        raise Refusal(400, "Name a job by ?record=, or by ?queue= and ?id=.")
-    created_at, at = (_time(here, name) for name in ("created_at", "at"))
-    # A record names its job, which in a flow need not be of the chosen instance.
-    instances = here.at("", "instance").filters().instance if record is None else None
-    attempt = parameters.parse("key", {"key": here.all("attempt")})
-    queue = storable(here.get("queue"))
-    address = Address(id, queue, instances, record, key, created_at, at, attempt)
-    found = await site.history.read(lambda history: _read(history, address))
-    filters = address.filters
+def job(history: History, here: PageUrl) -> Shown:
+    address = Address.of(here)
+    found: Any = find(history, address)
     if not found:
-        coverage = await site.history.read(
-            lambda history: read_coverage(
-                history, filters, "finishes", with_unfinished=True, is_empty=True
-            )
-        )
-        return await render(
-            site,
-            request,
+        return Shown(
             "job_missing.html",
             404,
-            queue=address.queue,
-            id=id or "",
-            instances=address.instances,
-            coverage=coverage,
-            is_by_time=bool(created_at or at or attempt),
+            queue=storable(here.get("queue")),
+            id=address.filters.id or "",
+            instances=address.filters.instance,
+            coverage=read_coverage(
+                history, address.filters, "finishes", with_unfinished=True, is_empty=True
+            ),
+            is_by_time=bool(address.created_at or address.at or address.attempt),
         )
-    shown = found["job"]
-    if site.is_fleet and record is None and key is None:
-        choices = await site.history.read(lambda history: instances_with(history, filters))
-        if len(choices) > 1:
-            return await render(site, request, "job_choices.html", here=here, choices=choices)
-    times = [ms for span in found["spans"] for ms in (span.start, span.end)]
-    return await render(
-        site,
-        request,
-        "job_unfinished.html" if "status" in shown else "job.html",
-        axis=times and timeline.Axis.over(times),
-        retry_url=retry_url(
-            site, site.queue_names.from_label(shown["queue"]), shown["id"], shown.get("instance")
-        ),
-        is_guess=record is None and not address.queue,
-        search=_list_before(site, request, shown["id"]),
-        **found,
-    )
+    may_be_several = "instance" in found and address.record is None and address.key is None
+    if may_be_several and len(choices := instances_with(history, address.filters)) > 1:
+        return Shown("job_choices.html", choices=choices)
+    is_guess = address.record is None and not address.filters.queue
+    if "status" in found:
+        return Shown("job_unfinished.html", is_guess=is_guess, **_unfinished(history, found))
+    return Shown("job.html", is_guess=is_guess, **_finished(history, found))
 
 
 def instances_with(history: History, filters: Filters) -> dict[str, Row]:
@@ -88,22 +59,13 @@ def instances_with(history: History, filters: Filters) -> dict[str, Row]:
     return dict(sorted({row["instance"]: row for row in reversed(rows)}.items()))
 
 
-def _time(here: PageUrl, name: str) -> int | None:
-    return int(parse_parameter(name, here.get(name, "0"), values.integer(0))) or None
-
-
-def _list_before(site: Site, request: Request, id: str) -> PageUrl:
+def list_before(site: Site, request: Request, id: str) -> PageUrl:
     """The list that led here, which the job's values narrow. A search for this id is dropped."""
     before, _, query = request.headers.get("referer", "").partition("?")
     is_list = before.endswith(("/console", "/attempts", "/error"))
     pairs = tuple(parse_qsl(query)) if is_list else ()
     search = PageUrl("", pairs).at(site.urls.path("/console"), *PARAMETERS).replace(id=None)
     return search.replace(query=None) if bare_id(search.get("query")) == id else search
-
-
-def _read(history: History, address: Address) -> dict[str, Any] | None:
-    job: Any = find(history, address)
-    return job and (_unfinished if "status" in job else _finished)(history, job)
 
 
 def _finished(history: History, job: JobDetail) -> dict[str, Any]:

@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
-from datasette import Request, Response
-
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.history import History
 from collector.history.statement import read_coverage
 from collector.history.statistics import Durations
 from collector.query.filters import Filters
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Paging, Row, chosen, render, with_time_range
+from datasette_plugins.console.parts.pages import (
+    Paging,
+    Row,
+    Shown,
+    with_time_range,
+)
 from datasette_plugins.history import parameters
-from datasette_plugins.site import Site
 
 _MOST_NAMES = 10_000
 _PAGE = 100
@@ -23,14 +25,12 @@ _SORTS = (
 )
 
 
-async def names(site: Site, request: Request) -> Response:
-    here = await with_time_range(site, PageUrl.of(site.urls.path("/names"), request))
-    sort = chosen(here, "sort", *_SORTS)
-    filters, offset = here.filters(), parameters.parse("offset", here.arguments()) or 0
-    found = await site.history.read(
-        lambda history: history.statistics.durations(filters, _MOST_NAMES, offset)
-    )
-    before = await site.history.read(lambda history: _period_before(history, filters))
+def names(history: History, here: PageUrl) -> Shown:
+    here = with_time_range(history, here)
+    sort = here.chosen("sort", *_SORTS)
+    filters, offset = here.filters(), here.parameter("offset") or 0
+    found = history.statistics.durations(filters, _MOST_NAMES, offset)
+    before = _period_before(history, filters)
     rows: list[Row] = [
         {
             **row,
@@ -48,13 +48,11 @@ async def names(site: Site, request: Request) -> Response:
     further = here.replace(
         **parameters.pinned(since_ms=filters.since_ms), offset=offset + len(found.rows)
     )
-    return await render(
-        site,
-        request,
+    return Shown(
         "names.html",
         here=here,
         rows=rows[paging.start : paging.end],
-        coverage=await site.history.read(lambda history: read_coverage(history, filters)),
+        coverage=read_coverage(history, filters),
         paging=paging,
         sort=sort,
         further=found.has_more and further,

@@ -31,9 +31,8 @@ async def overview(site: Site, request: Request) -> Response:
     if not site.has_history:
         return Response.redirect(site.urls.path("/queues"))
     asked = PageUrl.of("", request)
-    here = await with_time_range(
-        site, asked.at(site.urls.path("/"), "since_ms", "until_ms", "instance", "queue")
-    )
+    here = asked.at(site.urls.path("/"), "since_ms", "until_ms", "instance", "queue")
+    here = await site.history.read(partial(with_time_range, here=here))
     # Side by side, since each part mostly waits for its store.
     parts = (partial(read, filters=here.filters()) for read in (_activity, _errors, _coverage))
     activity, errors, coverage = await asyncio.gather(*map(site.history.read, parts))
@@ -91,10 +90,6 @@ def _errors(history: History, filters: Filters) -> dict[str, Any]:
 def _coverage(history: History, filters: Filters) -> dict[str, Any]:
     return {
         "coverage": read_coverage(history, filters, with_unfinished=True),
-        "instances": _instances(history),
+        # All of a fleet, whichever are chosen. Those whose latest history is missing come first.
+        "instances": sorted(with_silences(history), key=lambda row: not row["silence"]),
     }
-
-
-def _instances(history: History) -> list[Row]:
-    """All of a fleet, whichever are chosen. Those whose latest history is missing come first."""
-    return sorted(with_silences(history), key=lambda row: not row["silence"])

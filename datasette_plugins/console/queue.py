@@ -11,7 +11,7 @@ from collector.history import History
 from collector.history.statement import read_coverage
 from collector.history.statistics import QueueTimes
 from collector.model.record import OPEN_STATUSES, storable
-from collector.query.filters import Filters, exact
+from collector.query.filters import exact
 from datasette_plugins.console.parts.figures import figures
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import link, render, with_time_range
@@ -49,13 +49,14 @@ async def queue_history(site: Site, request: Request, name: str) -> dict[str, An
     asked = PageUrl.of("", request)
     kept = asked.at("", "instance", "since_ms", "until_ms").pairs
     page = queue_link(site, name, instance=None)
-    here = await with_time_range(site, PageUrl(page.path, (*page.pairs, *kept)))
+    here = PageUrl(page.path, (*page.pairs, *kept))
+    return await site.history.read(lambda history: _read(history, name, here, asked))
+
+
+def _read(history: History, name: str, here: PageUrl, asked: PageUrl) -> dict[str, Any] | None:
+    here = with_time_range(history, here)
     scope = here.replace(queue=exact(name))
-    found = await site.history.read(lambda history: _read(history, name, scope.filters()))
-    return found and found | {"here": here, "scope": scope, "asked": asked}
-
-
-def _read(history: History, name: str, filters: Filters) -> dict[str, Any] | None:
+    filters = scope.filters()
     if not history.coverage.known_queues((name,), filters.instance):
         return None
     length = (filters.until_ms or now_ms()) - (filters.since_ms or 0)
@@ -65,6 +66,9 @@ def _read(history: History, name: str, filters: Filters) -> dict[str, Any] | Non
     now = replace(filters, since_ms=None, until_ms=None)
     [statuses] = history.facets.count_unfinished(now, OPEN_STATUSES, ["status"], 9).values()
     return {
+        "here": here,
+        "scope": scope,
+        "asked": asked,
         "steps": steps,
         "figures": figures(history, filters, steps),
         "times": history.statistics.times_per_queue(filters).get(name, QueueTimes()),

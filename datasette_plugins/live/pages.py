@@ -16,7 +16,7 @@ from collector.redaction.labels import original
 from collector.sources.source import Source
 from datasette_plugins.console.parts.display import dashed
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Paging, chosen, render, retry_url
+from datasette_plugins.console.parts.pages import Paging, render
 from datasette_plugins.console.queue import queue_history, queue_name
 from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs, read_children
 from datasette_plugins.live.reads import Reads
@@ -101,7 +101,7 @@ async def _queue_now(reads: Reads, here: PageUrl, name: str) -> dict[str, Any]:
         raise Refusal(404, f"There is no queue named {name}. The live queues page lists them.")
     first_filled = next((state for state in STATES if counts.get(state)), STATES[0])
     typed = re.sub("[- ]", "_", here.get("state", first_filled).strip())
-    state = chosen(here.replace(state=typed), "state", *STATES, "all")
+    state = here.replace(state=typed).chosen("state", *STATES, "all")
     listed = counts if state == "all" else {state: counts.get(state, 0)}
     paging = Paging.of(here, _JOBS_PER_PAGE, sum(listed.values()))
     # One state is read even if its count is unknown, so that a refusal by the ACL is shown.
@@ -148,7 +148,6 @@ async def job(reads: Reads, site: Site, request: Request) -> Response:
         children=children,
         child_jobs=child_jobs,
         parent_queue=found.parent and reads.names.from_any_key(found.parent[0]).label,
-        retry_url=retry_url(site, owner, id),
     )
 
 

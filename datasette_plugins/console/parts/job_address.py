@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from collector.core.clock import SECOND
 from collector.history import History
 from collector.history.finishes import JobDetail
-from collector.history.instances import Instances
 from collector.history.unfinished import UnfinishedDetail, UnfinishedRow
-from collector.model.record import ENDED_STATUSES, OPEN_STATUSES
-from collector.query.filters import Filters
+from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, storable
+from collector.query.filters import FilterError, Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, Compare
 from datasette_plugins.console.parts.display import own_instance
+from datasette_plugins.console.parts.page_url import PageUrl
 
 _MOST_UNFINISHED = 50
 _MOST_FINISHES = 1000
@@ -22,20 +22,25 @@ _CLOCKS_DIFFER_MS = 5 * SECOND
 
 
 class Address(NamedTuple):
-    id: str | None
-    queue: str
-    instances: Instances
+    filters: Filters  # Its id, queue and instances.
     record: int | None  # Picks one finish.
     key: int | None  # Picks one of the id's jobs that will never finish.
-    created_at: int | None  # Picks the job that was added then.
-    at: int | None  # Picks the job that had the id then.
+    created_at: int  # Picks the job that was added then.
+    at: int  # Picks the job that had the id then.
     attempt: int | None  # Picks the job of the failed attempt with this key.
 
-    @property
-    def filters(self) -> Filters:
+    @classmethod
+    def of(cls, here: PageUrl) -> "Address":
+        id, record, key = map(here.parameter, ("id", "record", "key"))
+        if record is None and id is None:
+            raise FilterError("Name a job by ?record=, or by ?queue= and ?id=.")
+        # A record names its job, which in a flow need not be of the chosen instance.
+        instances = here.parameter("instance") if record is None else None
         # One exact name, and not a filter in which `All` would mean every queue.
-        queues = (self.queue,) if self.queue else None
-        return Filters(id=self.id, queue=queues, instance=self.instances)
+        queue = storable(here.get("queue"))
+        filters = Filters(id=id, queue=(queue,) if queue else None, instance=instances)
+        created_at, at = here.number("created_at"), here.number("at")
+        return cls(filters, record, key, created_at, at, here.parameter("attempt", "key"))
 
 
 def job_address(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +67,7 @@ def find(history: History, address: Address) -> JobDetail | UnfinishedDetail | N
     finish = history.finishes.get(filters.id, filters.queue, address.record, filters.instance)
     if address.record is not None:
         return finish
-    id, key = address.id, address.key
+    id, key = filters.id, address.key
     # The row with that key, or the open one, or else the last to have ended.
     row = max(
         _unfinished_rows(history, filters),
@@ -89,7 +94,7 @@ def _is_shown_instead(job: UnfinishedRow, finish: JobDetail, key: int | None) ->
 
 def _find_by_time(history: History, address: Address) -> JobDetail | UnfinishedDetail | None:
     """The job that was added at that time, or else the first to have ended after it."""
-    time_ms = address.created_at or address.at or 0
+    time_ms = address.created_at or address.at
     added_by = time_ms if address.created_at else time_ms + _CLOCKS_DIFFER_MS
     filters = replace(address.filters, since_ms=max(0, time_ms - _CLOCKS_DIFFER_MS))
     query = AllOf((from_filters(filters), Compare("created_at", "lte", added_by)))
@@ -99,11 +104,11 @@ def _find_by_time(history: History, address: Address) -> JobDetail | UnfinishedD
     ends += [
         (float("inf") if row["status"] in OPEN_STATUSES else row["status_since"], row)
         for row in unfinished
-        if row["id"] == address.id != row["kept_id"]
+        if row["id"] == filters.id != row["kept_id"]
     ]
     ends.sort(key=lambda pair: pair[0])
     # A job that was retried by hand has several rows, of which the last tells the most.
-    rows = [row for _, row in reversed(ends) if row["created_at"] == address.created_at]
+    rows = [row for _, row in reversed(ends) if 0 < row["created_at"] == address.created_at]
     rows += [row for end, row in ends if end >= time_ms]
     if not rows:
         return None

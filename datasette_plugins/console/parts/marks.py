@@ -5,7 +5,6 @@ from typing import NamedTuple
 from collector.core.clock import now_ms
 from collector.history import History
 from collector.history.statement import unrepaired
-from collector.query.filters import Filters
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import link
 from datasette_plugins.site import Site
@@ -21,13 +20,9 @@ class Mark(NamedTuple):
     url: PageUrl | None = None
 
 
-async def chart_marks(site: Site, here: PageUrl) -> list[Mark]:
+def chart_marks(site: Site, history: History, here: PageUrl) -> list[Mark]:
     """Those of the page's instances, queues and time range."""
-    filters = here.at("", "instance", "queue", "since_ms", "until_ms").filters()
-    return await site.history.read(lambda history: _read(site, history, filters))
-
-
-def _read(site: Site, history: History, filters: Filters) -> list[Mark]:
+    filters = here.filters("instance", "queue", "since_ms", "until_ms")
     marks = [
         Mark(
             f"{row['queue']}: {row['description']}".removeprefix(": "),

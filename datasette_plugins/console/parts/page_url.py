@@ -8,8 +8,10 @@ from urllib.parse import parse_qsl, urlencode
 
 from datasette import Request
 
-from collector.query.filters import PARAMETERS, Filters, parse_filters
+from collector.core import values
+from collector.query.filters import PARAMETERS, Filters, parse_filters, parse_parameter
 from collector.query.text import fold
+from datasette_plugins.history import parameters
 
 _PAGING = ("_next", "page")
 
@@ -62,8 +64,20 @@ class PageUrl:
         """Another page, with the named parameters carried over."""
         return PageUrl(path, tuple(pair for pair in self.pairs if pair[0] in names))
 
-    def filters(self) -> Filters:
-        return parse_filters(self.arguments())
+    def filters(self, *names: str) -> Filters:
+        """All of its filters, or only the named ones."""
+        return parse_filters((self.at("", *names) if names else self).arguments())
+
+    def parameter(self, name: str, kind: str = "") -> Any:
+        """Its value as /v1 would read it, under this name or else under `kind`."""
+        return parameters.parse(kind or name, {kind or name: self.all(name)})
+
+    def chosen(self, name: str, *options: str) -> Any:
+        """A parameter that takes one of a few words. The first is its default."""
+        return parse_parameter(name, self.get(name, options[0]), values.choice(*options))
+
+    def number(self, name: str, least: int = 0) -> int:
+        return int(parse_parameter(name, self.get(name, str(least)), values.integer(least)))
 
     def column_filters(self) -> list[tuple[str, str]]:
         """The parameters that are neither among `filters` nor options such as `_sort`."""

@@ -8,12 +8,10 @@ from urllib.parse import quote
 
 from datasette import Request, Response
 
-from collector.core import values
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history import History
-from collector.history.statement import Note, lateness
-from collector.model.queues import Queue
-from collector.query.filters import FilterError, Filters, parse_parameter
+from collector.query.filters import FilterError
+from collector.query.parser import QueryError
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import Refusal
@@ -24,6 +22,30 @@ View = Callable[[Site, Request], Awaitable[Any]]
 
 QUICK_RANGES = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY}
 QUICK_RANGES |= {f"{days}d": days * DAY for days in (7, 30, 90)}
+
+
+class Shown:
+    """A template and its context. That also has `here`, the page's URL, unless it is given."""
+
+    def __init__(self, template: str, status: int = 200, **context: Any) -> None:
+        self.template, self.status, self.context = template, status, context
+
+
+def history_page(view: Callable[[History, PageUrl], Shown | Response], *takes: str) -> View:
+    """A route for a view that reads only the history. All of it runs on a query thread."""
+
+    async def show(site: Site, request: Request) -> Response:
+        here = PageUrl.of(site.urls.path(request.path), request)
+        try:
+            shown = await site.history.read(lambda history: view(history, here))
+        except QueryError as fault:
+            shown = Shown("query_fault.html", 400, fault=fault)
+        if not isinstance(shown, Shown):
+            return shown
+        context: Row = {"here": here} | shown.context
+        return await render(site, request, shown.template, shown.status, **context)
+
+    return page(show, *takes)
 
 
 def page(view: View, *takes: str) -> View:
@@ -59,16 +81,15 @@ def link(site: Site, path: str, **parameters: Any) -> PageUrl:
     return PageUrl(site.urls.path(path), pairs).replace(**parameters)
 
 
-def retry_url(site: Site, queue: Queue, id: str, instance: str | None = None) -> str | None:
+def retry_url(site: Site, label: str, id: str, instance: str | None = None) -> str | None:
     """Where CONSOLE_JOB_URL's tool shows this job."""
-    url = site.settings.console_job_url
-    if instance and "{instance}" not in (url or ""):
+    url, queue = site.settings.console_job_url, site.queue_names.from_label(label)
+    if not url or (instance and "{instance}" not in url):
         return None  # It would open the job with this id in one Redis, whichever instance had it.
-    parts = {"prefix": queue.prefix, "queue": queue.name, "id": id}
-    for name, value in (
-        parts | {"instance": instance or site.settings.instance_name or ""}
-    ).items():
-        url = url and url.replace(f"{{{name}}}", quote(value, safe=""))
+    instance = instance or site.settings.instance_name or ""
+    parts = {"prefix": queue.prefix, "queue": queue.name, "id": id, "instance": instance}
+    for name, value in parts.items():
+        url = url.replace(f"{{{name}}}", quote(value, safe=""))
     return url
 
 
@@ -85,28 +106,16 @@ async def render(
     return Response.html(html, status, {"cache-control": "no-cache"})
 
 
-async def with_time_range(site: Site, here: PageUrl) -> PageUrl:
+def with_time_range(history: History, here: PageUrl) -> PageUrl:
     """If the URL has no time range, add the shortest that covers the history, up to a day."""
     if here.get("since_ms") or here.get("until_ms"):
         return here
-    age = await site.history.read(lambda history: _age(history, here.at("", "instance").filters()))
+    filters = here.filters("instance")
+    oldest = history.coverage.oldest_finish(filters.instance)
+    # Totals outlive expired rows, so then the history counts as a day old.
+    age = now_ms() - oldest if oldest and not history.coverage.expired(filters) else DAY
     span = next(span for span in QUICK_RANGES.values() if span >= min(age, DAY))
     return here.replace(since_ms=span, page=here.get("page"))
-
-
-def _age(history: History, filters: Filters) -> int:
-    """How far back the history goes. Totals outlive expired rows, so that counts as a day."""
-    oldest = history.coverage.oldest_finish(filters.instance)
-    return now_ms() - oldest if oldest and not history.coverage.expired(filters) else DAY
-
-
-async def late_notes(site: Site, here: PageUrl) -> list[Note]:
-    return await site.history.read(lambda history: list(lateness(history, here.filters())))
-
-
-def chosen(here: PageUrl, name: str, *options: str) -> str:
-    """A parameter that takes one of a few words. The first is its default."""
-    return str(parse_parameter(name, here.get(name, options[0]), values.choice(*options)))
 
 
 @dataclass(frozen=True)
@@ -118,8 +127,7 @@ class Paging:
     @classmethod
     def of(cls, here: PageUrl, size: int, total: int) -> "Paging":
         """The page asked for, or the last if the list has since become shorter."""
-        wanted = parse_parameter("page", here.get("page", "1"), values.integer(1))
-        return cls(min(wanted, cls(1, size, total).last), size, total)
+        return cls(min(here.number("page", 1), cls(1, size, total).last), size, total)
 
     @property
     def last(self) -> int:

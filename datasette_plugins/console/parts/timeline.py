@@ -40,6 +40,10 @@ class Axis(NamedTuple):
     def over(cls, times: list[int]) -> "Axis":
         return cls(min(times), max(max(times) - min(times), 1))
 
+    @classmethod
+    def of(cls, spans: list[Span]) -> "Axis":
+        return cls.over([ms for span in spans for ms in (span.start, span.end)])
+
     def percent(self, start: int, end: int) -> tuple[float, float]:
         """The left edge and the width of a span."""
         left, right = (min(max((ms - self.start) / self.length, 0), 1) for ms in (start, end))

@@ -3,7 +3,7 @@
 import re
 from typing import TypedDict
 
-from datasette import Request, Response
+from datasette import Response
 
 from collector.history import History
 from collector.history.facets import parse_field
@@ -34,15 +34,15 @@ class Option(TypedDict):
     note: str
 
 
-async def hints(site: Site, request: Request) -> Response:
+def hints(site: Site, history: History, here: PageUrl) -> Response:
     """`typed` is the text before the caret. Each option takes the place of its end, `replaces`."""
-    here = PageUrl.of("", request)
     typed, filters = storable(here.get("typed")[-MAX_QUERY_LENGTH:]), here.filters()
     last = next((m[0] for m in _TERM.finditer(typed) if m.end() == len(typed)), "")
     last = last.removeprefix("-")
     known = FLEET_FIELDS if site.is_fleet else FIELDS
-    options = await site.history.read(lambda history: _options(history, filters, last, known))
-    options = [option for option in options if option["text"] != last]
+    options = [
+        option for option in _options(history, filters, last, known) if option["text"] != last
+    ]
     return Response.json({"replaces": last, "options": options})
 
 

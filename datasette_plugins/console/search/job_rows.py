@@ -48,13 +48,9 @@ def preview_length(keys: list[int], matcher: Matcher) -> int:
     return share if matcher.has_words else min(share, _PREVIEW_LENGTH)
 
 
-async def newest_rows(site: Site, words: str, limit: int) -> list[Row]:
+def newest_rows(history: History, words: str, limit: int) -> list[Row]:
     filters = parse_filters({"q": words[:MAX_QUERY_LENGTH]})
-
-    def read(history: History) -> list[Row]:
-        return job_rows(history, history.finishes.keys(from_filters(filters), limit), filters)
-
-    return await site.history.read(read)
+    return job_rows(history, history.finishes.keys(from_filters(filters), limit), filters)
 
 
 def _marked(job: Mapping[str, Any], matcher: Matcher) -> Row:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from datasette import Request, Response
-
 from collector.history import History
 from collector.history.budget import LONGEST_SECONDS, Budget
 from collector.history.finishes import WINDOW_SIZE, ResultWindow
@@ -12,7 +10,7 @@ from collector.model.record import COMPLETED
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import render
+from datasette_plugins.console.parts.pages import Shown
 from datasette_plugins.console.search import facets, result_window, unfinished_rows
 from datasette_plugins.console.search.histogram import histogram
 from datasette_plugins.console.search.job_rows import job_rows
@@ -20,7 +18,6 @@ from datasette_plugins.console.search.result_window import Cursor
 from datasette_plugins.console.search.search import id_search, parse_search
 from datasette_plugins.console.search.search_box import requires, with_term, without_term
 from datasette_plugins.console.search.suggestions import suggest
-from datasette_plugins.history import parameters
 from datasette_plugins.site import Site
 
 _PAGE = 50
@@ -28,47 +25,34 @@ _OF_ONE_ID = 10
 _RECOVERED = "is:recovered"
 
 
-async def jobs(site: Site, request: Request) -> Response:
-    here = result_window.search_url(site.urls.path("/console"), request.query_string)
+def jobs(site: Site, history: History, asked: PageUrl) -> Shown:
+    here = result_window.search_url(asked)
     if here.get("status"):
-        found = await site.history.read(lambda history: _read_unfinished(site, history, here))
-        return await render(site, request, "jobs_unfinished.html", here=here, **found)
-    waits = bool(request.args.get("_wait"))
-    found = await site.history.read(lambda history: _read(site, history, here, waits))
-    return await render(
-        site,
-        request,
-        "jobs.html",
-        here=here,
-        waits=waits,
-        window_size=WINDOW_SIZE,
-        whole_search=PageUrl(here.path, (*here.pairs, ("_wait", "1"))),
-        **found,
-    )
+        return _unfinished(site, history, here)
+    return _finishes(site, history, here, waits=bool(asked.get("_wait")))
 
 
-def _read_unfinished(site: Site, history: History, here: PageUrl) -> dict[str, Any]:
-    filters = here.filters()
-    statuses, before = (parameters.parse(name, here.arguments()) for name in ("status", "_next"))
+def _unfinished(site: Site, history: History, here: PageUrl) -> Shown:
+    filters, statuses = here.filters(), here.parameter("status")
     taken = [name for name in PARAMETERS if name not in ("state", "min_duration_ms")]
     for name, _ in here.pairs:
         if name not in (*taken, "status") and name[:1] != "_":
             raise FilterError(
                 f"{name[:80]!r} is no filter of unfinished jobs. Use {', '.join(taken)}."
             )
-    return {
-        "unfinished": unfinished_rows.by_status(
-            history, filters, statuses, page_size(here), before, Budget(LONGEST_SECONDS)
-        ),
-        "coverage": read_coverage(history, filters, "unfinished"),
-        "counts": facets.count_unfinished(history, here, statuses, is_fleet=site.is_fleet),
-        "statuses": statuses,
-        "all_statuses": STATUSES,
-        "error_pattern": filters.error_group and history.error_groups.pattern(filters.error_group),
-    }
+    size, before, budget = page_size(here), here.parameter("_next"), Budget(LONGEST_SECONDS)
+    return Shown(
+        "jobs_unfinished.html",
+        here=here,
+        unfinished=unfinished_rows.by_status(history, filters, statuses, size, before, budget),
+        coverage=read_coverage(history, filters, "unfinished"),
+        counts=facets.count_unfinished(history, here, statuses, is_fleet=site.is_fleet),
+        statuses=statuses,
+        all_statuses=STATUSES,
+    )
 
 
-def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str, Any]:
+def _finishes(site: Site, history: History, here: PageUrl, *, waits: bool) -> Shown:
     filters, size = here.filters(), page_size(here)
     seconds = LONGEST_SECONDS if waits else result_window.SEARCH_SECONDS
     window = result_window.find(history, here, seconds)
@@ -84,7 +68,7 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
         "exact_id": by_id and by_id.id,
         "unfinished": unfinished_rows.above_finishes(history, here),
         "next_page": next_page,
-        "error_pattern": filters.error_group and history.error_groups.pattern(filters.error_group),
+        "whole_search": PageUrl(here.path, (*here.pairs, ("_wait", "1"))),
     }
     found["coverage"] = coverage = read_coverage(
         history,
@@ -100,8 +84,10 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
         url = with_term(url, "is:uncertain")
         found["uncertain"] = url, result_window.find(history, url, seconds)
     if found["rows"]:
-        waits = waits and not window.is_partial  # Then no time is left for counting.
-        found["counts"] = facets.count(history, here, window, waits=waits, is_fleet=site.is_fleet)
+        has_time = waits and not window.is_partial
+        found["counts"] = facets.count(
+            history, here, window, waits=has_time, is_fleet=site.is_fleet
+        )
         found["histogram"] = histogram(history, here, window)
         found["columns"] = facets.columns(history, here, keys)
     elif coverage.is_empty:
@@ -110,7 +96,7 @@ def _read(site: Site, history: History, here: PageUrl, waits: bool) -> dict[str,
     found["unfinished_url"] = here.at(here.path, *PARAMETERS).replace(
         status="All", state=None, min_duration_ms=None
     )
-    return found
+    return Shown("jobs.html", here=here, waits=waits, window_size=WINDOW_SIZE, **found)
 
 
 def page_size(here: PageUrl) -> int:

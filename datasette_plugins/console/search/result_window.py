@@ -35,17 +35,17 @@ class Cursor(NamedTuple):
         return f"{'$null' if self.value is None else self.value},{self.key}"
 
 
-def search_url(path: str, query_string: str) -> PageUrl:
+def search_url(asked: PageUrl) -> PageUrl:
     """The search's own URL: `_search` is spelled `q`, and what `_filters` holds is unpacked."""
     pairs = []
-    for name, text in parse_qsl(query_string):
+    for name, text in asked.pairs:
         if _UNBOUNDED.fullmatch(name):
             raise FilterError(f"The jobs table does not take {name[:40]}. Use q, or the SQL page.")
         if name == "_filters":
             pairs += parse_qsl(text)
         elif name != "_wait":
             pairs.append(("q" if name == "_search" else name, text))
-    return PageUrl(path, tuple(pairs))
+    return PageUrl(asked.path, tuple(pairs))
 
 
 def order_of(here: PageUrl) -> Order:

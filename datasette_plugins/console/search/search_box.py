@@ -1,9 +1,8 @@
-"""The search box: its query's faults, and links that add a term to it or take one away."""
+"""Links that add a term to the search box, or take one away."""
 
 import re
 from contextlib import suppress
 
-from datasette import Request, Response
 from markupsafe import Markup
 
 from collector.model.record import storable
@@ -11,30 +10,12 @@ from collector.query import query_text
 from collector.query.parser import QueryError, parse
 from collector.query.tree import AllOf, Query
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import View, render
-from datasette_plugins.site import Site
 
 _LONGEST_VALUE = 200
 # It is not draggable, so that its text can be selected.
 _VALUE_LINK = Markup(
     '<a class="value" href="%s" data-field="%s" data-term="%s" draggable="false">%s</a>'
 )
-
-
-def showing_faults(view: View, path: str) -> View:
-    """A view that answers an unreadable query with the box, and the place of the fault marked."""
-
-    async def checked(site: Site, request: Request) -> Response:
-        here = PageUrl.of(site.urls.path(path), request)
-        query = here.get("query").strip()
-        try:
-            parse(query)
-        except QueryError as fault:
-            context = {"here": here.replace(query=None), "query": query, "fault": fault}
-            return await render(site, request, "query_fault.html", 400, **context)
-        return await view(site, request)
-
-    return checked
 
 
 def value_term(field: str, value: str | bool | None) -> str:
