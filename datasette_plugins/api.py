@@ -25,9 +25,9 @@ from datasette_plugins.history.endpoints import ENDPOINTS, Arguments, Endpoint, 
 from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
-from datasette_plugins.web import access_log
-from datasette_plugins.web.asgi import json_response, next_link
-from datasette_plugins.writing import guard
+from datasette_plugins.web import access
+from datasette_plugins.web.asgi import json_error, json_response, next_link
+from datasette_plugins.web.visit import visit_of
 from datasette_plugins.writing.writes import WRITES
 
 View = Callable[[Site, Request], Awaitable[Response]]
@@ -70,14 +70,14 @@ def _view(by_method: dict[str, View]) -> View:
     async def view(datasette: Site, request: Request) -> Response:
         if request.method not in by_method:
             allowed = ", ".join(by_method)
-            return json_response({"error": f"This route takes {allowed}."}, 405, allow=allowed)
+            return json_error(405, f"This route takes {allowed}.", allow=allowed)
         return await by_method[request.method](datasette, request)
 
     return view
 
 
 async def _write(name: str, site: Site, request: Request) -> Response:
-    who = guard.author_of(site.settings, request)
+    who = access.author_of(site.settings, request)
     try:  # Whatever its stated type, since `curl -d` calls every body a form.
         body = orjson.loads((await request.post_body()).strip() or b"{}")
     except orjson.JSONDecodeError:
@@ -89,7 +89,7 @@ async def _write(name: str, site: Site, request: Request) -> Response:
         for key, texts in REQUEST.get().arguments.items()
     }
     in_path = {key: unquote(text) for key, text in request.url_vars.items()}
-    access_log.note(request, name)
+    visit_of(request).event = name
     write = WRITES[name]
     return json_response(await write.carry_out(site, who, in_query | body | in_path), write.status)
 

@@ -6,21 +6,11 @@ import uvicorn
 from datasette.plugins import pm
 
 from collector.core.settings import Settings
-from datasette_plugins import (
-    api,
-    console,
-    error_pages,
-    fleet,
-    live,
-    login,
-    mcp_server,
-    request_guards,
-)
+from datasette_plugins import api, console, error_pages, fleet, live, login, mcp_server
 from datasette_plugins.console.stock import cells, csv_escape, jobs_table
 from datasette_plugins.site import Site
 from datasette_plugins.web import (
     access,
-    access_log,
     base_url,
     long_headers,
     probes,
@@ -32,12 +22,12 @@ from datasette_plugins.web.asgi import App
 from datasette_plugins.writing import forms
 
 _PLUGINS = (
-    *(api, mcp_server, login, forms, request_guards, error_pages, console, csv_escape),
+    *(api, mcp_server, login, forms, error_pages, console, csv_escape),
     *(cells, jobs_table, live, fleet),
 )
 # Outermost first. They are not `asgi_wrapper` hooks, because their order is what protects
 # the history, and hooks of other installed plugins could come between them.
-_LAYERS = (proxy, long_headers, base_url, probes, rate_limit, access_log, access, request_context)
+_LAYERS = (proxy, long_headers, base_url, probes, rate_limit, access, request_context)
 
 
 def build(settings: Settings, *, is_fleet: bool = False) -> App:

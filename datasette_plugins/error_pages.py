@@ -10,22 +10,32 @@ from collections.abc import Generator
 from functools import partial
 from typing import Any
 
-from datasette import Request, Response, hookimpl
+from datasette import NotFound, Request, Response, hookimpl
 
 from datasette_plugins.history.file import TIME_LIMIT_MS, unavailable
 from datasette_plugins.internals import Base400, DatasetteError, was_interrupted
 from datasette_plugins.refusal import Refusal, explained
 from datasette_plugins.site import DATABASE, Site
-from datasette_plugins.web.asgi import Scope, Send, is_from_browser, json_response
+from datasette_plugins.web.asgi import Scope, is_from_browser, json_error, json_response
 
 _API = re.compile(r"/v1(/|$)")
 _STOCK_PAGE = re.compile(r"/-/|/history\b")
 _JOBS_TABLE = re.compile(r"/history/jobs(\.\w+)?$")
+# Tools for those who configure Datasette itself. Hoofprint takes nothing that they make.
+_DEVELOPER_TOOLS = ("allow-debug", "messages", "password-tool", "patterns")
 _NO_SUCH_FILE = (errno.ENOTDIR, errno.ENAMETOOLONG)
 _SQL_TIME_OUT = (
     f"The query took too long; the limit is {TIME_LIMIT_MS // 1000} seconds. Narrow it with an "
     "indexed condition, such as seq >= seq_at(unixepoch('now', '-1 hour') * 1000)."
 )
+
+
+@hookimpl  # type: ignore[untyped-decorator]
+def register_routes() -> list[tuple[str, Any]]:
+    async def not_found() -> None:
+        raise NotFound("404")
+
+    return [(f"^/-/{tool}$", not_found) for tool in _DEVELOPER_TOOLS]
 
 
 @hookimpl(wrapper=True)  # type: ignore[untyped-decorator]
@@ -59,14 +69,13 @@ async def error_page(site: Site, status: int, message: str, title: object = None
     return Response.html(page, status)
 
 
-async def refuse_for_now(site: Site, scope: Scope, send: Send, why: Refusal, seconds: int) -> None:
+async def refuse(site: Site, scope: Scope, why: Refusal, **headers: str) -> Response:
     """For the layers outside Datasette. A browser gets a page, and any other client JSON."""
-    if is_from_browser(scope):
-        reply = await error_page(site, why.status, why.message)
-    else:
-        reply = json_response({"error": why.message}, why.status)
-    reply.headers["retry-after"] = str(seconds)
-    await reply.asgi_send(send)
+    if not is_from_browser(scope):
+        return json_error(why.status, why.message, **headers)
+    page = await error_page(site, why.status, why.message, why.title)
+    page.headers |= {name.replace("_", "-"): text for name, text in headers.items()}
+    return page
 
 
 def _explained(path: str, error: Exception) -> DatasetteError:

@@ -15,9 +15,8 @@ from datasette_plugins.error_pages import error_page
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.sessions import PASSWORD_USER
 from datasette_plugins.site import Site
-from datasette_plugins.web import access_log, cookies
-from datasette_plugins.web.access import LOGIN, LOGOUT, visitor_of
-from datasette_plugins.web.asgi import Scope, is_from_browser, local_path
+from datasette_plugins.web.asgi import LOGIN, LOGOUT, is_from_browser, local_path
+from datasette_plugins.web.visit import visit_of
 
 _NOT_TOLD = (
     "This browser is logged out, but the other replicas could not be told, so a copy of its cookie "
@@ -31,21 +30,16 @@ def register_routes() -> list[tuple[str, Any]]:
 
 
 @hookimpl  # type: ignore[untyped-decorator]
-def skip_csrf(scope: Scope) -> bool:
-    return scope["path"] in (LOGIN, LOGOUT)
-
-
-@hookimpl  # type: ignore[untyped-decorator]
 def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.globals |= {
         "instance_name": datasette.settings.instance_name,
-        "visitor_of": visitor_of,
-        "csrf_token_of": lambda request: cookies.of(request).csrf.value,
+        "visitor_of": lambda request: visit_of(request).visitor,
+        "csrf_token_of": lambda request: visit_of(request).csrf.value,
     }
 
 
 async def _log_in(datasette: Site, request: Request) -> Response:
-    form = await request.post_vars()
+    form, visit = await request.post_vars(), visit_of(request)
     password = datasette.settings.console_password
     if not password:
         return await _form(datasette, request, "password_login.html", problem="no password")
@@ -54,35 +48,33 @@ async def _log_in(datasette: Site, request: Request) -> Response:
     if not _has_token(request, form):
         return await _form(datasette, request, "password_login.html", 403, "expired")
     if not secrets.compare_digest(form.get("password", "").encode(), password.encode()):
-        access_log.note(request, "wrong password")
+        visit.event = "wrong password"
         return await _form(datasette, request, "password_login.html", problem="wrong")
-    access_log.note(request, "logged in", PASSWORD_USER)
-    session = cookies.of(request).session
+    visit.event, visit.visitor = "logged in", PASSWORD_USER
     with suppress(Refusal):  # Whoever knows the password gets in, also while ClickHouse is away.
-        await datasette.sessions.end(session.value)
+        await datasette.sessions.end(visit.session.value)
     reply = Response.redirect(local_path(request.args.get("next", "")))
-    reply.set_cookie(session.name, datasette.sessions.begin())
+    reply.set_cookie(visit.session.name, datasette.sessions.begin())
     return reply
 
 
 async def _log_out(datasette: Site, request: Request) -> Response:
-    form = await request.post_vars()
-    session = cookies.of(request).session
+    form, visit = await request.post_vars(), visit_of(request)
     reply = Response.redirect("/")  # From there, a visitor without a session is sent to log in.
-    if not datasette.sessions.resume(session.value):
+    if not datasette.sessions.resume(visit.session.value):
         return reply
     if request.method != "POST":
         return await _form(datasette, request, "log_out.html")
     if not _has_token(request, form):
         return await _form(datasette, request, "log_out.html", 403, "expired")
-    access_log.note(request, "logged out", PASSWORD_USER)
+    visit.event, visit.visitor = "logged out", PASSWORD_USER
     try:
-        await datasette.sessions.end(session.value)
+        await datasette.sessions.end(visit.session.value)
     except Refusal as refusal:
         reply = await error_page(
             datasette, refusal.status, f"{_NOT_TOLD} {refusal.message}", "Logged out here only"
         )
-    reply.set_cookie(session.name, "", max_age=0)
+    reply.set_cookie(visit.session.name, "", max_age=0)
     return reply
 
 
@@ -91,11 +83,11 @@ def _has_token(request: Request, form: dict[str, str]) -> bool:
     is_script = "origin" not in request.headers and not is_from_browser(request.scope)
     if is_script and "csrftoken" not in form:
         return True
-    return cookies.of(request).vouches_for(form.get("csrftoken", ""))
+    return visit_of(request).vouches_for(form.get("csrftoken", ""))
 
 
 async def _form(
     site: Site, request: Request, template: str, status: int = 200, problem: str = ""
 ) -> Response:
-    context = {"token": cookies.of(request).csrf.value, "problem": problem}
+    context = {"token": visit_of(request).csrf.value, "problem": problem}
     return Response.html(await site.render_template(template, context, request), status)

@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 class Refusal(DatasetteError):  # type: ignore[misc]
     """A status and a message that names the cause and the remedy. JSON replies add `details`."""
 
-    def __init__(self, status: int, message: str, **details: Any) -> None:
-        super().__init__(message, status=status, error_dict=details)
+    def __init__(self, status: int, message: str, title: str | None = None, **details: Any) -> None:
+        super().__init__(message, title, status=status, error_dict=details)
 
 
 def explained(error: Exception, task: str) -> Refusal:

@@ -3,8 +3,8 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -21,7 +21,6 @@ from collector.store.write import actions
 from datasette_plugins.history import functions
 from datasette_plugins.history.pools import REQUEST, ServedHistory
 from datasette_plugins.internals import was_interrupted
-from datasette_plugins.metrics import QUERY_SECONDS
 from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
@@ -73,30 +72,22 @@ class HistoryFile(ServedHistory):
         """Do some work in the request's pool, timed under the metrics label `operation`."""
         if not self._settings.store_enabled:
             raise Refusal(503, "No history is kept, because STORE_ENABLED is false.")
-        context = REQUEST.get()
-        context.pool.admit(context)
+        pool = REQUEST.get().pool
+        is_ad_hoc = pool is self.sql_pool
 
         def in_thread() -> T:
-            with (
-                self._session(is_ad_hoc=context.pool is self.sql_pool) as session,
-                QUERY_SECONDS.labels(operation).time(),
-                session.connection.limited(limit_ms),
-            ):
-                return work(session)
-
-        return await asyncio.get_running_loop().run_in_executor(context.pool.threads, in_thread)
-
-    @contextmanager
-    def _session(self, *, is_ad_hoc: bool) -> Iterator[Session]:
-        with self._lock:
-            session = self._take(is_ad_hoc)
-            self._in_use += 1
-        try:
-            yield session
-        finally:
             with self._lock:
-                self._idle[is_ad_hoc].append(session)
-                self._in_use -= 1
+                session = self._take(is_ad_hoc)
+                self._in_use += 1
+            try:
+                with session.connection.limited(limit_ms):
+                    return work(session)
+            finally:
+                with self._lock:
+                    self._idle[is_ad_hoc].append(session)
+                    self._in_use -= 1
+
+        return await pool.run(in_thread, operation)
 
     def _take(self, is_ad_hoc: bool) -> Session:
         path = self._settings.store_db_path

@@ -4,10 +4,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -20,7 +19,6 @@ from collector.fleet.shipping.shipper import for_writing
 from collector.history import History
 from collector.model.action import Action
 from datasette_plugins.history.pools import REQUEST, ServedHistory
-from datasette_plugins.metrics import QUERY_SECONDS
 from datasette_plugins.refusal import Refusal
 
 log = logging.getLogger(__name__)
@@ -49,27 +47,17 @@ class FleetHistory(ServedHistory):
         self._action_threads = ThreadPoolExecutor(2, thread_name_prefix="actions")
 
     async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
-        def work(store: ClickHouse) -> T:
-            return ask(clickhouse_history(store))
-
-        return await self.run(work, operation)
+        return await self.run(lambda store: ask(clickhouse_history(store)), operation)
 
     async def run(self, work: Callable[[ClickHouse], T], operation: str) -> T:
         """Do some work in the request's pool, timed under the metrics label `operation`."""
-        context = REQUEST.get()
-        context.pool.admit(context)
-
-        def in_thread() -> T:
-            with QUERY_SECONDS.labels(operation).time():
-                return work(self._store())
-
-        return await self._wait_for(context.pool.threads, in_thread)
+        return await self._wait_for(REQUEST.get().pool.run(lambda: work(self._store()), operation))
 
     async def actions(self, kind: str, since_ms: int) -> list[Action]:
-        return await self._wait_for(
-            self._action_threads,
-            lambda: ClickHouseActions(self._store()).find(kind, since_ms=since_ms),
-        )
+        def find() -> list[Action]:
+            return ClickHouseActions(self._store()).find(kind, since_ms=since_ms)
+
+        return await self._wait_for(asyncio.wrap_future(self._action_threads.submit(find)))
 
     async def record(self, action: Action) -> None:
         def write() -> None:
@@ -77,13 +65,11 @@ class FleetHistory(ServedHistory):
             with closing(for_writing(self._settings, _WAIT_SECONDS + 1)) as store:
                 actions.add(store, action)
 
-        await self._wait_for(self._action_threads, write)
+        await self._wait_for(asyncio.wrap_future(self._action_threads.submit(write)))
 
-    async def _wait_for(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _wait_for(self, answer: Awaitable[T]) -> T:
         try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(threads, copy_context().run, work)
+            return await asyncio.wait_for(answer, _WAIT_SECONDS)
         except TimeoutError:
             message = f"ClickHouse gave no answer in {_WAIT_SECONDS} seconds. Check that it runs."
             raise Refusal(503, f"{message} If it does, narrow the time range.") from None

@@ -5,14 +5,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from collector.core.settings import Settings
 from collector.history import History
 from collector.model.action import Action
-from datasette_plugins.metrics import REJECTED
+from datasette_plugins.metrics import QUERY_SECONDS, REJECTED
 from datasette_plugins.refusal import Refusal
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _PAUSE_SECONDS = 0.025
 
 class QueryPool:
     def __init__(self, *, threads: int, quota: int, reason: str, advice: str) -> None:
-        self.threads = ThreadPoolExecutor(threads, thread_name_prefix=reason)
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix=reason)
         self._quota = quota
         self._reason = reason
         self._advice = advice
@@ -34,12 +34,16 @@ class QueryPool:
         """Between two turns. The other pool's threads need the interpreter at every row."""
         return _PAUSE_SECONDS if self.goes_after and self.goes_after._admitted else 0
 
-    def admit(self, context: "RequestContext") -> None:
-        """A request counts toward the quota from its first query on, and not before."""
+    async def run(self, work: Callable[[], T], operation: str) -> T:
+        """Timed under the label `operation`. A request takes its place with its first query."""
+        context = REQUEST.get()
         if context not in self._admitted and len(self._admitted) >= self._quota:
             REJECTED.labels(self._reason).inc()
             raise Refusal(503, f"Too many queries at once (limit {self._quota}). {self._advice}")
         self._admitted.add(context)
+        timed = QUERY_SECONDS.labels(operation).time()(work)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, copy_context().run, timed)
 
     def release(self, context: "RequestContext") -> None:
         self._admitted.discard(context)

@@ -5,6 +5,7 @@ import logging
 from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlencode
 
 from datasette import Request
 from mcp import MCPError, types
@@ -22,9 +23,9 @@ from datasette_plugins.mcp_server.statistics import Schedulers, Statistics
 from datasette_plugins.mcp_server.tool import Tool
 from datasette_plugins.refusal import explained
 from datasette_plugins.site import Site
-from datasette_plugins.web import access_log
-from datasette_plugins.web.access import MAX_BODY_BYTES
 from datasette_plugins.web.asgi import Send
+from datasette_plugins.web.malformed import MAX_BODY_BYTES
+from datasette_plugins.web.visit import visit_of
 
 logging.getLogger("mcp").setLevel(logging.WARNING)  # Below that, it logs every request.
 
@@ -90,7 +91,7 @@ async def _call_tool(
 ) -> types.CallToolResult:
     # Some models send null for each argument that they mean to leave out.
     given = {name: value for name, value in (call.arguments or {}).items() if value is not None}
-    access_log.note_call(request, call.name, given)
+    visit_of(request).call = urlencode([("tool", call.name), *given.items()], errors="replace")
     if not (tool := _TOOLS.get(call.name)):
         raise MCPError(types.INVALID_PARAMS, f"No such tool. There are {', '.join(_TOOLS)}.")
     try:

@@ -2,49 +2,75 @@
 
 import ipaddress
 import re
+from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from datasette import Request, Response
 
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
-from datasette_plugins.error_pages import error_page, refuse_for_now
+from datasette_plugins.error_pages import refuse
 from datasette_plugins.internals import actor_of
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
-from datasette_plugins.sessions import ANONYMOUS, PASSWORD_USER, Visitor
+from datasette_plugins.sessions import ANONYMOUS, PASSWORD_USER, WRITE_TOKEN_USER, Visitor
 from datasette_plugins.site import Site
-from datasette_plugins.web import access_log, cookies
-from datasette_plugins.web.asgi import (
-    App,
-    Headers,
-    Receive,
-    Scope,
-    Send,
-    is_from_browser,
-    json_response,
-    on_start,
-    reject,
-)
+from datasette_plugins.web import asgi, malformed
+from datasette_plugins.web.access_log import AccessLog
+from datasette_plugins.web.asgi import LOGIN, LOGOUT, STATIC, App, Headers, Receive, Scope, Send
 from datasette_plugins.web.proxy import is_from_proxy
+from datasette_plugins.web.visit import visit_of, with_visit
 
-LOGIN, LOGOUT = "/-/login", "/-/logout"
-MCP = re.compile(r"^/-/mcp/?$")
-MAX_BODY_BYTES = 65_536
-_VISITOR = "hoofprint.visitor"
+_CREDENTIALS = (b"authorization", b"cookie")
+_LOCAL_USER = "localhost"
 _MAX_NAME_LENGTH = 256
 _MAX_LOGIN_URL_LENGTH = 7500  # By default, nginx refuses a request line of over 8 KiB.
-_PUBLIC = re.compile(r"/-/login$|/favicon\.ico$|(/-)?/static/")
 _REMEDY = (
     "Set CONSOLE_PASSWORD, API_TOKEN or AUTH_USER_HEADER, "
     "or ALLOW_ANONYMOUS=true behind a login of your own."
 )
+_FROM_ELSEWHERE = (
+    "A page of another origin may not write here, or call /-/mcp. If a proxy changes the Host "
+    "header, set CONSOLE_PUBLIC_URL to the address that people open."
+)
+_ONLY_READS = (
+    "API_TOKEN and ALLOW_ANONYMOUS only read. To write, log in, or send "
+    "`Authorization: Bearer` with the API_WRITE_TOKEN."
+)
 
 
 def wrap(site: Site, app: App) -> App:
-    settings = site.settings
-    needs_login, local_only = _needs_login(settings), is_local_only(settings)
-    if local_only and not _is_loopback(settings.server_host):
+    _check(site.settings)
+    log = AccessLog(site.settings)
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        request = with_visit(site, Request(scope, receive))
+        send = asgi.on_start(send, partial(log.write, request))
+        if reply := await _turn_away(site, request) or malformed.reply_to(request):
+            await reply.asgi_send(send)
+        else:
+            send = asgi.on_start(send, partial(_hardened, site.settings, request))
+            await app(_for_datasette(request), receive, send)
+
+    return guarded
+
+
+def may_write(settings: Settings, request: Request) -> bool:
+    visitor = visit_of(request).visitor
+    if visitor is ANONYMOUS:
+        return _is_local_only(settings)
+    return visitor.via != "token" or visitor == WRITE_TOKEN_USER
+
+
+def author_of(settings: Settings, request: Request) -> str:
+    """The name that a write is stored under. Every write asks, and may get a Refusal."""
+    if not may_write(settings, request):
+        raise Refusal(403, _ONLY_READS)
+    return visit_of(request).visitor.name or _LOCAL_USER
+
+
+def _check(settings: Settings) -> None:
+    if _is_local_only(settings) and not _is_loopback(settings.server_host):
         raise UsageError(
             f"SERVER_HOST={settings.server_host} would show job payloads to the network. {_REMEDY}"
         )
@@ -55,27 +81,27 @@ def wrap(site: Site, app: App) -> App:
     if settings.api_token and settings.api_token == settings.api_write_token:
         raise UsageError("API_WRITE_TOKEN must differ from API_TOKEN, which may only read.")
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            request = await _identified(site, Request(scope, receive))
-        except Refusal as refusal:
-            await refuse_for_now(site, scope, send, refusal, 1)
-            return
-        visitor = visitor_of(request)
-        access_log.note(request, visitor=visitor)
-        if local_only and not _is_loopback(re.sub(r":\d*$", "", request.host).strip("[]")):
-            # Otherwise any web page could read the history by pointing its own name at 127.0.0.1.
-            await reject(send, "host", 403, f"Only localhost is served without a login. {_REMEDY}")
-        elif _has_large_body(request):
-            message = f"No request here takes a body over {MAX_BODY_BYTES} bytes, or in chunks."
-            await json_response({"error": message}, 413).asgi_send(send)
-        elif needs_login and visitor is ANONYMOUS and not _PUBLIC.match(request.path):
-            await _ask_for_credentials(site, request, send)
-        else:
-            harden = on_start(send, lambda _, headers: _hardened(settings, request, headers))
-            await app(request.scope, receive, harden)
 
-    return guarded
+async def _turn_away(site: Site, request: Request) -> Response | None:
+    """Learns who the visitor is, and gives the reply to one who may not pass."""
+    settings, visit = site.settings, visit_of(request)
+    is_public = request.path == LOGIN or bool(STATIC.match(request.path))
+    try:
+        visit.visitor = await _visitor(site, request, not is_public and request.path != LOGOUT)
+    except Refusal as refusal:
+        return await refuse(site, request.scope, refusal, retry_after="1")
+    host = re.sub(r":\d*$", "", request.host).strip("[]")
+    if _is_local_only(settings) and not _is_loopback(host):
+        # Otherwise any web page could read the history by pointing its own name at 127.0.0.1.
+        REJECTED.labels("host").inc()
+        return asgi.json_error(403, f"Only localhost is served without a login. {_REMEDY}")
+    if _needs_login(settings) and visit.visitor is ANONYMOUS and not is_public:
+        return await _ask_for_credentials(site, request)
+    # Logging in and out must work behind any proxy, so those forms rely on their token.
+    may_change = request.method not in ("GET", "HEAD") and request.path not in (LOGIN, LOGOUT)
+    if may_change and _is_from_elsewhere(settings, request):
+        return await refuse(site, request.scope, Refusal(403, _FROM_ELSEWHERE))
+    return None
 
 
 def _needs_login(settings: Settings) -> bool:
@@ -84,22 +110,17 @@ def _needs_login(settings: Settings) -> bool:
     return any(closing) or (bool(settings.api_write_token) and not settings.allow_anonymous)
 
 
-def is_local_only(settings: Settings) -> bool:
+def _is_local_only(settings: Settings) -> bool:
     return not _needs_login(settings) and not settings.allow_anonymous
 
 
-def is_from_elsewhere(settings: Settings, request: Request) -> bool:
+def _is_from_elsewhere(settings: Settings, request: Request) -> bool:
     """A browser names the Origin of every POST, and a script names none."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site:  # The browser's own verdict, which it gives over HTTPS and on localhost.
         return bool(site != "same-origin")
     hosts = (request.host, urlsplit(settings.console_public_url or "").netloc or request.host)
     return origin is not None and origin.partition("://")[2].lower() not in map(str.lower, hosts)
-
-
-def visitor_of(request: Request) -> Visitor:
-    visitor: Visitor = request.scope[_VISITOR]
-    return visitor
 
 
 def _is_loopback(host: str) -> bool:
@@ -109,34 +130,20 @@ def _is_loopback(host: str) -> bool:
         return f".{host.lower()}".removesuffix(".").endswith(".localhost")
 
 
-def _has_large_body(request: Request) -> bool:
-    """The login form is open to all, and Datasette reads a body whole."""
-    length = int(request.headers.get("content-length", 0))
-    # Some MCP clients send chunks. That route applies the limit itself, as it reads.
-    is_unbounded = "transfer-encoding" in request.headers and not MCP.match(request.path)
-    return length > MAX_BODY_BYTES or is_unbounded
-
-
-async def _identified(site: Site, request: Request) -> Request:
-    """The request with its visitor, and with no credentials but those that Datasette needs."""
-    ours = cookies.read(site, request)
-    user = _named_by_proxy(site.settings, request)
-    if not user and await _has_session(site, request, ours.session.value):
-        user = PASSWORD_USER
-    scope = {**request.scope, "headers": _for_datasette(site, request, user)}
-    if not user and (actor := await actor_of(site, Request(scope, request.receive))):
-        user = Visitor(str(actor.get("id", "")), "token")
-    scope |= {_VISITOR: user or ANONYMOUS, cookies.SCOPE_KEY: ours}
-    return Request(scope, request.receive)
-
-
-async def _has_session(site: Site, request: Request, session: str) -> bool:
-    """Logging in and out shows no history, so it works while logouts cannot be read."""
-    if site.sessions.resume(session) and not (
-        _PUBLIC.match(request.path) or request.path == LOGOUT
-    ):
+async def _visitor(site: Site, request: Request, shows_history: bool) -> Visitor:
+    if user := _named_by_proxy(site.settings, request):
+        return user
+    session = visit_of(request).session.value
+    if shows_history and site.sessions.resume(session):  # Else it works while ClickHouse is away.
         await site.sessions.hear_of_logouts()
-    return site.sessions.resume(session)
+    if site.sessions.resume(session):
+        return PASSWORD_USER
+    # Plugins see only a bearer token, so that none can try Basic credentials past the login limit.
+    scope = _for_datasette(request)
+    if token := re.fullmatch("(?i:bearer) +([ -~]+)", request.headers.get("authorization", "")):
+        scope["headers"].append((b"authorization", f"Bearer {token[1]}".encode()))
+    actor = await actor_of(site, Request(scope, request.receive))
+    return Visitor(str(actor.get("id", "")), "token") if actor else ANONYMOUS
 
 
 def _named_by_proxy(settings: Settings, request: Request) -> Visitor | None:
@@ -150,38 +157,24 @@ def _named_by_proxy(settings: Settings, request: Request) -> Visitor | None:
     return Visitor(names[0].decode(errors="replace")[:_MAX_NAME_LENGTH], "sso")
 
 
-def _for_datasette(site: Site, request: Request, user: Visitor | None) -> Headers:
-    """Datasette learns of a user from its own login cookie, which never leaves this process.
+def _for_datasette(request: Request) -> Scope:
+    """Datasette is told who the visitor is, and sees no credentials.
 
-    Of Authorization only a bearer token is kept, so that no plugin can try Basic credentials
-    past the login limit.
+    Without cookies it skips its own CSRF check, whose token would not work across a restart or on
+    another replica. Our check of the origin covers every route instead.
     """
-    headers = request.scope["headers"]
-    kept = [header for header in headers if header[0] not in (b"authorization", b"cookie")]
-    sent = cookies.sent_by(request)
-    jar: dict[str, str] = {
-        name: sent[name] for name in ("ds_csrftoken", "ds_messages") if name in sent
-    }
-    if user:
-        jar["ds_actor"] = site.sign({"a": {"id": user.name}}, "actor")
-    elif token := re.fullmatch(rb"(?i:bearer) +([ -~]+)", dict(headers).get(b"authorization", b"")):
-        kept.append((b"authorization", b"Bearer " + token[1]))
-    if jar:
-        kept.append((b"cookie", "; ".join(map("=".join, jar.items())).encode()))
-    return kept
+    kept = [pair for pair in request.scope["headers"] if pair[0] not in _CREDENTIALS]
+    visitor = visit_of(request).visitor
+    actor = None if visitor is ANONYMOUS else {"id": visitor.name}
+    return {**request.scope, "headers": kept, "actor": actor}
 
 
-async def _ask_for_credentials(site: Site, request: Request, send: Send) -> None:
-    message = _how_to_get_in(site.settings, request)
-    if not is_from_browser(request.scope):
-        await reject(send, "unauthorized", 401, message, www_authenticate="Bearer")
-    elif site.settings.console_password:
-        await Response.redirect(_login_url(request)).asgi_send(send)
-    else:
-        REJECTED.labels("unauthorized").inc()
-        page = await error_page(site, 401, message, "You are not logged in")
-        page.headers["www-authenticate"] = "Bearer"
-        await page.asgi_send(send)
+async def _ask_for_credentials(site: Site, request: Request) -> Response:
+    if asgi.is_from_browser(request.scope) and site.settings.console_password:
+        return Response.redirect(_login_url(request))
+    REJECTED.labels("unauthorized").inc()
+    why = Refusal(401, _how_to_get_in(site.settings, request), "You are not logged in")
+    return await refuse(site, request.scope, why, www_authenticate="Bearer")
 
 
 def _how_to_get_in(settings: Settings, request: Request) -> str:
@@ -207,11 +200,11 @@ def _login_url(request: Request) -> str:
     return url if len(url) <= _MAX_LOGIN_URL_LENGTH else LOGIN
 
 
-def _hardened(settings: Settings, request: Request, headers: Headers) -> Headers:
+def _hardened(settings: Settings, request: Request, status: int, headers: Headers) -> Headers:
     """Give a page's forms their CSRF cookie, and hide cookies from scripts and other paths."""
-    csrf = cookies.of(request).csrf
+    csrf = visit_of(request).csrf
     is_page = dict(headers).get(b"content-type", b"").startswith(b"text/html")
-    if is_page and cookies.of(request).is_csrf_new:
+    if is_page and visit_of(request).is_csrf_new:
         headers = [*headers, (b"set-cookie", f"{csrf.name}={csrf.value}; SameSite=lax".encode())]
     flags = f"Path={settings.base_url}; HttpOnly" + "; Secure" * (request.scheme == "https")
     edited = [(b"x-content-type-options", b"nosniff")]

@@ -1,4 +1,4 @@
-"""What the layers share: ASGI's types, and replies that are made outside Datasette."""
+"""What the layers share: ASGI's types, a few paths, and replies that are made outside Datasette."""
 
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl, urlencode
 import orjson
 from datasette import Request, Response
 
-from datasette_plugins.metrics import REJECTED
 from datasette_plugins.site import Site
 
 Scope = MutableMapping[str, Any]
@@ -17,6 +16,10 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
+
+LOGIN, LOGOUT = "/-/login", "/-/logout"
+MCP = re.compile(r"^/-/mcp/?$")
+STATIC = re.compile(r"/favicon\.ico$|(/-)?/static/")
 
 
 def on_start(send: Send, edit: Callable[[int, Headers], Headers]) -> Send:
@@ -38,6 +41,10 @@ def json_response(value: object, status: int = 200, **headers: str) -> Response:
     return Response(body, status, headers, "application/json; charset=utf-8")
 
 
+def json_error(status: int, message: str, **headers: str) -> Response:
+    return json_response({"error": message}, status, **headers)
+
+
 def is_from_browser(scope: Scope) -> bool:
     return b"text/html" in dict(scope["headers"]).get(b"accept", b"")
 
@@ -45,11 +52,6 @@ def is_from_browser(scope: Scope) -> bool:
 def local_path(wanted: str) -> str:
     """Where a form may lead afterwards, which is never another site."""
     return wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"
-
-
-async def reject(send: Send, reason: str, status: int, message: str, **headers: str) -> None:
-    REJECTED.labels(reason).inc()
-    await json_response({"error": message}, status, **headers).asgi_send(send)
 
 
 def next_link(site: Site, request: Request, changes: dict[str, str]) -> str:

@@ -6,11 +6,11 @@ import time
 from collections import OrderedDict
 
 from collector.core.wording import counted
-from datasette_plugins.error_pages import refuse_for_now
+from datasette_plugins.error_pages import refuse
 from datasette_plugins.metrics import REJECTED
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
-from datasette_plugins.web.asgi import App, Receive, Scope, Send, reject
+from datasette_plugins.web.asgi import LOGIN, App, Receive, Scope, Send, json_error
 from datasette_plugins.web.proxy import client_address
 
 _BURST_SECONDS = 4
@@ -43,14 +43,15 @@ def wrap(site: Site, app: App) -> App:
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         client, now = _client(scope), time.monotonic()
-        is_login = scope["method"] == "POST" and scope["path"] == "/-/login"
+        is_login = scope["method"] == "POST" and scope["path"] == LOGIN
         if rate and (wait := requests.take(client, now)):
+            REJECTED.labels("rate_limit").inc()
             message = f"Over {rate:g} requests a second. Slow down, or raise RATE_LIMIT_PER_SECOND."
-            await reject(send, "rate_limit", 429, message, retry_after=str(wait))
+            await json_error(429, message, retry_after=str(wait)).asgi_send(send)
         elif is_login and (wait := logins.take(client, now)):
             REJECTED.labels("login_limit").inc()
-            message = f"Too many login attempts. Try again in {counted(wait, 'second')}."
-            await refuse_for_now(site, scope, send, Refusal(429, message), wait)
+            why = Refusal(429, f"Too many login attempts. Try again in {counted(wait, 'second')}.")
+            await (await refuse(site, scope, why, retry_after=str(wait))).asgi_send(send)
         else:
             await app(scope, receive, send)
 

@@ -10,12 +10,12 @@ from collector.core.values import INCIDENT_KINDS
 from collector.history import History
 from collector.history.mutes import covering
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Row, refusing_bad_input
+from datasette_plugins.console.parts.pages import Row
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
-from datasette_plugins.web import access_log, cookies
-from datasette_plugins.web.asgi import Scope, local_path
-from datasette_plugins.writing import guard
+from datasette_plugins.web import access
+from datasette_plugins.web.asgi import local_path
+from datasette_plugins.web.visit import visit_of
 from datasette_plugins.writing.fields import MAX_TEXT_CHARACTERS
 from datasette_plugins.writing.writes import WRITES
 
@@ -28,15 +28,9 @@ def register_routes() -> list[tuple[str, Any]]:
 
 
 @hookimpl  # type: ignore[untyped-decorator]
-def skip_csrf(scope: Scope) -> bool:
-    """Datasette's token would not work across a restart or on another replica."""
-    return bool(scope["path"] == _PATH or scope["path"].startswith("/v1/"))
-
-
-@hookimpl  # type: ignore[untyped-decorator]
 def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.globals |= {
-        "may_write": partial(guard.may_write, datasette.settings),
+        "may_write": partial(access.may_write, datasette.settings),
         "write_url": datasette.urls.path(_PATH),
         "incident_kinds": INCIDENT_KINDS,
         "max_text": MAX_TEXT_CHARACTERS,
@@ -61,14 +55,13 @@ async def _mutes_of(site: Site, here: PageUrl) -> list[Row]:
 async def _submit(datasette: Site, request: Request) -> Response:
     if request.method != "POST":
         return Response.redirect("/")
-    who = guard.author_of(datasette.settings, request)
+    who = access.author_of(datasette.settings, request)
     form = await request.post_vars()
-    if not cookies.of(request).vouches_for(form.pop("csrftoken", "")):
+    if not visit_of(request).vouches_for(form.pop("csrftoken", "")):
         raise Refusal(403, "That page had expired, so nothing was done. Go back and reload it.")
     name, back = form.pop("do", ""), form.pop("next", "")
     if name not in WRITES:
         raise Refusal(400, f"do takes {', '.join(WRITES)}.")
-    access_log.note(request, name)
-    with refusing_bad_input():
-        await WRITES[name].carry_out(datasette, who, form)
+    visit_of(request).event = name
+    await WRITES[name].carry_out(datasette, who, form)
     return Response.redirect(local_path(back), 303)

@@ -17,6 +17,7 @@ from collector.model.action import Action
 from collector.query.filters import FilterError, Filters
 from collector.redaction.privacy import Privacy
 from datasette_plugins.history import parameters
+from datasette_plugins.history.endpoints import NO_INCIDENT
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.writing import fields
@@ -126,7 +127,7 @@ def _incident(history: History, given: Given, action: Action) -> IncidentDetail:
     id = parameters.parse("incident_id", given) or 0
     if found := incident_stories.detail(history, id, _instances(action)):
         return found
-    raise Refusal(404, "No incident has this id. It may have expired.")
+    raise Refusal(404, NO_INCIDENT)
 
 
 def _on_incident(kind: str, history: History, given: Given, action: Action) -> Action:

@@ -126,6 +126,12 @@ def test_another_origin_is_refused(local, headers):
     assert count_actions(local) == before
 
 
+@pytest.mark.parametrize("path", ["/-/write", "/-/mcp", "/history/search", "/of-another-plugin"])
+def test_another_origin_may_post_nowhere(local, path):
+    reply = local.http.post(path, headers={"origin": "https://elsewhere.test"})
+    assert (reply.status_code, "another origin" in reply.text) == (403, True)
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "told"),
     [
