@@ -14,7 +14,7 @@ from collector.model.record import Gap
 from collector.store.database import open_for_writing
 from collector.store.write import actions
 from tests.api.guarded import locked_server
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import attempt, finish, random_finishes, seed, unfinished
 from tests.support.watched import incident, scheduler, seed_watched
 
@@ -101,37 +101,25 @@ def history(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def api(history):
-    with Hoofprint(history.path.parent, "serve") as server:
+    with Console(history.path.parent) as server:
         yield server
 
 
 @pytest.fixture
-def serve(make_hoofprint, history):
-    """Start another `hoofprint serve`, on the seeded history unless a setting names another."""
-
-    def start(**settings):
-        return make_hoofprint("serve", **{"STORE_DB_PATH": history.path} | settings).start()
-
-    return start
+def serve(start_console, history):
+    """Start another console, on the seeded history unless a setting names another."""
+    return lambda **settings: start_console(**{"STORE_DB_PATH": history.path} | settings)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def locked(history, tmp_path_factory):
     with locked_server(history, tmp_path_factory.mktemp("locked")) as server:
         yield server
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def prefixed(history, tmp_path_factory):
     with locked_server(history, tmp_path_factory.mktemp("base"), BASE_URL="ops/jobs") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def signed_on(history, tmp_path_factory):
-    settings = {"AUTH_USER_HEADER": "X-User", "CONSOLE_PASSWORD": "", "INSTANCE_NAME": "<eu> prod"}
-    settings |= {"LOG_ACCESS": "all", "LOG_LEVEL": "error", "STORE_REDACT_KEYS": "none"}
-    with locked_server(history, tmp_path_factory.mktemp("sso"), **settings) as server:
         yield server
 
 

@@ -2,23 +2,19 @@
 
 import re
 
-from tests.support import Hoofprint
+from tests.support import Console, Hoofprint
 
 PASSWORD, TOKEN, REDIS_PASSWORD = "pässword-4711", "token-4712", "redis-4713"
 BEARER = {"authorization": f"Bearer {TOKEN}"}
 BROWSER = {"accept": "text/html"}
+SIGN_ON = {"AUTH_USER_HEADER": "X-User", "CONSOLE_PASSWORD": ""}
 PROBES = ("/health", "/healthz", "/ready", "/readyz", "/metrics")
 
 
-def locked_server(history, directory, **settings):
+def locked_server(history, directory, has_log=False, **settings):
     secrets = {"CONSOLE_PASSWORD": PASSWORD, "API_TOKEN": TOKEN, "REDIS_PASSWORD": REDIS_PASSWORD}
-    return Hoofprint(
-        directory,
-        "serve",
-        STORE_DB_PATH=history.path,
-        TRUSTED_PROXIES="127.0.0.1",
-        **secrets | settings,
-    )
+    settings = {"STORE_DB_PATH": history.path, "TRUSTED_PROXIES": "127.0.0.1"} | secrets | settings
+    return Hoofprint(directory, "serve", **settings) if has_log else Console(directory, **settings)
 
 
 def log_in(browser, password=PASSWORD, page="/-/login"):

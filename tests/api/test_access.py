@@ -1,32 +1,50 @@
 """Who is let in: tokens, single sign-on and host names."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
-from datasette_plugins.api import ROUTES
-from tests.api.guarded import BEARER, BROWSER, PROBES, TOKEN, access_lines
-
-LIST_ROUTES = """
-from datasette_plugins import app, site
+from collector.core.errors import UsageError
 from collector.core.settings import Settings
-app.build(Settings(store_enabled=False))
-print(*(route.pattern for route, _ in site.Site(Settings())._routes()), sep="\\n")
-"""
+from datasette_plugins.api import ROUTES
+from datasette_plugins.site import Site
+from tests.api.guarded import (
+    BEARER,
+    BROWSER,
+    PASSWORD,
+    PROBES,
+    SIGN_ON,
+    TOKEN,
+    access_lines,
+    locked_server,
+    log_in,
+    submit,
+)
+
+
+@pytest.fixture(scope="module")
+def locked(history, tmp_path_factory):
+    with locked_server(history, tmp_path_factory.mktemp("locked"), has_log=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def signed_on(history, tmp_path_factory):
+    settings = SIGN_ON | {"INSTANCE_NAME": "<eu> prod"}
+    with locked_server(history, tmp_path_factory.mktemp("sso"), **settings) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
 def every_path(api):
     """A path for each route that Datasette has, whoever registered it."""
-    listed = subprocess.check_output([sys.executable, "-c", LIST_ROUTES], text=True)
+    listed = [route.pattern for route, _ in Site(Settings(store_enabled=False))._routes()]
     record = api.json("/v1/jobs/twice")["record"]
     pages = ["/history", "/history/jobs", f"/history/jobs/{record}", "/history/job_contents"]
     pages += [f"/history/{name}" for name in ("failures", "slowest_jobs", *ROUTES.values())]
     paths = ["/", "/.json", "/history.db", "/history.json?sql=select+1", "/-/search?q=creme"]
     paths += [page + format for page in pages for format in ("", ".json", ".csv", ".blob")]
-    for pattern in listed.splitlines():
+    for pattern in listed:
         if not any(re.match(pattern, path) for path in paths):
             path = re.sub(r"\(\?P<format>([a-z]+)[^)]*\)", r"\1", pattern)
             path = re.sub(r"\(\?P<\w+>([a-z]+)\|[^)]*\)", r"\1", path)
@@ -54,6 +72,19 @@ def test_no_page_shows_a_secret(locked, client, every_path):
         assert reply.status_code not in (401, 500), path
         assert not re.search("(word|token|redis)-471|pbkdf2_", reply.text), path
     assert not re.search("(word|token|redis)-471", locked.log)
+
+
+def test_by_default_users_and_their_logins_are_logged_but_scripts_are_not(locked, client):
+    before = len(access_lines(locked))
+    browser = client(locked.url)
+    log_in(browser, "wrong")
+    log_in(browser)
+    client(locked.url, **BEARER).get("/v1/queues")
+    submit(browser, browser.get("/names"), "/-/logout")
+    lines = access_lines(locked)[before:]
+    happened = [re.search('(?:event|path)="(.*?)"', line)[1] for line in lines]
+    assert happened == ["wrong password", "logged in", "/names", "logged out"]
+    assert PASSWORD not in locked.log
 
 
 @pytest.mark.parametrize(
@@ -100,12 +131,14 @@ def test_only_a_trusted_proxy_can_name_a_user(signed_on, client, source, headers
         assert reply.headers["content-type"].startswith(accept)
 
 
-def test_single_sign_on_alone_is_protection_enough(serve):
+def test_single_sign_on_alone_is_protection_enough(serve, caplog):
     sign_on = {"AUTH_USER_HEADER": "X-User", "TRUSTED_PROXIES": "127.0.0.1"}
     server = serve(ALLOW_ANONYMOUS="true", LOG_ACCESS="none", **sign_on)
     assert server.get("/v1/queues").status_code == 401
     assert server.http.get("/v1/queues", headers={"x-user": "ann", "host": "jobs.test"}).is_success
-    assert access_lines(server) == []
+    assert "Access:" not in caplog.text
+    serve(**sign_on).http.get("/v1/queues", headers={"x-user": "ann"})
+    assert "Access:" in caplog.text
 
 
 def test_without_credentials_only_loopback_names_are_served(api):
@@ -125,15 +158,18 @@ def test_any_name_is_served_with_credentials_or_by_choice(locked, serve):
 @pytest.mark.parametrize(
     ("name", "value", "remedy"),
     [
-        ("SERVER_HOST", "0.0.0.0", "CONSOLE_PASSWORD"),
         ("API_TOKEN", "é", "ASCII"),
         ("BASE_URL", "/history/", "/hoofprint/"),
         ("BASE_URL", "/queues/", "/hoofprint/"),
         ("BASE_URL", "/incidents/", "/hoofprint/"),
     ],
 )
-def test_unsafe_settings_stop_the_start(make_hoofprint, name, value, remedy):
-    result = make_hoofprint().call("serve", **{name: value})
+def test_unsafe_settings_stop_the_start(serve, name, value, remedy):
+    with pytest.raises(UsageError, match=f"{name}.*{remedy}"):
+        serve(**{name: value})
+
+
+def test_an_open_address_without_a_login_stops_the_command(make_hoofprint):
+    result = make_hoofprint().call("serve", SERVER_HOST="0.0.0.0")
     assert result.returncode == 2
-    assert name in result.stderr
-    assert remedy in result.stderr
+    assert re.search("SERVER_HOST.*CONSOLE_PASSWORD", result.stderr)

@@ -6,7 +6,20 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.api.guarded import BEARER, PASSWORD, TOKEN, access_lines, log_in, submit
+from tests.api.guarded import (
+    BEARER,
+    SIGN_ON,
+    TOKEN,
+    access_lines,
+    locked_server,
+)
+
+
+@pytest.fixture(scope="module")
+def signed_on(history, tmp_path_factory):
+    settings = SIGN_ON | {"LOG_ACCESS": "all", "LOG_LEVEL": "error", "STORE_REDACT_KEYS": "none"}
+    with locked_server(history, tmp_path_factory.mktemp("sso"), has_log=True, **settings) as server:
+        yield server
 
 
 def test_the_log_says_who_looked_at_what(signed_on, client):
@@ -53,16 +66,3 @@ def test_an_odd_address_is_answered_and_logged(signed_on, client, query):
     before = len(access_lines(signed_on))
     assert client(signed_on.url, **BEARER).get(f"/-/actor.json?{query}").status_code == 200
     assert len(access_lines(signed_on)) == before + 1
-
-
-def test_by_default_users_and_their_logins_are_logged_but_scripts_are_not(locked, client):
-    before = len(access_lines(locked))
-    browser = client(locked.url)
-    log_in(browser, "wrong")
-    log_in(browser)
-    client(locked.url, **BEARER).get("/v1/queues")
-    submit(browser, browser.get("/names"), "/-/logout")
-    lines = access_lines(locked)[before:]
-    happened = [re.search('(?:event|path)="(.*?)"', line)[1] for line in lines]
-    assert happened == ["wrong password", "logged in", "/names", "logged out"]
-    assert PASSWORD not in locked.log

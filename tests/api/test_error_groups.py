@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from collector.core.clock import DAY, HOUR, now_ms
-from tests.support import ROOT, Hoofprint
+from tests.support import ROOT, Console
 from tests.support.history import finish, seed
 
 NOW = now_ms()
@@ -36,7 +36,7 @@ def upgraded(tmp_path_factory):
         failure("spread", NOW - 1000, "billing", REFUSED.format(3)),
     ]
     seed(path, records)
-    with Hoofprint(path.parent, "serve") as api:
+    with Console(path.parent) as api:
         yield SimpleNamespace(api=api, released=released, error=error, count=count, first=first)
 
 

@@ -15,9 +15,14 @@ from tests.support.history import finish, seed
 PROBES = ("/health", "/healthz", "/ready", "/readyz", "/metrics")
 
 
-def test_it_waits_for_the_file_follows_a_new_one_and_stops_cleanly(serve, tmp_path):
+@pytest.fixture
+def process(make_hoofprint, history):
+    return lambda **own: make_hoofprint("serve", **{"STORE_DB_PATH": history.path} | own).start()
+
+
+def test_it_waits_for_the_file_follows_a_new_one_and_stops_cleanly(process, tmp_path):
     path = tmp_path / "odd#1? name" / "later.sqlite"
-    api = serve(STORE_DB_PATH=path)
+    api = process(STORE_DB_PATH=path)
     for page in ("/v1/queues", "/history/search.json"):
         reply = api.get(page)
         assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
@@ -66,12 +71,12 @@ def test_a_port_in_use_is_one_message(make_hoofprint):
     assert "SERVER_PORT" in result.stderr
 
 
-def test_beyond_the_concurrency_limit_is_503(serve, tmp_path):
+def test_beyond_the_concurrency_limit_is_503(process, tmp_path):
     path = tmp_path / "locked.db"
     seed(path)
     with closing(sqlite3.connect(path, isolation_level=None)) as db, ThreadPoolExecutor() as pool:
         db.execute("pragma journal_mode = delete")  # So that a writer can hold readers up.
-        api = serve(STORE_DB_PATH=path, STORE_READ_CONCURRENCY=1)
+        api = process(STORE_DB_PATH=path, STORE_READ_CONCURRENCY=1)
         api.json("/v1/queues")
         db.execute("begin exclusive")
         calls = [pool.submit(api.get, "/v1/queues") for _ in range(2)]
@@ -106,7 +111,8 @@ def test_a_bucket_allows_its_burst_and_then_its_rate():
     assert [buckets.take("a", 1000) for _ in range(3)] == [0, 0, 2]
 
 
-def test_metrics_name_operations_and_routes_but_no_raw_path(api):
+def test_metrics_name_operations_and_routes_but_no_raw_path(process):
+    api = process()
     for path in ("/v1/search?q=x", "/v1/jobs/unlisted", "/v1/stats/job-names", "/unlisted"):
         api.get(path)
     for operation in ("search", "get", "stats_job_names"):

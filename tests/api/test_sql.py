@@ -8,7 +8,7 @@ import pytest
 
 from collector.core.clock import DAY, MINUTE, now_ms
 from datasette_plugins.site import read_metadata
-from tests.support import Hoofprint, wait_for
+from tests.support import Console, wait_for
 from tests.support.altered_console import altered_console
 from tests.support.history import finish, seed
 from tests.support.processes import ROOT
@@ -45,6 +45,14 @@ def sql(api, text, format="json", **parameters):
 
 
 @pytest.fixture(scope="module")
+def api(history, tmp_path_factory):
+    """A process, for its log, its metrics and its limit of memory."""
+    folder = tmp_path_factory.mktemp("sql")
+    with altered_console(folder, HOLD, STORE_DB_PATH=history.path) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
 def recent(tmp_path_factory):
     directory = tmp_path_factory.mktemp("recent")
     now = now_ms()
@@ -61,7 +69,7 @@ def recent(tmp_path_factory):
     lost = {"status": "overdue", "problem": "job_missing", "last_run_at": now - 40 * DAY}
     lively = scheduler("yearly", last_run_at=now - 300 * DAY)
     seed_watched(directory / "history.db", schedulers=[lively, scheduler("monthly", **lost)])
-    with Hoofprint(directory, "serve") as api:
+    with Console(directory) as api:
         yield api
 
 
@@ -151,9 +159,9 @@ def test_a_mistaken_url_is_told_why_and_logs_no_traceback(api, path, status, cau
     assert "Traceback" not in api.log[logged:]
 
 
-def test_an_unforeseen_failure_goes_to_the_log_and_not_to_the_page(serve, tmp_path):
+def test_an_unforeseen_failure_goes_to_the_log_and_not_to_the_page(make_hoofprint, tmp_path):
     seed(tmp_path / "history.db", [finish("damaged", runs='[["ready", 1, 2, "completed"]]')])
-    api = serve(LOG_FORMAT="json", STORE_DB_PATH=tmp_path / "history.db")
+    api = make_hoofprint("serve", LOG_FORMAT="json").start()
     reply = api.get("/job", id="damaged")
     assert (reply.status_code, "Its log has the cause" in reply.text) == (500, True)
     assert "TypeError" in json.loads(api.log.splitlines()[-1])["trace"]
@@ -186,12 +194,9 @@ def test_a_time_out_names_a_remedy_that_hoofprint_has(api, path):
     assert "sql_time_limit_ms" not in reply.text
 
 
-def test_the_api_answers_while_ad_hoc_sql_fills_its_pool(history, tmp_path):
+def test_the_api_answers_while_ad_hoc_sql_fills_its_pool(api, tmp_path):
     release = tmp_path / "release"
-    with (
-        altered_console(tmp_path, HOLD, STORE_DB_PATH=history.path) as api,
-        ThreadPoolExecutor(12) as pool,
-    ):
+    with ThreadPoolExecutor(12) as pool:
         heavy = [pool.submit(sql, api, "select hold(:file)", file=release) for _ in range(12)]
         try:
             wait_for(lambda: sum(query.done() for query in heavy) == 8)

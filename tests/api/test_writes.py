@@ -6,8 +6,9 @@ import jsonschema
 import pytest
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from collector.core.errors import UsageError
 from tests.api.guarded import BEARER, BROWSER, PASSWORD, TOKEN, log_in
-from tests.support import Hoofprint, wait_for
+from tests.support import Console, Hoofprint, wait_for
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
 from tests.support.watched import incident, seed_watched
@@ -31,7 +32,7 @@ def fill(path):
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     fill(folder / "history.db")
-    with Hoofprint(folder, "serve") as server:
+    with Console(folder) as server:
         yield server
 
 
@@ -81,10 +82,9 @@ def test_each_write_names_its_author(guarded, local, client):
     assert "write-4714" not in guarded.log + authors["api-write"].get("/-/metadata.json").text
 
 
-def test_readers_may_not_write_and_see_no_forms(guarded, client, make_hoofprint):
-    anonymous = make_hoofprint("serve", ALLOW_ANONYMOUS="true", API_WRITE_TOKEN="write-4714")
-    fill(anonymous.db_path)
-    anonymous.start()
+def test_readers_may_not_write_and_see_no_forms(guarded, client, start_console, tmp_path):
+    fill(tmp_path / "history.db")
+    anonymous = start_console(ALLOW_ANONYMOUS="true", API_WRITE_TOKEN="write-4714")
     before = count_actions(guarded)
     for reader in (client(guarded.url, **BEARER), client(anonymous.url)):
         for path, item in reader.get("/v1/openapi.json").json()["paths"].items():
@@ -98,16 +98,16 @@ def test_readers_may_not_write_and_see_no_forms(guarded, client, make_hoofprint)
     assert client(anonymous.url, **WRITER).post("/v1/deploys", json={"name": "v1"}).is_success
 
 
-def test_a_console_that_a_write_token_closed_says_how_to_get_in(start_hoofprint, client):
-    server = start_hoofprint("serve", API_WRITE_TOKEN="write-4714")
+def test_a_console_that_a_write_token_closed_says_how_to_get_in(start_console, client):
+    server = start_console(API_WRITE_TOKEN="write-4714")
     reply = client(server.url).get("/", headers={"accept": "text/html"})
     assert reply.status_code == 401
     assert "API_WRITE_TOKEN is set" in reply.text and "set CONSOLE_PASSWORD" in reply.text
 
 
-def test_one_token_cannot_be_both(make_hoofprint):
-    result = make_hoofprint("serve", API_TOKEN="same", API_WRITE_TOKEN="same").call("serve")
-    assert "must differ" in result.stderr
+def test_one_token_cannot_be_both(start_console):
+    with pytest.raises(UsageError, match="must differ"):
+        start_console(API_TOKEN="same", API_WRITE_TOKEN="same")
 
 
 @pytest.mark.parametrize(

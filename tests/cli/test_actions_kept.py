@@ -17,13 +17,11 @@ TAKEN = [
 ]
 
 
-@pytest.fixture
-def hoofprint(make_hoofprint):
-    hoofprint = make_hoofprint("serve")
-    seed(hoofprint.db_path, [finish(1)])
-    with closing(open_for_writing(hoofprint.db_path)) as db:
+@pytest.fixture(autouse=True)
+def history(cli):
+    seed(cli.db_path, [finish(1)])
+    with closing(open_for_writing(cli.db_path)) as db:
         actions.add(db, *TAKEN)
-    return hoofprint
 
 
 def texts(path):
@@ -34,16 +32,16 @@ def texts(path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--salvage"]])
-def test_a_copy_has_them(hoofprint, tmp_path, flags):
-    assert hoofprint.call("backup", *flags, tmp_path / "copy.db").returncode == 0
+def test_a_copy_has_them(cli, tmp_path, flags):
+    cli("backup", *flags, tmp_path / "copy.db")
     assert texts(tmp_path / "copy.db") == [action.details["text"] for action in TAKEN]
 
 
-def test_a_purge_erases_notes_and_reasons_within_its_queues(hoofprint):
-    hoofprint.call("purge", "--query", ANN, "--queue", "orders", "--yes")
-    assert texts(hoofprint.db_path)[:2] == [f'Told "{ANN}"', "(purged)"]
+def test_a_purge_erases_notes_and_reasons_within_its_queues(cli):
+    cli("purge", "--query", ANN, "--queue", "orders", "--yes")
+    assert texts(cli.db_path)[:2] == [f'Told "{ANN}"', "(purged)"]
 
-    hoofprint.call("purge", "--query", ANN, "--yes")
-    assert texts(hoofprint.db_path) == ["(purged)", "(purged)", f"Told mary-{ANN}"]
-    stored = b"".join(file.read_bytes() for file in hoofprint.directory.glob("history.db*"))
+    cli("purge", "--query", ANN, "--yes")
+    assert texts(cli.db_path) == ["(purged)", "(purged)", f"Told mary-{ANN}"]
+    stored = b"".join(file.read_bytes() for file in cli.db_path.parent.glob("history.db*"))
     assert b"Asked for by" not in stored

@@ -76,7 +76,7 @@ def test_a_broken_queue_does_not_stop_the_others(cli, shop, cleanup):
 
 
 def test_interrupted_and_rerun_beside_a_busy_collector(
-    redis_server, bullmq, start_hoofprint, make_hoofprint
+    redis_server, bullmq, start_hoofprint, make_hoofprint, cli
 ):
     client = redis_server.client
     bullmq.run("mould", data={"customer": "cus_1317"})
@@ -91,7 +91,7 @@ def test_interrupted_and_rerun_beside_a_busy_collector(
     assert backfill.wait() == 1 and "Interrupted. Run it again" in backfill.log
     assert 0 < collector.count("queue = 'old'") < 4000
 
-    assert collector.call("backfill").returncode == 0
+    cli("backfill", REDIS_URL=redis_server.url, QUEUE_EXCLUDE="mould")
     finishes = bullmq.finishes(1 + bullmq.stop_producing())[1:]
     wait_until_read(collector, client, "live")
     assert_recorded(collector, finishes, "queue = 'live'")

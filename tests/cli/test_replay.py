@@ -15,7 +15,7 @@ from collector.model import replay
 from collector.store import meta
 from collector.store.database import open_for_writing
 from collector.store.write import actions
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import BullMQ, Console, Hoofprint, RedisServer, wait_for
 from tests.support.replication import Sentinel
 
 DOWN = {"fail": "Down"}
@@ -30,8 +30,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def collector(server, tmp_path_factory):
-    with Hoofprint(tmp_path_factory.mktemp("replay"), REDIS_URL=server.url) as collector:
+    with Hoofprint(tmp_path_factory.mktemp("replay"), "collect", REDIS_URL=server.url) as collector:
         yield collector
+
+
+@pytest.fixture(scope="module")
+def console(collector):
+    with Console(collector.directory) as console:
+        yield console
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +74,7 @@ def fail(collector, bullmq, queue, jobs):
 
 @pytest.mark.parametrize("version", ["4", "5.12", "5", "6"])
 def test_held_and_removed_jobs_run_again_and_resolve_their_failures(
-    version, run, collector, server
+    version, run, collector, console, server
 ):
     queue, data = f"orders{version}", {"to": "Zoë", "price": 1.5, "lines": [None, 2**53 - 1]}
     options = {"attempts": 2, "backoff": {"type": "fixed", "delay": 1}, "priority": 3, "by": "x"}
@@ -86,7 +92,7 @@ def test_held_and_removed_jobs_run_again_and_resolve_their_failures(
         assert {outcome for outcome, _ in run.outcomes(queue).values()} <= {"skipped"}
         assert server.client.hgetall(f"bull:{queue}:meta") == settings
 
-        original = collector.json(f"/v1/jobs/{removed}", queue=queue)
+        original = console.json(f"/v1/jobs/{removed}", queue=queue)
         new_id = original["replayed_as"]["id"]
         stored = json.loads(server.client.hget(f"bull:{queue}:{new_id}", "opts"))
         assert (GONE | options).items() <= stored.items()
@@ -97,11 +103,13 @@ def test_held_and_removed_jobs_run_again_and_resolve_their_failures(
     assert (again[new_id]["name"], again[new_id]["data"]) == ("send", data)
     wait_for(lambda: collector.count("queue = ? and resolved_at", queue) == 3)
     assert run.outcomes(queue) == {}
-    assert new_id in collector.get("/job", queue=queue, id=removed).text
-    assert f"record={original['record']}" in collector.get("/job", queue=queue, id=new_id).text
+    assert new_id in console.get("/job", queue=queue, id=removed).text
+    assert f"record={original['record']}" in console.get("/job", queue=queue, id=new_id).text
 
 
-def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(run, collector, bullmq, server):
+def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(
+    run, collector, console, bullmq, server
+):
     jobs = {
         "secret": {"data": {"password": "hunter2hunter2"}},
         "link": {"data": {"html": '<a href="https://shop.test/reset?token=Zk81hQp0Lm37xWv9Tt5a">'}},
@@ -130,7 +138,7 @@ def test_what_cannot_run_as_it_was_is_skipped_with_its_reason(run, collector, bu
     assert server.client.lrange("bull:odd:wait", 0, -1) == ["reused"]
     told = run("--queue", "odd").stderr
     assert re.search("Skip 3 jobs. BullMQ has deleted it, and a secret .*removeOnFail", told)
-    redacted = {id: collector.json(f"/v1/jobs/{id}", queue="odd")["redacted"] for id in jobs}
+    redacted = {id: console.json(f"/v1/jobs/{id}", queue="odd")["redacted"] for id in jobs}
     assert redacted == dict.fromkeys(jobs, False) | {"secret": True, "link": True}
     bullmq.queue("odd", "pause")
     assert "paused" in run.outcomes("odd")["reused"][1]
@@ -168,10 +176,10 @@ def test_it_shows_the_plan_and_asks_and_can_be_interrupted(run, collector, bullm
 
 
 def test_a_replay_that_was_killed_before_its_add_is_made_up_for_once_that_is_known(
-    run, collector, bullmq, cleanup
+    run, collector, console, bullmq, cleanup
 ):
     (id,) = fail(collector, bullmq, "killed", [{"opts": GONE}])
-    job = collector.json(f"/v1/jobs/{id}", queue="killed")
+    job = console.json(f"/v1/jobs/{id}", queue="killed")
     db = cleanup.enter_context(closing(open_for_writing(collector.db_path)))
     read_at = wait_for(lambda: meta.get(db, meta.READING_AT))
     actions.add(db, replay.of(job, "ann", read_at + 10 * MINUTE))
@@ -237,7 +245,7 @@ def test_a_login_that_may_only_read_gets_the_remedy(run, collector, bullmq, serv
     assert "needs a login that may write" in said
 
 
-def test_the_consoles_command_selects_the_failures_of_its_list(run, collector, bullmq):
+def test_the_consoles_command_selects_the_failures_of_its_list(run, collector, console, bullmq):
     name = "it's -a $name"
     data = [{"to": "ann@example.com"}, {"to": "bob@example.com"}]
     ann, _ = fail(collector, bullmq, "listed", [{"name": name, "data": each} for each in data])
@@ -246,6 +254,6 @@ def test_the_consoles_command_selects_the_failures_of_its_list(run, collector, b
         "/job": {"queue": "listed", "id": ann},
     }
     for path, filters in lists.items():
-        [command] = re.findall('data-copy="(hoofprint .*?)"', collector.get(path, **filters).text)
+        [command] = re.findall('data-copy="(hoofprint .*?)"', console.get(path, **filters).text)
         said = run(*shlex.split(html.unescape(command))[2:], input="n\n", exit_code=1).stderr
         assert said.startswith("listed: Retry 1 job,")

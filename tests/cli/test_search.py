@@ -19,10 +19,10 @@ def lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def test_each_flag_gives_the_rows_of_v1_search(cli, make_hoofprint):
+def test_each_flag_gives_the_rows_of_v1_search(cli, start_console):
     start = now_ms() - 6 * HOUR
     seed(cli.db_path, random_finishes(400, start))
-    api = make_hoofprint("serve").start()
+    api = start_console()
     ((group,),) = cli.rows("select min(id) from error_groups")
     middle = start + 3 * HOUR
     for flags, parameters in [
