@@ -7,15 +7,15 @@ import orjson
 from collector.core.clock import now_ms
 from collector.fleet.connection import ClickHouse
 from collector.model.action import Action
+from collector.store.database import as_json
 
 _COLUMNS = [item.name for item in fields(Action)]
 
 
 def add(store: ClickHouse, *actions: Action, file: int = 0) -> None:
     """It may be repeated, since the id makes two such rows one. A console has no `file`."""
-    rows = (asdict(each) | {"details": orjson.dumps(each.details).decode()} for each in actions)
-    lines = b"\n".join(orjson.dumps([*row.values(), file, now_ms()]) for row in rows)
-    store.insert("actions", [*_COLUMNS, "file", "version"], lines)
+    origin = {"file": file, "version": now_ms()}
+    store.add("actions", [asdict(a) | {"details": as_json(a.details)} | origin for a in actions])
 
 
 def where(store: ClickHouse, condition: str, /, **values: object) -> list[Action]:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
+import orjson
+
 from collector.core import extras
 from collector.core.errors import HoofprintError, UsageError
 from collector.core.settings import Settings
@@ -28,6 +30,19 @@ _REMEDIES = {
     "UNKNOWN_DATABASE": _NO_TABLES,
     "UNKNOWN_TABLE": _NO_TABLES,
 }
+_WRITING = {"wait_for_async_insert": 1, "mutations_sync": 2}
+# An insert counts once most replicas have it. Writers use the first replica that is up, so they
+# see their own rows. Sequential consistency would allow only one insert at a time in each table,
+# for the whole fleet.
+_ON_A_CLUSTER = {
+    "distributed_foreground_insert": 1,
+    "insert_quorum": "auto",
+    "insert_quorum_parallel": 1,
+    "load_balancing": "in_order",
+    "prefer_localhost_replica": 0,
+}
+# ClickHouse Cloud spreads requests over its replicas. A single server ignores this.
+_OTHERWISE = {"select_sequential_consistency": 1}
 
 
 class ClickHouseError(HoofprintError):
@@ -86,6 +101,12 @@ class ClickHouse:
         with self.explained():
             self.client.raw_insert(table, columns, lines, dict(settings), "JSONCompactEachRow")
 
+    def add(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Insert rows that all have the same columns, in the same order."""
+        if rows:
+            lines = b"\n".join(orjson.dumps(list(row.values())) for row in rows)
+            self.insert(table, list(rows[0]), lines)
+
     def create_database(self) -> None:
         # Asking first lets a user without the right to create it go on where it exists.
         with self.explained():
@@ -127,6 +148,11 @@ class ClickHouse:
                     "runs, and that CLICKHOUSE_URL names its HTTP port, such as 8123 or 8443."
                 )
             raise ClickHouseError(message.strip(), name, cause if name else "") from error
+
+
+def for_writing(settings: Settings, reply_seconds: int = 120, **more: object) -> ClickHouse:
+    options = _WRITING | (_ON_A_CLUSTER if settings.clickhouse_cluster else _OTHERWISE)
+    return ClickHouse(settings, options | more, reply_seconds)
 
 
 def in_parameters(values: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -14,7 +14,7 @@ from collector.fleet import regrouping, schema
 from collector.fleet.connection import ClickHouse
 from collector.fleet.schema import FORMAT, TABLES, Table
 from collector.fleet.search.searched_tables import folded
-from collector.store.migrations.format_3.incidents import CRITICAL_KINDS, MARKS, SELECTING, SINCE
+from collector.store.migrations.format_3.incidents import reworded
 
 # What a release had and today's tables have not: "index …", "projection …" or "column …".
 REMOVED = {
@@ -62,25 +62,10 @@ _IN_THE_BACKGROUND = "settings mutations_sync = 0, alter_sync = 0"
 
 
 def _reword_incidents(store: ClickHouse) -> None:
-    """As the file's migration does. A row of format 1 has a summary, a URL and no severity."""
-    wording = (
-        "if(startsWith(wording, queue || ': '), substring(wording, length(queue) + 3), wording)"
-    )
-    values: dict[str, object] = {"critical": list(CRITICAL_KINDS), "selecting": list(SELECTING)}
-    for step, (pattern, marked) in enumerate(((SINCE, ""), *MARKS)):
-        wording = f"replaceRegexpOne({wording}, {{old{step}:String}}, {{new{step}:String}})"
-        values |= {f"old{step}": pattern, f"new{step}": marked}
-    selection = """toJSONString(mapFilter((name, value) -> value != '', mapFromArrays(
-      {selecting:Array(String)}, arrayMap(
-        name -> decodeURLFormComponent(str_to_map(queryString(selection), '=', '&')[name]),
-        {selecting:Array(String)}))))"""
-    store.execute(
-        f"""alter table {store.stored("incidents")}
-        update wording = {wording}, selection = {selection}, last_at = seen_at,
-          severity = if(has({{critical:Array(String)}}, kind), 'critical', 'warning')
-        where severity = '' settings mutations_sync = 1""",
-        **values,
-    )
+    """A row of format 1 has no severity."""
+    if rows := store.rows("select * from incidents final where severity = ''"):
+        store.add("incidents", [r | reworded(r) | {"version": r["version"] + 1} for r in rows])
+        store.execute(f"optimize table {store.stored('incidents')} final")
 
 
 def _existing_tables(store: ClickHouse) -> list[str]:

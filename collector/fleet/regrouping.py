@@ -6,8 +6,6 @@ are listed under their earlier groups, whose own rows are therefore left to expi
 
 import logging
 
-import orjson
-
 from collector.fleet.connection import ClickHouse
 from collector.grouping.stacks import own_stack
 from collector.store.migrations.format_3.regrouping import Regrouping, renames
@@ -60,10 +58,8 @@ def migrate(store: ClickHouse) -> None:
         return
     regrouping = _read(store)
     successors = regrouping.successors((old, new) for old, new in store.tuples(_LINKS))
-    links = [(old, new) for old, groups in successors.items() for new in groups - {old}]
-    if links:
-        lines = b"\n".join(map(orjson.dumps, links))
-        store.insert("earlier_groups", ("earlier", "error_group"), lines)
+    links = ((old, new) for old, groups in successors.items() for new in groups - {old})
+    store.add("earlier_groups", [{"earlier": old, "error_group": new} for old, new in links])
     patterns = dict(
         map(tuple, store.tuples("select id, max(pattern) from error_groups group by id"))
     )

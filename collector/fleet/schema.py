@@ -368,4 +368,4 @@ def _get(store: ClickHouse, key: str) -> float:
 
 
 def put(store: ClickHouse, key: str, value: float, version: int) -> None:
-    store.insert("meta", ("key", "value", "version"), f'["{key}",{value},{version}]'.encode())
+    store.add("meta", [{"key": key, "value": value, "version": version}])

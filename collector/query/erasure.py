@@ -9,12 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
-import orjson
-
 from collector.core.errors import UsageError
-from collector.model import incident_wording
-from collector.model.keys import LAST_MS
-from collector.model.queues import is_among
 from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
@@ -30,10 +25,6 @@ PURGED = "(purged)"
 # An open job is still going on, so it is in no range of time that has an end.
 _TIME_FIELDS = {"jobs": "finished_at", "unfinished": "open_until", "attempts": "ended_at"}
 _PLACEHOLDERS = re.compile(r"<[a-z]+>|\(purged\)|^__other__$")
-# What a purge does to an incident's columns. The marks around job text are those of its wording.
-QUOTE, PURGED_QUOTE = "⟦[^⟧]*⟧", f"⟦{PURGED}⟧"
-INCIDENT_TEXTS = "queue, subject, wording || latest_wording, selection"
-_SELECTED_TEXT = ("id", "name", "trace_id", "scheduler_id")
 
 
 class Rows(Protocol[Key]):
@@ -164,35 +155,6 @@ class Erasure:
         if queue not in (filters.queue or [queue]):
             return False
         return self.is_quoted_in(name, *texts) if self.has_words else name in (filters.name or ())
-
-    def takes_incident(self, queue: str, subject: str, wording: str, selection: str) -> bool:
-        """Given its INCIDENT_TEXTS. Our own words, counts and times are not job text."""
-        selected = (
-            text for name, text in orjson.loads(selection).items() if name in _SELECTED_TEXT
-        )
-        return self.takes_name(queue, subject, *incident_wording.quotes(wording), *selected)
-
-    def takes_action(self, details: str) -> bool:
-        """Whether a note or a mute's reason has to go. The rest of an action is no free text."""
-        written = orjson.loads(details)
-        text, queue = written.get("text"), written.get("queue")
-        is_in_scope = not self.filters.queue or any(is_among(q, queue) for q in self.filters.queue)
-        return bool(text) and is_in_scope and self.is_quoted_in(text)
-
-    def takes_cause(self, queue: str, cause: str | None, started_at: int, seen_at: int) -> bool:
-        """Whether an incident's cause has to go. It quotes a field of its jobs and a value."""
-        filters = self.filters
-        if not cause or queue not in (filters.queue or [queue]):
-            return False
-        if not self.has_words:
-            # Many jobs share a cause, so it goes with the jobs of its time, and not with just one.
-            is_one = filters.id is not None or filters.trace_id is not None
-            since, until = filters.since_ms or 0, filters.until_ms or LAST_MS
-            return not (is_one or filters.error_group) and since <= seen_at and started_at < until
-        suspect = orjson.loads(cause)
-        field, value = suspect["field"], suspect["value"] or ""
-        asked = (term for term in tree.positive_terms(self.query) if isinstance(term, AtPath))
-        return self.is_quoted_in(field, value) or any(term.value == value for term in asked)
 
 
 def words_of(term: Words | WholeValue) -> tuple[str, ...]:

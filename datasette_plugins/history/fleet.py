@@ -12,10 +12,9 @@ from typing import TypeVar
 
 from collector.core.settings import Settings
 from collector.fleet import actions, schema
-from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed
+from collector.fleet.connection import ClickHouse, ClickHouseError, check_installed, for_writing
 from collector.fleet.read import clickhouse_history
 from collector.fleet.read.actions import ClickHouseActions
-from collector.fleet.shipping.shipper import for_writing
 from collector.history import History
 from collector.model.action import Action
 from datasette_plugins.history.pools import REQUEST, ServedHistory

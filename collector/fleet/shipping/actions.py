@@ -1,7 +1,6 @@
 """Exchanging actions: the file's own go to ClickHouse, and those that concern it come home."""
 
 import sqlite3
-from collections.abc import Iterable
 from dataclasses import replace
 
 from collector.core.clock import DAY, HOUR, now_ms
@@ -9,11 +8,11 @@ from collector.core.settings import Settings
 from collector.fleet import actions as in_fleet
 from collector.fleet.connection import ClickHouse
 from collector.fleet.shipping.claim import Claim
-from collector.model.action import LOGOUT, MUTE, UNMUTE, Action
+from collector.model.action import LOGOUT, MUTE, UNMUTE
 from collector.query.erasure import PURGED
 from collector.store import actions as in_file
 from collector.store.bulk_sql import select_rows
-from collector.store.database import as_json, transaction
+from collector.store.database import as_json
 from collector.store.write import actions
 
 # An action's `version` is when it was inserted, by a clock that may be so far behind ours.
@@ -44,27 +43,15 @@ class ActionExchange:
         ours = {id for (id,) in select_rows(self._db, "id", "actions")}
         # What the file has let expire stays away.
         kept_from = now - self._days * DAY if self._days else 0
-        self._bring_home(
-            [a for a in theirs if a.id in ours or a.at >= kept_from or a.kind in (MUTE, UNMUTE)]
-        )
+        home = (a for a in theirs if a.id in ours or a.at >= kept_from or a.kind in (MUTE, UNMUTE))
+        actions.add(self._db, *home)
         fetched = {action.id for action in theirs}
         if unsent := ours - self._shared - fetched:
-            self._send(claim, self._in_file(unsent))
+            self._send(claim, unsent)
         self._shared, self._since = ours | fetched, now - _CLOCKS_DIFFER
 
-    def _in_file(self, ids: Iterable[str]) -> list[Action]:
-        return in_file.where(self._db, "id in (select value from json_each(?))", as_json([*ids]))
-
-    def _bring_home(self, theirs: list[Action]) -> None:
-        texts = {a.id: a.details.get("text") for a in self._in_file(a.id for a in theirs)}
-        new = [action for action in theirs if action.id not in texts]
-        purged = [a for a in theirs if a.details.get("text") == PURGED != texts.get(a.id, PURGED)]
-        if new or purged:
-            with transaction(self._db):
-                actions.add(self._db, *new)
-                actions.rewrite(self._db, purged)
-
-    def _send(self, claim: Claim, own: list[Action]) -> None:
+    def _send(self, claim: Claim, ids: set[str]) -> None:
+        own = in_file.where(self._db, "id in (select value from json_each(?))", as_json([*ids]))
         # Whoever ends the whole fleet's mute at one collector ends it for all.
         for_all = {m.id for m in in_fleet.where(self._store, f"kind = '{MUTE}' and instance = ''")}
         placed = (replace(a, instance="" if a.subject in for_all else claim.instance) for a in own)

@@ -9,7 +9,9 @@ copy of the file then finds that its claim is not the latest, and is refused lik
 import secrets
 import sqlite3
 import time
-from dataclasses import asdict, dataclass, field, fields, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import orjson
 
@@ -72,17 +74,21 @@ class Claim:
     failed_expired_to: int = 0
     attempts_expired_to: int = 0
 
-    def next_version(self) -> int:
-        """Rises whatever the clock does. After a crash, the clock skips those that were in use."""
+    def origin(self) -> dict[str, object]:
+        """The columns that say where a new version of a row comes from.
+
+        The version rises whatever the clock does. After a crash, the clock skips those in use.
+        """
         self.version = max(self.version + 1, time.time_ns())
-        return self.version
+        return {name: getattr(self, name) for name in ("instance", "file", "claim", "version")}
+
+    def send(self, store: ClickHouse, table: str, rows: Iterable[dict[str, Any]]) -> None:
+        """A later version replaces an earlier one, so rows may be sent any number of times."""
+        origin = self.origin()
+        store.add(table, [row | origin for row in rows])
 
     def publish(self, store: ClickHouse) -> None:
-        self.next_version()
-        store.insert("claims", _COLUMNS, orjson.dumps(list(asdict(self).values())))
-
-
-_COLUMNS = [item.name for item in fields(Claim)]
+        self.send(store, "claims", [asdict(self)])
 
 
 def saved_state(db: sqlite3.Connection) -> State | None:
@@ -113,7 +119,7 @@ def _offer_all(db: sqlite3.Connection, state: State) -> None:
 
 
 def latest(store: ClickHouse, instance: str) -> Claim | None:
-    sql = f"select {', '.join(_COLUMNS)} from latest_claims where instance = {{name:String}}"
+    sql = "select * from latest_claims where instance = {name:String}"
     return next((Claim(**row) for row in store.rows(sql, name=instance)), None)
 
 

@@ -1,4 +1,4 @@
-"""Finding the finishes and attempts of the file that ClickHouse has already, under whichever key.
+"""Finding the rows of the file that ClickHouse has already, under whichever key.
 
 The file itself may have sent them, or a collector that follows the same queue of the same Redis.
 """
@@ -19,6 +19,7 @@ from collector.model.keys import first_seq
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
 from collector.store.write.identity import NEAR_MS
+from collector.store.write.unfinished import IS_ENDED
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _IDENTITY = {
     "jobs": "id, queue, state, stream_id, finished_at, finished_on",
     "attempts": "id, queue, attempt, event_id, ended_at, ended_at as again",
+    "unfinished": f"id, queue, {IS_ENDED}, '', seq as own, seq as again",
 }
 _OURS = "(instance = {instance:String} or file in {former:Array(UInt32)})"
 # A scheduler gives its runs the same ids in every Redis, and two may end in the same millisecond.
@@ -64,6 +66,11 @@ class Copies:
 
     def of_this_file(self, seqs: list[int]) -> set[int]:
         return {ours.seq for ours, _ in self._pairs(seqs, _OURS)}
+
+    def ended_under_a_former_name(self, seqs: list[int]) -> set[int]:
+        """Like finishes, these stay where they are. Only open jobs move to the new name."""
+        whose = f"file in {{former:Array(UInt32)}} and {IS_ENDED}"
+        return {ours.seq for ours, _ in self._pairs(seqs, whose)}
 
     def of_other_collectors(self, seqs: list[int]) -> set[int]:
         return set(self._twins(seqs))

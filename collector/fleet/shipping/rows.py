@@ -17,9 +17,7 @@ from collector.fleet.schema import TABLES, USUAL_ATTEMPT_WORDS, USUAL_JOB_WORDS
 from collector.fleet.shipping import folding
 from collector.fleet.shipping.claim import Claim, State
 from collector.fleet.shipping.copies import Copies
-from collector.fleet.shipping.summaries import insert_versions
 from collector.model.keys import SEQ_BITS, first_seq
-from collector.model.record import ENDED_STATUSES
 from collector.store import outbox
 from collector.store.database import as_json
 from collector.store.indexes import GIVEN
@@ -50,21 +48,21 @@ class RowSender:
         """Send a batch, of which a repeat may have arrived in part. Returns the rows sent."""
         sent = 0
         for name in _SOURCES:
-            seqs = outbox.keys(self._db, last_id, name)
-            if TABLES[name].is_daily:
-                sent += self._send_once(name, seqs, is_repeat)
-            else:
-                sent += self._send_versions(name, seqs)
+            if seqs := outbox.keys(self._db, last_id, name):
+                copies = Copies(self._store, self._db, self._state, name)
+                if TABLES[name].is_daily:
+                    sent += self._send_once(name, seqs, copies, is_repeat)
+                else:
+                    sent += self._send_versions(name, seqs, copies)
         return sent
 
-    def _send_once(self, name: str, seqs: list[int], is_repeat: bool) -> int:
+    def _send_once(self, name: str, seqs: list[int], copies: Copies, is_repeat: bool) -> int:
         """ClickHouse keeps every row that it is sent, so we leave out those that it has.
 
         An insert that is still under way cannot be seen. Its repeat has the same bytes and so the
         same token, for which ClickHouse drops it. An insert covers one day, so it arrives whole.
         """
         overlap = first_seq(self._state.overlap_to + NEAR_MS) if self._state.overlap_to else 0
-        copies = Copies(self._store, self._db, self._state, name)
         known = copies.of_this_file([seq for seq in seqs if is_repeat or seq < overlap])
         theirs = copies.of_other_collectors([seq for seq in seqs if seq not in known])
         seqs = [seq for seq in seqs if seq not in theirs]
@@ -83,39 +81,21 @@ class RowSender:
                     sent += len(found)
             under_way.result()
         copies.keep_one(seqs)
-        shared = ["queue", "other"]
-        insert_versions(self._store, self._claim, "shared_queues", shared, [*copies.shared])
+        shared = ({"queue": queue, "other": other} for queue, other in copies.shared)
+        self._claim.send(self._store, "shared_queues", shared)
         return sent
 
-    def _send_versions(self, name: str, seqs: list[int]) -> int:
-        """A later version replaces an earlier one, so these may be sent any number of times."""
-        claim = self._claim
-        source = {"instance": claim.instance, "file": claim.file, "claim": claim.claim}
-        source["version"] = claim.next_version()
-        if name == "unfinished" and seqs and self._state.former_files:
-            seqs = sorted(set(seqs) - self._ended_under_a_former_name(seqs))
-        gone = set(seqs)
-        for found, lines in self._inserts(name, seqs, source):
-            self._store.insert(name, _columns(name, source), lines)
+    def _send_versions(self, name: str, seqs: list[int], copies: Copies) -> int:
+        if name == "unfinished" and self._state.former_files:
+            seqs = sorted(set(seqs) - copies.ended_under_a_former_name(seqs))
+        origin, gone = self._claim.origin(), set(seqs)
+        for found, lines in self._inserts(name, seqs, origin):
+            self._store.insert(name, _columns(name, origin), lines)
             gone.difference_update(found)
-        if gone and name == "unfinished":
-            marks = (orjson.dumps([*source.values(), seq, 1, now_ms()]) for seq in sorted(gone))
-            columns = [*source, "seq", "deleted", "status_since"]
-            self._store.insert(name, columns, b"\n".join(marks))
+        if name == "unfinished":
+            marks = ({"seq": seq, "deleted": 1, "status_since": now_ms()} for seq in sorted(gone))
+            self._claim.send(self._store, name, marks)
         return len(seqs)
-
-    def _ended_under_a_former_name(self, seqs: list[int]) -> set[int]:
-        """Like finishes, these stay where they are. Only open jobs move to the new name."""
-        ended = f"select seq, id from unfinished where status in {ENDED_STATUSES}"
-        ours = set(self._db.execute(f"{ended} and {GIVEN}", (as_json(seqs),)))
-        theirs = self._store.stream(
-            f"{ended} and file in {{former:Array(UInt32)}}"
-            " and seq between {low:Int64} and {high:Int64}",
-            former=self._state.former_files,
-            low=seqs[0],
-            high=seqs[-1],
-        )
-        return {seq for seq, id in theirs if (seq, id) in ours}
 
     def _inserts(
         self, name: str, seqs: list[int], constants: dict[str, Any]

@@ -12,13 +12,12 @@ from collector.core.clock import now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import Settings
 from collector.fleet import migrations, schema
-from collector.fleet.connection import ClickHouse, ClickHouseError
+from collector.fleet.connection import ClickHouse, ClickHouseError, for_writing
 from collector.fleet.purge import requests as purge_requests
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.actions import ActionExchange
 from collector.fleet.shipping.claim import Claim, NameTaken, State
 from collector.fleet.shipping.rows import RowSender
-from collector.fleet.shipping.series import SeriesSender
 from collector.fleet.shipping.summaries import SummarySender
 from collector.store import meta, outbox
 from collector.store.database import transaction
@@ -27,19 +26,6 @@ log = logging.getLogger(__name__)
 
 _BATCH_ROWS = 100_000
 _LONGEST_PAUSE_SECONDS = 30
-_WRITING = {"wait_for_async_insert": 1, "mutations_sync": 2}
-# An insert counts once most replicas have it. Shippers write to and read from the first replica
-# that is up, so they see their own rows. Sequential consistency would allow only one insert at a
-# time in each table, for the whole fleet.
-_ON_A_CLUSTER = {
-    "distributed_foreground_insert": 1,
-    "insert_quorum": "auto",
-    "insert_quorum_parallel": 1,
-    "load_balancing": "in_order",
-    "prefer_localhost_replica": 0,
-}
-# ClickHouse Cloud spreads requests over its replicas. A single server ignores this.
-_OTHERWISE = {"select_sequential_consistency": 1}
 
 
 def instance_name(settings: Settings) -> str:
@@ -48,11 +34,6 @@ def instance_name(settings: Settings) -> str:
             "Set INSTANCE_NAME, such as production-eu. It names this collector's rows."
         )
     return settings.instance_name
-
-
-def for_writing(settings: Settings, reply_seconds: int = 120) -> ClickHouse:
-    options = _WRITING | (_ON_A_CLUSTER if settings.clickhouse_cluster else _OTHERWISE)
-    return ClickHouse(settings, options, reply_seconds)
 
 
 def connect(settings: Settings, *, may_create: bool = True) -> ClickHouse:
@@ -86,7 +67,6 @@ class Shipper:
         self._store = store
         self._summaries: SummarySender | None = None
         self._actions = ActionExchange(settings, store, db)
-        self._series: SeriesSender | None = None
 
     def ship(self, purge: Callable[[Settings, list[Path]], None] = purge_requests.fulfil) -> int:
         """Send all that has changed up to now, and carry out purges. Returns the rows sent."""
@@ -115,14 +95,13 @@ class Shipper:
                 state.batch_end, state.is_all_in_outbox = last_id, False
                 state.save(db)
                 outbox.offer(db, last_id)
-        is_first = not (self._summaries and self._summaries.claim == claim.claim)
-        if not (self._summaries and self._series) or is_first:
-            self._series = SeriesSender(self._store, db, state)
-            self._summaries = SummarySender(self._store, db, claim.claim)
-        self._summaries.send(claim)  # First, so that the rows' error groups are there for them.
+        summaries = earlier = self._summaries
+        if not summaries or summaries.claim != claim.claim:
+            summaries = self._summaries = SummarySender(self._store, db, state)
+        summaries.send_small_tables(claim)  # First, so that the rows' error groups are there.
         self._actions.exchange(claim)
         sent = RowSender(self._store, db, state, claim).send(last_id, is_repeat=is_repeat)
-        self._series.send(claim)
+        summaries.send_series(claim)
 
         claim.batches, claim.last_seen = state.batches + bool(last_id), now_ms()
         claim.lag_ms = outbox.lag_ms(db, after=last_id)
@@ -136,7 +115,7 @@ class Shipper:
                 outbox.acknowledge(db, last_id)
                 state.batches, state.batch_end = claim.batches, None
                 state.save(db)
-        if is_first:
+        if summaries is not earlier:
             schema.settle_ttl(self._store)
         return sent
 

@@ -1,9 +1,9 @@
 """Erasing jobs: their rows, and what the summaries quote of them."""
 
 import functools
-import re
 import sqlite3
 from operator import attrgetter
+from typing import Any
 
 from collector.core.clock import now_ms
 from collector.grouping.groups import SAMPLE_LENGTH, group_of
@@ -11,11 +11,13 @@ from collector.grouping.stacks import own_stack
 from collector.grouping.templates import says_no_more
 from collector.model.keys import LAST_MS, digest
 from collector.model.record import OTHER_ERRORS
-from collector.query.erasure import INCIDENT_TEXTS, PURGED, PURGED_QUOTE, QUOTE, Erasure
+from collector.query.erasure import PURGED, Erasure
 from collector.query.filters import Filters
 from collector.store import indexes
 from collector.store.bulk_sql import insert_rows, select_rows
-from collector.store.database import as_json, transaction
+from collector.store.database import as_json, tables, transaction
+from collector.store.indexes import GIVEN
+from collector.store.purge import quotes
 from collector.store.purge.scan import Matches
 from collector.store.search.search import newest
 from collector.store.write import attempts, rows, totals, unfinished
@@ -41,12 +43,11 @@ def erase(db: sqlite3.Connection, found: Matches, erasure: Erasure) -> int:
     pacer = WritePacer()
     counted_under: set[totals.Key] = set()
     erased = 0
-    for start in range(0, max(map(len, (found.seqs, found.unfinished, found.attempts))), _BATCH):
+    doomed = found.seqs, found.unfinished, found.attempts
+    for start in range(0, max(map(len, doomed)), _BATCH):
         part = slice(start, start + _BATCH)
         with pacer, transaction(db):
-            _delete_attempts(db, found.attempts[part])
-            erased += _delete_unfinished(db, found.unfinished[part])
-            erased += _delete(db, found.seqs[part], counted_under)
+            erased += _delete(db, counted_under, *(seqs[part] for seqs in doomed))
     quoting = list(
         {
             group
@@ -61,62 +62,48 @@ def erase(db: sqlite3.Connection, found: Matches, erasure: Erasure) -> int:
             _requote(db, quoting[start : start + _BATCH])
             _forget_names(db, keys[start : start + _BATCH])
     with transaction(db):
-        _erase_from_incidents(db, erasure)
-        _erase_schedulers(db, erasure)
-        _erase_from_actions(db, erasure)
+        _erase_quotes(db, erasure)
     return erased
 
 
-def _delete(db: sqlite3.Connection, seqs: list[int], counted_under: set[totals.Key]) -> int:
-    doomed = select_rows(
-        db,
-        "queue, id, state, finished_at, finished_on, name, error_group",
-        "jobs where seq in (select value from json_each(?))",
-        as_json(seqs),
-    )
-    tombstones = [(digest(queue, id), *rest[:3]) for queue, id, *rest in doomed]
-    insert_rows(db, "insert into purged", tombstones)
-    _delete_attempts(db, _attempts_of(db, "jobs", "finished_at", seqs))
-    rows.delete(db, seqs)
-    _requote(db, list({group for *_, group in doomed if group}))
+def _delete(
+    db: sqlite3.Connection,
+    counted_under: set[totals.Key],
+    finishes: list[int],
+    others: list[int],
+    thrown: list[int],
+) -> int:
+    """Delete finishes and other jobs with their attempts, and leave marks that keep them out."""
+
+    def read(table: str, columns: str, seqs: list[int]) -> list[Any]:
+        return select_rows(db, f"error_group, {columns}", f"{table} where {GIVEN}", as_json(seqs))
+
+    thrown = [*thrown, *_attempts_of(db, "jobs", "finished_at", finishes)]
+    thrown += _attempts_of(db, "unfinished", "seen_at", others)
+    ended = read("jobs", "queue, id, name, state, finished_at, finished_on", finishes)
+    left = read("unfinished", f"queue, id, created_at, {unfinished.IS_OPEN}", others)
+    groups = {group for group, *_ in (*ended, *left, *read("attempts", "seq", thrown)) if group}
+    marks = [(digest(queue, id), *finish) for _, queue, id, _, *finish in ended]
+    insert_rows(db, "insert into purged", marks)
+    marks = [(digest(queue, id), at, now_ms()) for _, queue, id, at, is_open in left if is_open]
+    insert_rows(db, "insert into purged_unfinished", marks)
+    attempts.delete(db, list(set(thrown)))
+    unfinished.delete(db, others)
+    rows.delete(db, finishes)
+    _requote(db, list(groups))
     counted_under.update(
         key
-        for queue, _, state, at, _, name, group in doomed
+        for group, queue, _, name, state, at, _ in ended
         for key in totals.keys_counting(at, state, queue, name, group)
         if key.split != "error"
     )
-    return len(doomed)
-
-
-def _delete_unfinished(db: sqlite3.Connection, seqs: list[int]) -> int:
-    columns = f"queue, id, created_at, {unfinished.IS_OPEN}, error_group"
-    doomed = select_rows(db, columns, f"unfinished where {indexes.GIVEN}", as_json(seqs))
-    insert_rows(
-        db,
-        "insert into purged_unfinished",
-        [(digest(q, id), at, now_ms()) for q, id, at, is_open, _ in doomed if is_open],
-    )
-    _delete_attempts(db, _attempts_of(db, "unfinished", "seen_at", seqs))
-    unfinished.delete(db, seqs)
-    _requote(db, list({group for *_, group in doomed if group}))
-    return len(doomed)
+    return len(ended) + len(left)
 
 
 def _attempts_of(db: sqlite3.Connection, table: str, end: str, seqs: list[int]) -> list[int]:
-    found = select_rows(
-        db,
-        "attempts.seq",
-        f"""{table} as job cross join attempts using (id, queue) where job.{indexes.GIVEN}
-        and (attempts.created_at = job.created_at or ended_at between job.created_at and {end})""",
-        as_json(seqs),
-    )
-    return [seq for (seq,) in found]
-
-
-def _delete_attempts(db: sqlite3.Connection, seqs: list[int]) -> None:
-    groups = select_rows(db, "error_group", f"attempts where {indexes.GIVEN}", as_json(seqs))
-    attempts.delete(db, seqs)
-    _requote(db, list({group for (group,) in groups if group}))
+    source = f"""{table} as job cross join attempts using (id, queue) where job.{GIVEN}
+      and (attempts.created_at = job.created_at or ended_at between job.created_at and {end})"""
+    return [seq for (seq,) in select_rows(db, "attempts.seq", source, as_json(seqs))]
 
 
 def _requote(db: sqlite3.Connection, groups: list[str]) -> None:
@@ -176,38 +163,13 @@ def _forget_names(db: sqlite3.Connection, keys: list[totals.Key]) -> None:
     totals.fold_names(db, [key for key in keys if (key.queue, key.name) not in in_use])
 
 
-def _erase_from_incidents(db: sqlite3.Connection, erasure: Erasure) -> None:
-    """An incident keeps our own words and its times. The error groups must be requoted first."""
-    # The pattern of a group whose last row was purged may hold more than the words asked for.
-    quotes = db.execute(
-        f"""select incidents.id, pattern = ? and kind != 'flow_blocked', cause, started_at,
-          seen_at, wording, latest_wording, {INCIDENT_TEXTS}
-        from incidents left join error_groups on error_groups.id = error_group""",
-        (PURGED,),
-    ).fetchall()
-    for id, has_lost_group, cause, start, end, peak, latest, queue, *texts in quotes:
-        if has_lost_group or erasure.takes_incident(queue, *texts):
-            db.execute(
-                """update incidents set subject = ?, wording = ?, latest_wording = ?,
-                selection = '{}' where id = ?""",
-                (PURGED, *(re.sub(QUOTE, PURGED_QUOTE, each) for each in (peak, latest)), id),
-            )
-        if has_lost_group or erasure.takes_cause(queue, cause, start, end):
-            db.execute("update incidents set cause = null where id = ?", (id,))
-
-
-def _erase_schedulers(db: sqlite3.Connection, erasure: Erasure) -> None:
-    """One that the queue still has is read again."""
-    schedulers = db.execute("select queue, name, scheduler_id from schedulers").fetchall()
-    db.executemany(
-        "delete from schedulers where queue = ? and scheduler_id = ?",
-        [(queue, id) for queue, name, id in schedulers if erasure.takes_name(queue, name, id)],
-    )
-
-
-def _erase_from_actions(db: sqlite3.Connection, erasure: Erasure) -> None:
-    written = db.execute("select id, details from actions").fetchall()
-    db.executemany(
-        "update actions set details = json_set(details, '$.text', ?) where id = ?",
-        [(PURGED, id) for id, details in written if erasure.takes_action(details)],
-    )
+def _erase_quotes(db: sqlite3.Connection, erasure: Erasure) -> None:
+    """The error groups must be requoted first."""
+    lost = {id for (id,) in db.execute("select id from error_groups where pattern = ?", (PURGED,))}
+    for table in map(tables(db).table, quotes.TABLES):
+        for key, row in list(table.pks_and_rows_where()):
+            new = quotes.changes(erasure, table.name, row, row.get("error_group") in lost)
+            if new is None:
+                table.delete(key)
+            elif new:
+                table.update(key, dict(new))

@@ -1,24 +1,22 @@
 """Adding actions to the file, which the console, a command or the shipper may do at any time."""
 
 import sqlite3
-from collections.abc import Iterable
 
 from collector.model.action import Action
+from collector.query.erasure import PURGED
 from collector.query.filters import Filters
 from collector.store.actions import SqliteActions
 from collector.store.bulk_sql import insert_rows
 from collector.store.database import as_json
 
+_TAKE_PURGE = f"""on conflict do update set details = excluded.details
+where excluded.details ->> 'text' = '{PURGED}' and details ->> 'text' != '{PURGED}'"""
+
 
 def add(db: sqlite3.Connection, *actions: Action) -> None:
-    """One that the file has already stays as it is."""
+    """One that the file has already stays as it is, unless its text has been purged elsewhere."""
     rows = [(a.id, a.kind, a.who, a.at, a.subject, as_json(a.details)) for a in actions]
-    insert_rows(db, "insert or ignore into actions (id, kind, who, at, subject, details)", rows)
-
-
-def rewrite(db: sqlite3.Connection, purged: Iterable[Action]) -> None:
-    rows = [(as_json(action.details), action.id) for action in purged]
-    db.executemany("update actions set details = ? where id = ?", rows)
+    insert_rows(db, "insert into actions (id, kind, who, at, subject, details)", rows, _TAKE_PURGE)
 
 
 def expire(db: sqlite3.Connection, before: int) -> None:

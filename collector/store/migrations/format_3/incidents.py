@@ -2,6 +2,7 @@
 
 import json
 import re
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from sqlite_utils import Database
@@ -26,10 +27,9 @@ alter table incidents add deploy text;
 alter table incidents add acknowledged_by text;
 alter table incidents add muted integer not null default 0;
 """
-# These serve the migration of a fleet too, so each must mean the same to Python and to RE2.
-CRITICAL_KINDS = ("retry_storm", "failure_spike", "queue_stuck")
-SINCE = r", since (\d+ \w+ )?\d\d:\d\d UTC$"
-MARKS = (
+_CRITICAL_KINDS = ("retry_storm", "failure_spike", "queue_stuck")
+_MARKS = (
+    (r", since (\d+ \w+ )?\d\d:\d\d UTC$", ""),
     (r"^((?:at least )?[\d,]+ jobs? .*?(?: on |new error, ))(.*)$", r"\1⟦\2⟧"),
     ("⟦various errors⟧$", "various errors"),
     (r"^job (.*?) \((.*)\)( .*still running)", r"job ⟦\1⟧ (⟦\2⟧)\3"),
@@ -39,20 +39,24 @@ MARKS = (
         r"⟦\1⟧\2⟦\3⟧)",
     ),
 )
-SELECTING = ("error_group", "errored", "id", "trace_id")
+_SELECTING = ("error_group", "errored", "id", "trace_id")
 
 
 def migrate(db: Database) -> None:
     db.executescript(_COLUMNS)
-    rows = db.execute("select id, kind, queue, wording, selection from incidents").fetchall()
-    for id, kind, queue, summary, url in rows:
-        wording = re.sub(SINCE, "", summary.removeprefix(f"{queue}: "))
-        for pattern, marked in MARKS:
-            wording = re.sub(pattern, marked, wording, count=1)
-        selection = {name: v for name, v in parse_qsl(urlsplit(url).query) if name in SELECTING}
-        severity = "critical" if kind in CRITICAL_KINDS else "warning"
-        db.execute(
-            """update incidents set wording = ?, selection = ?, severity = ?, last_at = seen_at
-            where id = ?""",
-            (wording, json.dumps(selection), severity, id),
-        )
+    for row in list(db.table("incidents").rows):
+        db.table("incidents").update(row["id"], reworded(row))
+
+
+def reworded(row: dict[str, Any]) -> dict[str, Any]:
+    """The new values of a row whose renamed columns still hold a summary and a URL. Fleets too."""
+    wording = row["wording"].removeprefix(f"{row['queue']}: ")
+    for pattern, marked in _MARKS:
+        wording = re.sub(pattern, marked, wording, count=1)
+    parameters = parse_qsl(urlsplit(row["selection"]).query)
+    return {
+        "wording": wording,
+        "selection": json.dumps({name: text for name, text in parameters if name in _SELECTING}),
+        "severity": "critical" if row["kind"] in _CRITICAL_KINDS else "warning",
+        "last_at": row["seen_at"],
+    }
