@@ -2,6 +2,9 @@
 
 import json
 import random
+from contextlib import closing
+from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -102,15 +105,22 @@ def test_no_query_is_a_syntax_error_and_both_forms_agree(pasted, query):
         assert search.newest(pasted, filters, 100) == [seq for (seq,) in plain]
 
 
+@pytest.fixture(scope="module")
+def reused():
+    with closing(open_for_writing(Path(":memory:"))) as db:
+        yield db, count(1)
+
+
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.text(min_size=1, max_size=40), st.booleans())
-def test_any_text_in_a_payload_finds_its_job(tmp_path_factory, text, escaped):
+def test_any_text_in_a_payload_finds_its_job(reused, text, escaped):
     query = parse_filters({"q": text}).q
     if query and tokens(query) and "\\" not in text:
-        db = open_for_writing(tmp_path_factory.mktemp("text") / "history.db")
+        db, numbers = reused
+        at = START + next(numbers)
         data = json.dumps({"text": text}, ensure_ascii=escaped)
-        store.commit(db, Batch([finish("1", START, data=data)]))
-        assert ids(db, q=text) == ["1"]
+        store.commit(db, Batch([finish("1", at, data=data)]))
+        assert ids(db, q=text, since_ms=str(at)) == ["1"]
 
 
 def matches(record, filters):

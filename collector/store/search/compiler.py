@@ -19,9 +19,10 @@ from collector.query.tree import (
     Query,
     StartsWith,
     Value,
+    Words,
 )
 from collector.query.words import parse_words
-from collector.store.search import lookups, paths
+from collector.store.search import lookups, verdicts
 from collector.store.search.row_tests import RowTest
 from collector.store.search.searched_tables import JOBS, SearchedTable
 
@@ -61,7 +62,9 @@ class Compiled:
                 return f"(({self._comparison(query)}) is true)"
         self._is_unsure = True
         if isinstance(query, AtPath):
-            return paths.verdict(query, self.table.documents[query.root], self._bind)
+            return verdicts.of_path(query, self.table.documents[query.root], self._bind)
+        if isinstance(query, Words) and depth:  # It is never false, so alone it rules out no row.
+            return verdicts.of_words(query, self.table.documents["data"], self._bind)
         return "null"
 
     def _comparison(self, term: Condition) -> str:

@@ -27,7 +27,7 @@ _FEW_CANDIDATES = 500  # Testing so many rows is quicker than asking the index a
 _BEAT = 251
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
-_ONE_CHARACTER_COST = 20  # So many times as much, since it starts a good part of all terms.
+_ONE_CHARACTER_SHARE = 25  # Such a prefix starts so many terms that one row in 25 is tried.
 _SCAN_BYTES = 64 * 2**20
 
 
@@ -83,13 +83,18 @@ class _Search:
             yield from self._scan(prefixes, limit)
         if self._compiled.low < self._high:
             for row in self._rows(prefixes.exact):
-                if self._passes(row):
+                if row[1] or self._passes(row):
                     yield row[0]
 
     def _scan(self, prefixes: Prefixes, limit: int) -> Iterator[int]:
         """Test costly prefixes on the newest rows' text, for as long as that is the quicker way."""
         has_words = predicate(self._compiled.lookup, _phrase_test)
-        least = _SCAN_ROWS * (_ONE_CHARACTER_COST if 1 in map(len, prefixes.costly) else 1)
+        least = _SCAN_ROWS
+        if 1 in map(len, prefixes.costly):
+            (rows,) = self._db.execute(
+                f"select count(*) from {self._compiled.table.name}"
+            ).fetchone()
+            least = max(least, rows // _ONE_CHARACTER_SHARE)
         worth = least * _SCANS_PER_PREFIX * len(prefixes.costly)
         scanned = found = size = 0
         for row in self._rows(prefixes.cheap, with_text=True):

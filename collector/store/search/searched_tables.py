@@ -144,7 +144,8 @@ left join (select seq as open_job, data, logs from unfinished_details) as other
 _JOB_DATA = "coalesce(finished.data, other.data)"
 _JOB_LOGS: Texts = {"coalesce(finished.logs, other.logs)": searchable}
 _JOB_RESULT: Texts = {"finished.result": searchable}
-_JOB_TRACE = _of_job("otel_trace_id")
+_JOB_TRACE = """coalesce((select otel_trace_id from jobs where seq = finish),
+  (select otel_trace_id from unfinished where seq = open_job))"""
 
 ATTEMPTS = SearchedTable(
     name="attempts",
@@ -165,7 +166,7 @@ ATTEMPTS = SearchedTable(
         "ran_again": "false",  # An attempt is tested by its job's latest finish.
         "scheduler_id": _of_job("scheduler_id"),
         "unknown_runs": _of_job("unknown_runs", _UNKNOWN_RUNS),
-        "otel_trace_id": _JOB_TRACE,
+        "otel_trace_id": _of_job("otel_trace_id"),
         "size": _of_job(_SIZE),
     },
     texts={
