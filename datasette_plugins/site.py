@@ -52,7 +52,6 @@ class Site(BaseSite):
             _credentials(settings),
             metadata=read_metadata(),
             template_dir=str(TEMPLATES),
-            static_mounts=[("static", str(_PACKAGE / "console" / "static"))],
             settings=_DATASETTE_SETTINGS
             | {"base_url": settings.base_url, "default_allow_sql": settings.console_sql_enabled},
         )

@@ -1,10 +1,8 @@
 """Plugin: the console's history pages, and the look of Datasette's own."""
 
 import os
-import zlib
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from datasette import hookimpl
@@ -24,10 +22,9 @@ from datasette_plugins.console import (
     suspects,
 )
 from datasette_plugins.console.overview import overview
-from datasette_plugins.console.parts import charts, display, instances, time_charts
+from datasette_plugins.console.parts import assets, charts, display, instances, time_charts
 from datasette_plugins.console.parts.json_tree import json_tree
 from datasette_plugins.console.parts.marks import chart_marks
-from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import (
     QUICK_RANGES,
     history_page,
@@ -55,7 +52,7 @@ _FILTERS = (
 # Templates call these without their first argument, which is the site.
 _OF_THE_SITE: tuple[Callable[..., Any], ...] = (
     *(link, job_link, queue_link, retry_url, trace_url, suspects.suspects_url, job.list_before),
-    *(instances.silences, instances.page_for_any_instance),
+    *(assets.asset, instances.silences, instances.page_for_any_instance),
 )
 _LIVE = ("Live queues", "/queues")
 _SECTIONS = (
@@ -72,6 +69,7 @@ _LIST_PARAMETERS = (
 @hookimpl  # type: ignore[untyped-decorator]
 def register_routes(datasette: Site) -> list[tuple[str, Any]]:
     return [
+        (r"^/static/(?P<file>.*)$", assets.serve),
         (r"^/$", page(overview)),
         (r"^/console$", history_page(partial(jobs.jobs, datasette))),
         (r"^/console\.(?P<format>csv|json)$", page(export.export)),
@@ -105,7 +103,6 @@ def prepare_jinja2_environment(env: Environment, datasette: Site) -> None:
     env.globals |= {
         "source_name": "BullMQ" if datasette.is_fleet else source,  # A fleet may have both.
         **{function.__name__: partial(function, datasette) for function in _OF_THE_SITE},
-        "asset": cache(partial(_asset, datasette)),
         "newest_rows": read(newest_rows),
         "late_notes": read(lambda history, here: list(lateness(history, here.filters()))),
         "error_pattern": read(lambda history, id: history.error_groups.pattern(id)),
@@ -133,9 +130,3 @@ def _sections(site: Site) -> tuple[tuple[str, str], ...]:
     if site.is_fleet:
         return tuple(section for section in _SECTIONS if section != _LIVE)
     return _SECTIONS if site.has_history else (_LIVE,)
-
-
-def _asset(site: Site, name: str) -> PageUrl:
-    """A static file's URL, which changes with its content so that no upgrade meets a stale copy."""
-    version = zlib.crc32((Path(__file__).parent / "static" / name).read_bytes())
-    return link(site, f"/static/{name}", v=version)

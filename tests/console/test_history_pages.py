@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from collector.core.clock import DAY, HOUR, now_ms
 from collector.model.record import Gap
+from collector.store.read.connection import Connection
 from tests.support import Console
 from tests.support.history import finish, random_finishes, seed, sweep
 
@@ -292,7 +293,9 @@ def test_a_damaged_file_is_a_503_on_every_page(start_console):
         assert (reply.status_code, "cannot be read" in reply.text) == (503, True), path
 
 
-def test_a_search_that_runs_out_of_time_does_not_blame_sql(start_console):
+def test_a_search_that_runs_out_of_time_does_not_blame_sql(start_console, monkeypatch):
+    limited = Connection.limited
+    monkeypatch.setattr(Connection, "limited", lambda self, ms: limited(self, min(ms, 200)))
     hoofprint = start_console()
     seed(hoofprint.db_path, [finish("1")])
     with closing(sqlite3.connect(hoofprint.db_path)) as db:
@@ -399,3 +402,11 @@ def test_the_login_page_leads_on_to_the_page_asked_for(start_console, page):
         expect(page.get_by_role("heading", level=1)).to_have_text(heading)
     page.get_by_role("button", name="Log out").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Log in")
+
+
+def test_a_browser_keeps_a_style_sheet_only_under_its_own_version(console):
+    url = re.search(r'href="(/static/base.css[^"]*)"', console.get("/console").text)[1]
+    current, other = console.get(url), console.get("/static/base.css", v="1")
+    assert current.headers["content-type"] == "text/css" and current.text == other.text
+    assert "immutable" in current.headers["cache-control"]
+    assert other.headers["cache-control"] == "no-cache"

@@ -74,8 +74,8 @@ def refusing_bad_input() -> Iterator[None]:
 
 def link(site: Site, path: str, **parameters: Any) -> PageUrl:
     """In a fleet it keeps the chosen instances, unless `instance` is among the parameters."""
-    is_bare_page = "?" not in path and not path.startswith("/static/")
-    request = REQUEST.get(None) if site.is_fleet and is_bare_page else None
+
+    request = REQUEST.get(None) if site.is_fleet and "?" not in path else None
     chosen = request.arguments.get("instance", ()) if request else ()
     pairs = tuple(("instance", name) for name in chosen if name)
     return PageUrl(site.urls.path(path), pairs).replace(**parameters)
