@@ -28,6 +28,9 @@ def shop(tmp_path_factory):
             traces[f"traced{version}"] = json.loads(subprocess.check_output(command, timeout=60))
         wait_for(lambda: hoofprint.count("true") == 7 * len(VERSIONS))
         wait_for(lambda: len(hoofprint.rows("select 1 from unfinished")) == 3 * len(VERSIONS))
+        # A job that had to wait is stored first, and gets its error later.
+        retrying = "select 1 from unfinished where attempts = 1"
+        wait_for(lambda: len(hoofprint.rows(retrying)) == 2 * len(VERSIONS))
         yield SimpleNamespace(rows=hoofprint.rows, traces=traces)
 
 
