@@ -13,6 +13,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.grafana.checks", "tests.helm.pod")
 
 from tests.support import BullMQ, Console, Hoofprint, Process, RedisServer  # noqa: E402
+from tests.support.browser import _chromium, browser, context, page  # noqa: E402, F401
 from tests.support.history import make_history, open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
@@ -36,6 +37,7 @@ _SLOWEST = (
     "test_benchmarks.py",
 )
 
+Hoofprint.may_fork = True
 # A script's `make test &` ignores SIGINT, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

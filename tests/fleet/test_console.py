@@ -14,7 +14,6 @@ from collector.model.record import Gap
 from datasette_plugins.api import ROUTES
 from tests.api.conftest import START, api, history  # noqa: F401
 from tests.api.test_contract import taken
-from tests.console.conftest import browser, context, page  # noqa: F401
 from tests.support import Hoofprint, assistant
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
@@ -305,7 +304,7 @@ def test_search_in_a_terminal(console):
     assert (heading[0], row[0]) == ("INSTANCE", "us")
 
 
-def test_from_the_overview_to_a_job_in_a_browser(console, page):  # noqa: F811
+def test_from_the_overview_to_a_job_in_a_browser(console, page):
     page.goto(console.url)
     instances = page.get_by_role("region", name="Instances")
     expect(instances.get_by_role("row").nth(1)).to_contain_text("Silent")

@@ -59,8 +59,8 @@ def console(engine, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def grafana(tmp_path_factory):
-    with open_grafana(tmp_path_factory.mktemp("grafana")) as grafana:
+def grafana(browser, tmp_path_factory):
+    with open_grafana(browser, tmp_path_factory.mktemp("grafana")) as grafana:
         yield grafana
 
 

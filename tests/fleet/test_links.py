@@ -11,7 +11,6 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
-from tests.console.conftest import browser, context, page  # noqa: F401
 from tests.support import Hoofprint, assistant
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
@@ -89,7 +88,7 @@ def console(request, tmp_path_factory):
         yield server
 
 
-def test_every_counted_link_leads_to_as_many_rows(console, page):  # noqa: F811
+def test_every_counted_link_leads_to_as_many_rows(console, page):
     page.goto(f"{console.url}/schedulers")
     starts = [f"{path}?{RANGE}" for path in ("/", "/console", "/errors", "/names", "/attempts")]
     starts += ["/flow?trace_id=top&queue=orders", "/job?queue=orders&id=export"]
@@ -104,7 +103,7 @@ def test_every_counted_link_leads_to_as_many_rows(console, page):  # noqa: F811
 
 
 @pytest.mark.parametrize("recovered", ["state=Completed&errored=true", "query=is:recovered"])
-def test_the_recovered_list_counts_the_jobs_that_it_may_lack(console, page, recovered):  # noqa: F811
+def test_the_recovered_list_counts_the_jobs_that_it_may_lack(console, page, recovered):
     page.goto(f"{console.url}/console?{recovered}&queue=emails")
     expect(page.get_by_text("uncertain job")).to_have_count(0)
     page.goto(f"{console.url}/console?{recovered}")
@@ -122,7 +121,7 @@ def test_the_recovered_list_counts_the_jobs_that_it_may_lack(console, page, reco
     assert row["unknown_runs"] == 2
 
 
-def test_an_attempt_opens_its_own_job_though_the_id_was_reused(console, page):  # noqa: F811
+def test_an_attempt_opens_its_own_job_though_the_id_was_reused(console, page):
     page.goto(f"{console.url}/attempts?id=invoice")
     own, expired = (row.get_attribute("href") for row in page.locator("a[data-row]").all())
 
@@ -147,7 +146,7 @@ def test_a_time_picks_the_job_that_had_the_id_then(console, at, customer):
     )
 
 
-def test_a_dropped_duplicate_shows_beside_the_job_that_stayed(console, page):  # noqa: F811
+def test_a_dropped_duplicate_shows_beside_the_job_that_stayed(console, page):
     page.goto(f"{console.url}/console?query=data.customer:cy")
     page.get_by_role("link", name="1 duplicate dropped").click()
     expect(page.get_by_role("region", name="Dropped jobs").locator("p")).to_have_text("second")
@@ -169,7 +168,7 @@ def test_a_retrying_job_leads_to_its_trace(console):
     assert f"https://traces.test/{TRACE}" in console.get("/job", queue="emails", id="again").text
 
 
-def test_a_value_of_a_job_narrows_the_list_that_led_to_it(console, page):  # noqa: F811
+def test_a_value_of_a_job_narrows_the_list_that_led_to_it(console, page):
     page.goto(f"{console.url}/console?queue=emails&state=Failed&{RANGE}&query=ann")
     page.locator("a[data-row]").click()
     page.get_by_role("link", name='"ann"').click()
@@ -192,7 +191,7 @@ def test_every_interface_says_what_an_empty_search_could_not_see(console):
         assert "is otherwise complete up to" in said
 
 
-def test_an_empty_search_that_lacks_nothing_says_so_in_one_line(console, page):  # noqa: F811
+def test_an_empty_search_that_lacks_nothing_says_so_in_one_line(console, page):
     page.goto(f"{console.url}/console?query=nobody&queue=emails")
     expect(page.get_by_role("region", name="What this range lacks").locator("li")).to_have_text(
         [re.compile("holds 12 finished jobs and 1 unfinished job.* and is complete up to")]

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
-
 from collector.core.clock import HOUR, now_ms
 from tests.support import ROOT, program
 
@@ -74,7 +72,7 @@ class Grafana:
 
 
 @contextmanager
-def open_grafana(folder):
+def open_grafana(browser, folder):
     """Bundle the script into `folder`, and run it in a window 1,280 px wide."""
     esbuild = _FRONTEND / "node_modules/.bin/esbuild"
     assert esbuild.exists(), "Grafana's npm packages are missing. Run `make programs`."
@@ -93,12 +91,10 @@ def open_grafana(folder):
             errors.append(f"No file for {path}.")
             route.abort()
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium-headless-shell"))
-        page = browser.new_page(viewport={"width": 1280, "height": 600})
-        page.on("pageerror", errors.append)
-        page.route("**/*", serve)  # No request leaves the browser.
-        page.goto("http://grafana.test/index.html")
-        assert not errors
-        yield Grafana(page)
-        assert not errors
+    page = browser.new_page(viewport={"width": 1280, "height": 600})
+    page.on("pageerror", errors.append)
+    page.route("**/*", serve)  # No request leaves the browser.
+    page.goto("http://grafana.test/index.html")
+    assert not errors
+    yield Grafana(page)
+    assert not errors

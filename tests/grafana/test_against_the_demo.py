@@ -103,8 +103,8 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def grafana(tmp_path_factory):
-    with open_grafana(tmp_path_factory.mktemp("grafana")) as grafana:
+def grafana(browser, tmp_path_factory):
+    with open_grafana(browser, tmp_path_factory.mktemp("grafana")) as grafana:
         yield grafana
 
 

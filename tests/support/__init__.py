@@ -2,12 +2,13 @@
 
 from tests.support.bullmq import VERSIONS, BullMQ
 from tests.support.console import Console
-from tests.support.hoofprint import Hoofprint
+from tests.support.hoofprint import COMMAND, Hoofprint
 from tests.support.processes import ROOT, Process, free_port, program
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_for
 
 __all__ = [
+    "COMMAND",
     "ROOT",
     "VERSIONS",
     "BullMQ",

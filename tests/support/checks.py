@@ -5,6 +5,7 @@ import json
 import signal
 from collections import Counter
 from pathlib import Path
+from subprocess import Popen
 
 import psutil
 
@@ -70,6 +71,7 @@ def calls(server):
 
 def peak_memory(process):
     """The sum of the peaks of a process and its children, less the pages that they share now."""
+    assert isinstance(process.process, Popen), "A fork looks smaller. Use `executable=COMMAND`."
     main = psutil.Process(process.pid)
     family = (main, *main.children())
     return memory(process.pid) + sum(_peak(each) - each.memory_info().rss for each in family)

@@ -7,16 +7,18 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from scripts.install_programs import SEARCH_PATH
+from tests.support.forking import Fork
 from tests.support.processes import Process, free_port, program
 from tests.support.waiting import PATIENCE_SECONDS
 
 _TEMPLATE_CACHE = TemporaryDirectory(prefix="hoofprint-templates-")
+COMMAND = Path(sys.executable).with_name("hoofprint")
 _QUICK = {
     "STORE_FLUSH_MILLIS": 20,
     "WORKLOAD_METRICS_POLL_SECONDS": 0.1,
@@ -31,10 +33,14 @@ class Hoofprint(Process):
 
     Keywords are settings; None leaves one at the product's default. Changes to `.env` count
     from the next start. Without a REDIS_ setting it points at a port where nothing listens.
+    With an `executable`, such as COMMAND, it starts from nothing and not as a `Fork`.
     """
 
+    may_fork = False  # Only tests set it. A benchmark would measure too little memory.
+
     def __init__(self, directory, command="run", *arguments, executable=None, **settings):
-        self._executable = executable or Path(sys.executable).with_name("hoofprint")
+        self._executable = executable or COMMAND
+        self._forks = self.may_fork and not executable
         own = {
             "STORE_DB_PATH": directory / "history.db",
             "SERVER_PORT": free_port(),
@@ -59,6 +65,12 @@ class Hoofprint(Process):
         if wait:
             self.wait_until(self._is_ready, ignoring=httpx.TransportError)
         return self
+
+    def _spawn(self, command, env, *files):
+        # Python reads its own variables only when it starts.
+        if self._forks and not any(name.startswith("PYTHON") for name in env):
+            return Fork(command, self.directory, env, files)
+        return super()._spawn(command, env, *files)
 
     def _is_ready(self):
         return all(self.http.get(f"{url}/ready").is_success for url in self._urls)
@@ -105,15 +117,18 @@ class Hoofprint(Process):
 
     def call(self, *arguments, input="", timeout=2 * PATIENCE_SECONDS, **settings):
         """Run a one-shot command on the same settings; returns the CompletedProcess."""
-        return subprocess.run(
-            [self._executable, *map(str, arguments)],
-            cwd=self.directory,
-            env=_environment(self.env | settings),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        command = [str(part) for part in (self._executable, *arguments)]
+        with TemporaryFile("w+") as stdin, TemporaryFile("w+") as out, TemporaryFile("w+") as error:
+            stdin.write(input)
+            stdin.seek(0)
+            process = self._spawn(command, _environment(self.env | settings), stdin, out, error)
+            try:
+                process.wait(timeout)
+            finally:
+                process.send_signal(signal.SIGKILL)
+            out.seek(0)
+            error.seek(0)
+            return subprocess.CompletedProcess(command, process.poll(), out.read(), error.read())
 
     def children(self):
         """The process ids of what `run` or `demo` started."""

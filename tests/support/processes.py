@@ -76,19 +76,17 @@ class Process:
 
     def start(self):
         assert not self.running, "It is running already."
-        with self._log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                self.command,
-                cwd=self.directory,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        with self._log_path.open("ab") as log, Path(os.devnull).open("rb") as nothing:
+            self.process = self._spawn(self.command, self.env, nothing, log, log)
         if self not in Process.recent:
             Process.recent.append(self)
         return self
+
+    def _spawn(self, command, env, stdin, stdout, stderr):
+        streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen(
+            command, cwd=self.directory, env=env, start_new_session=True, **streams
+        )
 
     @property
     def running(self):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from collector.core.clock import DAY, MINUTE, now_ms
-from tests.support import BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import COMMAND, BullMQ, Hoofprint, RedisServer, wait_for
 from tests.support.acl import least_privilege
 from tests.support.bulk import Mould, keep_events
 from tests.support.checks import (
@@ -26,7 +26,8 @@ def shop(tmp_path_factory):
     directory = tmp_path_factory.mktemp("odd")
     with ExitStack() as stack:
         server = stack.enter_context(RedisServer(directory))
-        hoofprint = stack.enter_context(Hoofprint(directory, "collect", **least_privilege(server)))
+        collector = Hoofprint(directory, "collect", executable=COMMAND, **least_privilege(server))
+        hoofprint = stack.enter_context(collector)
         neighbour = stack.enter_context(BullMQ(server))
         # The usual stream would last 50 seconds, which one test can take on a busy machine.
         keep_events(neighbour, server.client, "plain", 100_000)

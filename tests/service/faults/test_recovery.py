@@ -17,7 +17,7 @@ import pytest
 from collector.store.database import add_functions
 from collector.store.lock import is_held
 from collector.store.wal import MAX_WAL_BYTES
-from tests.support import wait_for
+from tests.support import COMMAND, wait_for
 from tests.support.acl import PASSWORD, least_privilege
 from tests.support.bulk import Mould
 from tests.support.checks import (
@@ -345,7 +345,7 @@ def test_a_file_that_is_not_ours_is_refused_untouched(make_hoofprint, kind, mess
 
 
 def test_without_a_store_there_are_metrics_and_no_file(bullmq, start_hoofprint):
-    hoofprint = start_hoofprint("run", STORE_ENABLED="false")
+    hoofprint = start_hoofprint("run", executable=COMMAND, STORE_ENABLED="false")
     assert_counted_live(hoofprint, bullmq.run("orders", "charge", count=5, removeOnComplete=True))
     assert hoofprint.metric("bullmq_jobs_finished_total", name="charge") == 5
     assert hoofprint.get("/v1/search", q="charge").status_code == 503
@@ -355,7 +355,9 @@ def test_without_a_store_there_are_metrics_and_no_file(bullmq, start_hoofprint):
 
 def test_a_file_locked_by_another_process(redis_server, bullmq, start_hoofprint):
     """The lock lasts until the writer has given up twice and the buffer has overflowed."""
-    hoofprint = start_hoofprint("collect", **least_privilege(redis_server), STORE_WRITE_BUFFER=50)
+    hoofprint = start_hoofprint(
+        "collect", executable=COMMAND, **least_privilege(redis_server), STORE_WRITE_BUFFER=50
+    )
     assert_recorded(hoofprint, bullmq.run("orders"))
     with connect(hoofprint.db_path) as db:
         db.execute("begin immediate")

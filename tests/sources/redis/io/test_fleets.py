@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from redis.crc import key_slot
 
+from tests.support import COMMAND
 from tests.support.acl import PAGE, denials, least_privilege
 from tests.support.bulk import Mould
 from tests.support.checks import (
@@ -91,7 +92,7 @@ def test_a_thousand_queues(redis_server, bullmq, start_hoofprint):
     (first,) = bullmq.run("real", data={"order": 1})
     mould = Mould(client, "real", first["id"])
     login = least_privilege(redis_server)
-    hoofprint = start_hoofprint("collect", **login, METRICS_POLL_SECONDS=None)
+    hoofprint = start_hoofprint("collect", executable=COMMAND, **login, METRICS_POLL_SECONDS=None)
     queues = [f"tenant-{number}" for number in range(1000)]
     finishes = [first]
     for id in (1, 2):  # First as they are found, then while they are followed.

@@ -1,5 +1,7 @@
 """Real Chromium, in a zone that is not UTC."""
 
+import asyncio
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -9,11 +11,23 @@ from tests.support.waiting import PATIENCE_SECONDS
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
-# Per module: while Playwright runs, no other test of this process could start an event loop.
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="session")
+def _chromium():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium-headless-shell"))
+        loop = asyncio.get_running_loop()
+        yield playwright.chromium.launch(executable_path=program("chromium-headless-shell")), loop
+        asyncio._set_running_loop(loop)
+
+
+@pytest.fixture(scope="module")
+def browser(_chromium):
+    """Playwright's event loop is set aside between modules, so that others can start their own."""
+    chromium, loop = _chromium
+    asyncio._set_running_loop(loop)
+    yield chromium
+    for context in chromium.contexts:
+        context.close()
+    asyncio._set_running_loop(None)
 
 
 @pytest.fixture(scope="module")
