@@ -3,7 +3,6 @@
 A finish's key is an integer that rises with its finish time. Rows give it as the text `record`.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -119,9 +118,9 @@ class Finishes(ABC):
         """The newest matches. `before` is the previous page's last key."""
         return self.page(self.keys(from_filters(filters), limit + 1, before, budget), limit)
 
-    def slowest(self, filters: Filters, limit: int) -> Page[SearchRow]:
+    def slowest(self, filters: Filters, limit: int, budget: Budget = ENDLESS) -> Page[SearchRow]:
         """Up to SLOWEST_WINDOW_SIZE of the matches that ran longest. No page follows."""
-        window = self.slowest_window(from_filters(filters), math.inf)
+        window = self._slowest_window(from_filters(filters), budget)
         runs = self.values(window.keys, "duration_ms")
         keys = sorted(runs, key=lambda key: (runs[key] is not None, runs[key], key), reverse=True)
         return Page(self.page(keys, min(limit, SLOWEST_WINDOW_SIZE)).rows)
@@ -146,21 +145,24 @@ class Finishes(ABC):
 
     def newest_window(self, query: Query, before: int | None, seconds: float) -> ResultWindow:
         """Up to WINDOW_SIZE of the newest matches, or those found in about so many seconds."""
-        keys = self.keys(query, WINDOW_SIZE + 1, before, budget := self.table.budget(seconds))
+        return self._newest_window(query, before, self.table.budget(seconds))
+
+    def _newest_window(self, query: Query, before: int | None, budget: Budget) -> ResultWindow:
+        keys = self.keys(query, WINDOW_SIZE + 1, before, budget)
         if len(keys) > WINDOW_SIZE:
             return ResultWindow(keys[:WINDOW_SIZE], "newest")
-        return ResultWindow(
-            keys, "newest" if budget.stop else "all", bool(budget.stop), budget.stop
-        )
+        stop = budget.stop
+        return ResultWindow(keys, "newest" if stop else "all", bool(stop), stop)
 
     def slowest_window(self, query: Query, seconds: float) -> ResultWindow:
         """All matches if they fit a window, or else the SLOWEST_WINDOW_SIZE that ran longest."""
-        budget = self.table.budget(seconds)
-        first = self.newest_window(query, None, seconds)
+        return self._slowest_window(query, self.table.budget(seconds))
+
+    def _slowest_window(self, query: Query, budget: Budget) -> ResultWindow:
+        first = self._newest_window(query, None, budget)
         if first.covers == "all" or first.is_partial:
             return first
-        keys = self._slowest(query, first.keys, budget)
-        return ResultWindow(keys, "slowest", bool(budget.stop))
+        return ResultWindow(self._slowest(query, first.keys, budget), "slowest", bool(budget.stop))
 
     @abstractmethod
     def _slowest(self, query: Query, newest: list[int], budget: Budget) -> list[int]:

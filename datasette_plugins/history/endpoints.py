@@ -132,8 +132,10 @@ class Endpoint:
         changes = parameters.pinned(
             since_ms=arguments.filters.since_ms, new_since_ms=arguments.new_since_ms
         )
-        if arguments.budget.stop and not page.has_more:
-            return changes | {"before": str(arguments.budget.stop.key)}
+        if (stop := arguments.budget.stop) and not page.has_more:
+            if arguments.sort == "slowest":  # The slowest of the older jobs follow.
+                return changes | {"until_ms": str((stop.time_ms or 0) + 1)}
+            return changes | {"before": str(stop.key)}
         if "before" in self.takes:
             return changes | {"before": page.rows[-1][self.key]}
         return changes | {"offset": str(arguments.offset + len(page.rows))}
@@ -182,7 +184,7 @@ def _search(history: History, asked: Arguments) -> Page[SearchRow]:
         return history.finishes.search(asked.filters, asked.limit, asked.before, asked.budget)
     if asked.before is not None:
         raise FilterError("sort=slowest gives one page, so it takes no before. Leave that out.")
-    return history.finishes.slowest(asked.filters, asked.limit)
+    return history.finishes.slowest(asked.filters, asked.limit, asked.budget)
 
 
 @Endpoint("/v1/unfinished", "history_unfinished", (100, 1000), "unfinished")

@@ -7,15 +7,16 @@ import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import HOUR, now_ms
-from collector.history.budget import LONGEST_SECONDS, Budget
+from collector.history.budget import LONGEST_SECONDS, Budget, Stop
 from collector.model.record import Attempt, Unfinished
+from collector.store.search import search
 from datasette_plugins.console.search import result_window
 from tests.support import Console
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
 
 START = now_ms() - HOUR
-# No index helps with this, so the history is read in slices, and time is up after the first.
+# No index helps with this, and time is up after the first row.
 COSTLY = {"last_error__contains": "needle"}
 RARE = "-data.n:>0"
 
@@ -96,6 +97,20 @@ def test_a_route_that_runs_out_of_time_says_so_and_links_to_the_rest(hurried, ro
         replies.append(hurried.http.get(replies[-1].links["next"]["url"]))
     assert len(replies) > 1
     assert [row["id"] for reply in replies for row in reply.json()] == ["3", "0"]
+
+
+def test_the_slowest_that_run_out_of_time_link_to_the_older_ones(hurried):
+    reply = hurried.get("/v1/search", query=RARE, sort="slowest")
+    assert [row["id"] for row in reply.json()] == ["3"]
+    assert "ran out of time" in reply.headers["hoofprint-note"]
+    assert f"until_ms={START + 4}" in reply.links["next"]["url"]
+
+
+def test_an_export_goes_on_until_it_is_whole(hurried, monkeypatch):
+    stops = []
+    monkeypatch.setattr(search, "Stop", lambda *place: stops.append(Stop(*place)) or stops[-1])
+    assert [row["id"] for row in hurried.json("/console.json", query=RARE)] == ["3", "0"]
+    assert len(stops) == 4
 
 
 @pytest.mark.parametrize("path", ["/console?_wait=1&", "/console?status=All&", "/attempts?"])

@@ -12,6 +12,8 @@ from typing import Any
 import orjson
 from datasette import Request
 
+from collector.history import History
+from collector.history.budget import LONGEST_SECONDS, Budget, Stop
 from collector.history.finishes import EXPORT_FIELDS
 from collector.query.tree import Query
 from datasette_plugins.console.parts.page_url import PageUrl
@@ -33,7 +35,7 @@ async def export(site: Site, request: Request) -> Download:
     fields += ("instance",) * site.is_fleet
     # Parsed once, so that a range such as "the last hour" stays put during the download.
     query = await site.history.read(lambda history: parse_search(history, here))
-    keys = await site.history.read(lambda history: history.finishes.keys(query, _KEYS_AT_ONCE + 1))
+    keys = await _keys(site, query, _KEYS_AT_ONCE + 1)
     if len(keys) > _KEYS_AT_ONCE and not wants_all:
         REQUEST.get().is_truncated = True
         del keys[_KEYS_AT_ONCE:]
@@ -58,6 +60,20 @@ async def export(site: Site, request: Request) -> Download:
     return Download(stream, headers=headers, content_type=f"{kind}; charset=utf-8")
 
 
+async def _keys(site: Site, query: Query, limit: int, before: int | None = None) -> list[int]:
+    """A long search goes on in one read after another, so that none meets the time limit."""
+    keys: list[int] = []
+
+    def read(history: History) -> Stop | None:
+        budget = Budget(LONGEST_SECONDS)
+        keys.extend(history.finishes.keys(query, limit - len(keys), before, budget))
+        return budget.stop
+
+    while stop := await site.history.read(read):
+        before = stop.key
+    return keys
+
+
 async def _departure(request: Request) -> None:
     """Ends when the client has gone. The server would take all further rows without a word."""
     while (await request.receive())["type"] != "http.disconnect":
@@ -70,18 +86,13 @@ async def _batches(
     async def read_rows(keys: Sequence[int]) -> tuple[list[Row], Sequence[int]]:
         return await site.history.read(lambda history: history.finishes.export(keys, wants_all))
 
-    async def read_keys(before: int) -> list[int]:
-        return await site.history.read(
-            lambda history: history.finishes.keys(query, _KEYS_AT_ONCE, before)
-        )
-
     while keys:
         oldest, may_go_on = keys[-1], wants_all and len(keys) >= _KEYS_AT_ONCE
         while keys:
             rows, keys = await read_rows(keys)
             yield rows
         if may_go_on:
-            keys = await read_keys(oldest)
+            keys = await _keys(site, query, _KEYS_AT_ONCE, oldest)
 
 
 async def _csv_parts(
