@@ -1,7 +1,8 @@
 """A job's events as typed values. They say what happened, and nothing of where they were read."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 Kind = Literal[
     "added",
@@ -26,8 +27,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(slots=True)
-class Event:
+class Event(Struct, gc=False):
     kind: Kind
     job_id: bytes | None  # None for an event of the whole queue, such as `paused`.
     time_ms: int

@@ -1,75 +1,22 @@
-"""Jobs as plain tuples and as bytes, for the paths that copy, load or send every one of them.
+"""A batch's jobs as bytes, in which they wait for the writer and cross to its process."""
 
-Pickling the objects themselves would take three times as long, and so would `dataclasses.replace`.
-"""
-
-import functools
-import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import fields
-from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from msgspec import msgpack
 
 from collector.model.record import Attempt, Batch, Gone, Record, Unfinished
 
-T = TypeVar("T")
-
-
-class Layout(NamedTuple, Generic[T]):
-    """The fields of a dataclass, and the ways between an instance and its values in that order."""
-
-    names: list[str]
-    values: Callable[[T], tuple[Any, ...]]
-    build: Callable[[Sequence[Any]], T]
-
-
-@functools.cache
-def layout(kind: Any) -> Layout[Any]:
-    names = [field.name for field in fields(kind)]
-
-    def build(values: Sequence[Any]) -> Any:
-        job = object.__new__(kind)
-        for name, value in zip(names, values, strict=True):
-            setattr(job, name, value)
-        return job
-
-    return Layout(names, attrgetter(*names), build)
-
-
-_RECORD: Layout[Record] = layout(Record)
-_UNFINISHED: Layout[Unfinished] = layout(Unfinished)
-_ATTEMPT: Layout[Attempt] = layout(Attempt)
-
-
-def copy(job: T) -> T:
-    kind: type = type(job)
-    _, values, build = layout(kind)
-    copied: T = build(values(job))
-    return copied
+_decode = msgpack.Decoder(tuple[list[Record], list[Unfinished | Gone | int], list[Attempt]]).decode
 
 
 def pack(batch: Batch) -> bytes:
     """A batch's finishes, changes and attempts. A finish among the changes goes as its place."""
     places = {id(job): place for place, job in enumerate(batch.records)} if batch.changes else {}
-    changes = [
-        _UNFINISHED.values(change)
-        if type(change) is Unfinished
-        else (change if type(change) is Gone else places[id(change)])
-        for change in batch.changes
-    ]
-    records = list(map(_RECORD.values, batch.records))
-    return pickle.dumps((records, changes, list(map(_ATTEMPT.values, batch.attempts))))
+    changes = [places.get(id(change), change) for change in batch.changes]
+    return msgpack.encode((batch.records, changes, batch.attempts))
 
 
 def unpack(packed: bytes, batch: Batch) -> None:
     """Add what `pack` took to the end of a batch."""
-    rows, changes, attempts = pickle.loads(packed)
-    records = list(map(_RECORD.build, rows))
+    records, changes, attempts = _decode(packed)
     batch.records += records
-    batch.changes += [
-        _UNFINISHED.build(change)
-        if type(change) is tuple
-        else (change if type(change) is Gone else records[change])
-        for change in changes
-    ]
-    batch.attempts += map(_ATTEMPT.build, attempts)
+    batch.changes += [records[each] if isinstance(each, int) else each for each in changes]
+    batch.attempts += attempts

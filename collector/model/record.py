@@ -5,8 +5,10 @@ All job text here is already redacted and cut. Text that is not known is empty.
 
 import re
 from collections import Counter
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
+
+from msgspec import Struct
 
 COMPLETED = "Completed"
 FAILED = "Failed"
@@ -32,13 +34,11 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-@dataclass(slots=True)
-class JobFields:
-    """What a finish and an unfinished job have in common."""
+class _Item(Struct, array_like=True, tag=True, gc=False):
+    """A part of a batch, which goes to the writer as its type's name and its values."""
 
-    queue: str
-    id: str
-    _: KW_ONLY
+
+class _Details(_Item, kw_only=True):
     name: str = ""
     created_at: int = 0
     stalls: int = 0
@@ -66,6 +66,13 @@ class JobFields:
     has_secrets: bool | None = None
     starts: int | None = None  # In the job's whole life. None if the earlier ones are unknown.
 
+
+class JobFields(_Details):
+    """What a finish and an unfinished job have in common."""
+
+    queue: str
+    id: str
+
     @property
     def size(self) -> int:
         """Roughly the memory that it takes."""
@@ -80,14 +87,12 @@ class JobFields:
         return size + len(self.runs) + len(self.logs) + len(self.progress)
 
 
-@dataclass(slots=True)
 class Record(JobFields):
     """One finish."""
 
     state: str
     finished_at: int
     source: Origin = "stream"
-    _: KW_ONLY
     duration_ms: int | None = None
     wait_ms: int | None = None
     attempts: int = 1
@@ -109,8 +114,7 @@ class Record(JobFields):
         return has_thrown or bool(self.last_error) or self.state == FAILED
 
 
-@dataclass(slots=True, kw_only=True)
-class Unfinished(JobFields):
+class Unfinished(JobFields, kw_only=True):
     """A job with no finish. What is left unknown here is taken from its stored row."""
 
     status: OpenStatus | EndedStatus
@@ -129,7 +133,7 @@ class Unfinished(JobFields):
     dropped_ids: str = ""  # A JSON array of the newest of them.
 
 
-class Gone(NamedTuple):
+class Gone(_Item):
     """The source no longer had this job as unfinished at that time, though no event said so."""
 
     queue: str
@@ -142,8 +146,7 @@ class Gone(NamedTuple):
 Change = Unfinished | Gone | Record
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(_Item):
     """A run that threw or stalled."""
 
     queue: str

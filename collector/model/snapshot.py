@@ -3,9 +3,10 @@
 import functools
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import orjson
+from msgspec import Struct
 
 Raw = bytes | int | None  # A value that is too large to fetch is its size.
 
@@ -20,7 +21,8 @@ class Oversize(bytes):
     size: int
 
 
-class JobSnapshot(NamedTuple):
+@final
+class JobSnapshot(Struct, frozen=True, gc=False):
     """A job's fields at one moment, as BullMQ writes them into a hash in Redis."""
 
     name: bytes | None = None

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from collector.core.errors import Refused
 from collector.model.record import FAILED
@@ -20,8 +22,7 @@ log = logging.getLogger(__name__)
 _CLOCK_SLACK_MS = 2
 
 
-@dataclass(slots=True)
-class Fetch:
+class Fetch(Struct, gc=False):
     """A job that has ended, or one to read early in case BullMQ deletes it at its finish."""
 
     stream: Stream
@@ -99,7 +100,7 @@ class Fetcher:
         if finish and came_back and not reused:
             finish.retried = True
         if finish and finish.retried and not stream.retries_keep_stacks:
-            found = found._replace(stacktrace=None, failed_reason=None)
+            found = replace(found, stacktrace=None, failed_reason=None)
         return None if reused else found
 
     def _add_logs(self, fetches: list[Fetch]) -> None:
@@ -143,9 +144,9 @@ def _lookup(fetch: Fetch) -> Lookup:
 def _with_earlier_payload(job: Job, found: JobSnapshot) -> JobSnapshot | None:
     """A log of changes leaves out a large payload that has not changed."""
     if job.early and job.early.data is not None:
-        return found._replace(data=job.early.data, opts=found.opts or job.early.opts)
+        return replace(found, data=job.early.data, opts=found.opts or job.early.opts)
     # The job's stored row then gives the payload. Errors are safe only if its secrets are known.
-    return None if job.secrets is None else found._replace(name=None, opts=None)
+    return None if job.secrets is None else replace(found, name=None, opts=None)
 
 
 def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:

@@ -1,7 +1,8 @@
 """What is known of one job while it is unfinished."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from collector.model.snapshot import JobSnapshot, Lineage
 
@@ -13,8 +14,7 @@ Outcome = Literal[
 State = Literal["waiting", "delayed", "waiting-children", "active"]
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(Struct, eq=False, gc=False):
     """One start of a job. It has no end and no outcome while a worker is on it."""
 
     ready_ms: int | None
@@ -38,8 +38,7 @@ class Run:
         return is_open and self.outcome in ("unknown", "retried", "stalled")
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False, gc=False):
     id: bytes
     first_seen_ms: int  # The time of the first event that was seen, which need not be `added`.
     name: bytes | None = None

@@ -2,20 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from collector.core.errors import Refused
 from collector.model.queues import JobKey, Queue, QueueNames
 from collector.model.snapshot import JobSnapshot
 
 Found = JobSnapshot | Refused | None  # None if the job is gone.
-ALL_FIELDS = JobSnapshot._fields[:-1]  # `is_running` is asked for apart.
+ALL_FIELDS = JobSnapshot.__struct_fields__[:-1]  # `is_running` is asked for apart.
 # Without the result and the progress, for callers that have those from events or need neither.
 WITHOUT_RESULT = ALL_FIELDS[:-2]
 
 
-@dataclass(slots=True)
-class Lookup:
+class Lookup(Struct, gc=False):
     queue: Queue
     id: bytes
     unsized: tuple[str, ...] = ("data", "stacktrace", "result", "progress")  # These may be large.

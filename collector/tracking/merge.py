@@ -6,12 +6,11 @@ functions are the only place where the two parts meet. The store just finds and 
 """
 
 import re
-from dataclasses import replace
 from typing import TypeVar
 
 import orjson
+from msgspec.structs import replace
 
-from collector.model import packing
 from collector.model.record import (
     FAILED,
     MAX_RUNS,
@@ -171,7 +170,7 @@ def _life(row: Unfinished, later: Record | Unfinished, end_ms: int, after_gap: b
 
 def _with_known_fields(row: Unfinished, later: J) -> J:
     """A copy of `later`, with what only the row knows."""
-    joined = packing.copy(later)
+    joined = replace(later)
     for name in () if later.opts or not row.opts else _FROM_THE_SNAPSHOT:
         setattr(joined, name, getattr(row, name))
     if later.stacktrace != "[]":

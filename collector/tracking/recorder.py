@@ -1,8 +1,7 @@
 """What the history keeps of a tracked job, from its events and whatever hash can be trusted."""
 
-from dataclasses import replace
-
 import orjson
+from msgspec.structs import replace
 
 from collector.core.clock import MINUTE
 from collector.core.settings import Settings
@@ -42,7 +41,7 @@ class Recorder:
         if not job.has_setbacks or not runs.has_new_attempts(job):
             return []
         described = JobFields(queue, label(job.id))
-        self._describe(described, job, found._replace(stacktrace=None), job.lineage, outcome=None)
+        self._describe(described, job, replace(found, stacktrace=None), job.lineage, outcome=None)
         return runs.new_attempts(job, described, self._errors(job, found, counts))
 
     def unfinished(self, queue: str, job: Job) -> Unfinished:
@@ -124,12 +123,12 @@ class Recorder:
         known, max_stacks = final or job.early or _NO_HASH, None
         if not is_exact:
             record.attempts = _attempts(finish, is_v4=known.v4_attempts is not None)
-            known = known._replace(worker=None)  # It may be that of another run.
+            known = replace(known, worker=None)  # It may be that of another run.
         if final and not is_exact:  # It has run again since, and later stacks are not this one's.
             max_stacks = max(0, record.attempts - (not has_failed) - _lost_stacks(final))
             if job.added_ms is None and throws.was_reset(final):
                 max_stacks = 0
-            known = known._replace(failed_reason=None)
+            known = replace(known, failed_reason=None)
         self._describe(record, job, known, lineage, outcome=event.outcome, max_stacks=max_stacks)
         record.worker = record.worker or (job.runs[-1].worker if job.runs else "")
         if final and is_exact:
@@ -215,7 +214,7 @@ class Recorder:
         if not counts:  # A manual retry has reset them. Only the job's first stacks are in place.
             if job.added_ms is None or found.option("stackTraceLimit") == len(found.stacks):
                 return None
-            found = found._replace(failed_reason=None)
+            found = replace(found, failed_reason=None)
         latest = counts.throws if counts else None
         if latest is not None and finish and found.has_finished:
             # Of a later finish, only a stack more than the throws shows that it was a failure.

@@ -1,8 +1,9 @@
 """The job tracker: follows one queue's jobs through their events, from `added` to their fate."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import cast
+
+from msgspec import Struct, field
 
 from collector.model.events import Event
 from collector.model.record import COMPLETED, FAILED, MAX_RUNS, EndedStatus
@@ -33,8 +34,7 @@ _BY_PREVIOUS: dict[bytes | None, Outcome] = {
 }
 
 
-@dataclass(slots=True)
-class Finish:
+class Finish(Struct, gc=False):
     job: Job
     state: str
     event: Event
@@ -46,8 +46,7 @@ class Finish:
     successor_id: bytes | None = None  # Added with the finish, and maybe counted as dropped before.
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(Struct, gc=False):
     """A job that will never finish."""
 
     job: Job | None  # None for one that BullMQ refused to add.
@@ -59,8 +58,7 @@ class Ending:
 Fate = Finish | Ending
 
 
-@dataclass(slots=True)
-class Update:
+class Update(Struct, gc=False):
     """What follows from a series of events."""
 
     fates: list[Fate] = field(default_factory=list)
@@ -70,8 +68,7 @@ class Update:
     stalls: int = 0
 
 
-@dataclass(slots=True)
-class Unsaved:
+class Unsaved(Struct, gc=False):
     """A job that has changed since it was last stored, or that was never stored."""
 
     job: Job

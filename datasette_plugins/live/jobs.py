@@ -7,6 +7,7 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import orjson
+from msgspec import structs
 
 from collector.core.errors import Refused
 from collector.model.queues import Queue
@@ -104,10 +105,14 @@ def _previews(source: Source, privacy: Privacy, places: Sequence[Place]) -> list
     for place in places:
         found = next(hashes) if budget > 0 else JobSnapshot()
         if isinstance(found, JobSnapshot):
-            budget -= sum(len(value) for value in found if isinstance(value, bytes))
+            budget -= sum(
+                len(value) for value in structs.astuple(found) if isinstance(value, bytes)
+            )
             job = _clean(privacy, place, found)
             preview = readable(job.record.data[:_PREVIEW_LENGTH])
-            job.record = replace(job.record, data=preview, opts="", result="", stacktrace="[]")
+            job.record = structs.replace(
+                job.record, data=preview, opts="", result="", stacktrace="[]"
+            )
             jobs.append(replace(job, progress=""))
     return jobs
 

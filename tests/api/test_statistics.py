@@ -2,9 +2,9 @@
 
 import random
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.grouping import groups as grouping

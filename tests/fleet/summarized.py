@@ -4,7 +4,8 @@ import json
 import shutil
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.model.record import Gap

@@ -1,11 +1,13 @@
 """Finishes, attempts, unfinished jobs, facets and suspects: a fleet answers as a file does."""
 
+import dataclasses
 import json
 from contextlib import closing
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, is_dataclass
 from typing import NamedTuple
 
 import pytest
+from msgspec.structs import replace
 
 from collector.core.clock import DAY, HOUR, SECOND, now_ms
 from collector.fleet.connection import ClickHouse
@@ -175,7 +177,8 @@ def both(shipped):
 
 def eu(**parameters):
     """The file ignores the instance."""
-    return replace(parse_filters({name: str(v) for name, v in parameters.items()}), instance=EU)
+    filters = parse_filters({name: str(value) for name, value in parameters.items()})
+    return dataclasses.replace(filters, instance=EU)
 
 
 def ids(page):

@@ -5,7 +5,8 @@ import random
 import re
 import unicodedata
 from contextlib import closing
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from collector.model.record import Batch
 from collector.query.parser import parse

@@ -1,8 +1,10 @@
 """Reading jobs' hashes, logs and locks, in bounded pipelines."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.model.queues import JobKey, Queue
@@ -41,8 +43,7 @@ def read_hashes(
         yield _fetch(redis, plans)
 
 
-@dataclass(slots=True)
-class _Plan:
+class _Plan(Struct, gc=False):
     queue: Queue
     commands: list[Command]
     size: int
@@ -80,9 +81,9 @@ def _fetch(redis: Redis, plans: list[_Plan]) -> list[Found]:
         if type(reply) is list:
             reply = JobSnapshot(*reply) if any(reply) else None
             if reply and is_running:
-                reply = reply._replace(is_running=True)
+                reply = replace(reply, is_running=True)
             if reply and plan.too_large:
-                reply = reply._replace(**plan.too_large)
+                reply = replace(reply, **plan.too_large)
         elif reply is not None:
             reply = refusal(plan.queue, reply)
         found.append(reply)

@@ -6,7 +6,6 @@ Each function runs inside the caller's transaction.
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import fields
 from operator import attrgetter
 
 from collector.core.clock import HOUR, MINUTE
@@ -18,7 +17,7 @@ from collector.store.bulk_sql import insert_rows, select_rows
 from collector.store.database import as_json
 from collector.store.write import identity, job_errors, time_keys
 
-_FIELDS = [field.name for field in fields(Attempt) if field.name != "whole_stack"]
+_FIELDS = [name for name in Attempt.__struct_fields__ if name != "whole_stack"]
 _INSERT = f"insert into attempts (seq, error_group, needs_folding, {', '.join(_FIELDS)})"
 _values = attrgetter(*_FIELDS)
 _identity = attrgetter("id", "queue", "event_id", "started_at", "attempt", "ended_at")

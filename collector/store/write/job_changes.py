@@ -6,10 +6,9 @@ tracking/merge.py says what a row becomes. This module finds the rows and writes
 import functools
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
-from collector.model import packing
+from msgspec.structs import replace
+
 from collector.model.record import OPEN_STATUSES, Attempt, Change, Gone, Record, Unfinished
 from collector.store.bulk_sql import select_rows
 from collector.store.database import as_json
@@ -117,7 +116,7 @@ class _Slice:
 
     def _save(self, job: Unfinished) -> None:
         if not (row := self._row_of(job)):
-            self._insert(packing.copy(job))
+            self._insert(replace(job))
             return
         self._rows[self._seqs[_key(job)]] = merge.continued(row, job, self._is_before_gap(row))
         if job.status not in OPEN_STATUSES:
@@ -138,7 +137,7 @@ class _Slice:
         if seq := self._seqs.get(_key(job)):
             self._rows[seq] = merge.with_duplicate(self._rows[seq], job)
         else:
-            self._insert(packing.copy(job))
+            self._insert(replace(job))
 
     def _undo_drop(self, kept: Record) -> None:
         sql = "select seq from unfinished where queue = ? and kept_id = ? and kept_id != ''"
@@ -170,8 +169,9 @@ class _Slice:
 
     def _vanish(self, key: Key, time_ms: int) -> None:
         seq = self._seqs.pop(key)
-        changes: dict[str, Any] = {"status_since": time_ms, "seen_at": time_ms, "due_at": None}
-        self._rows[seq] = replace(self._rows[seq], status="vanished", **changes)
+        self._rows[seq] = replace(
+            self._rows[seq], status="vanished", status_since=time_ms, seen_at=time_ms, due_at=None
+        )
 
     def _insert(self, job: Unfinished) -> None:
         if is_open := job.status in OPEN_STATUSES:

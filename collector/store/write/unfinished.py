@@ -10,7 +10,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from collector.core.settings import Settings
-from collector.model.packing import layout
 from collector.model.record import ENDED_STATUSES, OPEN_STATUSES, Scan, Unfinished
 from collector.query.text import needs_folding
 from collector.store import indexes
@@ -75,10 +74,10 @@ def open_jobs(db: sqlite3.Connection, most: int) -> list[Unfinished]:
 
 def load(db: sqlite3.Connection, seqs: str) -> dict[int, Unfinished]:
     """The rows with these keys, given as a JSON array, with their payloads."""
-    names, _, build = layout(Unfinished)
-    columns = ", ".join("''" if name == "result" else name for name in names)
-    sql = f"select seq, {columns} from unfinished join unfinished_details using (seq) where {GIVEN}"
-    return {row[0]: build(row[1:]) for row in db.execute(sql, (seqs,))}
+    names = (*_FIELDS, *_DETAIL_FIELDS)
+    source = f"unfinished join unfinished_details using (seq) where {GIVEN}"
+    rows = db.execute(f"select seq, {', '.join(names)} from {source}", (seqs,))
+    return {seq: Unfinished(**dict(zip(names, values, strict=True))) for seq, *values in rows}
 
 
 def last_seq(db: sqlite3.Connection) -> int:
