@@ -5,7 +5,7 @@ other term means what it does in a search, so the store's own search answers it.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -14,7 +14,7 @@ from collector.query import tree, user_text
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
 from collector.query.search import from_filters
-from collector.query.text import fold, tokens, unescape
+from collector.query.text import fold, unescape
 from collector.query.tree import AllOf, AnyOf, AtPath, Not, OneOf, Query, WholeValue, Words
 from collector.query.words import whole_value
 
@@ -57,8 +57,8 @@ class Erasure:
                 "erase almost all. Give a term that is not negated, such as data.customer.id:42."
             )
         self._substring = substring
-        terms = [term for term in _parts(self.query) if isinstance(term, Words | WholeValue)]
-        self._tokens: dict[Query, tuple[str, ...]] = {term: words_of(term) for term in terms}
+        terms = [term for term in tree.parts(self.query) if isinstance(term, Words | WholeValue)]
+        self._tokens: dict[Query, tuple[str, ...]] = {term: term.phrase.tokens for term in terms}
         self._exact = {term: text_test(term) for term in terms}
         self._loose = {term: _anywhere(words) for term, words in self._tokens.items()}
         values = map(_whole_value, tree.positive_terms(self.query) if filters.query else ())
@@ -74,7 +74,7 @@ class Erasure:
             # An attempt's row lacks its job's text, which only the store's search looks at.
             if table == "attempts" and isinstance(term, Words | WholeValue):
                 return term.field in ("log", "result")
-            return not any(part in self._tokens for part in _parts(term))
+            return not any(part in self._tokens for part in tree.parts(term))
 
         terms = list(tree.all_terms(self.query))
         others = from_filters(replace(filters, q=None, query=None), _TIME_FIELDS[table])
@@ -84,7 +84,7 @@ class Erasure:
             return Chosen(list(rows.keys(scope)))
         answers: dict[Query, set[K]] = {
             term: set(rows.keys(AllOf((scope, term))))
-            for term in _parts(words)
+            for term in tree.parts(words)
             if (table == "attempts" and isinstance(term, Not))
             or (not isinstance(term, AllOf | AnyOf | Not) and is_for_the_store(term))
         }
@@ -116,8 +116,10 @@ class Erasure:
         self, query: Query, row: dict[str, str], known: dict[Query, bool], *, loosely: bool
     ) -> bool:
         def holds(term: Query) -> bool:
+            if isinstance(term, AllOf | AnyOf):
+                return (all if isinstance(term, AllOf) else any)(map(holds, term.terms))
             if isinstance(term, Not):
-                return known.get(term, True) and not _holds(term.term, holds)
+                return known.get(term, True) and not holds(term.term)
             if term in known or not isinstance(term, Words | WholeValue):
                 return known[term]
             # Who asks for a stack's words means its frames too.
@@ -126,7 +128,7 @@ class Erasure:
             text = Text(*(piece.text for piece in pieces if piece.is_value or everywhere))
             return (self._loose if loosely else self._exact)[term](text)
 
-        return _holds(query, holds)
+        return holds(query)
 
     def is_quoted_in(self, *texts: str) -> bool:
         """Whether a summary of jobs, which has text and no fields, has to go.
@@ -136,17 +138,15 @@ class Erasure:
         """
         summary = Text(*(part for text in texts for part in _PLACEHOLDERS.split(text)))
 
-        def holds(term: Query) -> bool:
+        def test_of(term: Query) -> Callable[[Text], bool]:
             match term:
-                case Not(negated):
-                    return not _holds(negated, holds)
                 case Words() | WholeValue():
-                    return (self._loose if self._substring else self._exact)[term](summary)
+                    return (self._loose if self._substring else self._exact)[term]
                 case OneOf("name" | "scheduler_id", (str(name),)):
-                    return name in texts
-            return False
+                    return lambda _: name in texts
+            return lambda _: False
 
-        is_match = self.has_words and _holds(self.query, holds)
+        is_match = self.has_words and bool(tree.predicate(self.query, test_of)(summary))
         return is_match or any(test(summary) for test in self._whole_values)
 
     def takes_name(self, queue: str, name: str, *texts: str) -> bool:
@@ -157,28 +157,9 @@ class Erasure:
         return self.is_quoted_in(name, *texts) if self.has_words else name in (filters.name or ())
 
 
-def words_of(term: Words | WholeValue) -> tuple[str, ...]:
-    return term.phrase.tokens if isinstance(term, Words) else tuple(tokens(term.value))
-
-
 def _letters(texts: Sequence[str]) -> str:
     whole = " ".join(texts)
     return fold(" ".join(map(unescape, texts)) + whole if "\\u" in whole else whole).lower()
-
-
-def _parts(query: Query) -> Iterator[Query]:
-    yield query
-    if isinstance(query, AllOf | AnyOf | Not):
-        for term in (query.term,) if isinstance(query, Not) else query.terms:
-            yield from _parts(term)
-
-
-def _holds(query: Query, test: Callable[[Query], bool]) -> bool:
-    """`test` answers for single terms and for negations."""
-    if isinstance(query, AllOf | AnyOf):
-        combine = all if isinstance(query, AllOf) else any
-        return combine(_holds(term, test) for term in query.terms)
-    return test(query)
 
 
 def _anywhere(words: tuple[str, ...]) -> Callable[[Text], bool]:

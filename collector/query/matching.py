@@ -7,16 +7,17 @@ from decimal import Decimal
 from typing import Any
 
 from collector.query import payloads
-from collector.query.text import FIELD_BREAK, fold, tokens, visible
-from collector.query.tree import AtPath, Phrase, WholeValue, Words
+from collector.query.text import FIELD_BREAK, fold, visible
+from collector.query.tree import AtPath, WholeValue, Words
 
 # Letters and digits, but not those of scripts that put no space between words.
 _LETTER = "0-9a-z\u00c0-\u052f"
-# For each kind of whole value, what must not stand before it and after it.
+# For each kind of whole value, what may stand before it and after it. L stands for the letters.
+# They use no look-around, which ClickHouse lacks.
 _BOUNDARIES = {
-    "email": (rf"(?<![{_LETTER}_+%-])(?<![{_LETTER}_][.'])", rf"(?![_@]|[.-]?[{_LETTER}])"),
-    "uuid": (rf"(?<![{_LETTER}])(?<![{_LETTER}][_-])", rf"(?![_-]?[{_LETTER}])"),
-    "hex": (rf"(?<![{_LETTER}])", rf"(?![{_LETTER}])"),
+    "email": ("[^L_+%.'-]|(?:^|[^L_])[.']", "[^L_@.-]|[.-](?:$|[^L])"),
+    "uuid": ("[^L_-]|(?:^|[^L])[_-]", "[^L_-]|[_-](?:$|[^L])"),
+    "hex": ("[^L]", "[^L]"),
 }
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -30,17 +31,21 @@ class Text:
 
 
 def text_test(term: Words | WholeValue) -> Callable[[Text], bool]:
-    if isinstance(term, Words):
-        has_words = term.phrase.pattern().search
-        return lambda text: bool(has_words(text.folded))
-    before, after = _BOUNDARIES[term.kind]
-    has_value = re.compile(before + re.escape(term.value) + after).search
-    if not (words := tuple(tokens(term.value))):
+    if not term.phrase.tokens:
         return lambda text: False
-    has_words = Phrase(words, is_prefix=False).pattern().search
+    has_words = term.phrase.pattern().search
+    if isinstance(term, Words):
+        return lambda text: bool(has_words(text.folded))
+    has_value = re.compile(standing_alone(term, re.escape(term.value), _LETTER)).search
     return lambda text: bool(
         has_words(text.folded) and has_value(visible("\n".join(text.fields)).lower())
     )
+
+
+def standing_alone(term: WholeValue, pattern: str, letters: str) -> str:
+    """A pattern for the value that does not match it as part of a longer one."""
+    before, after = (side.replace("L", letters) for side in _BOUNDARIES[term.kind])
+    return f"(?:^|{before}){pattern}(?:$|{after})"
 
 
 def path_test(term: AtPath) -> Callable[[Any], bool]:

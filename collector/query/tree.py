@@ -87,6 +87,10 @@ class WholeValue:
     value: str  # In lower case.
     kind: Literal["email", "uuid", "hex"]
 
+    @property
+    def phrase(self) -> Phrase:
+        return Phrase(tuple(tokens(self.value)), is_prefix=False)
+
 
 @dataclass(frozen=True)
 class AtPath:

@@ -11,7 +11,7 @@ from collector.fleet.search.compiler import compile_query
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED, SearchedTable
 from collector.grouping.groups import SAMPLE_LENGTH
 from collector.model.keys import LAST_MS
-from collector.query.erasure import Erasure, words_of
+from collector.query.erasure import Erasure
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, AnyOf, Query, WholeValue, Words
 from collector.query.user_text import COLUMNS
@@ -104,7 +104,7 @@ class _Rows:
                 return f"({word.join(self._may_hold(term, bind) for term in terms)})"
             case Words("any") | WholeValue("any"):
                 text = f"concat({', '.join(COLUMNS[self.table.name])})"
-                found = [f"position(lower({text}), {bind(word)})" for word in words_of(query)]
+                found = [f"position(lower({text}), {bind(word)})" for word in query.phrase.tokens]
                 # Only folding, which is Python's, can tell what such text reads as.
                 is_unknown = rf"length({text}) != lengthUTF8({text}) or position({text}, '\\u')"
                 return f"({' and '.join(found) or 'false'} or {is_unknown})"

@@ -2,22 +2,11 @@
 
 import re
 
+from collector.query.matching import standing_alone
 from collector.query.text import fold
 from collector.query.tree import Phrase, WholeValue
 
 _TOKEN = r"0-9a-z\x{80}-\x{10ffff}"
-# For each kind of whole value, what may stand before it and after it, as in query/matching.py.
-_BOUNDARIES = {
-    "email": (
-        rf"[^{_TOKEN}_+%.'-]|(?:^|[^{_TOKEN}_])[.']",
-        rf"[^{_TOKEN}_@.-]|[.-](?:$|[^{_TOKEN}])",
-    ),
-    "uuid": (
-        rf"[^{_TOKEN}_-]|(?:^|[^{_TOKEN}])[_-]",
-        rf"[^{_TOKEN}_-]|[_-](?:$|[^{_TOKEN}])",
-    ),
-    "hex": (f"[^{_TOKEN}]", f"[^{_TOKEN}]"),
-}
 _INVISIBLE = r"(?:\p{Cf}|\\+u(?:00ad|20[026].|feff))*"
 _GLOB_PART = re.compile(r"\[(\^?)(.[^\]]*)\]|.", re.DOTALL)
 
@@ -30,9 +19,8 @@ def phrase(wanted: Phrase) -> str:
 
 def whole_value(wanted: WholeValue) -> str:
     """For folded text in lower case."""
-    before, after = _BOUNDARIES[wanted.kind]
     folded = fold(wanted.value).encode().lower().decode()
-    return f"(?:^|{before}){_escaped(folded)}(?:$|{after})"
+    return standing_alone(wanted, _escaped(folded), _TOKEN)
 
 
 def as_written(value: str) -> str:

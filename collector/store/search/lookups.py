@@ -116,9 +116,9 @@ def text_bounds(term: Words | WholeValue | AtPath | OneOf) -> Bounds:
             if field != "any":
                 return Bounds(possible)
             return Bounds(possible, in_order if wanted.tokens[1:] else possible)
-        case WholeValue(field, value):
-            loose = Words(field, Phrase(tuple(tokens(value)), is_prefix=False))
-            return Bounds(text_bounds(loose).possible if loose.phrase.tokens else NO_ROW)
+        case WholeValue(field):
+            loose = text_bounds(Words(field, term.phrase))
+            return Bounds(loose.possible if term.phrase.tokens else NO_ROW)
         case AtPath("result"):
             return Bounds(_among_more_words(key_phrase(term), value_phrase(term)))
         case AtPath():
