@@ -100,8 +100,7 @@ def test_only_the_choice_of_a_source_imports_from_redis_folder():
         for name in imports(path)
         if name.startswith(("collector.sources.redis", "redis", "hiredis"))
     }
-    # The settings have redis-py parse REDIS_URL.
-    assert importers == {"collector/sources/connect.py", "collector/core/redis_url.py"}
+    assert importers == {"collector/sources/connect.py"}
 
 
 def test_no_folder_holds_over_25_modules():

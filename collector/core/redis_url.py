@@ -31,6 +31,7 @@ _IGNORED_OPTIONS = (
     "commandTimeout connectTimeout connectionName enableOfflineQueue enableReadyCheck keepAlive "
     "lazyConnect maxRetriesPerRequest noDelay"
 )
+_FALSE = ("0", "F", "FALSE", "N", "NO")  # To redis-py, every other text is true.
 _REMEDIES = {
     "ssl": "rediss:// turns TLS on",
     "tls": "rediss:// turns TLS on",
@@ -59,29 +60,25 @@ def parse(text: str | None) -> RedisUrl:
     """Raises a ValueError that says what the URL should be, and never quotes a password."""
     if not text:
         return RedisUrl()
-    # Imported here, so that a command which is given no URL starts without redis-py.
-    from redis.connection import parse_url
-
     url = _split(text)
     scheme = _SCHEMES[url.scheme]
     _check_options(url, uses_tls=scheme == "rediss")
-    try:
-        found = parse_url(f"{scheme}://{url.netloc}{url.path}?{url.query}")  # type: ignore[no-untyped-call]
-    except ValueError as error:
-        raise ValueError(f"a URL with valid options ({str(error).rstrip('.')})") from None
-    if found.get("db", 0) < 0:
-        raise ValueError("a URL whose database is a number of 0 or more")
-    host, port = found.get("host"), found.get("port", values.REDIS_PORT)
+    # Not redis-py's `parse_url`, whose import would double the start of `run` and of `search`.
+    found = dict(reversed(parse_qsl(url.query)))
+    if scheme == "unix":
+        address = Endpoint(unquote(url.path), 0)
+    else:
+        address = Endpoint(unquote(url.hostname or ""), url.port or values.REDIS_PORT)
+        found.setdefault("db", url.path.lstrip("/"))
     return RedisUrl(
-        address=Endpoint(found["path"], 0) if scheme == "unix" else Endpoint(host, port),
-        # redis-py would replace the bytes that are not UTF-8, which a password may hold.
+        address=address,
         username=_unquote(url.username) or found.get("username", ""),
         password=_unquote(url.password) or found.get("password", ""),
-        db=found.get("db"),
+        db=_option(found, "db", values.integer(0)),
         ip_version=int(_option(found, "family", values.choice("0", "4", "6")) or 0),
         tls=scheme == "rediss",
         verify=_option(found, "ssl_cert_reqs", _verifies),
-        check_hostname=found.get("ssl_check_hostname", True),
+        check_hostname=found.get("ssl_check_hostname", "").upper() not in _FALSE,
         ca_file=_option(found, "ssl_ca_certs", values.path),
         cert_file=_option(found, "ssl_certfile", values.path),
         key_file=_option(found, "ssl_keyfile", values.path),
@@ -130,7 +127,7 @@ def _check_options(url: SplitResult, uses_tls: bool) -> None:
 
 def _option(found: dict[str, Any], name: str, parse_value: Any) -> Any:
     try:
-        return parse_value(found[name]) if name in found else None
+        return parse_value(found[name]) if found.get(name) else None
     except ValueError as error:
         raise ValueError(f"a URL whose option {name!r} is {error}") from None
 
@@ -142,4 +139,5 @@ def _verifies(text: str) -> bool:
 
 
 def _unquote(text: str | None) -> str:
+    """A password may hold bytes that are not UTF-8."""
     return unquote(text or "", errors="surrogateescape")

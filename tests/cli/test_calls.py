@@ -118,12 +118,13 @@ def test_the_manual_has_every_command_with_its_flags():
     ("call", "unneeded"),
     [
         ("--help", {"collector.store", "collector.core.settings"}),
-        ("search --help", {"redis", "collector.fleet", "numpy"}),
+        ("search --db none.db", {"redis", "collector.fleet", "numpy"}),
         ("collect --help", {"lark", "collector.fleet", "numpy"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(call, unneeded):
     command = [sys.executable, "-X", "importtime", "-m", "collector", *call.split()]
-    loaded = set(subprocess.run(command, capture_output=True, text=True).stderr.split())
+    env = {"REDIS_URL": "redis://localhost"}
+    loaded = set(subprocess.run(command, env=env, capture_output=True, text=True).stderr.split())
     assert "click" in loaded
     assert not loaded & unneeded
