@@ -56,6 +56,7 @@ class Site(BaseSite):
             | {"base_url": settings.base_url, "default_allow_sql": settings.console_sql_enabled},
         )
         self.remove_database("_memory")
+        self.remove_database("_internal")  # A user named root could run SQL on it, past our limits.
         if isinstance(self.history, HistoryFile):
             database = HistoryDatabase(self, str(settings.store_db_path), self.history)
             self.add_database(database, name=DATABASE)

@@ -112,6 +112,12 @@ def test_the_proxy_names_the_user_and_the_header_names_the_instance(signed_on, c
     assert client(signed_on.url, **BEARER).get("/v1/queues").is_success
 
 
+def test_a_user_named_root_has_no_database_outside_the_limits(signed_on, client):
+    root = client(signed_on.url, **{"x-user": "root"})
+    assert root.get("/history.json?sql=select+1").status_code == 200
+    assert root.get("/_internal.json?sql=select+1").status_code == 404
+
+
 @pytest.mark.parametrize(
     ("source", "headers", "cause"),
     [
