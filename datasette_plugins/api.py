@@ -26,7 +26,7 @@ from datasette_plugins.history.pools import REQUEST
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.web import access
-from datasette_plugins.web.asgi import json_error, json_response, next_link
+from datasette_plugins.web.asgi import json_error, json_response
 from datasette_plugins.web.visit import visit_of
 from datasette_plugins.writing.writes import WRITES
 
@@ -119,9 +119,8 @@ async def _answer(endpoint: Endpoint, site: Site, request: Request) -> Response:
             return json_response(page.rows[0])
         notes = [await _coverage(site, arguments.filters, subject)] if subject else []
         raise Refusal(404, " ".join([endpoint.missing, *notes]))
+    REQUEST.get().next_page = endpoint.next_page(arguments, page)
     headers = {}
-    if changes := endpoint.next_page(arguments, page):
-        headers["link"] = next_link(site, request, changes)
     # A list is a bare array, and an empty one has no row that could tell what it rests on.
     if isinstance(page, Facet | Findings) and page.note:
         headers["hoofprint-note"] = page.note

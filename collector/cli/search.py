@@ -72,14 +72,12 @@ def search(
         printed = 0
         if unfinished:
             find_unfinished = partial(history.unfinished.search, filters, status or None)
-            table = None if as_json else Table(of_unfinished=True, is_fleet=fleet)
-            printed += _print_pages(find_unfinished, "key", table, limit)
+            printed += _print_pages(find_unfinished, "key", as_json, limit)
         if not status:
             find = partial(history.finishes.search, filters)
             if printed and not as_json and find(1).rows:
                 say("")
-            table = None if as_json else Table(is_fleet=fleet)
-            printed += _print_pages(find, "record", table, limit)
+            printed += _print_pages(find, "record", as_json, limit)
         if not printed:
             _say_none_matches(history, filters, has_searched_unfinished=unfinished)
         coverage = read_coverage(
@@ -120,19 +118,19 @@ def _say_none_matches(history: History, filters: Filters, has_searched_unfinishe
 
 
 def _print_pages(
-    find: Callable[[int, int | None], Page[Any]], key: str, table: Table | None, limit: int
+    find: Callable[[int, int | None], Page[Any]], key: str, as_json: bool, limit: int
 ) -> int:
-    """Print up to `limit` rows, as JSON if there is no table, and return their number."""
-    printed, before = 0, None
+    """Print up to `limit` rows and return their number."""
+    printed, before, table = 0, None, Table()
     while True:
         # A page is read whole before it is printed, so a slow pipe holds no snapshot open.
         page = find(min(_PAGE, limit - printed) if limit else _PAGE, before)
         if not page.rows:
             break
-        if table:
-            table.print(page.rows)
-        else:
+        if as_json:
             click.echo("".join(f"{json.dumps(row)}\n" for row in page.rows), nl=False)
+        else:
+            table.print(page.rows)
         printed, before = printed + len(page.rows), int(page.rows[-1][key])
         if printed == limit or not page.has_more:
             break

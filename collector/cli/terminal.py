@@ -15,8 +15,6 @@ from collector.model.status_text import status_text
 
 Row = Mapping[str, Any]
 
-_HEADINGS = ("FINISHED", "QUEUE", "NAME", "ID", "STATE", "ATTEMPTS", "MS", "ERROR")
-_UNFINISHED_HEADINGS = ("ADDED", "QUEUE", "NAME", "ID", "STATUS", "ERROR")
 _CELL_LENGTH = 80
 
 
@@ -33,37 +31,34 @@ def _echo(text: str, err: bool = False) -> None:
 class Table:
     """Prints finishes, or else unfinished jobs, a page at a time. Its columns only ever grow."""
 
-    def __init__(self, *, of_unfinished: bool = False, is_fleet: bool = False) -> None:
-        headings = ("INSTANCE",) * is_fleet + (_UNFINISHED_HEADINGS if of_unfinished else _HEADINGS)
-        self._cells: Callable[[Row], list[str]] = _unfinished_cells if of_unfinished else _cells
-        self._unprinted: list[Sequence[str]] = [headings]
-        self._widths = [0] * len(headings)
-
-    def _line(self, row: Row) -> list[str]:
-        return ([_cell(row["instance"])] if "instance" in row else []) + self._cells(row)
+    def __init__(self) -> None:
+        self._widths: dict[int, int] = {}
 
     def print(self, rows: Sequence[Row]) -> None:
-        lines, self._unprinted = [*self._unprinted, *map(self._line, rows)], []
+        described = list(map(_by_heading, rows))
+        lines = [list(map(_cell, row.values())) for row in described]
+        if described and not self._widths:
+            lines.insert(0, list(described[0]))
         columns = []
         for place, cells in enumerate(zip(*lines, strict=True)):
             widths = {cell: _width(cell) for cell in set(cells)}
-            most = self._widths[place] = max(self._widths[place], *widths.values())
+            most = self._widths[place] = max(self._widths.get(place, 0), *widths.values())
             columns.append([cell + " " * (most - widths[cell]) for cell in cells])
         if lines:
             _echo("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
 
 
-def _cells(row: Row) -> list[str]:
-    names = ("queue", "name", "id", "state", "attempts", "duration_ms", "last_error")
-    return [show_time(row["finished_at"]), *(_cell(row[name]) for name in names)]
-
-
-def _unfinished_cells(row: Row) -> list[str]:
-    status, rest, time_ms = status_text(row)
-    added = row["created_at"] and show_time(row["created_at"])
-    fate = status + rest + (show_time(time_ms) if time_ms else "")
-    cells = (added or None, row["queue"], row["name"], row["id"], fate, row["last_error"])
-    return list(map(_cell, cells))
+def _by_heading(row: Row) -> dict[str, object]:
+    instance = {"INSTANCE": row["instance"]} if "instance" in row else {}
+    job = {"QUEUE": row["queue"], "NAME": row["name"], "ID": row["id"]}
+    if "status" in row:
+        status, rest, time_ms = status_text(row)
+        time = {"ADDED": show_time(row["created_at"]) if row["created_at"] else None}
+        fate = {"STATUS": status + rest + (show_time(time_ms) if time_ms else "")}
+    else:
+        time = {"FINISHED": show_time(row["finished_at"])}
+        fate = {"STATE": row["state"], "ATTEMPTS": row["attempts"], "MS": row["duration_ms"]}
+    return {**instance, **time, **job, **fate, "ERROR": row["last_error"]}
 
 
 @lru_cache(maxsize=4096, typed=True)

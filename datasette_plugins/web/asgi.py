@@ -3,12 +3,9 @@
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
 
 import orjson
-from datasette import Request, Response
-
-from datasette_plugins.site import Site
+from datasette import Response
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -52,10 +49,3 @@ def is_from_browser(scope: Scope) -> bool:
 def local_path(wanted: str) -> str:
     """Where a form may lead afterwards, which is never another site."""
     return wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"
-
-
-def next_link(site: Site, request: Request, changes: dict[str, str]) -> str:
-    """A Link header without scheme and host, which a proxy may have changed."""
-    kept = [pair for pair in parse_qsl(request.query_string) if pair[0] not in changes]
-    path = site.settings.base_url + request.path[1:]
-    return f'<{path}?{urlencode([*kept, *changes.items()])}>; rel="next"'

@@ -1,7 +1,7 @@
 """Choosing each request's query pool, and releasing its place there afterwards."""
 
 import re
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, parse_qsl, urlencode
 
 from datasette import Request
 from datasette.utils import tilde_decode
@@ -12,7 +12,7 @@ from datasette_plugins.history.endpoints import ENDPOINTS
 from datasette_plugins.history.parameters import LARGEST_KEY
 from datasette_plugins.history.pools import REQUEST, RequestContext
 from datasette_plugins.site import DATABASE, Site
-from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, next_link, on_start
+from datasette_plugins.web.asgi import App, Headers, Receive, Scope, Send, on_start
 
 _DATASETTE_PAGE = re.compile(r"/(?P<database>[^/.]+)(/(?P<name>[^/.]+))?")
 _EXPORTS = ("/console.csv", "/console.json")
@@ -29,7 +29,7 @@ def wrap(site: Site, app: App) -> App:
             if status == 503 and b"retry-after" not in dict(headers):
                 headers.append((b"retry-after", b"1"))
             if context.next_page:
-                headers.append((b"link", next_link(site, request, context.next_page).encode()))
+                headers.append((b"link", _next_link(site, request, context.next_page).encode()))
             if context.is_truncated:  # CSV and bare arrays have no other place to say so.
                 headers.append((b"hoofprint-truncated", b"true"))
             return headers
@@ -59,3 +59,10 @@ def _context(site: Site, request: Request) -> RequestContext:
     elif request.path in _EXPORTS:
         context.pool = site.history.export_pool
     return context
+
+
+def _next_link(site: Site, request: Request, changes: dict[str, str]) -> str:
+    """Without scheme and host, which a proxy may have changed."""
+    kept = [pair for pair in parse_qsl(request.query_string) if pair[0] not in changes]
+    path = site.settings.base_url + request.path[1:]
+    return f'<{path}?{urlencode([*kept, *changes.items()])}>; rel="next"'

@@ -1,7 +1,6 @@
 """What every page does: read its URL, page a list, choose a time range, render."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +9,6 @@ from datasette import Request, Response
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.history import History
-from collector.query.filters import FilterError
 from collector.query.parser import QueryError
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.history.pools import REQUEST
@@ -56,20 +54,9 @@ def page(view: View, *takes: str) -> View:
             raise Refusal(405, "The console only reads. Use GET.")
         if takes and (unknown := [name for name in request.args if name not in takes]):
             raise Refusal(400, f"{unknown[0][:80]!r} is no filter here. Use {', '.join(takes)}.")
-        with refusing_bad_input():
-            return await view(datasette, request)
+        return await view(datasette, request)
 
     return route
-
-
-@contextmanager
-def refusing_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except FilterError as error:
-        raise Refusal(400, str(error)) from error
-    except OverflowError as error:
-        raise Refusal(400, "A number in this address is too large.") from error
 
 
 def link(site: Site, path: str, **parameters: Any) -> PageUrl:

@@ -18,7 +18,6 @@ from collector.query.filters import PARAMETERS, FilterError, parse_filters
 from collector.store.database import as_json
 from collector.store.search.search import AMONG_KEYS
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import refusing_bad_input
 from datasette_plugins.console.search import result_window
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import App, Receive, Scope, Send
@@ -80,9 +79,8 @@ def filters_from_request(
 
 
 async def _narrow(site: Site, request: Request) -> FilterArguments:
-    with refusing_bad_input():
-        here = result_window.search_url(PageUrl.of("", request))
-        window = await site.history.read(partial(result_window.find, here=here))
+    here = result_window.search_url(PageUrl.of("", request))
+    window = await site.history.read(partial(result_window.find, here=here))
     notes = []
     if not request.url_vars.get("format"):
         packed = parse_qsl(request.args.get("_filters", ""))
