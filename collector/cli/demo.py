@@ -6,7 +6,6 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -16,16 +15,21 @@ from collector.cli.options import with_settings
 from collector.cli.run import ChildProcess, supervise
 from collector.cli.shop.processes import free_port, is_listening, shop_on_private_redis
 from collector.core import extras
+from collector.core.errors import UsageError
 from collector.core.lifetime import stop_signals
 from collector.core.settings import SPECS, Settings, load
 from collector.core.values import Endpoint
 from collector.fleet.shipping.shipper import connect
 
-_DEFAULTS = {
-    "WORKLOAD_METRICS_POLL_SECONDS": "1",
-    "METRICS_POLL_SECONDS": "2",
-    "STORE_MAX_BYTES": "1GiB",
-    "LOG_LEVEL": "warning",
+_HEEDED = (
+    *("SERVER_HOST", "SERVER_PORT", "METRICS_HOST", "METRICS_PORT", "BASE_URL"),
+    *("CONSOLE_PASSWORD", "RATE_LIMIT_PER_SECOND", "LOG_LEVEL", "LOG_FORMAT"),
+)
+# These may be shorter. With longer ones, the story's trouble would pass unseen.
+_INTERVALS = {
+    "WORKLOAD_METRICS_POLL_SECONDS": 1,
+    "METRICS_POLL_SECONDS": 2,
+    "STORE_FLUSH_MILLIS": 500,
 }
 _TOUR = """\
 Try a search for cus_1317, creme brulee or ECONNREFUSED.
@@ -35,39 +39,49 @@ breaks webhooks, a backup is overdue, an import crashes its workers and a shippi
 provider slows down. Each is reported, and then ends."""
 
 
-@click.command()
+class _Isolated(click.Command):
+    """The shell may be set up for production, so most settings are dropped before any is read."""
+
+    def invoke(self, ctx: click.Context) -> None:
+        heeded = {*_HEEDED, *_INTERVALS}
+        if os.environ.get("CONSOLE_PASSWORD", "").strip():
+            heeded.add("API_TOKEN")  # Alone, it would shut the browser out.
+        for name in SPECS.keys() - heeded:
+            os.environ.pop(name, None)
+        os.environ["LOG_LEVEL"] = os.environ.get("LOG_LEVEL", "").strip() or "warning"
+        os.environ["STORE_MAX_BYTES"] = "1GiB"
+        super().invoke(ctx)
+
+
+@click.command(cls=_Isolated)
 @with_settings("SERVER_HOST", "SERVER_PORT", "METRICS_PORT")
 @click.option("--fleet", is_flag=True, help="Show two shops in one console, on ClickHouse.")
 def demo(settings: Settings, fleet: bool) -> None:
     """Try Hoofprint on a made-up shop.
 
     Starts a Redis of its own with real BullMQ traffic, and removes everything on Ctrl-C.
-    It ignores NOTIFY_URLS, and settings that name a Redis, queues, a history file or ClickHouse.
+    It ignores most settings, but not those of its addresses, its log or CONSOLE_PASSWORD.
     """
     extras.require("The demo", "demo", *["chdb"] * fleet)
+    if (
+        settings.server_host not in ("127.0.0.1", "::1", "localhost")
+        and not settings.console_password
+    ):
+        raise UsageError(f"To show the demo on {settings.server_host}, set CONSOLE_PASSWORD.")
     for number in stop_signals():  # Clean up even if ended while starting.
         signal.signal(number, signal.default_int_handler)
-    _forget_production()
+    for name, longest in _INTERVALS.items():
+        os.environ[name] = str(min(getattr(settings, name.lower()), longest))
     with tempfile.TemporaryDirectory(prefix="hoofprint-demo-") as folder:
         (_run_fleet if fleet else _run_shop)(settings, Path(folder))
 
 
-def _forget_production() -> None:
-    for name in SPECS:
-        if name.startswith(("REDIS_", "POSTGRES_", "QUEUE_", "CLICKHOUSE_", "NOTIFY_")):
-            os.environ.pop(name, None)
-    for name, value in _DEFAULTS.items():
-        os.environ[name] = os.environ.get(name, "").strip() or value
-
-
 def _run_shop(settings: Settings, folder: Path) -> None:
-    with shop_on_private_redis(folder) as redis_url:
-        history = folder / "history.db"
-        os.environ.update(REDIS_URL=redis_url, STORE_DB_PATH=str(history))
-        metrics = _metrics(settings, settings.metrics_port)
-        places = {"Metrics": f"http://{metrics}/metrics", "Redis": redis_url, "History": history}
+    with shop_on_private_redis(folder) as own:
+        metrics = f"http://{_metrics(settings, settings.metrics_port)}/metrics"
+        places = {"Metrics": metrics, "Redis": own["REDIS_URL"], "History": own["STORE_DB_PATH"]}
         _announce_when_open(settings, "The shop is open", _TOUR, places)
-        supervise(load(os.environ))
+        supervise(settings, [ChildProcess("collect", own), ChildProcess("serve", own)])
 
 
 def _run_fleet(settings: Settings, folder: Path) -> None:
@@ -81,27 +95,20 @@ def _run_fleet(settings: Settings, folder: Path) -> None:
             "CONSOLE_SESSION_SECRET": secrets.token_hex(32),
         }
         children = [ChildProcess("serve --fleet", reading)]
-        places: dict[str, object] = {}
+        places = {}
         for name, port in (("eu", settings.metrics_port), ("us", free_port())):
             (folder / name).mkdir()
-            redis_url = shops.enter_context(shop_on_private_redis(folder / name, calm=name == "us"))
-            own = writing | {
-                "INSTANCE_NAME": name,
-                "REDIS_URL": redis_url,
-                "STORE_DB_PATH": str(folder / name / "history.db"),
-                "METRICS_PORT": str(port),
-            }
+            own = shops.enter_context(shop_on_private_redis(folder / name, calm=name == "us"))
+            own |= writing | {"INSTANCE_NAME": name, "METRICS_PORT": str(port)}
             children += [ChildProcess("collect", own), ChildProcess("ship", own)]
             places[f"Metrics of {name}"] = f"http://{_metrics(settings, port)}/metrics"
-            places[f"Redis of {name}"] = redis_url
+            places[f"Redis of {name}"] = own["REDIS_URL"]
         tour = f"{_TOUR}\nThat trouble is in eu only. Choose us, or search for instance:us."
         _announce_when_open(settings, "The shops eu and us are open", tour, places)
         supervise(settings, children)
 
 
-def _announce_when_open(
-    settings: Settings, news: str, tour: str, places: Mapping[str, object]
-) -> None:
+def _announce_when_open(settings: Settings, news: str, tour: str, places: dict[str, str]) -> None:
     console = _reachable(settings.server_host, settings.server_port)
     metrics = _metrics(settings, settings.metrics_port)
     width = max(map(len, places))

@@ -26,6 +26,12 @@ def demo(tmp_path_factory, production):
     """Started from a shell that is set up for real use. Its story runs ten times faster."""
     settings = {"REDIS_URL": production.url, "QUEUE_PREFIX": "acme", "QUEUE_INCLUDE": "billing"}
     settings["NOTIFY_URLS"] = "nosuch://on-call"  # A collector that read it would not start.
+    settings["POSTGRES_URL"] = f"postgres://{production.address}"  # Refused beside REDIS_URL.
+    # Each of these would lock the console, or take away some of what the tests below look for.
+    settings |= {"API_TOKEN": "reads-4711", "API_WRITE_TOKEN": "writes-4711"}
+    settings |= {"AUTH_USER_HEADER": "X-User", "TRUSTED_PROXIES": "127.0.0.1"}
+    settings |= {"INCIDENTS_SILENCE": "all:*", "STORE_SKIP_PAYLOAD_QUEUES": "*"}
+    settings |= {"STORE_ENABLED": "false", "WORKLOAD_METRICS_START_ID": "$"}
     settings[SPEED_VARIABLE] = 10
     with Hoofprint(tmp_path_factory.mktemp("demo"), "demo", **settings) as hoofprint:
         yield hoofprint
@@ -210,6 +216,11 @@ def test_on_a_taken_port_it_says_so_and_cleans_up(make_hoofprint, tmp_path):
     assert (result.returncode, result.stdout) == (1, "")
     assert "--port" in result.stderr
     assert not list(tmp_path.glob("hoofprint-demo-*"))
+
+
+def test_an_exported_allow_anonymous_does_not_open_it_to_the_network(make_hoofprint):
+    result = make_hoofprint().call("demo", SERVER_HOST="0.0.0.0", ALLOW_ANONYMOUS="true")
+    assert result.returncode == 2 and "CONSOLE_PASSWORD" in result.stderr
 
 
 def test_without_redis_server_it_says_how_to_get_it(make_hoofprint, tmp_path):

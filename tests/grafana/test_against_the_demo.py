@@ -79,7 +79,7 @@ def demo(tmp_path_factory):
     """The demo, with traffic on an oddly named queue beside the shop's."""
     folder = tmp_path_factory.mktemp("demo")
     settings = {"API_TOKEN": "token", "METRICS_POLL_SECONDS": 0.5, SPEED_VARIABLE: SPEED}
-    with Hoofprint(folder, "demo", **settings) as demo:
+    with Hoofprint(folder, "demo", CONSOLE_PASSWORD="demo", **settings) as demo:
         demo.http.headers["Authorization"] = "Bearer token"
         port = demo.wait_until(lambda: re.search(r"redis://127.0.0.1:(\d+)", demo.log))[1]
         demo.redis = redis.Redis("127.0.0.1", int(port))

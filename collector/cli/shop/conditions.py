@@ -1,7 +1,7 @@
 """What is wrong at the shop right now. The story changes it, and jobs and handlers look at it."""
 
 import os
-from dataclasses import dataclass
+from typing import Literal
 
 from collector.incidents.limits import SPEED_VARIABLE
 
@@ -10,13 +10,6 @@ SPEED = float(os.environ.get(SPEED_VARIABLE, 1))
 GOOD_VERSION, BAD_VERSION = "4.1.9", "4.2.0"
 SLOW_PROVIDER = "parcelhop"
 
-
-@dataclass
-class Conditions:
-    is_mail_server_down: bool = False
-    is_bad_deploy_live: bool = False  # Half of the storefront's servers then run BAD_VERSION.
-    is_provider_slow: bool = False
-    is_memory_short: bool = False
-
-
-conditions = Conditions()
+# During a bad deploy, half of the storefront's servers run BAD_VERSION.
+Trouble = Literal["mail server down", "bad deploy", "slow provider", "short of memory"]
+troubles: set[Trouble] = set()

@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from collector.cli.shop.conditions import (
-    BAD_VERSION,
-    GOOD_VERSION,
-    SLOW_PROVIDER,
-    SPEED,
-    conditions,
-)
+from collector.cli.shop.conditions import BAD_VERSION, GOOD_VERSION, SLOW_PROVIDER, SPEED, troubles
 from collector.cli.shop.data import (
     MARKETS,
     Json,
@@ -88,7 +82,7 @@ def refund() -> Json:
 
 def webhook() -> Json:
     event = dice.choice(("order-paid", "order-paid", "order-shipped", "customer-updated"))
-    is_bad = conditions.is_bad_deploy_live and dice.random() < 0.5
+    is_bad = "bad deploy" in troubles and dice.random() < 0.5
     data = {
         "appVersion": BAD_VERSION if is_bad else GOOD_VERSION,
         "url": f"https://{dice.choice(_PARTNERS)}.example.net/hooks/{dice.randrange(100, 999)}",

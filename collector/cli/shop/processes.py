@@ -16,13 +16,14 @@ from collector.core.lifetime import PARENT_PIPE
 
 
 @contextlib.contextmanager
-def shop_on_private_redis(folder: Path, *, calm: bool = False) -> Iterator[str]:
-    """Run both, and give the URL of the Redis."""
+def shop_on_private_redis(folder: Path, *, calm: bool = False) -> Iterator[dict[str, str]]:
+    """Run both, and give the settings with which a collector records them."""
     with _redis(folder) as url:
-        shop = [sys.executable, "-P", "-m", "collector.cli.shop", url, *["--calm"] * calm]
-        shop += ["--history", str(folder / "history.db")]
+        history = str(folder / "history.db")
+        shop = [sys.executable, "-P", "-m", "collector.cli.shop", url, "--history", history]
+        shop += ["--calm"] * calm
         with _child(shop, env=os.environ | {PARENT_PIPE: "1"}, stdin=subprocess.PIPE):
-            yield url
+            yield {"REDIS_URL": url, "STORE_DB_PATH": history}
 
 
 def free_port() -> int:

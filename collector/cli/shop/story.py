@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from collector.cli.shop import jobs
-from collector.cli.shop.conditions import BAD_VERSION, GOOD_VERSION, SPEED, conditions
+from collector.cli.shop.conditions import BAD_VERSION, GOOD_VERSION, SPEED, Trouble, troubles
 from collector.cli.shop.shop import Shop
 from collector.model.action import DEPLOY, Action
 from collector.store.database import open_for_writing
@@ -24,12 +24,11 @@ async def _pass(seconds: float) -> None:
     await asyncio.sleep(seconds / SPEED)
 
 
-async def _outage() -> None:
-    """E-mails retry until the mail server is back, and none is lost."""
-    await _pass(20)
-    conditions.is_mail_server_down = True
-    await _pass(80)
-    conditions.is_mail_server_down = False
+async def _trouble(trouble: Trouble, after: float, lasting: float) -> None:
+    await _pass(after)
+    troubles.add(trouble)
+    await _pass(lasting)
+    troubles.remove(trouble)
 
 
 def _announce(history: Path | None, name: str) -> None:
@@ -43,10 +42,8 @@ async def _bad_deploy(history: Path | None) -> None:
     """The webhooks that a new version adds fail for good, until it is rolled back."""
     await _pass(60)
     await asyncio.to_thread(_announce, history, BAD_VERSION)
-    conditions.is_bad_deploy_live = True
-    await _pass(80)
+    await _trouble("bad deploy", after=0, lasting=80)
     await asyncio.to_thread(_announce, history, f"Back to {GOOD_VERSION}")
-    conditions.is_bad_deploy_live = False
 
 
 async def _missing_worker(shop: Shop) -> None:
@@ -55,26 +52,24 @@ async def _missing_worker(shop: Shop) -> None:
         await _pass(210)
 
 
-async def _slow_provider() -> None:
-    """Nothing fails, but one provider's quotes take up the workers, and the others wait."""
-    await _pass(140)
-    conditions.is_provider_slow = True
-    await _pass(190)
-    conditions.is_provider_slow = False
-
-
 async def _poison_job(shop: Shop) -> None:
     """One import kills each worker that takes it, until the workers are given more memory."""
     await _pass(100)
-    conditions.is_memory_short = True
-    await shop.add(jobs.price_list())
-    await _pass(130)
-    conditions.is_memory_short = False
+    await asyncio.gather(
+        _trouble("short of memory", after=0, lasting=130), shop.add(jobs.price_list())
+    )
 
 
 async def tell(shop: Shop, history: Path | None) -> None:
     await asyncio.sleep(_CALM_SECONDS)
     while True:
-        loud = _outage(), _bad_deploy(history)
-        quiet = _missing_worker(shop), _slow_provider(), _poison_job(shop)
-        await asyncio.gather(*loud, *quiet, _pass(_REST_SECONDS))
+        await asyncio.gather(
+            # E-mails retry until the mail server is back, and none is lost.
+            _trouble("mail server down", after=20, lasting=80),
+            _bad_deploy(history),
+            _missing_worker(shop),
+            # Nothing fails, but one provider's quotes take up the workers, and the others wait.
+            _trouble("slow provider", after=140, lasting=190),
+            _poison_job(shop),
+            _pass(_REST_SECONDS),
+        )

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from bullmq import DelayedError, Job, UnrecoverableError
 
-from collector.cli.shop.conditions import BAD_VERSION, SLOW_PROVIDER, SPEED, conditions
+from collector.cli.shop.conditions import BAD_VERSION, SLOW_PROVIDER, SPEED, troubles
 from collector.cli.shop.data import Json, dice, new_id, new_uuid
 from collector.cli.shop.jobs import LOST_HOST
 
@@ -74,7 +74,7 @@ async def _documents(job: Job) -> Json:
 
 
 async def _emails(job: Job) -> Json:
-    if conditions.is_mail_server_down:
+    if "mail server down" in troubles:
         raise ConnectionRefusedError("connect ECONNREFUSED 192.0.2.25:587")
     await _take(120)
     if _one_in(40, "bounce"):
@@ -84,7 +84,7 @@ async def _emails(job: Job) -> Json:
 
 async def _webhooks(job: Job) -> Json:
     url = job.data["url"]
-    is_mended = job.attemptsMade and not conditions.is_bad_deploy_live  # So a replay succeeds.
+    is_mended = job.attemptsMade and "bad deploy" not in troubles  # So a replay succeeds.
     if job.data["appVersion"] == BAD_VERSION and not is_mended:
         raise UnrecoverableError(f"Cannot sign {job.data['body']['eventId']}: unknown key format")
     await job.log(f"POST {url} with {job.data['headers']['Authorization']}")
@@ -138,13 +138,13 @@ async def _sms(job: Job) -> Json:
 
 
 async def _quotes(job: Job) -> Json:
-    is_slow = conditions.is_provider_slow and job.data["provider"] == SLOW_PROVIDER
+    is_slow = "slow provider" in troubles and job.data["provider"] == SLOW_PROVIDER
     await _take((12_000 if is_slow else 150) / SPEED, spread=0.2)
     return {"cents": dice.randrange(390, 1900)}
 
 
 async def _imports(job: Job) -> Json:
-    if conditions.is_memory_short:
+    if "short of memory" in troubles:
         raise DelayedError  # A crash, as in `_images`.
     return {"rows": job.data["rows"]}
 
