@@ -22,6 +22,10 @@ class _Facts(errors.Errors):
     def new_among(self, groups):
         return self.new.get(*groups)
 
+    def retrying_after(self, throws):
+        """The model does not follow a job from one throw to the next."""
+        return {}
+
 
 class Errors:
     def __init__(self, limits):

@@ -23,6 +23,7 @@ class Limits(NamedTuple):
 
     step: int = 30 * SECOND  # How often a queue's pace is noted.
     least_wait: int = 30 * SECOND  # A shorter wait is no backlog.
+    loading: int = 3 * MINUTE  # A batch may take so long to be added.
     least_silence: int = 2 * MINUTE
 
     job_stuck: int = 5 * MINUTE

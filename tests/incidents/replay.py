@@ -29,6 +29,7 @@ class Replay:
         self.now = self.first_watched_at = self.present_since = start
         self.chance = random.Random(seed)
         self.depths, self.abandoned = {}, set()
+        self._created_at = {}  # Under another time, an id would be another job.
         self.silence(**settings)
         self._states, self._known, self._ids = {}, set(), itertools.count(1)
         self._batch, self._step, self._recorded_since = Batch(), 1, start
@@ -78,20 +79,24 @@ class Replay:
         if error:
             fields = {"state": "Failed", "last_error": error, "final_stack": ""} | fields
         at = fields.pop("at", None) or self._moment(queue)
+        if id in self._created_at:
+            fields["created_at"] = self._created_at.pop(id)
         record = finish(id or next(self._ids), at, queue=queue, **fields)
         self._batch.records.append(record)
         if id:
             self._batch.changes.append(record)
 
-    def throw(self, queue, error, id=None):
+    def throw(self, queue, error, id=None, attempts=1):
         """A run that will be retried. With an id, its job is stored as retrying."""
         at, event = self._moment(queue), f"{next(self._ids)}-0"
         job = str(id or event)
+        created_at = self._created_at.setdefault(job, at - 100)
         self._batch.attempts.append(
-            Attempt(queue, job, "send", at, job, 1, "retried", at, at, "", error, "", event)
+            Attempt(queue, job, "send", created_at, job, 1, "retried", at, at, "", error, "", event)
         )
         if id:
-            self.unfinished(queue, job, "retrying", attempts=1, last_error=error)
+            fields = {"attempts": attempts, "last_error": error, "created_at": created_at}
+            self.unfinished(queue, job, "retrying", **fields)
 
     def unfinished(self, queue, id, status, **fields):
         at = self._moment(queue)

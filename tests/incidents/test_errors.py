@@ -271,6 +271,21 @@ def test_a_blip_of_five_seconds_is_quiet(replay):
     assert replay.run(2 * MINUTE, busy) == []
 
 
+@pytest.mark.parametrize("are_the_same_jobs", [False, True])
+def test_two_blips_are_a_storm_only_if_the_same_jobs_throw_again(replay, are_the_same_jobs):
+    def blip(prefix, attempts):
+        for n in range(40):
+            replay.throw("mail", USUAL[0], f"{prefix}{n}", attempts)
+
+    healthy(replay, 5 * MINUTE)
+    replay.run(5 * SECOND, lambda: blip("a", 1))
+    assert replay.run(55 * SECOND, lambda: replay.work("mail", 2)) == []
+    for n in range(0 if are_the_same_jobs else 40):
+        replay.finish("mail", id=f"a{n}")
+    found = replay.run(5 * SECOND, lambda: blip("a", 2) if are_the_same_jobs else blip("b", 1))
+    assert kinds(found) == [("retry_storm", True)] * are_the_same_jobs
+
+
 def test_a_backfill_of_failures_is_quiet_and_does_not_become_usual(replay):
     healthy(replay, 2 * MINUTE)
     for n in range(2000):

@@ -68,6 +68,15 @@ def test_a_draining_batch_a_pause_and_a_blip_are_healthy(play):
     assert play.run(10 * MINUTE, 900, change=lambda step: step._replace(is_paused=True)) == []
 
 
+def test_a_batch_that_takes_three_minutes_to_add_is_healthy_the_first_time(play):
+    assert play.run(3 * MINUTE, 6000) + play.run(2 * HOUR) == []
+
+
+def test_a_flood_is_told_in_two_minutes_where_a_day_has_had_no_rush(play):
+    assert play.run(DAY + HOUR) == []
+    assert play.run(2 * MINUTE, 1500) == ["backlog"]
+
+
 def test_a_rush_of_a_name_that_is_always_slow_is_healthy(play):
     def reports_only(step):
         return step._replace(runs={"report": step.runs["report"] * 20})

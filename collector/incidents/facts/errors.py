@@ -98,12 +98,15 @@ class Errors(Facts):
 
     @cached_property
     def retrying(self) -> dict[str, int]:
-        """Jobs, by group."""
+        return self.retrying_after(1)
+
+    def retrying_after(self, throws: int) -> dict[str, int]:
+        """By group, the unfinished jobs that have thrown at least so often."""
         source = """(
           select error_group, count(*) as jobs from unfinished where queue = :queue
-            and status in ('retrying', 'active') and attempts > 0 group by 1
+            and status in ('retrying', 'active') and attempts >= :throws group by 1
         )"""
-        return dict(self.select("error_group, jobs", source))
+        return dict(self.select("error_group, jobs", source, throws=throws))
 
     @cached_property
     def gaps(self) -> list[tuple[int, int]]:

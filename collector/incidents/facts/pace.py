@@ -11,6 +11,7 @@ from collector.incidents.limits import Limits
 
 PARTS = 4  # Trouble must show in so many parts in a row, since a blip shows in fewer.
 LEAST_RUNS = 5  # A part lasts one step, or until so many runs have started.
+_MOST_FLOWS = 8  # Enough to cover `Limits.loading`.
 _MOST_SAMPLES = 1000
 _MOST_NAMES = 50
 
@@ -63,7 +64,7 @@ class Pace:
         self.first = self.last = first
         self.last_added_at = last_added_at
         self.waiting_since = first.end  # When jobs last began to wait for longer than a step.
-        self.flows: deque[Flow] = deque(maxlen=PARTS)
+        self.flows: deque[Flow] = deque(maxlen=_MOST_FLOWS)
         self.names: dict[str, Name] = {}
         self.earlier_times: dict[str, RunTime] = {}  # They take the place of names' first runs.
         self._filling = Flow(first.end, first.end, 0, first.waiting, first.waiting)

@@ -3,8 +3,10 @@
 "This time" reaches an hour to either side, since batches start early or late and clocks change.
 """
 
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import median_high
 from typing import NamedTuple
 
@@ -74,7 +76,12 @@ class Usual:
         self._added = array("Q", [hour.added for hour in past])
         self._minutes = array("Q", [hour.added_minutes for hour in past])
         self._silence: tuple[int, int] | None = None
-        self.wait_ms = _usual_wait([hour.oldest_wait_ms for hour in past])
+        waits = [hour.oldest_wait_ms for hour in past]
+        self.wait_ms = _usual_wait(waits)
+        # What the last week's rushes came to, at any time of day. It takes a day to know.
+        week = waits[-7 * 24 :]
+        peaks = [wait for hour, wait in enumerate(week) if wait == _around(week, hour)]
+        self.rush_wait_ms = _reached(peaks, _OFTEN) if len(week) > 24 else math.inf
         self.run_times: dict[str, RunTime] = {}
         for by_name in runs:
             for name, times in run_times(by_name):
@@ -128,10 +135,7 @@ def _usual_wait(waits: list[int]) -> int | None:
     now = len(waits)
     if now < 2:
         return None
-
-    def around(hour: int) -> int:
-        return max(waits[max(0, hour - 1) : max(0, hour + 2)], default=0)
-
+    around = partial(_around, waits)
     days, weeks = (
         [around(now - 24 * days) for days in ago if 24 * days <= now + 1] for ago in (_DAYS, _WEEKS)
     )
@@ -142,6 +146,10 @@ def _usual_wait(waits: list[int]) -> int | None:
         if wait and wait == around(hour) and wait > 3 * max(around(hour - 24), around(hour + 24))
     ]
     return max(median_high(days or [0]), _reached(weeks, 2), _reached(at_no_fixed_time, _OFTEN))
+
+
+def _around(waits: list[int], hour: int) -> int:
+    return max(waits[max(0, hour - 1) : max(0, hour + 2)], default=0)
 
 
 def _reached(waits: list[int], times: int) -> int:

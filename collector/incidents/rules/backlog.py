@@ -1,6 +1,7 @@
 """backlog: the queue works, but jobs wait far longer than usual and it is not catching up."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from collector.core.clock import SECOND
 from collector.core.wording import show_duration
@@ -37,8 +38,14 @@ def backlog(queue: Paced) -> Iterator[Symptom]:
         is_trouble = last.oldest_wait_ms > (bar / 2 if is_open and not target_ms else bar)
     else:
         # One old job of a low priority makes no backlog, so a new one must face a long wait too.
-        is_long = last.waiting * span / started > bar and last.oldest_wait_ms > bar / 2
-        is_trouble = is_long and len(parts) == _PARTS and all(map(_falls_behind, parts))
+        new_wait_ms = last.waiting * span / started
+        is_long = new_wait_ms > bar and last.oldest_wait_ms > bar / 2
+        # A batch looks like a flood until all of it is in. So only a line that dwarfs those of the
+        # queue's ordinary rushes is told before that.
+        is_flood = new_wait_ms > _TIMES_USUAL * queue.usual.rush_wait_ms
+        behind = list(takewhile(_falls_behind, reversed(pace.flows)))
+        is_trouble = is_long and len(behind) >= _PARTS
+        is_trouble = is_trouble and (is_flood or last.end - behind[-1].start >= limits.loading)
     if not is_trouble:
         return
     outlook = "is growing"

@@ -24,17 +24,29 @@ def retry_storm(error: Error) -> Iterator[Symptom]:
         # Jobs in a long backoff throw nothing, and their trouble is not over for that.
         if (error.retrying >= LEAST_JOBS or not series.is_silent()) and series.goes_on(since):
             yield error.rise("retry_storm", since)
-    elif start := error.rise_start(share, of_retries=True):
-        # Retries get over a brief fault, so a storm must show in the last seconds as in its first.
-        last = _retries_since(error, error.queue.now - error.queue.limits.look_every)
-        has_passed = last.runs and last.value < _retries_since(error, start).value / 2
+    elif (start := error.rise_start(share, of_retries=True)) and not _is_brief(error, start):
         is_spike = error.failed_since(start) > error.retrying and any(failure_spike(error))
-        if not (has_passed or is_spike):
+        if not is_spike:
             yield error.rise("retry_storm", start)
 
 
-def _retries_since(error: Error, since: int) -> Share:
-    return Share.of([count for count in error.counts(of_retries=True) if count.end > since])
+def _is_brief(error: Error, start: int) -> bool:
+    """Retries get over a brief fault, and over a second one soon after it.
+
+    So a storm shows in the last seconds, and just before the time that such a fault would fill.
+    Jobs that all back off together throw in waves, but then the same ones throw again.
+    """
+    now, limits = error.queue.now, error.queue.limits
+    least, brief = _retries(error, start, now).value / 2, limits.errors_last - limits.look_every
+    parts = [_retries(error, now - limits.look_every, now)]
+    if error.among(error.queue.retrying_after(2)) < LEAST_JOBS:
+        parts.append(_retries(error, max(start, now - 2 * brief), now - brief))
+    return any(part.runs and part.value < least for part in parts)
+
+
+def _retries(error: Error, since: int, until: int) -> Share:
+    counts = error.counts(of_retries=True)
+    return Share.of([count for count in counts if since < count.end and count.start <= until])
 
 
 def is_polling(error: Error) -> bool:
@@ -51,7 +63,10 @@ def is_polling(error: Error) -> bool:
         return False
     names = {job.name for job in (polled if names_repeat(lately) else completed)}
     at_once = sum(job.name in names and not job.error_group for job in completed)
-    explained, thrown = sum(job.attempts - 1 for job in polled), _retries_since(error, since).bad
+    explained, thrown = (
+        sum(job.attempts - 1 for job in polled),
+        _retries(error, since, queue.now).bad,
+    )
     finishes = sum(part.finishes for part in queue.slices if part.end > since)
     # Both are for each finish, since `lately` may hold only a part of a busy queue's jobs.
     get_through = explained / len(lately) >= thrown / max(1, finishes) / 2
