@@ -1,5 +1,6 @@
 """Made-up traffic, written through the real store and watched on a clock that the test moves."""
 
+import copy
 import itertools
 import json
 import random
@@ -33,6 +34,13 @@ class Replay:
         self.silence(**settings)
         self._states, self._known, self._ids = {}, set(), itertools.count(1)
         self._batch, self._step, self._recorded_since = Batch(), 1, start
+
+    def become(self, other):
+        """Take over another replay's history and state, which is quicker than to play it again."""
+        other.db.backup(self.db)
+        state = {name: value for name, value in vars(other).items() if name not in ("db", "_ids")}
+        vars(self).update(copy.deepcopy(state), _ids=itertools.count(next(other._ids)))
+        return self
 
     def silence(self, **settings):
         self._silences = load(settings).incidents_silence

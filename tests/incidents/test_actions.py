@@ -22,12 +22,9 @@ BUG = "Cannot read properties of undefined"
 
 
 class Mail(Replay):
-    """One queue, healthy for the first ten minutes."""
-
-    def __init__(self, path):
-        super().__init__(path)
-        self.stored = SqliteActions(self.db)
-        self.go(10 * MINUTE, step=30 * SECOND)
+    @property
+    def stored(self):
+        return SqliteActions(self.db)
 
     def go(self, duration, shares=None, step=5 * SECOND, **options):
         """Of 50 jobs a step, each error fails its share. Gives the kinds and states of all."""
@@ -63,9 +60,18 @@ class Mail(Replay):
         return self.stored.error_statuses(Filters()).get(self.group(error), "open")
 
 
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory):
+    warm = Mail(tmp_path_factory.mktemp("warm") / "history.db")
+    warm.go(10 * MINUTE, step=30 * SECOND)
+    yield warm
+    warm.db.close()
+
+
 @pytest.fixture
-def mail(tmp_path):
-    mail = Mail(tmp_path / "history.db")
+def mail(tmp_path, warm):
+    """One queue, healthy for the first ten minutes."""
+    mail = Mail(tmp_path / "history.db").become(warm)
     yield mail
     mail.db.close()
 

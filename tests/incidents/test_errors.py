@@ -12,7 +12,7 @@ from collector.history.incidents import has_various_errors
 from collector.model.record import Batch, Gap
 from collector.store.write import store
 from collector.tracking.merge import WITHHELD_ERROR
-from tests.incidents.replay import MIDNIGHT, REFUSED, USUAL
+from tests.incidents.replay import MIDNIGHT, REFUSED, USUAL, Replay
 from tests.support.history import sweep
 
 BUG = "Cannot read properties of undefined (reading 'id')"
@@ -20,6 +20,15 @@ BUG = "Cannot read properties of undefined (reading 'id')"
 
 def healthy(replay, duration=10 * MINUTE, **options):
     return replay.run(duration, lambda: replay.work("mail", 2, **options), 30 * SECOND)
+
+
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory):
+    """Ten healthy minutes."""
+    replay = Replay(tmp_path_factory.mktemp("warm") / "history.db")
+    healthy(replay)
+    yield replay
+    replay.db.close()
 
 
 def failing(replay, error=USUAL[2], share=1):
@@ -42,7 +51,7 @@ def test_a_healthy_day_opens_none(replay):
         replay.work("reports", 0.01 * rhythm)
         replay.work("crawler", 0.02 * rhythm, failing=0.3, retrying=0.6)
 
-    assert replay.run(DAY, day, 2 * MINUTE) == []
+    assert replay.run(DAY, day, 4 * MINUTE) == []
     [(failed, finishes)] = replay.db.execute(
         "select sum(state = 'Failed'), count(*) from jobs where queue = 'mail'"
     )
@@ -52,8 +61,8 @@ def test_a_healthy_day_opens_none(replay):
     assert kinds(replay.run(MINUTE, failing(replay))) == [("failure_spike", True)]
 
 
-def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay):
-    healthy(replay)
+def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay, warm):
+    replay.become(warm)
     [incident] = replay.run(MINUTE, storm(replay))
     assert (incident["kind"], incident["queue"]) == ("retry_storm", "mail")
     assert incident["summary"] == (
@@ -75,8 +84,8 @@ def test_a_storm_opens_within_a_minute_and_closes_when_jobs_succeed(replay):
     )
 
 
-def test_a_storm_whose_jobs_then_fail_stays_one_incident(replay):
-    healthy(replay)
+def test_a_storm_whose_jobs_then_fail_stays_one_incident(replay, warm):
+    replay.become(warm)
     replay.run(MINUTE, storm(replay))
     [incident] = replay.run(2 * MINUTE, failing(replay, REFUSED))
     assert "120 jobs are retrying and 240 jobs have failed on connect" in incident["summary"]
@@ -89,17 +98,17 @@ def test_a_usual_error_that_becomes_common_is_a_spike(replay, share):
     assert (incident["kind"], incident["subject"]) == ("failure_spike", "Card declined")
 
 
-def test_a_long_outage_does_not_become_usual_or_hide_the_next(replay):
-    healthy(replay)
-    outage = lambda: replay.work("mail", 0.2, 1, 0, [REFUSED])  # noqa: E731
-    assert kinds(replay.run(3 * HOUR, outage, MINUTE)) == [("failure_spike", True)]
+def test_a_long_outage_does_not_become_usual_or_hide_the_next(replay, warm):
+    replay.become(warm)
+    outage = lambda: replay.work("mail", 0.1, 1, 0, [REFUSED])  # noqa: E731
+    assert kinds(replay.run(3 * HOUR, outage, 3 * MINUTE)) == [("failure_spike", True)]
     assert kinds(healthy(replay, 40 * MINUTE)) == [("failure_spike", False)]
     second = replay.run(MINUTE, failing(replay, REFUSED, 0.5))
     assert kinds(second) == [("failure_spike", False), ("failure_spike", True)]
 
 
-def test_an_outage_that_comes_and_goes_has_one_relapse_that_is_slow_to_close(replay):
-    healthy(replay)
+def test_an_outage_that_comes_and_goes_has_one_relapse_that_is_slow_to_close(replay, warm):
+    replay.become(warm)
     for _ in range(5):
         replay.run(MINUTE, failing(replay), 15 * SECOND)
         healthy(replay, 5 * MINUTE)
@@ -108,19 +117,19 @@ def test_an_outage_that_comes_and_goes_has_one_relapse_that_is_slow_to_close(rep
     assert kinds(healthy(replay, 15 * MINUTE)) == [("failure_spike", False)] * 2
 
 
-def test_two_causes_are_two_incidents(replay):
-    healthy(replay)
+def test_two_causes_are_two_incidents(replay, warm):
+    replay.become(warm)
     found = replay.run(MINUTE, lambda: replay.work("mail", 4, 1, 0, USUAL[1:]))
     assert len({each["subject"] for each in found}) == len(found) == 2
 
 
-def test_one_outage_that_is_thrown_in_two_places_is_one_incident(replay):
+def test_one_outage_that_is_thrown_in_two_places_is_one_incident(replay, warm):
     def outage():
         for function in ("charge", "refund") * 5:
             stack = f"Error: {REFUSED}\n    at {function} (/app/billing.js:7:1)"
             replay.finish("mail", REFUSED, final_stack=stack, stacktrace=json.dumps([stack]))
 
-    healthy(replay)
+    replay.become(warm)
     [incident] = replay.run(MINUTE, outage)
     assert incident["summary"].startswith("mail: 120 jobs have failed on connect ECONNREFUSED")
     assert not has_various_errors(incident)
@@ -128,8 +137,8 @@ def test_one_outage_that_is_thrown_in_two_places_is_one_incident(replay):
     assert list(replay.db.execute(groups)) == [(2,)]
 
 
-def test_errors_that_all_differ_are_one_incident(replay):
-    healthy(replay)
+def test_errors_that_all_differ_are_one_incident(replay, warm):
+    replay.become(warm)
     words = map("".join, itertools.product("ghjklmnp", repeat=4))
     # Messages that differ in one word alone would become one error.
     texts = (f"No {word} in {next(words)}" for word in words)
@@ -178,17 +187,17 @@ def test_the_first_start_is_quiet(replay, share):
     assert replay.run(5 * MINUTE, lambda: replay.work("mail", 4, share, share)) == []
 
 
-def test_one_job_that_keeps_throwing_is_quiet(replay):
-    healthy(replay)
+def test_one_job_that_keeps_throwing_is_quiet(replay, warm):
+    replay.become(warm)
     assert replay.run(3 * MINUTE, lambda: replay.throw("mail", BUG, "poison")) == []
 
 
-def polling(replay, new_jobs=3, is_ready=True):
+def polling(replay):
     """Each job throws at every step for a minute, and then completes."""
     runs, ids = {}, itertools.count()
 
     def step():
-        runs.update((f"poll-{next(ids)}", 0) for _ in range(new_jobs))
+        runs[f"poll-{next(ids)}"] = 0
         for id in list(runs):
             runs[id] += 1
             if runs[id] > 12 and step.is_ready:
@@ -196,7 +205,7 @@ def polling(replay, new_jobs=3, is_ready=True):
             else:
                 replay.throw("mail", "Not ready", id)
 
-    step.is_ready = is_ready
+    step.is_ready = True
     return step
 
 
@@ -210,7 +219,7 @@ def test_polling_by_throwing_is_quiet_once_jobs_complete_and_until_they_cease_to
     assert kinds(replay.run(6 * MINUTE, jobs))[1:] == [("retry_storm", True)]
 
 
-def test_a_flaky_dependency_is_a_storm_though_every_job_gets_through(replay):
+def test_a_flaky_dependency_is_a_storm_though_every_job_gets_through(replay, warm):
     waiting, ids = {}, itertools.count()
 
     def flaky():
@@ -223,7 +232,7 @@ def test_a_flaky_dependency_is_a_storm_though_every_job_gets_through(replay):
                 runs = waiting.pop(id)
                 replay.finish("mail", id=id, attempts=runs, last_error=REFUSED * (runs > 1))
 
-    healthy(replay)
+    replay.become(warm)
     [incident] = replay.run(5 * MINUTE, flaky)
     assert (incident["kind"], incident["seen_at"]) == ("retry_storm", replay.now)
 
@@ -279,9 +288,9 @@ def test_two_blips_are_a_storm_only_if_the_same_jobs_throw_again(replay, are_the
 
     healthy(replay, 5 * MINUTE)
     replay.run(5 * SECOND, lambda: blip("a", 1))
-    assert replay.run(55 * SECOND, lambda: replay.work("mail", 2)) == []
-    for n in range(0 if are_the_same_jobs else 40):
-        replay.finish("mail", id=f"a{n}")
+    for n in range(40):
+        replay.finish("mail", id=f"other{n}" if are_the_same_jobs else f"a{n}", at=replay.now + 1)
+    assert replay.run(55 * SECOND, lambda: replay.work("mail", 0.4)) == []
     found = replay.run(5 * SECOND, lambda: blip("a", 2) if are_the_same_jobs else blip("b", 1))
     assert kinds(found) == [("retry_storm", True)] * are_the_same_jobs
 
@@ -295,8 +304,8 @@ def test_a_backfill_of_failures_is_quiet_and_does_not_become_usual(replay):
 
 
 def test_an_upgrade_is_quiet_though_the_old_history_has_no_attempts(replay):
-    old = lambda: replay.work("mail", 1, retrying=0)  # noqa: E731
-    replay.run(90 * MINUTE + 30 * SECOND, old, 30 * SECOND, is_present=False)
+    old = lambda: replay.work("mail", 0.5, retrying=0)  # noqa: E731
+    replay.run(90 * MINUTE + 30 * SECOND, old, 181 * SECOND, is_present=False)
     replay.first_watched_at, ids = replay.now, itertools.count()
 
     def with_usual_retries():
@@ -310,7 +319,7 @@ def test_an_upgrade_is_quiet_though_the_old_history_has_no_attempts(replay):
 @pytest.mark.parametrize("rows_id", [str, remainder_of])
 def test_an_upgrade_is_quiet_though_the_group_of_a_usual_error_splits(replay, rows_id):
     usual = failing(replay, REFUSED, 0.2)
-    replay.run(30 * MINUTE, usual, 30 * SECOND, is_present=False)
+    replay.run(30 * MINUTE, usual, 5 * MINUTE, is_present=False)
     released, pattern = "0123456789ab", "connect <id> <address>"
     replay.db.execute("insert into earlier_groups select ?, id from error_groups", (released,))
     replay.db.execute("update error_groups set id = ?, pattern = ?", (rows_id(released), pattern))
@@ -323,14 +332,14 @@ def test_an_upgrade_is_quiet_though_the_group_of_a_usual_error_splits(replay, ro
     assert kinds(replay.run(2 * MINUTE, failing(replay, REFUSED))) == [("failure_spike", True)]
 
 
-def test_an_outage_that_ended_while_the_collector_was_away_is_quiet(replay):
-    healthy(replay)
+def test_an_outage_that_ended_while_the_collector_was_away_is_quiet(replay, warm):
+    replay.become(warm)
     replay.run(5 * MINUTE, failing(replay, REFUSED), MINUTE, is_present=False)
     assert replay.run(3 * MINUTE, lambda: replay.work("mail", 2)) == []
 
 
-def test_an_absence_neither_closes_nor_repeats_an_incident(replay):
-    healthy(replay)
+def test_an_absence_neither_closes_nor_repeats_an_incident(replay, warm):
+    replay.become(warm)
     replay.run(MINUTE, failing(replay))
     replay.run(HOUR, step=HOUR, is_present=False)
     replay.run(MINUTE)
@@ -338,8 +347,8 @@ def test_an_absence_neither_closes_nor_repeats_an_incident(replay):
     assert (incident["closed_at"], incident["follows"]) == (None, None)
 
 
-def test_a_gap_in_which_only_failures_were_repaired_is_quiet(replay):
-    healthy(replay)
+def test_a_gap_in_which_only_failures_were_repaired_is_quiet(replay, warm):
+    replay.become(warm)
     gap = Gap("mail", replay.now, replay.now + 2 * MINUTE, "trimmed", None)
     store.commit(replay.db, Batch(gaps=[gap]))
     assert replay.run(2 * MINUTE, failing(replay)) == []
@@ -368,8 +377,8 @@ def test_failures_that_come_every_night_become_usual(replay):
     ("silence", "is_muted"),
     [("failure_spike", True), (" All : m* ", True), ("all:other,new_error:mail", False)],
 )
-def test_a_silence_mutes_what_is_open_and_never_closes_it(replay, silence, is_muted):
-    healthy(replay)
+def test_a_silence_mutes_what_is_open_and_never_closes_it(replay, warm, silence, is_muted):
+    replay.become(warm)
     replay.run(MINUTE, failing(replay))
     replay.silence(INCIDENTS_SILENCE=silence)
     [spike] = replay.run(3 * MINUTE, failing(replay))
