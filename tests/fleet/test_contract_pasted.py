@@ -13,7 +13,6 @@ from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from tests.support import pasted
-from tests.support.clickhouse import Fleet
 from tests.support.history import seed
 
 
@@ -25,11 +24,11 @@ def reader(request, tmp_path_factory):
         with closing(open_for_reading(path)) as db:
             yield sqlite_history(Connection(db))
     else:
-        fleet = Fleet(request.getfixturevalue("engine"))
+        fleet = request.getfixturevalue("reused_fleet")
         fleet.ship(path, "eu")
         with closing(ClickHouse(fleet.settings())) as store:
             yield clickhouse_history(store)
-        fleet.drop()
+        fleet.empty()
 
 
 def found(reader, **parameters):

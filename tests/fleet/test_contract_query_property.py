@@ -8,18 +8,17 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys
 from collector.fleet.read.search import Search
 from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
-from tests.support.clickhouse import Fleet
 from tests.support.generated_queries import check_generated_queries, seed_jobs
 
 
 @pytest.fixture(scope="module")
-def shipped(engine, tmp_path_factory):
+def shipped(reused_fleet, tmp_path_factory):
     path = tmp_path_factory.mktemp("property") / "history.db"
-    rows, fleet = seed_jobs(path), Fleet(engine)
+    rows, fleet = seed_jobs(path), reused_fleet
     fleet.ship(path)
     with closing(ClickHouse(fleet.settings(CLICKHOUSE_URL=fleet.reader_url))) as store:
         yield store, rows
-    fleet.drop()
+    fleet.empty()
 
 
 # ClickHouse takes far longer than SQLite to plan a query, so it gets the first of SQLite's queries.
