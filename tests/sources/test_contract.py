@@ -3,7 +3,7 @@
 import itertools
 import json
 import threading
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -26,9 +26,9 @@ from tests.support.acl import least_privilege
 from tests.support.postgres import PgBouncer, PostgresServer
 
 
-@contextmanager
-def redis(folder):
-    with RedisServer(folder) as server, BullMQ(server, "6") as bullmq:
+@pytest.fixture(scope="module")
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("source")) as server, BullMQ(server, "6") as bullmq:
         yield SimpleNamespace(
             bullmq=bullmq,
             settings=load(least_privilege(server)),
@@ -37,8 +37,8 @@ def redis(folder):
         )
 
 
-@contextmanager
-def postgres(folder, is_pooled=False):
+@pytest.fixture(scope="module")
+def postgres():
     def trim(queue):
         newest = "select max(id) from bullmq.event where queue = %s"
         server.sql(
@@ -47,20 +47,22 @@ def postgres(folder, is_pooled=False):
 
     with PostgresServer() as server, BullMQ(server) as bullmq:
         server.add_reader()
-        with PgBouncer(server) if is_pooled else nullcontext(server) as address:
-            yield SimpleNamespace(
-                bullmq=bullmq,
-                settings=load({"POSTGRES_URL": address.url()}),
-                unreachable=load({"POSTGRES_URL": f"postgres://127.0.0.1:{free_port()}"}),
-                trim=trim,
-            )
+        yield SimpleNamespace(
+            server=server,
+            bullmq=bullmq,
+            settings=load({"POSTGRES_URL": server.url()}),
+            unreachable=load({"POSTGRES_URL": f"postgres://127.0.0.1:{free_port()}"}),
+            trim=trim,
+        )
 
 
-def pgbouncer(folder):
-    return postgres(folder, is_pooled=True)
+@pytest.fixture(scope="module")
+def pgbouncer(postgres):
+    with PgBouncer(postgres.server) as pooler:
+        yield SimpleNamespace(**vars(postgres) | {"settings": load({"POSTGRES_URL": pooler.url()})})
 
 
-DATABASES = [redis, postgres, pgbouncer]
+DATABASES = ["redis", "postgres", "pgbouncer"]
 _numbers = itertools.count()
 
 
@@ -68,10 +70,9 @@ def never_stop(seconds):
     return False
 
 
-@pytest.fixture(scope="module", params=DATABASES, ids=lambda start: start.__name__)
-def database(request, tmp_path_factory):
-    with request.param(tmp_path_factory.mktemp("source")) as database:
-        yield database
+@pytest.fixture(scope="module", params=DATABASES)
+def database(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -219,9 +220,11 @@ def oldest_waits(source, queue):
 
 @pytest.mark.parametrize("options", [{}, {"priority": 3}], ids=["plain", "prioritized"])
 def test_the_oldest_wait_is_steady_while_a_worker_takes_jobs(source, bullmq, queue, options):
-    bullmq.add(queue.name, count=1500, timestamp=now_ms() - HOUR, **options)
+    # More than the deepest rank that is sampled. Workers are several times slower in PostgreSQL.
+    count = 1500 if source.name == "Redis" else 400
+    bullmq.add(queue.name, count=count, timestamp=now_ms() - HOUR, **options)
+    seen = {oldest_waits(source, queue)}
     bullmq.work(queue.name, concurrency=4)
-    seen = set()
     while True:
         waits = oldest_waits(source, queue)
         if depths_of(source, queue).unfinished < 100:

@@ -10,17 +10,17 @@ from collector.core.clock import DAY, HOUR
 from collector.core.settings import Settings
 from collector.model.record import Attempt, Batch, Gap, Gone, Unfinished
 from collector.store import indexes
-from collector.store.database import bytes_in_use, open_for_writing
+from collector.store.database import bytes_in_use
 from collector.store.retention import Retention
 from collector.store.write import store, unfinished
-from tests.support.history import finish
+from tests.support.history import finish, open_history
 
 NOW = 1_767_225_600_000
 
 
 @pytest.fixture
 def db(tmp_path):
-    with closing(open_for_writing(tmp_path / "history.db")) as db:
+    with closing(open_history(tmp_path / "history.db")) as db:
         yield db
         for index in indexes.ALL:
             fts = f"{index.table}_fts"

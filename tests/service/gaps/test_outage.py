@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from collector.core.clock import DAY, now_ms
-from tests.support import BullMQ, Hoofprint, RedisServer
+from tests.support import BullMQ, Console, Hoofprint, RedisServer
 from tests.support.acl import denials, least_privilege
 from tests.support.bulk import keep_events
 from tests.support.checks import assert_recorded, closed_gaps, wait_until_read
@@ -170,7 +170,7 @@ def test_the_metrics_tell_the_same(outage):
 def test_the_api_tells_the_same(outages):
     outage = outages["redis-7"]
     expected = closed_gaps(outage.hoofprint)
-    with Hoofprint(outage.directory, "serve") as console:
+    with Console(outage.directory) as console:
         gaps = console.json("/v1/gaps")
         queues = {row["queue"]: row for row in console.json("/v1/queues")}
     shown = ("queue", "from_ms", "to_ms", "reason", "status", "events_lost", "jobs_recovered")

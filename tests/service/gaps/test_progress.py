@@ -6,12 +6,12 @@ import pytest
 
 from collector.model.record import COMPLETED, Gap, Repair
 from collector.store import gaps
-from collector.store.database import open_for_writing
+from tests.support.history import open_history
 
 
 @pytest.fixture
 def db(tmp_path):
-    with closing(open_for_writing(tmp_path / "history.db")) as db:
+    with closing(open_history(tmp_path / "history.db")) as db:
         gaps.note(db, Gap("orders", 100_000, 200_000, "trimmed", 5))
         yield db
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from tests.sources.scenarios import python_scenarios
-from tests.support import VERSIONS, BullMQ, Hoofprint, RedisServer, wait_for
+from tests.support import VERSIONS, BullMQ, Console, Hoofprint, RedisServer, wait_for
+from tests.support.history import make_history
 from tests.support.postgres import PostgresServer
 
 ON_REDIS = (*VERSIONS, "python")
@@ -65,14 +66,27 @@ def queue_of(finish):
     return finish["key"].removesuffix(f":{finish['id']}").removeprefix("bull:")
 
 
+@contextlib.contextmanager
+def _running(folder, **settings):
+    """A collector, with its `console`."""
+    folder.mkdir(parents=True)
+    make_history(folder / "history.db")
+    with (
+        Hoofprint(folder, "collect", **_SETTINGS | settings) as hoofprint,
+        Console(folder, **_SETTINGS | settings) as hoofprint.console,
+    ):
+        yield hoofprint
+
+
 def record(folder):
     with RedisServer(folder / "redis", encoding_errors="replace") as server:
-        with Hoofprint(folder / "live", REDIS_URL=server.url, **_SETTINGS) as live:
+        with _running(folder / "live", REDIS_URL=server.url) as live:
             with ThreadPoolExecutor() as pool:
-                reports = pool.map(lambda library: _play(library, server, live.url), ON_REDIS)
+                url = live.console.url
+                reports = pool.map(lambda library: _play(library, server, url), ON_REDIS)
                 recording = Recording(dict(zip(ON_REDIS, reports, strict=True)), {})
             recording.histories["live"] = _read(live, len(recording.finishes("live")))
-        with Hoofprint(folder / "late", REDIS_URL=server.url, **_SETTINGS) as late:
+        with _running(folder / "late", REDIS_URL=server.url) as late:
             recording.histories["late"] = _read(late, len(recording.finishes("late")))
     return recording
 
@@ -82,8 +96,8 @@ def record_on_postgres(folder):
 
     def start(library, collector):
         slot = collector if library == "slot" else None
-        settings = _SETTINGS | {"POSTGRES_URL": server.url(), "POSTGRES_SLOT": slot}
-        return stack.enter_context(Hoofprint(folder / library / collector, **settings))
+        settings = {"POSTGRES_URL": server.url(), "POSTGRES_SLOT": slot}
+        return stack.enter_context(_running(folder / library / collector, **settings))
 
     with contextlib.ExitStack() as stack:
         server = PostgresServer(wal_level="logical", max_slot_wal_keep_size="1GB")
@@ -92,7 +106,7 @@ def record_on_postgres(folder):
         for collector in COLLECTORS:
             server.create_slot(collector)
         live = {library: start(library, "live") for library in ON_POSTGRES}
-        reports = bullmq.call("scenarios", liveUrls=[each.url for each in live.values()])
+        reports = bullmq.call("scenarios", liveUrls=[each.console.url for each in live.values()])
         recordings = {each: Recording({each: reports}, {}, each == "slot") for each in ON_POSTGRES}
         late = {library: start(library, "late") for library in ON_POSTGRES}
         for collector, started in zip(COLLECTORS, (live, late), strict=True):
@@ -116,11 +130,11 @@ def _read(hoofprint, expected):
     with contextlib.suppress(AssertionError):  # The tests then say which rows are missing.
         wait_for(lambda: hoofprint.count() >= expected)
     jobs = defaultdict(list)
-    for row in reversed(hoofprint.json("/v1/search", since_ms=86_400_000, limit=1000)):
-        job = hoofprint.json(f"/v1/jobs/{quote(row['id'], safe='')}", record=row["record"])
+    for row in reversed(hoofprint.console.json("/v1/search", since_ms=86_400_000, limit=1000)):
+        job = hoofprint.console.json(f"/v1/jobs/{quote(row['id'], safe='')}", record=row["record"])
         assert row.items() <= job.items(), "A job has its search row's fields."
         jobs[row["queue"]].append(job)
-    gaps, samples = hoofprint.json("/v1/gaps"), hoofprint.samples()
+    gaps, samples = hoofprint.console.json("/v1/gaps"), hoofprint.samples()
     assert hoofprint.stop() == 0
     views = ("job_records", "failed_attempts", "unfinished_jobs")
     tables = {view: hoofprint.rows(f"select * from {view} order by seq") for view in views}

@@ -14,7 +14,7 @@ import pytest
 from collector.core.settings import load
 from collector.model.queues import QueueNames
 from collector.sources.connect import connect
-from collector.sources.redis.streams import pages
+from collector.sources.redis.streams import parse_event
 from collector.store.database import open_for_writing, tables
 from collector.store.write import store
 from collector.tracking.assembler import Assembler
@@ -65,7 +65,9 @@ HASH, EVENTS, DELAYED = "bull:jobs:1", "bull:jobs:events", "bull:jobs:delayed"
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis"), decode_responses=False) as server:
-        yield server
+        settings = load({"REDIS_URL": server.url})
+        with closing(connect(settings, QueueNames(settings))) as server.source:
+            yield server
 
 
 @pytest.fixture(scope="module", params=VERSIONS)
@@ -78,9 +80,8 @@ class Life:
     """One job: the copies of its keys, and the truth about its finishes and retried throws."""
 
     def __init__(self, server, bullmq, options, steps, clock_ms=0):
-        self._client, self._settings = server.client, load({"REDIS_URL": server.url})
+        self._client, self._source = server.client, server.source
         self.copies, self.finishes, self.throws = [], [], []
-        self._restored = None
         self._client.flushall()
         bullmq.shift_clock(clock_ms)
         bullmq.add("jobs", **options)
@@ -102,7 +103,10 @@ class Life:
             self._copy()
 
     def _copy(self):
-        self.copies.append({key: self._client.dump(key) for key in (HASH, f"{HASH}:lock", EVENTS)})
+        """The keys go to a database of their own, and `copies` has the events so far."""
+        for key in (HASH, f"{HASH}:lock", EVENTS):
+            self._client.copy(key, key, len(self.copies) + 1)
+        self.copies.append(self._client.xrange(EVENTS))
 
     def _note_end(self, error):
         found = self._client.hgetall(HASH)
@@ -117,17 +121,6 @@ class Life:
         elif error and found:
             self.throws.append(error)
 
-    def _restore(self, step):
-        if step == self._restored:
-            return  # The collector only reads.
-        self._restored = step
-        with self._client.pipeline(transaction=False) as pipeline:
-            pipeline.delete(*self.copies[step])
-            for key, value in self.copies[step].items():
-                if value:
-                    pipeline.restore(key, 0, value)
-            pipeline.execute()
-
     def read(self, rounds):
         batches = self.batches(rounds)
         records = [record for batch in batches for record in batch.records]
@@ -138,23 +131,23 @@ class Life:
 
         After the first round, the job is stored and then `evicted`, or `restored` as at a restart.
         """
-        settings, names, batches = self._settings, QueueNames(self._settings), []
-        registry = Registry(names, QueueMetrics(settings), [], [])
-        with closing(connect(settings, names)) as source:
-            assembler = Assembler(settings, source, registry.streams.values(), batches.append)
-            feed = source.feed(registry, assembler, ReaderStatus())
-            stream = registry.add(QueueFound(names.from_key("bull:jobs"), None), feed.follow)
-            for events_at, hashes_at in rounds:
-                self._restore(events_at)
-                for events in pages(source, EVENTS.encode(), b"(" + stream.last_id, b"+"):
-                    assembler.take(stream, events)
-                self._restore(hashes_at)
-                assembler.settle([stream])
-                if forgetting and stream.tracker.unsaved and (events_at, hashes_at) == rounds[0]:
-                    assembler.saver.save_all(stream)
-                    stream.tracker.clear()
-                    if forgetting == "restored":
-                        stream.tracker.put(restored(batches[-1].changes[-1]))
+        source, batches, read = self._source, [], 0
+        registry = Registry(source.names, QueueMetrics(source.settings), [], [])
+        assembler = Assembler(source.settings, source, registry.streams.values(), batches.append)
+        feed = source.feed(registry, assembler, ReaderStatus())
+        stream = registry.add(QueueFound(source.names.from_key("bull:jobs"), None), feed.follow)
+        for events_at, hashes_at in rounds:
+            if entries := self.copies[events_at][read:]:
+                flat = [(id, [*itertools.chain(*fields.items())]) for id, fields in entries]
+                assembler.take(stream, list(map(parse_event, flat)))
+                read += len(entries)
+            source.call("test", "SELECT", hashes_at + 1)
+            assembler.settle([stream])
+            if forgetting and stream.tracker.unsaved and (events_at, hashes_at) == rounds[0]:
+                assembler.saver.save_all(stream)
+                stream.tracker.clear()
+                if forgetting == "restored":
+                    stream.tracker.put(restored(batches[-1].changes[-1]))
         return batches
 
     def timings(self):
@@ -203,9 +196,9 @@ def steps_of(ends):
 
 
 @pytest.mark.parametrize("name", RESET)
-def test_after_a_reset_of_the_attempts_each_has_its_own_error(server, name):
-    with BullMQ(server, "6") as bullmq:
-        life = Life(server, bullmq, {"attempts": 2}, steps_of(RESET[name]))
+@pytest.mark.parametrize("bullmq", ["6"], indirect=True)
+def test_after_a_reset_of_the_attempts_each_has_its_own_error(server, bullmq, name):
+    life = Life(server, bullmq, {"attempts": 2}, steps_of(RESET[name]))
     expected = [(1, error) for error in life.throws]
     for timing, (records, attempts) in life.read_at_every_timing():
         for finish, record in zip(life.finishes, records, strict=True):
@@ -262,8 +255,15 @@ def test_no_row_states_a_wrong_number_whatever_is_missed_or_forgotten(
     true_attempts = {throws + 1, len(setbacks) + 1 if bullmq.version == "4" else throws + 1}
     readings = list(itertools.product(life.timings(), (None, "evicted", "restored")))
     readings += [([(0, 0), *rounds], "evicted") for rounds in life.timings()]
+    seen = set()
     for rounds, forgetting in readings:
-        row, attempts = stored(life.batches(rounds, forgetting))
+        batches = life.batches(rounds, forgetting)
+        # Many readings deliver the very same rows, which need to be stored only once.
+        batches = [each for each in batches if each.records or each.changes or each.attempts]
+        if (rows := repr([(b.records, b.changes, b.attempts) for b in batches])) in seen:
+            continue
+        seen.add(rows)
+        row, attempts = stored(batches)
         where, least, unknown = (rounds, forgetting), row["attempts"], row["unknown_runs"]
         assert any(least <= each <= least + unknown for each in true_attempts), where
         assert len(attempts) <= throws <= len(attempts) + unknown, where
