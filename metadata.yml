@@ -55,10 +55,24 @@ fragments:
     {{in_queue}}
     and (:name is null or name in (select value from json_each(:name)))
     and state = coalesce(:state, state)
-  # An id that earlier rules gave selects the groups that its errors are in today.
+  # Some applications make a queue for each task, so unless queues are chosen, this keeps those that
+  # the next sweep will leave: the present ones, the last 1,000 to vanish, and the first of all.
+  in_listed_queue: |
+    queue in (
+      select value from json_each(:queue)
+      union all select queue from streams where :queue is null and vanished_at is null
+      union all select * from (
+        select queue from streams where :queue is null order by vanished_at desc limit 1000
+      )
+      union all select * from (
+        select queue from streams where :queue is null order by recorded_since limit 1
+      )
+    )
+  # An id that only earlier rules gave selects the groups that its errors are in today.
   in_group: |
     (:error_group is null or error_group in (
       select :error_group union select error_group from earlier_groups where earlier = :error_group
+        and not exists (select 1 from error_queues where error_group = :error_group)
     ))
   shown_group: coalesce(:error_group, error_group)
   # The times of several rows, and the sample of the newest: with its time in front, it sorts last.
@@ -719,22 +733,25 @@ databases:
         operation: queues
         sql: |
           with figures as (
-            select queue, recorded_since, 0 as stored, 0 as with_payload from streams
+            select queue, 0 as stored, 0 as with_payload from streams
+            where
+              {{in_listed_queue}}
             union all
-            select queue, null, sum(stored), sum(with_payload) from totals
+            select queue, sum(stored), sum(with_payload) from totals
             where split = 'error' and span = 3600000 and stored > 0
               and start > (select min(seq) >> 10 from jobs) - 3600000
             group by start, state, queue -- The key's order, which leaves few rows to sort.
           ),
           page as materialized (
-            select queue, min(recorded_since) as recorded_since, sum(stored) as stored,
-              sum(with_payload) as with_payload
+            select queue, sum(stored) as stored, sum(with_payload) as with_payload
             from figures where
               {{in_queue}}
             group by queue order by queue
             {{page}}
           )
-          select queue, recorded_since, stored as rows,
+          select queue,
+            (select min(recorded_since) from streams where queue = page.queue) as recorded_since,
+            stored as rows,
             (
               select rowid >> 10 from jobs_fts where jobs_fts match '"§q' || hex(queue) || '"'
               order by rowid desc limit 1

@@ -17,6 +17,7 @@ from collector.fleet.purge.scan import Purge
 from collector.fleet.shipping.shipper import connect
 from collector.query.erasure import Erasure
 from collector.query.filters import Filters
+from collector.store.actions import SqliteActions
 from collector.store.database import open_for_reading, open_for_writing
 from collector.store.purge.erase import erase
 from collector.store.purge.scan import Matches, find
@@ -51,8 +52,8 @@ def purge(settings: Settings, filters: Filters, substring: bool, fleet: bool, ye
         return
     path = settings.store_db_path
     with closing(open_for_reading(path)) as db:
-        sql, group = "select error_group from earlier_groups where earlier = ?", filters.error_group
-        purge_fleet.refuse_earlier_id(group, (id for (id,) in db.execute(sql, (group,))))
+        group = filters.error_group
+        purge_fleet.refuse_earlier_id(group, SqliteActions(db).selected_by(group))
         with progress(db.execute("select count(*) from jobs").fetchone()[0]) as advance:
             found = find(db, erasure, advance)
         _preview(db, found)

@@ -14,7 +14,7 @@ from collector.core.wording import counted
 from collector.fleet.connection import ClickHouseError
 from collector.fleet.purge import erase, requests
 from collector.fleet.purge.scan import Life, Purge, find
-from collector.fleet.read.error_groups import ids_of
+from collector.fleet.read.actions import ClickHouseActions
 from collector.fleet.shipping import claim as claims
 from collector.fleet.shipping.shipper import Shipper, connect
 from collector.model.keys import LAST_MS, SEQ_BITS
@@ -62,7 +62,7 @@ def of_this_instance(db: sqlite3.Connection, wanted: Purge, found: Matches) -> P
 def preview(settings: Settings, purge: Purge) -> int:
     with closing(erase.connect(settings)) as store:
         group = purge.filters.error_group
-        refuse_earlier_id(group, ids_of(store, group) or ())
+        refuse_earlier_id(group, ClickHouseActions(store).selected_by(group))
         found = find(store, purge)
     jobs = len(found.jobs) + len(found.unfinished)
     instances = sorted({row.instance for row in found.jobs + found.unfinished + found.attempts})

@@ -37,7 +37,11 @@ class Actions(ABC):
 
     @abstractmethod
     def successors(self, error_group: str) -> list[str]:
-        """The groups of today, if this id is one that earlier rules gave."""
+        """The groups of today, if this id is one that only earlier rules gave."""
+
+    def selected_by(self, error_group: str | None) -> list[str]:
+        """All ids that the filter `error_group` stands for."""
+        return [error_group, *self.successors(error_group)] if error_group else []
 
     def subject_of(self, incident: Incident) -> str:
         """What names an incident in both stores. Its id alone comes again in a new file."""

@@ -1,10 +1,9 @@
 """What a history holds and what it cannot know, which tells why a search may have found nothing."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, NotRequired, TypedDict
 
-from collector.core.clock import MINUTE, now_ms
 from collector.history.instances import InstanceRow, Instances, Silence
 from collector.history.page import Page
 from collector.model.queues import MAX_QUEUES
@@ -13,6 +12,7 @@ from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 
 MAX_GAPS = 10_000
+ATTEMPTS = "attempts"  # A kind of row that expires, as the states of finishes are.
 
 
 class QueueRow(TypedDict):
@@ -36,10 +36,10 @@ class GapRow(TypedDict):
     instance: NotRequired[str]
 
 
-class Stored(NamedTuple):
-    rows: int
-    without_payload: int
-    queues: list[str]
+class Recording(NamedTuple):
+    since: int
+    queue: str
+    instance: str = ""
 
 
 class CutPayloads(NamedTuple):
@@ -60,21 +60,6 @@ class Expiry(NamedTuple):
     queues: list[str]  # Empty if all queues are kept alike.
 
 
-@dataclass(frozen=True)
-class Report:
-    """What is known of the queues and the time range of one search."""
-
-    # When recording began for each of the search's queues, the earliest first.
-    starts: list[tuple[str, int]]
-    followed_queues: list[str]  # All of them, whatever the search.
-    unfollowed_queues: list[str]  # Never followed, but with rows that were copied in.
-    expired: dict[str, int]
-    stored: Stored
-    gaps: list[GapRow]
-    late_instances: list[tuple[str, int]]
-    counts_expire: bool
-
-
 class Coverage(ABC):
     counts_expire = False  # Whether counts and charts lose the rows that expire.
 
@@ -87,99 +72,79 @@ class Coverage(ABC):
         """The gaps of the filters' queues that overlap their time range, newest first."""
 
     @abstractmethod
-    def starts(self, instances: Instances = None) -> dict[str, int]:
-        """When recording began for each queue that a collector has followed, the earliest first."""
+    def recordings(self, instances: Instances, queues: Collection[str] | None) -> list[Recording]:
+        """When each instance began to follow each of these queues, the earliest first.
 
-    @abstractmethod
-    def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
-        """How many of the rows that `stored` counts hold only a part of their payload."""
+        If no queue is named, those that vanished long ago may be left out, except for the first.
+        """
 
-    @abstractmethod
-    def oldest_count(self, instances: Instances = None) -> int | None:
-        """The start of the oldest hour whose finishes are still counted."""
-
-    @abstractmethod
-    def attempts_expired_to(self, instances: Instances = None) -> int:
-        """The time of the newest failed attempt that retention has deleted, or 0."""
+    def starts(
+        self, instances: Instances = None, queues: Collection[str] | None = None
+    ) -> dict[str, int]:
+        """The same for all instances together."""
+        return earliest((each.queue, each.since) for each in self.recordings(instances, queues))
 
     def followed_queues(self, instances: Instances = None) -> list[str]:
         """The queues whose events a collector has followed, by name."""
         return sorted(self.starts(instances))
 
+    def known_queues(self, names: tuple[str, ...], instances: Instances = None) -> set[str]:
+        """Those that are followed, which is quick to tell, or that have rows."""
+        known = set(self.starts(instances, names))
+        if others := tuple(set(names) - known):
+            rows = self.queues(Filters(queue=others, instance=instances)).rows
+            known |= {row["queue"] for row in rows}
+        return known
+
     @abstractmethod
-    def stored(self, filters: Filters) -> Stored:
-        """How many rows there are of the filters' queues, names, state and time range."""
+    def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
+        """How many rows of the filters' queues, names, state and time hold a part of a payload."""
 
     @abstractmethod
     def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
         """The unfinished jobs of the filters' queues and names that existed in their time range."""
 
     @abstractmethod
+    def oldest_count(self, instances: Instances = None) -> int | None:
+        """The start of the oldest hour whose finishes are still counted."""
+
+    @abstractmethod
     def oldest_finish(self, instances: Instances = None) -> int | None:
         """The time of the oldest stored row."""
 
     @abstractmethod
-    def expired_to(self, state: str, instances: Instances = None) -> int:
-        """The time of the newest finish of this state that retention has deleted, or 0."""
+    def expiries(self, filters: Filters) -> dict[str, list[Expiry]]:
+        """For each state and for ATTEMPTS, how far into the range retention has deleted rows."""
+
+    def expired(self, filters: Filters) -> dict[str, int]:
+        """The states of which retention may have deleted matches, each with the time it reached."""
+        found, states = self.expiries(filters), [filters.state] if filters.state else STATES
+        return {state: max(found[state]).to_ms for state in states if found[state]}
 
     @abstractmethod
     def complete_to(self, instances: Instances = None) -> int:
         """The time up to which the events of every queue have been stored, or 0 if unknown."""
 
+    @abstractmethod
+    def silent(self, filters: Filters) -> list[Silence]:
+        """The chosen instances that lack the end of the time range, the earliest first.
+
+        That is not yet a gap, since the streams may still hold the events. Until the collector
+        is back, though, the queues would look quiet. A single file's collector has no name.
+        """
+
     def instances(self) -> list[InstanceRow]:
         """The collectors of a fleet that are not retired, by name."""
-        return []
-
-    def silent(self, filters: Filters) -> list[Silence]:
-        """The chosen instances that lack the end of the time range, the earliest first."""
-        return []
-
-    def late_instances(self, filters: Filters) -> list[tuple[str, int]]:
-        """The instances whose recording began after the range and after that of another did."""
         return []
 
     def shortage(self) -> Shortage | None:
         """Why rows are ending early or not being written. In a fleet, such a loss is a gap."""
         return None
 
-    def expiries(self, state: str | None, filters: Filters) -> list[Expiry]:
-        """How far into the range a state's finishes are gone, or without a state the attempts."""
-        chosen = filters.instance
-        reached = self.expired_to(state, chosen) if state else self.attempts_expired_to(chosen)
-        return [Expiry(reached, [])] if reached > (filters.since_ms or 0) else []
 
-    def expired(self, filters: Filters) -> dict[str, int]:
-        """The states of which retention may have deleted matches, each with the time it reached."""
-        found = {s: self.expiries(s, filters) for s in STATES if filters.state in (None, s)}
-        return {state: max(expiries).to_ms for state, expiries in found.items() if expiries}
-
-    def unread_since(self, filters: Filters) -> int | None:
-        """When the collector stopped reading, if it is still away and the range ends later.
-
-        That is not yet a gap, since the streams may still hold the events. Until the collector
-        is back, though, the queues would look quiet.
-        """
-        last = self.complete_to(filters.instance)
-        is_away = 0 < last < now_ms() - MINUTE
-        return last if is_away and (filters.until_ms is None or filters.until_ms > last) else None
-
-    def known_queues(self, names: tuple[str, ...], instances: Instances = None) -> set[str]:
-        """Those that are followed, which is quick to tell, or that have rows."""
-        known = set(names) & set(self.followed_queues(instances))
-        if others := tuple(set(names) - known):
-            rows = self.queues(Filters(queue=others, instance=instances)).rows
-            known |= {row["queue"] for row in rows}
-        return known
-
-    def report(self, filters: Filters) -> Report:
-        starts, stored, asked = self.starts(filters.instance), self.stored(filters), filters.queue
-        return Report(
-            starts=[start for start in starts.items() if not asked or start[0] in asked],
-            followed_queues=sorted(starts),
-            unfollowed_queues=[name for name in stored.queues if name not in starts],
-            expired=self.expired(filters),
-            stored=stored,
-            gaps=self.gaps(filters).rows,
-            late_instances=self.late_instances(filters),
-            counts_expire=self.counts_expire,
-        )
+def earliest(times: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """The first time of each name, given rising times."""
+    found: dict[str, int] = {}
+    for name, time_ms in times:
+        found.setdefault(name, time_ms)
+    return found

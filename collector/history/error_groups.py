@@ -1,9 +1,11 @@
 """Error groups: errors that differ only in ids, numbers, addresses and times."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
+from collector.history.actions import Actions
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
@@ -56,6 +58,8 @@ class Sighting(NamedTuple):
 
 
 class ErrorGroups(ABC):
+    actions: Actions
+
     @abstractmethod
     def seen(
         self,
@@ -77,10 +81,19 @@ class ErrorGroups(ABC):
     def trend_times(self, filters: Filters) -> range:
         """When each step of the trends of `seen` starts."""
 
-    @abstractmethod
     def sightings(self, error_group: str, instances: Instances = None) -> list[Sighting]:
         """The first and last throw in each queue, over the whole history, the latest first."""
+        times: defaultdict[str, list[int]] = defaultdict(list)
+        groups = self.actions.selected_by(error_group)
+        for place in self.actions.places(groups, Filters(instance=instances)):
+            times[place.queue] += (place.first_seen, place.last_seen)
+        found = (Sighting(queue, min(ms), max(ms)) for queue, ms in times.items())
+        return sorted(found, key=lambda each: (-each.last_seen, each.queue))
 
-    @abstractmethod
     def pattern(self, error_group: str) -> str | None:
         """What a group's messages have in common, or None if there is no such group."""
+        found = self._patterns(self.actions.selected_by(error_group))
+        return found.get(error_group, max(found.values(), default=None))
+
+    @abstractmethod
+    def _patterns(self, groups: list[str]) -> dict[str, str]: ...

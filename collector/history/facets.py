@@ -1,15 +1,13 @@
 """Facets: the values that a field has among the matches of a search, and hints for a search box."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
 from collector.history.page import Page
-from collector.query.filters import FilterError, Filters
+from collector.query.filters import FilterError
 from collector.query.parser import EXACT_FIELDS, NUMBER_FIELDS, parse
 from collector.query.payloads import Keys
-from collector.query.tree import AtPath, Query
+from collector.query.tree import AtPath
 
 SECONDS = 0.6
 DEFAULT_FIELD = "name"
@@ -95,47 +93,3 @@ def parse_unfinished_field(text: str) -> Field:
             "such as data.customer.id."
         )
     return field
-
-
-class Facets(ABC):
-    @abstractmethod
-    def count(
-        self,
-        filters: Filters,
-        fields: Sequence[str],
-        limit: int,
-        offset: int = 0,
-        *,
-        also: Query | None = None,
-        seconds: float = SECONDS,
-    ) -> dict[str, Facet]:
-        """Each field's values among the finishes that match the filters and `also`.
-
-        Counts are exact if totals hold them, or if the matches can be read in about so many
-        seconds. Even in a sample, no queue, name or state drops out. One that there was no time
-        to look for has the count 0.
-        """
-
-    @abstractmethod
-    def count_unfinished(
-        self,
-        filters: Filters,
-        statuses: tuple[str, ...] | None,
-        fields: Sequence[str],
-        limit: int,
-        offset: int = 0,
-        *,
-        seconds: float = SECONDS,
-    ) -> dict[str, Facet]:
-        """Like `count`, among the jobs that `UnfinishedJobs.keys` finds."""
-
-    @abstractmethod
-    def paths(self, filters: Filters, prefix: str, limit: int) -> list[Hint]:
-        """The paths of recent payloads and results that start so, or have a key that does."""
-
-    @abstractmethod
-    def values(self, filters: Filters, field: str, prefix: str, limit: int) -> list[Hint]:
-        """A field's recent values that start so, in any case. The most common come first.
-
-        For both kinds of hint, only the filters `queue`, `name`, `state` and the times count.
-        """

@@ -1,23 +1,38 @@
 """Flows. Job ids repeat across queues, so one trace id may belong to several unrelated flows."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import math
+from abc import abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from heapq import nsmallest
+from itertools import chain, islice
 from operator import itemgetter
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from collector.core.clock import now_ms
+from collector.core.clock import SECOND, now_ms
+from collector.history import job_details
 from collector.history.finishes import JobRef, Run, SearchRow
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.model.keys import SEQ_BITS
+from collector.history.rows import Rows
+from collector.model.keys import LAST_MS, SEQ_BITS
+from collector.model.record import FAILED
+from collector.query import payloads
+from collector.query.tree import AllOf, Compare, Not, OneOf, Query
 
 MAX_TRACE_FINISHES = 200_000
 MAX_FLOWS_LISTED = 100
-ROWS_BEFORE_PARENT = 1000  # How many rows of a trace `has_children` looks at.
+_ROWS_BEFORE_PARENT = 1000  # How many rows of a trace `has_children` looks at.
+_PLACE = ("queue", "id", "root_queue", "root_id")
+_OF_A_MEMBER = ("parent_queue", "parent_id", "created_at")
+_OF_A_FINISH = (*_OF_A_MEMBER, "finished_at", "state", "wait_ms", "duration_ms")
+_OF_AN_UNFINISHED = (*_OF_A_MEMBER, "status", "status_since", "due_at")
+_IGNORING = ("idof", "rdof", "cpof")  # BullMQ's names for ignoreDependencyOnFailure and its like.
 
 FlowJob = tuple[str, str]  # Its queue and id.
+# From a row's instance and queue, and a queue in which it names a job, to that job's instance.
+Home = Callable[[str | None, str, str], str | None]
 
 
 class FlowSummary(NamedTuple):
@@ -99,10 +114,9 @@ class Outline:
         return sorted(found, key=itemgetter(1))
 
 
-class Flows(ABC):
+class Flows(Rows):
     """In a fleet, a flow is named by its root and the `instance` that its FlowSummary has."""
 
-    @abstractmethod
     def trace(
         self,
         trace_id: str,
@@ -119,6 +133,35 @@ class Flows(ABC):
         `with_unfinished` also takes in as many of its unfinished jobs. `instances` keeps the flows
         that have a job in one of them.
         """
+        home, is_cut = self._home(), False
+        counts: defaultdict[str, Counter[Any]] = defaultdict(Counter)
+        last: dict[Any, int] = {}
+        chosen, with_record = set(), set()
+        for table in ("jobs", "unfinished")[: 1 + with_unfinished]:
+            rows = iter(self.newest(table, _in_trace(table, trace_id), _PLACE, max_finishes + 1))
+            for key, instance, queue, id, root_queue, own_root in islice(rows, max_finishes):
+                root = (root_queue, own_root) if own_root else (queue, id)
+                flow = root, home(instance, queue, root[0])
+                counts[table][flow] += 1
+                if not (instance and instances) or instance in instances:
+                    chosen.add(flow)
+                if table == "jobs":
+                    last.setdefault(flow, key)
+                    if key == record:
+                        with_record.add(flow)
+            is_cut |= next(rows, None) is not None
+        flows = [
+            (root, instance)
+            for root, instance in (chosen if record is None else chosen & with_record)
+            if root[0] in (queues or root[:1]) and root_id in (None, root[1])
+        ]
+        first = nsmallest(MAX_FLOWS_LISTED, flows, lambda flow: (-last.get(flow, math.inf), flow))
+        summaries = []
+        for flow in first:
+            key, finishes = last.get(flow), counts["jobs"][flow]
+            at, unfinished = key and key >> self.time_shift, counts["unfinished"][flow]
+            summaries.append(FlowSummary(flow[0], finishes, at, key, unfinished, flow[1]))
+        return Trace(summaries, len(flows), is_cut)
 
     @abstractmethod
     def finishes(
@@ -126,17 +169,64 @@ class Flows(ABC):
     ) -> Page[FlowRow]:
         """One flow's finishes, by depth and then by time."""
 
-    @abstractmethod
     def outline(
         self, trace_id: str, root: FlowJob, max_finishes: int, instance: str | None = None
     ) -> Outline | None:
         """One flow's shape among the trace's newest jobs, or None if it has none there."""
+        flow = self._flow(trace_id, root, instance, max_finishes)
+        outline = Outline(LAST_MS, time_shift=self.time_shift)
+        families = defaultdict[FlowJob, Family](lambda: Family([], [], []))
+        for job, key, queue, id, created_at, at, state, wait, run in flow("jobs", _OF_A_FINISH):
+            family = families[queue, id]
+            family.finishes.append((job, key))
+            if wait is not None:
+                family.waits.append(wait)
+            if run is not None:
+                family.runs.append(run)
+            if state == FAILED:
+                outline.failed.add(key)
+            outline.added_at = min(outline.added_at, created_at or at)
+        outline.families.update(families)
+        options = self.table("jobs").read(["opts"], list(outline.failed))
+        outline.ignored.update(key for key, row in options.items() if _is_ignored(row["opts"]))
+        nodes = []
+        for job, key, queue, id, created_at, *status in flow("unfinished", _OF_AN_UNFINISHED):
+            nodes.append((job, node := UnfinishedNode(key, (queue, id), *status)))
+            outline.added_at = min(outline.added_at, created_at or node.status_since)
+        outline.unfinished.update(sorted(nodes, key=lambda n: (n[1].status_since, n[1].key)))
+        return outline if families or nodes else None
 
-    @abstractmethod
+    def _flow(
+        self, trace_id: str, root: FlowJob, instance: str | None, most: int
+    ) -> Callable[[str, Sequence[str]], Iterator[Sequence[Any]]]:
+        """A function from a table and fields to each member's job, its key and those fields.
+
+        Without an instance, the flow is the one whose job is met first, which finished last.
+        """
+        home = self._home()
+        wanted = instance and home(instance, root[0], root[0])
+
+        def members(table: str, fields: Sequence[str]) -> Iterator[Sequence[Any]]:
+            nonlocal wanted
+            for row in self.newest(table, _in_trace(table, trace_id), (*_PLACE, *fields), most):
+                key, own, queue, id, root_queue, root_id = row[:6]
+                if root == ((root_queue, root_id) if root_id else (queue, id)):
+                    place = home(own, queue, root[0])
+                    if place == (wanted := wanted or place):
+                        yield (queue, id), key, *row[6:]
+
+        return members
+
     def timelines(self, keys: Sequence[int]) -> list[TimelineRow]:
         """These finishes, in any order."""
+        attempted = {key for key, _ in self.same_jobs("jobs", keys, "attempts")}
+        fields = TimelineRow.__annotations__.keys() - {"seq", "has_attempts"}
+        rows = self.table("jobs").read((*fields, "worker"), keys)
+        for key, row in rows.items():
+            row["runs"] = job_details.runs(row["runs"], row.pop("worker"), row["last_error"])
+            row.update(seq=key, has_attempts=key in attempted, last_error=row["last_error"][:200])
+        return list(rows.values())
 
-    @abstractmethod
     def has_children(
         self, trace_id: str, job: FlowJob, until_ms: int, instance: str | None = None
     ) -> bool:
@@ -144,3 +234,34 @@ class Flows(ABC):
 
         `instance` is the job's own.
         """
+        before = Compare("finished_at", "lt", until_ms + SECOND)
+        fields = ("queue", "parent_queue", "parent_id")
+        children = {
+            (own, queue)
+            for table, terms in (("jobs", [before]), ("unfinished", []))
+            for _, own, queue, *parent in self.newest(
+                table, _in_trace(table, trace_id, *terms), fields, _ROWS_BEFORE_PARENT
+            )
+            if tuple(parent) == job
+        }
+        if not (children and instance):
+            return bool(children)
+        home = self._home()
+        return home(instance, job[0], job[0]) in {home(*child, job[0]) for child in children}
+
+    def _home(self) -> Home:
+        """A single file has no instances."""
+        return lambda instance, queue, named_queue: None
+
+
+def _in_trace(table: str, trace_id: str, *terms: Query) -> Query:
+    if table == "unfinished":  # A deduplicated job never became part of a flow.
+        terms += (Not(OneOf("status", ("deduplicated",))),)
+    return AllOf((OneOf("trace_id", (trace_id,)), *terms))
+
+
+def _is_ignored(options: str) -> bool:
+    found = payloads.decode(options)
+    return type(found) is dict and any(
+        found.get(name) not in (None, False, "0") for name in _IGNORING
+    )

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 from collector.core.clock import HOUR, MINUTE, SECOND
 from collector.core.wording import counted, iso, some_of
 from collector.history import History
-from collector.history.coverage import GapRow, Report
+from collector.history.coverage import ATTEMPTS, GapRow, earliest
 from collector.model.keys import LAST_MS
+from collector.model.record import STATES
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import named_values
@@ -85,11 +86,28 @@ class Statement:
     warnings: list[Note]  # What is missing though it should be there.
     remarks: list[Note]  # What the history was never able or meant to hold.
     is_empty: bool
-    report: Report
+    gaps: list[GapRow]
 
     def texts(self) -> list[str]:
         """Without any text that came from a job or a request."""
         return [note.text() for note in (*self.warnings, *self.remarks)]
+
+
+class _Survey:
+    """One answer, and what is known of its queues and its time range."""
+
+    def __init__(
+        self, history: History, filters: Filters, subject: Subject, is_empty: bool
+    ) -> None:
+        self.history, self.filters = history, filters
+        self.subject, self.is_empty = subject, is_empty
+        self.recordings = history.coverage.recordings(filters.instance, filters.queue)
+        self.starts = earliest((each.queue, each.since) for each in self.recordings)
+        self.start = min(self.starts.values(), default=None)
+        self.stored = history.statistics.stored(filters, ["queue"])
+        self.expiries = history.coverage.expiries(filters)
+        states = [filters.state] if filters.state else STATES
+        self.expired = {f"{state} jobs": self.expiries[state] for state in states}
 
 
 def read_coverage(
@@ -106,30 +124,32 @@ def read_coverage(
     `with_unfinished` is for an answer that has unfinished jobs besides its subject. An empty one
     ends with what it did see. `has_other_filters` means some that `filters` cannot hold.
     """
-    report = history.coverage.report(filters)
+    survey, gaps = _Survey(history, filters, subject, is_empty), history.coverage.gaps(filters).rows
     with_unfinished = with_unfinished or subject == "unfinished"
     warnings = [
         *unknown_names(history, filters),
         *lateness(history, filters),
-        *_gaps(report.gaps, subject),
+        *_gaps(gaps, subject),
     ]
-    if report.starts and filters.until_ms and filters.until_ms <= report.starts[0][1]:
+    if survey.start is not None and filters.until_ms and filters.until_ms <= survey.start:
         warnings.append(Note("This range ends before recording began."))
     # That rows end early matters only to a range that has lost some.
-    if (shortage := history.coverage.shortage()) and (shortage.is_failure or report.expired):
+    shortage = history.coverage.shortage()
+    if shortage and (shortage.is_failure or any(survey.expired.values())):
         warnings.append(Note(shortage.text))
     if with_unfinished:
         warnings += _unfinished_problems(history, filters)
-    remarks = list(_late_starts(report, filters, subject, is_empty))
-    remarks += _expired(history, filters, subject, report, has_other_filters)
-    if subject == "attempts" and (repaired := sum(map(_is_repaired, report.gaps))):
-        gaps = counted(repaired, "repaired gap")
-        remarks.append(Note(f"Repair brings back finishes only, so attempts in {gaps} are lost."))
-    held, lacks = _payloads(history, filters, subject, report, with_unfinished, is_empty)
+    remarks = []
+    if subject != "unfinished":  # They are read from the source, however old they are.
+        remarks += [*_late_starts(survey), *_expired(survey, has_other_filters)]
+    if subject == "attempts" and (repaired := sum(map(_is_repaired, gaps))):
+        some = counted(repaired, "repaired gap")
+        remarks.append(Note(f"Repair brings back finishes only, so attempts in {some} are lost."))
+    held, lacks = _payloads(survey, with_unfinished)
     remarks += lacks
     if is_empty:
-        remarks.append(_extent(history, filters, report, held, bool(warnings or remarks)))
-    return Statement(warnings, remarks, is_empty, report)
+        remarks.append(_extent(survey, held, bool(warnings or remarks)))
+    return Statement(warnings, remarks, is_empty, gaps)
 
 
 def unknown_names(history: History, filters: Filters) -> Iterator[Note]:
@@ -148,15 +168,16 @@ def lateness(history: History, filters: Filters) -> Iterator[Note]:
     silent = history.coverage.silent(filters)
     for instance, complete_to, reason in silent[:_INSTANCES_NAMED]:
         extent = ("is complete only up to ", complete_to) if complete_to else ("may be incomplete",)
-        who = Names("instance", [instance])
-        yield Note(who, f" {_SILENCES[reason]}, so its history ", *extent, ".")
+        if instance:
+            who = Names("instance", [instance])
+            yield Note(who, f" {_SILENCES[reason]}, so its history ", *extent, ".")
+        else:
+            yield Note(
+                *("No collector has been reading every queue to its end since ", complete_to),
+                ", so later jobs may not be here yet. `hoofprint check` tells why.",
+            )
     if others := [silence.instance for silence in silent[_INSTANCES_NAMED:]]:
         yield Note("The latest history of ", Names("other instance", others), " is missing too.")
-    if not silent and (since := history.coverage.unread_since(filters)):
-        yield Note(
-            *("No collector has been reading every queue to its end since ", since),
-            ", so later jobs may not be here yet. `hoofprint check` tells why.",
-        )
 
 
 def gap_note(gap: GapRow) -> Note:
@@ -209,56 +230,50 @@ def _unfinished_problems(history: History, filters: Filters) -> Iterator[Note]:
         yield Note("Unfinished jobs", *whose, f" may be missing: {_UNFINISHED_PROBLEMS[problem]}.")
 
 
-def _late_starts(
-    report: Report, filters: Filters, subject: Subject, is_empty: bool
-) -> Iterator[Note]:
-    if subject == "unfinished":  # They are read from the source, however old they are.
-        return
-    if report.starts:
-        (_, first), (queue, last) = report.starts[0], report.starts[-1]
+def _late_starts(survey: _Survey) -> Iterator[Note]:
+    filters = survey.filters
+    if (first := survey.start) is not None:
+        *_, (queue, last) = survey.starts.items()
         # Finding all queues takes a moment, so those of the first minute began together.
-        begin = max(filters.since_ms or 0, min(first + MINUTE, filters.until_ms or LAST_MS))
-        if not is_empty and (filters.since_ms or first) < first:  # An empty one says so anyway.
+        together, since = first + MINUTE, filters.since_ms or 0
+        if not survey.is_empty and (since or first) < first:  # An empty one says so.
             yield Note("History is recorded since ", first, ".")
-        if last > max(begin, first) and subject != "flow":
+        begin = max(since, first, min(together, filters.until_ms or LAST_MS))
+        if last > begin and survey.subject != "flow":
             yield Note("The last to join was ", Names("queue", [queue]), ", at ", last, ".")
-    if late := report.late_instances:
-        instances = Names("instance", [instance for instance, _ in late])
-        yield Note("Recording began later in ", instances, ", in the latest at ", late[-1][1], ".")
-    if report.unfollowed_queues:
+        joined = earliest((each.instance, each.since) for each in survey.recordings)
+        if late := [instance for instance, at in joined.items() if at > max(since, together)]:
+            who, last = Names("instance", late), joined[late[-1]]
+            yield Note("Recording began later in ", who, ", in the latest at ", last, ".")
+    if others := {queue for queue, *_ in survey.stored} - survey.starts.keys():
+        others -= survey.history.coverage.starts(filters.instance, others).keys()
+    if others:
         yield Note(
-            *("No collector has followed ", Names("queue", report.unfollowed_queues)),
+            *("No collector has followed ", Names("queue", sorted(others))),
             ", so only the jobs that were copied in are here.",
         )
 
 
-def _expired(
-    history: History,
-    filters: Filters,
-    subject: Subject,
-    report: Report,
-    has_other_filters: bool,
-) -> Iterator[Note]:
-    kinds: dict[str, str | None] = {f"{state} jobs": state for state in report.expired}
-    if subject == "attempts":
-        kinds = {"Failed attempts": None}
+def _expired(survey: _Survey, has_other_filters: bool) -> Iterator[Note]:
+    history, filters, subject = survey.history, survey.filters, survey.subject
+    of_attempts = {"Failed attempts": survey.expiries[ATTEMPTS]}
     parts: list[str | int | Names] = []
-    for what, state in kinds.items():
-        for to_ms, queues in history.coverage.expiries(state, filters):
+    for what, expiries in (of_attempts if subject == "attempts" else survey.expired).items():
+        for to_ms, queues in expiries:
             parts += [f"{' ' * bool(parts)}{what}"]
             parts += [" of ", Names("queue", queues)] if queues else []
             parts += [" up to ", to_ms, " have expired."]
-    if subject == "unfinished" or not parts:
+    if not parts:
         return
-    if report.counts_expire:
+    if history.coverage.counts_expire:
         parts += [" They are not counted here either."] * (subject == "counts")
     elif subject == "counts":
         parts += [" They are still counted here, so a list may hold fewer than its number."]
     elif not has_other_filters and (count := _counted(history, filters, subject)):
         parts += [f" Counts and charts still include them, and give {count:,} for this list."]
-    if subject == "counts" and report.starts:
+    if subject == "counts" and survey.start is not None:
         oldest = history.coverage.oldest_count(filters.instance)
-        if oldest and oldest > max(filters.since_ms or 0, report.starts[0][1]) + HOUR:
+        if oldest and oldest > max(filters.since_ms or 0, survey.start) + HOUR:
             parts += [" No count is kept from before ", oldest, "."]
     yield Note(*parts)
 
@@ -279,21 +294,15 @@ def _counted(history: History, filters: Filters, subject: Subject) -> int | None
     return {None: finished, True: errored, False: finished - errored}[filters.errored]
 
 
-def _payloads(
-    history: History,
-    filters: Filters,
-    subject: Subject,
-    report: Report,
-    with_unfinished: bool,
-    is_empty: bool,
-) -> tuple[list[str], list[Note]]:
+def _payloads(survey: _Survey, with_unfinished: bool) -> tuple[list[str], list[Note]]:
     """How many jobs the range holds, in words, and whose payloads could not be searched."""
-    has_words = bool(filters.q or filters.query)
+    history, filters, subject = survey.history, survey.filters, survey.subject
+    has_words, is_empty = bool(filters.q or filters.query), survey.is_empty
     held, missed, cut, checked, notes = [], [], [], [], []
     if subject in ("counts", "finishes"):
         kind = f"{(filters.state or 'finished').lower()} job"
-        held.append(counted(report.stored.rows, kind))
-        missed.append((report.stored.without_payload, kind))
+        held.append(counted(sum(rows for _, rows, _ in survey.stored), kind))
+        missed.append((sum(rows - kept for _, rows, kept in survey.stored), kind))
         if has_words and subject == "finishes":
             most = _FINISHES_CHECKED_IF_EMPTY if is_empty else _ROWS_CHECKED
             payloads, among_newest = history.coverage.cut_payloads(filters, most)
@@ -323,16 +332,14 @@ def _listed(counts: list[tuple[int, str]]) -> str:
     return " and ".join(counted(number, noun) for number, noun in counts if number)
 
 
-def _extent(
-    history: History, filters: Filters, report: Report, held: list[str], lacks_some: bool
-) -> Note:
+def _extent(survey: _Survey, held: list[str], lacks_some: bool) -> Note:
     """The one line that an empty answer always has."""
     holds = f"This range holds {' and '.join(held)}. " if held else ""
-    if not report.starts:
-        which = "any of these queues" if filters.queue else "a queue yet"
+    if survey.start is None:
+        which = "any of these queues" if survey.filters.queue else "a queue yet"
         return Note(f"{holds}No collector has followed {which}. `hoofprint check` tells why.")
-    start = (f"{holds}History is recorded since ", report.starts[0][1])
-    if not (complete_to := history.coverage.complete_to(filters.instance)):
+    start = (f"{holds}History is recorded since ", survey.start)
+    if not (complete_to := survey.history.coverage.complete_to(survey.filters.instance)):
         return Note(*start, ". No collector has noted up to when it is complete.")
-    complete_to = max(report.starts[0][1], complete_to - _WRITTEN_WITHIN_MS)
+    complete_to = max(survey.start, complete_to - _WRITTEN_WITHIN_MS)
     return Note(*start, f", and is {'otherwise ' * lacks_some}complete up to ", complete_to, ".")

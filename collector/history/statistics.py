@@ -1,7 +1,8 @@
-"""Counts and times. Except for `job_names`, they count what was seen, also where rows expired."""
+"""Counts and times. Unless they say otherwise, they count also the rows that have expired."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, TypedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from collector.core.clock import HOUR
 from collector.history.page import Page
@@ -64,6 +65,10 @@ class QueueTimes(NamedTuple):
 
 class Statistics(ABC):
     """Every question heeds the filters `queue`, `name`, `state`, `since_ms` and `until_ms`."""
+
+    @abstractmethod
+    def stored(self, filters: Filters, by: Sequence[str]) -> Sequence[Sequence[Any]]:
+        """For each value of these fields, how many rows are stored, and how many have a payload."""
 
     @abstractmethod
     def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:

@@ -1,12 +1,10 @@
 """Suspects: what sets failed or slow jobs apart from others. docs/methods.md has the method."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Literal, TypedDict, get_args
 
 from collector.core.wording import counted
 from collector.history.page import Page
-from collector.query.filters import Filters
 
 Selection = Literal["failed", "slow"]
 SELECTIONS = get_args(Selection)
@@ -73,14 +71,3 @@ class Findings(Page[SuspectRow]):
                 "Most came in a row, so this may only be what was running during an outage."
             )
         return " ".join(sentences)
-
-
-class Suspects(ABC):
-    @abstractmethod
-    def find(self, filters: Filters, selection: Selection = "failed") -> Findings:
-        """What sets some of a search's matches apart from jobs of the same queue, name and time.
-
-        `failed` selects the jobs of which a run threw, be they failed, recovered or still
-        retrying. `slow` selects each name's slowest 5%, or all matches if the search sets a
-        least duration.
-        """

@@ -1,6 +1,6 @@
 """Splitting a time range into a chart's steps, and into the parts that are cheapest to read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
@@ -55,6 +55,15 @@ def timeline(
         step = next((size for size in _STEPS if size >= least), ceil(least, DAY))
     step = ceil(step, HOUR if step > HOUR or start < extent.minutes_from else MINUTE)
     return Timeline(floor(start, step) if length else end, end, step)
+
+
+def add_up(times: range, counts: Mapping[int, int]) -> list[int]:
+    """The counts of these times, added up for each step."""
+    totals = [0] * len(times)
+    for time_ms, count in counts.items():
+        # An attempt may have ended after the last step, by a clock that is ahead.
+        totals[min(max(time_ms - times.start, 0) // times.step, len(times) - 1)] += count
+    return totals
 
 
 def series_span(time_ms: int, step_ms: int) -> int:

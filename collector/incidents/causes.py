@@ -50,12 +50,12 @@ class Causes:
 
     def _find(self, incident: IncidentRow) -> Findings:
         # Imported here, since a collector without incidents has no need of the readers' memory.
+        from collector.store.read import sqlite_history
         from collector.store.read.connection import Connection
-        from collector.store.read.suspects import SqliteSuspects
 
         filters = parse_filters(job_filters(incident))
         with closing(open_for_reading(self._path)) as db:
-            suspects = SqliteSuspects(Connection(db))
+            suspects = sqlite_history(Connection(db)).suspects
             if selection := compared(incident):
                 return suspects.find(filters, selection)
             return suspects.in_backlog(filters, incident["started_at"])

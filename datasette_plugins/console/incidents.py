@@ -32,8 +32,8 @@ class Watch(NamedTuple):
         """It heeds only `instance`."""
         now = Filters(instance=filters.instance)
         last = history.incidents.last_watched_at(now.instance)
-        if unread_since := history.coverage.unread_since(now):
-            return cls(False, min(last, unread_since), history.coverage.silent(now))
+        if silent := history.coverage.silent(now):
+            return cls(False, min(last, silent[0].complete_to), [s for s in silent if s.instance])
         return cls(last > now_ms() - MINUTE, last, [])
 
     def has_looked_since(self, time_ms: int) -> bool:

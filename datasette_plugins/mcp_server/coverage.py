@@ -22,7 +22,7 @@ class Coverage(Listing):
         coverage = read_coverage(history, filters, "finishes", with_unfinished=True, is_empty=True)
         queues = history.coverage.queues(filters, self.limit, self.offset)
         notes = coverage.texts() + more_rows(queues, "queues")
-        open_gaps = unrepaired(coverage.report.gaps)
+        open_gaps = unrepaired(coverage.gaps)
         if older := open_gaps[_MOST_GAPS:]:
             notes.append(f"{counted(len(older), 'older gap is', 'older gaps are')} not listed.")
         columns = ("queue", "recorded_since", "rows", "newest_finished_at", "payload_share")

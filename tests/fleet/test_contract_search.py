@@ -13,16 +13,16 @@ from collector.core.clock import DAY, HOUR, SECOND, now_ms
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read import clickhouse_history, keys
 from collector.fleet.read import facets as fleet_facets
-from collector.fleet.read import suspects as fleet_suspects
+from collector.fleet.read.suspects import ClickHousePopulation
 from collector.grouping.groups import group_of
 from collector.history import History
+from collector.history.causes.samples import Population
 from collector.query.columns import column_filter
 from collector.query.filters import FilterError, Filters, parse_filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, AnyOf, OneOf
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
-from collector.store.read import suspects as file_suspects
 from collector.store.read.connection import Connection
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
@@ -372,9 +372,8 @@ def test_hints(both):
     [("failed", {"until_ms": NOW}, "data.tenant:t5"), ("slow", {}, "data.tenant:t3")],
 )
 def test_suspects(both, selection, filters, term, monkeypatch):
-    monkeypatch.setattr(fleet_suspects, "_PATIENCE", 10_000)
-    budget = file_suspects.Budget
-    monkeypatch.setattr(file_suspects, "Budget", lambda seconds: budget(60))
+    for population in (Population, ClickHousePopulation):
+        monkeypatch.setattr(population, "patience", 10_000)
     findings = both.same(lambda r, _: r.suspects.find(eu(**filters), selection))
     assert findings["rows"][0]["term"] == term
 

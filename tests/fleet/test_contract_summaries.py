@@ -13,6 +13,7 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.fleet.read import clickhouse_history, coverage, keys
 from collector.history import time_ranges
+from collector.history.statement import read_coverage
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 from collector.store.read import sqlite_history
@@ -189,13 +190,15 @@ def test_a_released_group_is_shown_as_its_successor(history):
 @pytest.mark.parametrize("filters", FILTERS)
 def test_coverage(history, filters):
     def ask(reader, filters):
-        report = reader.coverage.report(filters)
-        for gap in report.gaps:
+        gaps = reader.coverage.gaps(filters).rows
+        for gap in gaps:
             assert gap.pop("instance", None) == (filters.instance and "eu")
-        report = replace(report, counts_expire=None)
         unfinished = reader.coverage.stored_unfinished(filters, 5000)
         return (
-            report,
+            list(reader.coverage.starts(filters.instance, filters.queue).items()),
+            sorted(map(tuple, reader.statistics.stored(filters, ["queue"]))),
+            reader.coverage.expiries(filters),
+            gaps,
             unfinished,
             [reader.coverage.cut_payloads(filters, rows) for rows in (200, 5000)],
         )
@@ -213,7 +216,7 @@ def test_queues_and_the_history_s_extent(history):
             reader.coverage.queues(replace(filters, queue=("emails", "orders", "a,b")), 1, 1),
             reader.coverage.followed_queues(chosen),
             reader.coverage.oldest_count(chosen),
-            reader.coverage.attempts_expired_to(chosen),
+            reader.coverage.oldest_finish(chosen),
             reader.coverage.complete_to(chosen),
             reader.incidents.last_watched_at(chosen),
         )
@@ -224,7 +227,11 @@ def test_queues_and_the_history_s_extent(history):
 
 
 def test_an_instance_that_joined_later_is_named(history):
-    late = history.reader.coverage.late_instances
+    def late(filters):
+        notes = read_coverage(history.reader, filters).remarks
+        found = (note.parts for note in notes if note.parts[0] == "Recording began later in ")
+        return [(*who.names, since) for _, who, _, since, _ in found]
+
     chosen = Filters(instance=("eu", "us", "half"))
 
     assert late(chosen) == late(replace(chosen, since_ms=START + HOUR)) == [("half", START + DAY)]
@@ -417,8 +424,9 @@ def test_whole_hours_and_days_are_read_from_projections(history, monkeypatch):
         reader.statistics.per_queue(hours)
         reader.attempts.per_queue(hours)
         reader.statistics.timeseries(replace(hours, instance=None))
+        reader.statistics.finishes_per_step(replace(hours, instance=None))
         reader.statistics.durations(replace(hours, instance=None), 10)
-        reader.coverage.stored(hours)
+        reader.statistics.stored(hours, ["queue"])
         reader.coverage.queues(hours)
         history.store.tuples("select * from hourly_totals where hour_ms >= 1")
 

@@ -38,10 +38,10 @@ def test_instances_that_lack_their_latest_history(new_fleet):
         Silence("behind", now - 10 * MINUTE, "behind"),
         Silence("stopped", now - 5 * MINUTE, "not_reading"),
     ]
-    assert coverage.unread_since(Filters()) == coverage.complete_to() == gone - 5
+    assert coverage.complete_to() == gone - 5
     assert coverage.complete_to(("behind", "imported")) == now - 10 * MINUTE
     assert coverage.silent(Filters(until_ms=now - 10 * MINUTE)) == silent[:1]
-    assert coverage.unread_since(Filters(instance=("well", "retired"))) is None
+    assert coverage.silent(Filters(instance=("well", "retired"))) == []
     rows = coverage.instances()
     assert [row["instance"] for row in rows] == ["behind", "imported", "silent", "stopped", "well"]
     assert rows[-1] == {"instance": "well", "last_seen": now, "lag_ms": SECOND}
@@ -59,15 +59,15 @@ def test_what_expired_before_shipping_and_in_clickhouse(new_fleet, tmp_path):
     fleet.ship(old, "old", CLICKHOUSE_TTL_DAYS=30)
     coverage = ClickHouseCoverage(fleet.store)
 
-    report = coverage.report(Filters())
+    expired = coverage.expired(Filters())
 
-    assert report.counts_expire
-    assert report.expired["Completed"] == now - 5 * HOUR
-    assert now <= report.expired["Failed"] + 30 * DAY <= now_ms()
-    assert now <= coverage.attempts_expired_to() + 30 * DAY <= now_ms()
+    assert coverage.counts_expire
+    assert expired["Completed"] == now - 5 * HOUR
+    assert now <= expired["Failed"] + 30 * DAY <= now_ms()
+    assert now <= coverage.expiries(Filters())["attempts"][0].to_ms + 30 * DAY <= now_ms()
     assert coverage.expired(Filters(instance=("young",))) == {"Completed": now - 5 * HOUR}
     assert coverage.expired(Filters(instance=("old",), since_ms=now - 29 * DAY)) == {}
 
     fleet.ship(old, "old", CLICKHOUSE_TTL_DAYS=0)  # Keeping rows for ever brings none back.
 
-    assert now <= coverage.expired_to("Failed") + 30 * DAY <= now_ms()
+    assert now <= coverage.expired(Filters())["Failed"] + 30 * DAY <= now_ms()

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from collector.core.clock import DAY, MINUTE, now_ms
-from collector.fleet.read.queue_series import per_step
+from collector.fleet.read.queue_series import QueueSeries
 from collector.fleet.shipping.shipper import Shipper, connect
 from collector.history.time_ranges import Timeline
 from collector.query.filters import Filters
@@ -48,5 +48,5 @@ def test_a_queue_that_two_collectors_follow_counts_once(fleet, tmp_path):
 
     steps = Timeline(minute, minute + MINUTE, MINUTE)
     for instances, added, waiting in ((None, 310, 14), (("a", "b"), 205, 7), (("b",), 105, 7)):
-        found = per_step(fleet.store, Filters(instance=instances), steps)
+        found = QueueSeries(fleet.store).of(Filters(instance=instances), steps)
         assert found == [{"added": added, "waiting": waiting, "oldest_wait_ms": 9}]

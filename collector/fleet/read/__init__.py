@@ -11,9 +11,10 @@ from collector.fleet.read.flows import ClickHouseFlows
 from collector.fleet.read.incidents import ClickHouseIncidents
 from collector.fleet.read.schedulers import ClickHouseSchedulers
 from collector.fleet.read.statistics import ClickHouseStatistics
-from collector.fleet.read.suspects import ClickHouseSuspects
+from collector.fleet.read.suspects import ClickHousePopulation
 from collector.fleet.read.unfinished import ClickHouseUnfinishedJobs
 from collector.history import History
+from collector.history.causes.strata import Suspects
 
 
 def clickhouse_history(store: ClickHouse) -> History:
@@ -28,6 +29,6 @@ def clickhouse_history(store: ClickHouse) -> History:
         incidents=ClickHouseIncidents(store),
         schedulers=ClickHouseSchedulers(store),
         facets=ClickHouseFacets(store),
-        suspects=ClickHouseSuspects(store),
+        suspects=Suspects(ClickHousePopulation(store)),
         actions=ClickHouseActions(store),
     )

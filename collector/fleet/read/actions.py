@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from zlib import crc32
 
 from collector.fleet.actions import where
-from collector.fleet.connection import in_parameters
+from collector.fleet.connection import ClickHouse, in_parameters
 from collector.fleet.read import keys
-from collector.fleet.read.scope import scope
-from collector.fleet.read.topic import Topic
+from collector.fleet.read.topic import Topic, scope
+from collector.fleet.search.compiler import later_groups
 from collector.history.actions import Actions, Incident
 from collector.history.error_lives import Place
 from collector.history.instances import Instances
@@ -48,20 +48,21 @@ class ClickHouseActions(Topic, Actions):
         return [row for row in found if row.get("instance") in (None, *(n for (n,) in present))]
 
     def places(self, groups: Sequence[str], filters: Filters) -> list[Place]:
-        chosen = scope(filters, "queue")
         sql = f"""select error_group, instance, queue, min(first_seen), max(last_seen)
-        from error_queues final
-        where error_group in {{groups:Array(String)}} and {chosen.sql} group by all"""
-        parts = (
-            self._store.tuples(sql, groups=ids, **chosen.values) for ids in in_parameters(groups)
-        )
+        from error_queues final where error_group in :ids and {scope(filters, "queue")}
+        group by all"""
+        parts = (self._tuples(sql, filters, ids=ids) for ids in in_parameters(groups))
         return [Place(*row) for rows in parts for row in rows]
 
     def successors(self, error_group: str) -> list[str]:
-        sql = """select distinct error_group from earlier_groups where earlier = {id:String}
-        and {id:String} global not in (select error_group from error_queues)"""
-        return [id for (id,) in self._store.tuples(sql, id=error_group)]
+        return sorted(id for (id,) in self._tuples(later_groups(":id"), Filters(), id=error_group))
 
     def subject_of(self, incident: Incident) -> str:
         in_file, _ = keys.split(int(incident["incident_id"]))
         return super().subject_of({**incident, "incident_id": in_file})
+
+
+class WithActions(Topic):
+    def __init__(self, store: ClickHouse) -> None:
+        super().__init__(store)
+        self.actions: Actions = ClickHouseActions(store)

@@ -21,4 +21,4 @@ class ClickHouseAttempts(Topic, Attempts):
 
     def per_queue(self, filters: Filters) -> dict[str, int]:
         counts = totals("attempts", filters, ("queue",), ("seen",))
-        return dict(map(tuple, self._store.tuples(f"{counts.sql} order by queue", **counts.values)))
+        return dict(self._tuples(f"{counts} order by queue", filters))

@@ -1,19 +1,20 @@
 """Coverage, from `queues`, `gaps`, the claims and the projections of `jobs`."""
 
-from typing import cast
+from collections.abc import Collection
 
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.fleet import schema
-from collector.fleet.read.scope import scope
-from collector.fleet.read.topic import Topic
-from collector.fleet.read.totals import finish_times, totals
+from collector.fleet.read.topic import scope
+from collector.fleet.read.totals import WithTimes, totals
 from collector.history.coverage import (
+    ATTEMPTS,
     MAX_GAPS,
     Coverage,
     CutPayloads,
+    Expiry,
     GapRow,
     QueueRow,
-    Stored,
+    Recording,
     StoredUnfinished,
 )
 from collector.history.instances import InstanceRow, Instances, Silence
@@ -25,153 +26,112 @@ from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES, PAYLOAD_KEP
 from collector.query.filters import Filters
 
 _PATIENCE = MINUTE  # Twice the longest pause between a shipper's reports.
-_EXPIRED_COLUMNS = {COMPLETED: "completed_expired_to", FAILED: "failed_expired_to"}
 # Of the problems that several instances have with one queue, the most lasting is named.
-_WORST_PROBLEM = """
-argMin(unfinished_problem, indexOf(['off', 'refused', 'left_out', 'reading'], unfinished_problem))
+_QUEUES = f"""
+select queue, min(since) as recorded_since, sum(seen) as rows, max(newest) as newest_finished_at,
+  sum(with_payload) / nullIf(rows, 0) as payload_share,
+  argMin(problem, indexOf(['off', 'refused', 'left_out', 'reading'], problem)) as unfinished_problem
+from (
+  select toString(queue) as queue, null as since, seen, with_payload, newest, null as problem
+  from ({{stored}})
+  union all
+  select queue, recorded_since, 0, 0, null, if({schema.IS_PRESENT}, unfinished_problem, null)
+  from queues final where {{chosen}}
+)
+group by queue order by queue
 """
 _GAPS = """
 select queue, from_ms, to_ms, reason, status, events_lost, jobs_recovered, jobs_missing, instance
-from gaps final where to_ms >= {since:Int64} and from_ms < {until:Int64}
+from gaps final where to_ms >= :since_ms and from_ms < :until_ms and {}
+order by to_ms desc, id desc, instance, file
+"""
+_CUT_PAYLOADS = """
+select count(), countIf(is_cut and place <= :most) from (
+  select is_cut, row_number() over (order by seq desc, file desc) as place from (
+    select seq, file, payload = 'cut' and {} as is_cut from jobs
+    where {} and seq >= :low and seq < :high order by seq desc limit :most + 1
+  )
+)
+"""
+_UNFINISHED = f"""
+with (status = 'deduplicated' and payload not in {PAYLOAD_KEPT}) as is_dropped
+select countIf(not is_dropped), countIf(not is_dropped and payload not in {PAYLOAD_KEPT}),
+  countIf(payload = 'cut'), sumIf(count, is_dropped)
+from present_unfinished where {{}} and created_at < :until_ms
+  and (status in {OPEN_STATUSES} or status_since >= :since_ms)
+"""
+# What a file had lost before it was first shipped, and what ClickHouse has expired.
+_EXPIRED = """
+select max(completed_expired_to), max(failed_expired_to), max(attempts_expired_to),
+  (select minOrNull(recorded_since) from queues where {0}), ({1})
+from claims where {0}
 """
 
 
-class ClickHouseCoverage(Topic, Coverage):
+class ClickHouseCoverage(WithTimes, Coverage):
     counts_expire = True
 
     def queues(self, filters: Filters, limit: int = MAX_QUEUES, offset: int = 0) -> Page[QueueRow]:
         ever = Filters(instance=filters.instance, queue=filters.queue)
         stored = totals("jobs", ever, ("queue",), ("seen", "with_payload", "newest"))
-        sql = f"""
-        select queue, min(since) as recorded_since, sum(seen) as rows,
-          max(newest) as newest_finished_at, sum(with_payload) / nullIf(rows, 0) as payload_share,
-          {_WORST_PROBLEM} as problem
-        from (
-          select toString(queue) as queue, null as since, seen, with_payload, newest,
-            null as unfinished_problem
-          from ({stored.sql})
-          union all
-          select queue, recorded_since, 0, 0, null,
-            if({schema.IS_PRESENT}, unfinished_problem, null)
-          from queues final where {scope(ever, "queue").sql}
-        )
-        group by queue order by queue
-        """
-        found = self._page(sql, limit, offset, **stored.values)
-        for row in found.rows:
-            row["unfinished_problem"] = row.pop("problem")
-        return found
+        sql = _QUEUES.format(stored=stored, chosen=scope(ever, "queue"))
+        return self._page(sql, ever, limit, offset=offset)
 
     def gaps(self, filters: Filters, limit: int = MAX_GAPS, offset: int = 0) -> Page[GapRow]:
-        chosen = scope(filters, "queue")
-        sql = f"{_GAPS} and {chosen.sql} order by to_ms desc, id desc, instance, file"
-        span = {"since": end_of(filters.since_ms or 0), "until": end_of(filters.until_ms)}
-        return self._page(sql, limit, offset, **span, **chosen.values)
+        return self._page(_GAPS.format(scope(filters, "queue")), filters, limit, offset=offset)
 
-    def starts(self, instances: Instances = None) -> dict[str, int]:
-        chosen = scope(Filters(instance=instances))
-        rows = self._store.tuples(
-            f"select queue, min(recorded_since) as since from queues final where {chosen.sql}"
-            " group by queue order by since, queue",
-            **chosen.values,
-        )
-        return dict(map(tuple, rows))
-
-    def late_instances(self, filters: Filters) -> list[tuple[str, int]]:
-        chosen = scope(filters, "queue")
-        starts = self._store.tuples(
-            f"select instance, min(recorded_since) as since from queues final where {chosen.sql}"
-            " group by instance order by since, instance",
-            **chosen.values,
-        )
-        begin = max(filters.since_ms or 0, starts[0][1] + MINUTE) if starts else 0
-        return [(instance, since) for instance, since in starts if since > begin]
+    def recordings(self, instances: Instances, queues: Collection[str] | None) -> list[Recording]:
+        """The queues are chosen here, since their names may not fit a parameter."""
+        chosen, wanted = Filters(instance=instances), set(queues or ())
+        sql = f"""select min(recorded_since), queue, instance from queues final
+        where {scope(chosen)} group by queue, instance order by all"""
+        found = map(Recording._make, self._tuples(sql, chosen))
+        return [each for each in found if not wanted or each.queue in wanted]
 
     def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
-        rows, chosen = scope(filters), scope(filters, "queue", "name", "state")
-        sql = f"""
-        select count(), countIf(is_cut and place <= {{most:UInt64}}) from (
-          select is_cut, row_number() over (order by seq desc, file desc) as place from (
-            select seq, file, payload = 'cut' and {chosen.sql} as is_cut from jobs
-            where {rows.sql} and seq >= {{low:Int64}} and seq < {{high:Int64}}
-            order by seq desc limit {{most:UInt64}} + 1
-          )
-        )"""
+        sql = _CUT_PAYLOADS.format(scope(filters, "queue", "name", "state"), scope(filters))
         low, high = first_seq(filters.since_ms or 0), first_seq(end_of(filters.until_ms))
-        ((read, cut),) = self._store.tuples(
-            sql, low=low, high=high, most=most_rows, **chosen.values
-        )
+        [(read, cut)] = self._tuples(sql, filters, low=low, high=high, most=most_rows)
         return CutPayloads(cut, most_rows if read > most_rows else None)
-
-    def stored(self, filters: Filters) -> Stored:
-        counts = totals("jobs", filters, ("queue",), ("seen", "with_payload"))
-        rows = self._store.tuples(f"{counts.sql} order by queue", **counts.values)
-        return Stored(
-            rows=sum(seen for _, seen, _ in rows),
-            without_payload=sum(seen - with_payload for _, seen, with_payload in rows),
-            queues=[queue for queue, *_ in rows],
-        )
 
     def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
         """Counting a column is quick here, so every row is checked."""
-        chosen = scope(filters, "queue", "name")
-        sql = f"""
-        with (status = 'deduplicated' and payload not in {PAYLOAD_KEPT}) as is_dropped
-        select countIf(not is_dropped), countIf(not is_dropped and payload not in {PAYLOAD_KEPT}),
-          countIf(payload = 'cut'), sumIf(count, is_dropped)
-        from present_unfinished where {chosen.sql} and created_at < {{until:Int64}}
-          and (status in {OPEN_STATUSES} or status_since >= {{since:Int64}})"""
-        span = {"since": end_of(filters.since_ms or 0), "until": end_of(filters.until_ms)}
-        ((rows, missed, cut, dropped),) = self._store.tuples(sql, **span, **chosen.values)
-        return StoredUnfinished(rows, missed, cut, dropped, None)
+        [counts] = self._tuples(_UNFINISHED.format(scope(filters, "queue", "name")), filters)
+        return StoredUnfinished._make((*counts, None))
 
     def oldest_finish(self, instances: Instances = None) -> int | None:
-        return finish_times(self._store, Filters(instance=instances))[0]
+        return self._finish_times(Filters(instance=instances))[0]
 
     def oldest_count(self, instances: Instances = None) -> int | None:
         oldest = self.oldest_finish(instances)
         return oldest and floor(oldest, HOUR)
 
-    def expired_to(self, state: str, instances: Instances = None) -> int:
-        return self._expired_to(_EXPIRED_COLUMNS[state], instances)
-
-    def attempts_expired_to(self, instances: Instances = None) -> int:
-        return self._expired_to("attempts_expired_to", instances)
-
-    def _expired_to(self, column: str, instances: Instances) -> int:
-        """What a file had lost before it was first shipped, or what ClickHouse has expired."""
-        chosen = scope(Filters(instance=instances))
-        ((in_files, recorded_since, by_ttl),) = self._store.tuples(
-            f"""select * from (select max({column}) from claims where {chosen.sql}) as files,
-              (select minOrNull(recorded_since) from queues where {chosen.sql}) as followed,
-              ({schema.EXPIRED_TO}) as tables""",
-            now=now_ms(),
-            **chosen.values,
-        )
+    def expiries(self, filters: Filters) -> dict[str, list[Expiry]]:
+        sql = _EXPIRED.format(scope(filters), schema.EXPIRED_TO.replace("{now:Int64}", ":now"))
+        [(*in_files, recorded_since, by_ttl)] = self._tuples(sql, filters, now=now_ms())
         has_reached_rows = recorded_since is not None and recorded_since < by_ttl
-        return int(max(in_files, by_ttl if has_reached_rows else 0))
+        reached = (max(to_ms, by_ttl if has_reached_rows else 0) for to_ms in in_files)
+        return {
+            kind: [Expiry(to_ms, [])] if to_ms > (filters.since_ms or 0) else []
+            for kind, to_ms in zip((COMPLETED, FAILED, ATTEMPTS), reached, strict=True)
+        }
 
     def instances(self) -> list[InstanceRow]:
         sql = "select instance, last_seen, lag_ms from instances order by instance"
-        return cast(list[InstanceRow], self._store.rows(sql))
+        return self._rows(sql, Filters())
 
     def silent(self, filters: Filters) -> list[Silence]:
-        chosen, until = scope(filters), end_of(filters.until_ms)
-        sql = f"select instance, last_seen, lag_ms, read_at from instances where {chosen.sql}"
-        found = (_silence(*row) for row in self._store.tuples(sql, **chosen.values))
+        sql = f"select instance, last_seen, lag_ms, read_at from instances where {scope(filters)}"
+        found = filter(None, (_silence(*row) for row in self._tuples(sql, filters)))
         return sorted(
-            (silence for silence in found if silence and silence.complete_to < until),
+            (silence for silence in found if silence.complete_to < end_of(filters.until_ms)),
             key=lambda silence: (silence.complete_to, silence.instance),
         )
 
-    def unread_since(self, filters: Filters) -> int | None:
-        return next((silence.complete_to for silence in self.silent(filters)), None)
-
     def complete_to(self, instances: Instances = None) -> int:
-        chosen = scope(Filters(instance=instances))
-        sql = f"""select minIf(least(read_at, last_seen - lag_ms), read_at > 0) from instances
-        where {chosen.sql}"""
-        return int(self._store.tuples(sql, **chosen.values)[0][0])
+        chosen = Filters(instance=instances)
+        sql = "select minIf(least(read_at, last_seen - lag_ms), read_at > 0) from instances"
+        return int(self._tuples(f"{sql} where {scope(chosen)}", chosen)[0][0])
 
 
 def _silence(instance: str, last_seen: int, lag_ms: int, read_at: int) -> Silence | None:

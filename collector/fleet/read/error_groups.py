@@ -3,57 +3,54 @@
 A group's id depends only on the error, so it stands for the same cause in every instance.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from collector.fleet.connection import ClickHouse
-from collector.fleet.read.actions import ClickHouseActions
-from collector.fleet.read.scope import Scope, scope
-from collector.fleet.read.topic import Topic
-from collector.fleet.read.totals import timeline, totals
-from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups, Sighting
-from collector.history.instances import Instances
+from collector.fleet.read.topic import scope
+from collector.fleet.read.totals import WithTimes, totals
+from collector.history.error_groups import TREND_STEPS, ErrorGroup, ErrorGroups
+from collector.history.error_lives import STATUSES
 from collector.history.page import Page
+from collector.history.time_ranges import add_up
+from collector.model.keys import LAST_MS
 from collector.model.record import COMPLETED
 from collector.query.filters import Filters
 
-_AMONG_GROUPS = "in {groups:Array(String)}"
+# As the canned query `errors`. A row without a state counts attempts. `everywhere` and `here` hold
+# the times of the first and last throw, and the last one's message.
+_SEEN = f"""
+with (everywhere.1, everywhere.2, '') as unsampled,
+  multiIf(not :of_queues, everywhere, in_queues.2 = 0, unsampled, in_queues) as here
+select shown as error_group, own_pattern as pattern, here.3 as sample, count, recovered,
+  everywhere.1 as first_seen, everywhere.2 as last_seen, queues, trend, failed_attempts,
+  attempts_trend, here.1 as queue_first_seen, here.2 as queue_last_seen, new_in
+from (
+  select {{shown}} as shown, sumIf(seen, state != '') as count,
+    sumIf(seen, state = '') as failed_attempts, sumIf(seen, state = '{COMPLETED}') as recovered,
+    arraySort(groupUniqArrayIf(queue, state != '' or :of_any_state)) as queues,
+    sumMapIf(map(step, seen), state != '') as trend,
+    sumMapIf(map(step, seen), state = '') as attempts_trend
+  from (
+    select error_group, queue, state, step, seen from ({{jobs}})
+    union all select error_group, queue, '', step, seen from ({{attempts}})
+  )
+  where error_group != '' group by shown having notEmpty(queues)
+) as sums
+join (
+  select {{shown}} as shown, max((error_group = shown, pattern)).2 as own_pattern,
+    (min(first_seen), max(last_seen), max((last_seen, sample)).2) as everywhere
+  from (select id as error_group, * from error_groups final) where {{instances}} group by shown
+) as known using shown
+left join (
+  select shown, (min(first), max(last.1), max(last).2) as in_queues,
+    arraySort(groupArrayIf(queue, first >= :new_from and first < :until_ms)) as new_in
+  from (
+    select {{shown}} as shown, queue, min(first_seen) as first, max((last_seen, sample)) as last
+    from error_queues final where {{queues}} group by shown, queue
+  ) group by shown
+) as places using shown
+order by count desc, failed_attempts desc, shown
+"""
 
 
-@dataclass
-class _Counts:
-    """What one group had in the time range."""
-
-    trend: list[int]
-    attempts_trend: list[int]
-    recovered: int = 0
-    queues: set[str] = field(default_factory=set)
-
-
-class _Throws(NamedTuple):
-    """The first and the last throw of a group, and the last one's message."""
-
-    first_seen: int
-    last_seen: int
-    sample: str
-
-
-def _together(several: Iterable[_Throws]) -> _Throws:
-    several = list(several)
-    return _Throws(min(each.first_seen for each in several), *max(each[1:] for each in several))
-
-
-def ids_of(store: ClickHouse, error_group: str | None) -> list[str] | None:
-    """All ids that the filter `error_group` selects, or None if it is not set."""
-    if not error_group:
-        return None
-    sql = "select error_group from earlier_groups where earlier = {id:String}"
-    return sorted({error_group, *(id for (id,) in store.tuples(sql, id=error_group))})
-
-
-class ClickHouseErrorGroups(Topic, ErrorGroups):
+class ClickHouseErrorGroups(WithTimes, ErrorGroups):
     def seen(
         self,
         filters: Filters,
@@ -64,149 +61,41 @@ class ClickHouseErrorGroups(Topic, ErrorGroups):
         new_in_any_queue: bool = False,
         status: tuple[str, ...] | None = None,
     ) -> Page[ErrorGroup]:
-        ids = ids_of(self._store, filters.error_group)
-        counts = self._counts(filters, ids)
-        if not counts:
-            return Page([])
-        patterns, everywhere = self._groups(filters, ids)
-        in_queues = self._queues(filters, ids)
-        new_from = filters.since_ms if new_since_ms is None else new_since_ms
-        statuses = ClickHouseActions(self._store).error_statuses(filters)
-        rows = []
-        for id in counts.keys() & patterns.keys():
-            row = _row(id, patterns[id], counts[id], everywhere[id], in_queues[id], filters)
-            row["status"] = statuses.get(id, row["status"])
-            if status and row["status"] not in status:
-                continue
-            if new_from is not None:
-                row["new_in"] = _new_in(in_queues[id], new_from, filters.until_ms)
-            is_new = row["queue_first_seen"] >= (new_since_ms or 0)
-            if is_new or (new_in_any_queue and row["new_in"]):
-                rows.append(row)
-        rows.sort(key=lambda row: (-row["count"], -row["failed_attempts"], row["error_group"]))
-        return Page.of(rows, limit, offset)
-
-    def _counts(self, filters: Filters, ids: list[str] | None) -> dict[str, _Counts]:
         if not (times := self.trend_times(filters)):
-            return {}
-        found: defaultdict[str, _Counts] = defaultdict(
-            lambda: _Counts([0] * len(times), [0] * len(times))
+            return Page([])
+        groups, keys = self.actions.selected_by(filters.error_group), ("error_group", "queue")
+        among = " and error_group in :groups" * bool(groups)
+        sql = _SEEN.format(
+            shown="materialize(:error_group)" if groups else "toString(error_group)",
+            jobs=totals("jobs", filters, (*keys, "state"), ["seen"], times.step, groups),
+            attempts=totals("attempts", filters, keys, ["seen"], times.step, groups),
+            instances=scope(filters) + among,
+            queues=scope(filters, "queue") + among,
         )
-        for table, state in (("jobs", "state"), ("attempts", "''")):
-            keys = ("error_group", "queue", *["state"] * (table == "jobs"))
-            sums = totals(table, filters, keys, ("seen",), step_ms=times.step, groups=ids)
-            for id, queues, steps, recovered in self._store.tuples(
-                "select error_group, groupUniqArray(queue), sumMap(map(step, seen)),"
-                f" sumIf(seen, {state} = '{COMPLETED}')"
-                f" from ({sums.sql}) where error_group != '' group by error_group",
-                **sums.values,
-            ):
-                counts = found[filters.error_group or id]
-                counts.recovered += recovered
-                if table == "jobs" or not filters.state:
-                    counts.queues.update(queues)
-                trend = counts.trend if table == "jobs" else counts.attempts_trend
-                for time_ms, count in steps.items():
-                    # An attempt may have ended after the last step, by a clock that is ahead.
-                    trend[min(max(time_ms - times.start, 0) // times.step, len(trend) - 1)] += count
-        return {id: counts for id, counts in found.items() if counts.queues}
-
-    def _groups(
-        self, filters: Filters, ids: list[str] | None
-    ) -> tuple[dict[str, str], dict[str, _Throws]]:
-        """Each group's pattern, and its throws in all queues."""
-        chosen = _among(scope(filters), "id", ids)
-        patterns, throws = defaultdict(list), defaultdict(list)
-        for id, pattern, first_seen, last in self._store.tuples(
-            "select id, max(pattern), min(first_seen), max((last_seen, sample))"
-            f" from error_groups final where {chosen.sql} group by id",
-            **chosen.values,
-        ):
-            patterns[filters.error_group or id].append((id == filters.error_group, pattern))
-            throws[filters.error_group or id].append(_Throws(first_seen, *last))
-        return (
-            {id: max(several)[1] for id, several in patterns.items()},
-            {id: _together(several) for id, several in throws.items()},
+        new_from = filters.since_ms if new_since_ms is None else new_since_ms
+        rows = self._rows(
+            sql,
+            filters,
+            groups=groups,
+            of_any_state=not filters.state,
+            of_queues=bool(filters.queue),
+            new_from=LAST_MS if new_from is None else min(new_from, LAST_MS),
         )
-
-    def _queues(
-        self, filters: Filters, ids: list[str] | None
-    ) -> defaultdict[str, dict[str, _Throws]]:
-        """Each group's throws in each of the filters' queues."""
-        chosen = _among(scope(filters, "queue"), "error_group", ids)
-        sample = "sample" if filters.queue else "''"  # Otherwise none of them is shown.
-        found: defaultdict[str, dict[str, _Throws]] = defaultdict(dict)
-        for id, queue, first_seen, last in self._store.tuples(
-            f"select error_group, queue, min(first_seen), max((last_seen, {sample}))"
-            f" from error_queues final where {chosen.sql} group by error_group, queue",
-            **chosen.values,
-        ):
-            throws, queues = _Throws(first_seen, *last), found[filters.error_group or id]
-            queues[queue] = _together([throws, queues.get(queue, throws)])
-        return found
+        statuses, wanted = self.actions.error_statuses(filters), []
+        for row in rows:
+            row["status"] = statuses.get(row["error_group"], "open")
+            is_new = row["queue_first_seen"] >= (new_since_ms or 0)
+            is_new = is_new or (new_in_any_queue and row["new_in"])
+            if is_new and row["status"] in (status or STATUSES):
+                wanted.append(row)
+        page = Page.of(wanted, limit, offset)
+        for row in page.rows:
+            row |= {name: add_up(times, row[name]) for name in ("trend", "attempts_trend")}
+        return page
 
     def trend_times(self, filters: Filters) -> range:
-        return range(*timeline(self._store, filters, None, TREND_STEPS))
+        return range(*self._timeline(filters, None, TREND_STEPS))
 
-    def sightings(self, error_group: str, instances: Instances = None) -> list[Sighting]:
-        ids = ids_of(self._store, error_group)
-        chosen = _among(scope(Filters(instance=instances)), "error_group", ids)
-        rows = self._store.tuples(
-            "select queue, min(first_seen), max(last_seen) as latest from error_queues final"
-            f" where {chosen.sql} group by queue order by latest desc, queue",
-            **chosen.values,
-        )
-        return [Sighting(*row) for row in rows]
-
-    def pattern(self, error_group: str) -> str | None:
-        rows = self._store.tuples(
-            f"select pattern from error_groups final where id {_AMONG_GROUPS}"
-            " order by id = {id:String} desc, pattern desc limit 1",
-            groups=ids_of(self._store, error_group) or [],
-            id=error_group,
-        )
-        return rows[0][0] if rows else None
-
-
-def _among(chosen: Scope, column: str, ids: list[str] | None) -> Scope:
-    if ids is None:
-        return chosen
-    return Scope(f"{chosen.sql} and {column} {_AMONG_GROUPS}", chosen.values | {"groups": ids})
-
-
-def _new_in(queues: Mapping[str, _Throws], from_ms: int, until_ms: int | None) -> list[str]:
-    return sorted(
-        queue
-        for queue, (first_seen, *_) in queues.items()
-        if first_seen >= from_ms and (until_ms is None or first_seen < until_ms)
-    )
-
-
-def _row(
-    id: str,
-    pattern: str,
-    counts: _Counts,
-    everywhere: _Throws,
-    in_queues: Mapping[str, _Throws],
-    filters: Filters,
-) -> ErrorGroup:
-    here = everywhere
-    if filters.queue:
-        here = _together(in_queues.values()) if in_queues else everywhere._replace(sample="")
-    return ErrorGroup(
-        error_group=id,
-        pattern=pattern,
-        sample=here.sample,
-        count=sum(counts.trend),
-        recovered=counts.recovered,
-        first_seen=everywhere.first_seen,
-        last_seen=everywhere.last_seen,
-        queues=sorted(counts.queues),
-        trend=counts.trend,
-        failed_attempts=sum(counts.attempts_trend),
-        attempts_trend=counts.attempts_trend,
-        queue_first_seen=here.first_seen,
-        queue_last_seen=here.last_seen,
-        new_in=[],
-        status="open",
-    )
+    def _patterns(self, groups: list[str]) -> dict[str, str]:
+        sql = "select id, max(pattern) from error_groups final where id in :groups group by id"
+        return dict(self._tuples(sql, Filters(), groups=groups))

@@ -2,26 +2,30 @@
 
 from typing import Any
 
-from collector.fleet.connection import ClickHouse
 from collector.fleet.read import keys
-from collector.fleet.read.actions import ClickHouseActions
-from collector.fleet.read.scope import scope
-from collector.fleet.read.topic import Topic
+from collector.fleet.read.actions import WithActions
+from collector.fleet.read.topic import scope
+from collector.fleet.shared_queues import by_source
 from collector.history.incidents import STORED, IncidentRow, Incidents, incident_row
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.history.time_ranges import end_of
+from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 
-_SELECT = f"select {', '.join(STORED)}, file, instance from present_incidents"
-_SEARCH = """
-where (empty({kinds:Array(String)}) or has({kinds:Array(String)}, kind))
-  and (closed_at is null) = {open:Bool}
-  and (closed_at is null or closed_at >= {since:Int64})
-  and {until:Int64} > greatest(started_at, {since:Int64})
+_SELECT = f"select {', '.join(STORED)}, file, instance from"
+_CHOSEN = """present_incidents
+where {} and (empty(:kinds) or has(:kinds, kind)) and (closed_at is null) = :open
+  and (closed_at is null or closed_at >= :since_ms) and :until_ms > greatest(started_at, :since_ms)
+"""
+# Two collectors of one queue both see its trouble, so the incident that opened first stands for it.
+_SEARCH = f"""{_SELECT} {by_source(_CHOSEN)}
+qualify not is_shared or opened_at > max(ifNull(closed_at, {LAST_MS})) over (
+  partition by source, queue, kind, subject order by opened_at, instance
+  rows between unbounded preceding and 1 preceding
+)
+order by opened_at desc, id desc, instance, file
 """
 _IDS = ("id", "follows")
-_ORDER = "order by opened_at desc, id desc, instance, file"
 
 
 def _row(stored: dict[str, Any]) -> IncidentRow:
@@ -30,11 +34,7 @@ def _row(stored: dict[str, Any]) -> IncidentRow:
     return incident_row(stored | ids)
 
 
-class ClickHouseIncidents(Topic, Incidents):
-    def __init__(self, store: ClickHouse) -> None:
-        super().__init__(store)
-        self.actions = ClickHouseActions(store)
-
+class ClickHouseIncidents(WithActions, Incidents):
     def stored(
         self,
         filters: Filters,
@@ -43,32 +43,21 @@ class ClickHouseIncidents(Topic, Incidents):
         limit: int,
         offset: int,
     ) -> Page[IncidentRow]:
-        chosen = scope(filters, "queue")
-        found = self._page(
-            f"{_SELECT} {_SEARCH} and {chosen.sql} {_ORDER}",
-            limit,
-            offset,
-            kinds=list(kinds or ()),
-            open=is_open,
-            since=end_of(filters.since_ms or 0),
-            until=end_of(filters.until_ms),
-            **chosen.values,
-        )
+        sql = _SEARCH.format(scope(filters, "queue"))
+        found = self._page(sql, filters, limit, offset=offset, kinds=kinds or (), open=is_open)
         return Page(list(map(_row, found.rows)), found.has_more)
 
     def get(self, id: int, instances: Instances = None) -> IncidentRow | None:
         own_id, file = keys.split(id)
-        if own_id:
-            chosen, where = scope(Filters()), "id = {id:Int128} and file = {file:UInt32}"
-        else:
-            chosen, where = scope(Filters(instance=instances)), "id = {file:UInt32}"
+        chosen = Filters(instance=None if own_id else instances)
+        where = "id = :id and file = :file" if own_id else f"id = :file and {scope(chosen)}"
         sql = (
-            f"{_SELECT} where {where} and {chosen.sql} order by opened_at desc limit 1 by instance"
+            f"{_SELECT} present_incidents where {where} order by opened_at desc limit 1 by instance"
         )
-        found = self._store.rows(sql, id=own_id, file=file, **chosen.values)
+        found = self._rows(sql, chosen, id=min(own_id, LAST_MS), file=file)
         return _row(found[0]) if len(found) == 1 else None
 
     def last_watched_at(self, instances: Instances = None) -> int:
-        chosen = scope(Filters(instance=instances))
-        sql = f"select min(watched_at) from instances where {chosen.sql}"
-        return int(self._store.tuples(sql, **chosen.values)[0][0])
+        chosen = Filters(instance=instances)
+        sql = f"select min(watched_at) from instances where {scope(chosen)}"
+        return int(self._tuples(sql, chosen)[0][0])

@@ -2,19 +2,20 @@
 
 import orjson
 
-from collector.fleet.read.scope import scope
-from collector.fleet.read.topic import Topic
+from collector.fleet.read.topic import Topic, scope
+from collector.fleet.shared_queues import by_source
 from collector.history.page import Page
 from collector.history.schedulers import SchedulerRow, Schedulers
 from collector.query.filters import Filters
 
-_SEARCH = """
+# Two collectors of one queue both list its schedulers. Both are shown only while they disagree.
+_SEARCH = f"""
 select queue, scheduler_id, name, pattern, every_ms, tz, status, next_run_at, last_run_at,
   last_state, nullIf(problem, '') as problem, removed_at, recent_runs, instance
-from present_schedulers
-where (empty({statuses:Array(String)}) or has({statuses:Array(String)}, status))
-"""
-_ORDER = """
+from {by_source("present_schedulers where {} and (empty(:statuses) or has(:statuses, status))")}
+qualify 1 = row_number() over (
+  partition by source, queue, scheduler_id, status order by last_run_at desc, instance
+)
 order by status != 'overdue', status != 'ok', status, removed_at desc, queue, scheduler_id, instance
 """
 
@@ -23,9 +24,8 @@ class ClickHouseSchedulers(Topic, Schedulers):
     def search(
         self, filters: Filters, limit: int, offset: int = 0, statuses: tuple[str, ...] | None = None
     ) -> Page[SchedulerRow]:
-        chosen = scope(filters, "queue", "name")
-        sql = f"{_SEARCH} and {chosen.sql} {_ORDER}"
-        found = self._page(sql, limit, offset, statuses=list(statuses or ()), **chosen.values)
+        sql = _SEARCH.format(scope(filters, "queue", "name"))
+        found = self._page(sql, filters, limit, offset=offset, statuses=statuses or ())
         for row in found.rows:
             row["recent_runs"] = orjson.loads(row["recent_runs"])
         return found

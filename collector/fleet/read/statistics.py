@@ -1,13 +1,11 @@
 """Statistics, from the projections of `jobs`. They expire together with the rows."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from collector.core.clock import HOUR
-from collector.fleet.read import queue_series
-from collector.fleet.read.error_groups import ids_of
-from collector.fleet.read.topic import Topic
-from collector.fleet.read.totals import timeline, totals
+from collector.fleet.read.queue_series import QueueSeries
+from collector.fleet.read.totals import WithTimes, totals
 from collector.history.page import Page
 from collector.history.statistics import (
     Durations,
@@ -21,90 +19,76 @@ from collector.history.statistics import (
 )
 from collector.history.time_ranges import Timeline
 from collector.model import histogram
-from collector.model.record import FAILED
 from collector.query.filters import Filters
 
 _STEPS = 180  # About so many, as in the canned query `timeseries`.
-_FAILED = f"sumIf(seen, state = '{FAILED}')"
-_STEP_FIGURES = (
-    *("seen", "with_error", "run_count", "run_sum", "run_max"),
-    *("wait_count", "wait_sum", "wait_max"),
+_SUMS = ("seen", "failed", "with_error", "run_count", "run_sum", "wait_count", "wait_sum")
+_LONGEST, _BUCKETS = ("run_max", "wait_max"), ("run_buckets", "wait_buckets")
+_PER_STEP = """
+select step as time_ms, :step_ms as step_ms, seen - failed as completed, failed,
+  with_error - failed as recovered,
+  intDivOrNull(run_sum, run_count) as duration_avg_ms, run_max as duration_max_ms,
+  intDivOrNull(wait_sum, wait_count) as wait_avg_ms, wait_max as wait_max_ms {buckets}
+from (
+  select * from ({totals}) where step < :end_ms
+  order by step with fill from :first_ms to :end_ms step :step_ms
 )
-_PER_STEP = f"""
-select step, sum(seen) - failed as completed, {_FAILED} as failed,
-  sum(with_error) - failed as recovered,
-  intDivOrNull(sum(run_sum), sum(run_count)) as duration_avg_ms, max(run_max) as duration_max_ms,
-  intDivOrNull(sum(wait_sum), sum(wait_count)) as wait_avg_ms, max(wait_max) as wait_max_ms
 """
-_EMPTY_STEP = dict.fromkeys(("completed", "failed", "recovered"), 0) | dict.fromkeys(
-    ("duration_avg_ms", "duration_max_ms", "wait_avg_ms", "wait_max_ms")
-)
-_DURATION_FIGURES = ("seen", "run_max", "run_buckets", "wait_max", "wait_buckets")
-_TIMES = """sumMap(run_buckets) as durations, max(run_max) as longest_duration,
-  sumMap(wait_buckets) as waits, max(wait_max) as longest_wait"""
-_PER_NAME = f"select queue, name, sum(seen) as count, {_FAILED} as failed, {_TIMES}"
 
 
-class ClickHouseStatistics(Topic, Statistics):
+class ClickHouseStatistics(WithTimes, Statistics):
+    def stored(self, filters: Filters, by: Sequence[str]) -> Sequence[Sequence[Any]]:
+        return self._tuples(totals("jobs", filters, by, ("seen", "with_payload")), filters)
+
     def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
         counts = totals("jobs", filters, ("name", "queue", "state"), ("seen",))
-        sql = f"select name, queue, state, seen as count from ({counts.sql})"
+        sql = f"select name, queue, state, seen as count from ({counts})"
         sql += " order by count desc, name, queue, state"
-        return self._page(sql, limit, offset, **counts.values)
+        return self._page(sql, filters, limit, offset=offset)
 
     def finishes_per_step(self, filters: Filters, step_ms: int | None = None) -> list[FinishStep]:
-        return self._finishes(filters, timeline(self._store, filters, step_ms, _STEPS))
+        return self._per_step(filters, self._timeline(filters, step_ms, _STEPS))
 
     def timeseries(self, filters: Filters, step_ms: int | None = None) -> Page[Step]:
-        steps = timeline(self._store, filters, step_ms, _STEPS)
-        times = {} if filters.error_group else self._p95(filters, "step", steps.step_ms)
-        rows = self._finishes(filters, steps)
-        series = queue_series.per_step(self._store, filters, steps)
-        filled = [
-            {**row, **times.get(row["time_ms"], QueueTimes())._asdict(), **figures}
-            for row, figures in zip(rows, series, strict=True)
-        ]
-        return Page(cast(list[Step], filled))
+        steps = self._timeline(filters, step_ms, _STEPS)
+        rows = self._per_step(filters, steps, () if filters.error_group else _BUCKETS)
+        for row, depths in zip(rows, QueueSeries(self._store).of(filters, steps), strict=True):
+            runs, waits = (row.pop(name, {}) for name in _BUCKETS)
+            row |= _p95(runs, waits, row["duration_max_ms"], row["wait_max_ms"])._asdict() | depths
+        return Page(rows)
 
-    def _finishes(self, filters: Filters, steps: Timeline) -> list[FinishStep]:
-        groups = ids_of(self._store, filters.error_group)
-        sums = totals(
-            "jobs", filters, ("state",), _STEP_FIGURES, step_ms=steps.step_ms, groups=groups
-        )
-        rows = self._store.rows(f"{_PER_STEP} from ({sums.sql}) group by step", **sums.values)
-        found = {row.pop("step"): row for row in rows}
-        filled = [
-            {"time_ms": time_ms, "step_ms": steps.step_ms, **found.get(time_ms, _EMPTY_STEP)}
-            for time_ms in range(*steps)
-        ]
-        return cast(list[FinishStep], filled)
+    def _per_step(
+        self, filters: Filters, steps: Timeline, buckets: Sequence[str] = ()
+    ) -> list[Any]:
+        first_ms, end_ms, step_ms = steps
+        groups = self.actions.selected_by(filters.error_group)
+        sums = totals("jobs", filters, (), (*_SUMS, *_LONGEST, *buckets), step_ms, groups)
+        sql = _PER_STEP.format(totals=sums, buckets="".join(f", {name}" for name in buckets))
+        times = {"first_ms": first_ms, "end_ms": end_ms, "step_ms": step_ms}
+        return self._rows(sql, filters, groups=groups, **times) if first_ms < end_ms else []
 
     def durations(self, filters: Filters, limit: int, offset: int = 0) -> Page[Durations]:
-        sums = totals("jobs", filters, ("queue", "name", "state"), _DURATION_FIGURES)
-        sql = f"{_PER_NAME} from ({sums.sql}) group by queue, name order by count desc, queue, name"
-        found = self._page(sql, limit, offset, **sums.values)
+        sums = totals("jobs", filters, ("queue", "name"), ("seen", "failed", *_BUCKETS, *_LONGEST))
+        sql = f"select queue, name, seen as count, * except (queue, name, seen) from ({sums})"
+        found = self._page(f"{sql} order by count desc, queue, name", filters, limit, offset=offset)
         for row in found.rows:
-            for kind in ("duration", "wait"):
-                row.update(_times(kind, row.pop(f"{kind}s"), row.pop(f"longest_{kind}")))
+            for kind, buckets, most in zip(("duration", "wait"), _BUCKETS, _LONGEST, strict=True):
+                figures = (*_percentiles(row.pop(buckets), row[most]), row.pop(most))
+                names = (f"{kind}_{figure}_ms" for figure in ("p50", "p95", "p99", "max"))
+                row.update(zip(names, figures, strict=True))
         return found
 
     def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
-        counts = totals("jobs", filters, ("queue", "state"), ("seen",))
-        sql = f"select queue, sum(seen), {_FAILED} from ({counts.sql}) group by queue"
-        rows = self._store.tuples(sql, **counts.values)
-        return {queue: QueueCount(finished, failed) for queue, finished, failed in rows}
+        rows = self._tuples(totals("jobs", filters, ("queue",), ("seen", "failed")), filters)
+        return {queue: QueueCount(*counts) for queue, *counts in rows}
 
     def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
-        return self._p95(filters, "queue")
+        rows = self._tuples(totals("jobs", filters, ("queue",), (*_BUCKETS, *_LONGEST)), filters)
+        return {queue: _p95(*times) for queue, *times in rows}
 
-    def _p95(self, filters: Filters, key: str, step_ms: int | None = None) -> dict[Any, QueueTimes]:
-        keys = ("state",) if step_ms else (key,)
-        sums = totals("jobs", filters, keys, _DURATION_FIGURES, step_ms=step_ms)
-        sql = f"select {key}, {_TIMES} from ({sums.sql}) group by {key}"
-        return {
-            value: QueueTimes(_percentiles(runs, run)[1], _percentiles(waits, wait)[1])
-            for value, runs, run, waits, wait in self._store.tuples(sql, **sums.values)
-        }
+
+def _p95(runs: Any, waits: Any, longest_run: int | None, longest_wait: int | None) -> QueueTimes:
+    return QueueTimes(_percentiles(runs, longest_run)[1], _percentiles(waits, longest_wait)[1])
 
 
 def _percentiles(buckets: Mapping[int, int], longest: int | None) -> list[int | None]:
@@ -113,8 +97,3 @@ def _percentiles(buckets: Mapping[int, int], longest: int | None) -> list[int | 
     else:
         stored = histogram.of_counts([buckets.get(least, 0) for least in histogram.FIRSTS])
     return usual_percentiles(stored, longest)
-
-
-def _times(kind: str, buckets: Mapping[int, int], longest: int | None) -> dict[str, Any]:
-    names = (f"{kind}_{figure}_ms" for figure in ("p50", "p95", "p99", "max"))
-    return dict(zip(names, [*_percentiles(buckets, longest), longest], strict=True))

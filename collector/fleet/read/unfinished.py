@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from collector.fleet.read.keys import KEY_TEXT
-from collector.fleet.read.scope import scope
 from collector.fleet.read.search import Search
-from collector.fleet.read.topic import Topic
+from collector.fleet.read.topic import Topic, scope
 from collector.fleet.search.searched_tables import UNFINISHED
 from collector.history.page import Page
 from collector.history.unfinished import (
@@ -30,16 +29,15 @@ class ClickHouseUnfinishedJobs(Topic, UnfinishedJobs):
         return [int(key) for (key,) in self._store.tuples(sql, queues=queues, ids=ids)]
 
     def retrying(self, filters: Filters) -> dict[str, int]:
-        where = scope(filters, "queue")
         sql = f"""select queue, count() from present_unfinished
-        where {where.sql} and (status = 'retrying' or status = 'active' and attempts > 0)
+        where {scope(filters, "queue")}
+          and (status = 'retrying' or status = 'active' and attempts > 0)
         group by queue order by queue"""
-        return dict(map(tuple, self._store.tuples(sql, **where.values)))
+        return dict(self._tuples(sql, filters))
 
     def problems(self, filters: Filters) -> dict[str, list[str]]:
-        where = scope(filters, "queue")
         sql = f"""select unfinished_problem, arraySort(groupUniqArray(queue)) from queues final
-        where {where.sql} and unfinished_problem is not null
+        where {scope(filters, "queue")} and unfinished_problem is not null
           and claim global in (select claim from instances)
         group by unfinished_problem order by unfinished_problem"""
-        return dict(map(tuple, self._store.tuples(sql, **where.values)))
+        return dict(self._tuples(sql, filters))

@@ -155,10 +155,23 @@ class _Compiler:
         return self.table.fields[field]
 
     def _error_group(self, group: str) -> str:
-        """An id that earlier rules gave selects the groups that its errors are in today."""
         id = self.bind(group)
-        later = f"select error_group from earlier_groups where earlier = {id}"
-        return f"(error_group = {id} or error_group global in ({later}))"
+        return f"(error_group = {id} or error_group global in ({later_groups(id)}))"
+
+
+def later_groups(id: str) -> str:
+    """A select of the groups that hold the errors of an id, if only earlier rules gave it.
+
+    `error_groups` keeps a regrouped id until it expires, so the rows tell whether one is in use.
+    They are read only for an id that has successors.
+    """
+    linked = f"earlier_groups where earlier = {id}"
+    in_use = " union all ".join(
+        f"""select error_group from {table}
+        where (select count() from {linked}) > 0 and error_group = {id} group by error_group"""
+        for table in ("jobs", "attempts")
+    )
+    return f"select distinct error_group from {linked} and earlier global not in ({in_use})"
 
 
 class _AttemptCompiler(_Compiler):

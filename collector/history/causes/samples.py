@@ -1,11 +1,13 @@
-"""What a store provides for finding suspects: searches that keep to a budget, and rows by key."""
+"""The jobs that suspects are drawn from, and a sample of them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from collector.history.budget import Budget
+from collector.history.rows import Rows
+from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, Compare, OneOf, Query
 
@@ -40,45 +42,39 @@ class Sample:
         return AllOf(tuple(terms))
 
 
-class Population(ABC):
+def kind_of(row: dict[str, Any]) -> Kind:
+    return tuple(row[name] for name in KIND_FIELDS if name in row)
+
+
+class Population(Rows):
     """The stored jobs that a sample is drawn from."""
 
-    kind_fields: tuple[str, ...]
+    patience = 1  # How many times as long as a single file it may take.
 
-    @abstractmethod
     def budget(self, seconds: float) -> Budget:
-        """For work that may take so long on a single file."""
+        return self.table("jobs").budget(seconds * self.patience)
 
-    @abstractmethod
+    def finishes_before(self, time_ms: int, query: Query, limit: int, budget: Budget) -> list[int]:
+        return self.table("jobs").keys(query, limit, self.first_key(time_ms), budget)
+
     def first_key(self, time_ms: int) -> int:
         """The lowest key that a finish of this time can have."""
+        return min(time_ms, LAST_MS) << self.time_shift
+
+    def read(self, rows: Sequence[tuple[str, int]], fields: Sequence[str]) -> Iterator[Any]:
+        """For each table and key in turn, these fields, or None if the row is gone."""
+        for start in range(0, len(rows), self.payloads_per_read):
+            some = rows[start : start + self.payloads_per_read]
+            found = {
+                table: self.table(table).read(fields, [k for t, k in some if t == table])
+                for table in {table for table, _ in some}
+            }
+            yield from (found[table].get(key) for table, key in some)
 
     @abstractmethod
     def completed_expired_to(self, filters: Filters) -> int:
         """The time of the newest completed job that retention has deleted, or 0."""
 
     @abstractmethod
-    def finishes(
-        self, budget: Budget, query: Query, limit: int, before: int | None = None
-    ) -> tuple[Sequence[int], bool]:
-        """The keys of the newest matches, and whether the search ended in time."""
-
-    @abstractmethod
-    def unfinished(self, filters: Filters, limit: int) -> list[int]:
-        """The keys of the matching unfinished jobs."""
-
-    @abstractmethod
-    def jobs_of_attempts(self, filters: Filters, limit: int) -> Iterator[tuple[str, int]]:
-        """The table and key of each job that threw in one of the newest matching attempts."""
-
-    @abstractmethod
     def nearest(self, budget: Budget, sample: Sample, count: int) -> dict[Selected, Sequence[int]]:
         """For each job that there is time for, the keys of the others that finished just before."""
-
-    @abstractmethod
-    def columns(self, table: str, names: Sequence[str], keys: list[int]) -> Iterable[Sequence[Any]]:
-        """Each row's key and these columns, by rising key. `payloads` reads the large ones."""
-
-    @abstractmethod
-    def payloads(self, rows: Sequence[tuple[str, int]]) -> Iterator[Sequence[str] | None]:
-        """In order, each row's `worker`, `data` and `last_error`, or None if it is gone."""

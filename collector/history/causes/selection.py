@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import orjson
-
-from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
+from collector.history import job_details
+from collector.history.causes.samples import (
+    KIND_FIELDS,
+    TABLES,
+    Kind,
+    Population,
+    Sample,
+    Selected,
+    kind_of,
+)
+from collector.history.unfinished import unfinished_query
 from collector.query.filters import Filters
 from collector.query.matching import Text, text_test
 from collector.query.search import from_filters
@@ -47,16 +55,14 @@ def failed(population: Population, filters: Filters) -> Sample:
         return Sample([], 0, False, AllOf())
     wanted = filters if is_stalls else replace(filters, errored=True)
     finishes, is_whole = _finishes(population, wanted)
-    keys = {
-        "jobs": set(finishes),
-        "unfinished": set(population.unfinished(wanted, _MOST_UNFINISHED)),
-    }
+    keys = {"jobs": set(finishes), "unfinished": set(_unfinished(population, wanted))}
     # A job that threw this error, or in this time, may have thrown another or finished since.
     is_about_finish = filters.state or filters.min_duration_ms or filters.stalled is not None
     if (filters.error_group or filters.until_ms) and not (is_about_finish or is_stalls):
-        thrown = replace(filters, errored=None)
-        for table, key in population.jobs_of_attempts(thrown, _MOST_ATTEMPTS):
-            keys[table].add(key)
+        thrown = (from_filters(replace(filters, errored=None), "ended_at"), Not(_STALLED))
+        attempts = population.table("attempts").keys(AllOf(thrown), _MOST_ATTEMPTS)
+        for table in TABLES:
+            keys[table].update(key for _, key in population.same_jobs("attempts", attempts, table))
     everything = [(table, key) for table, found in keys.items() for key in sorted(found)]
     drawn = _draw(everything, _MOST_SELECTED)
     outcomes = ("stalled",) if is_stalls else ("retried", "failed")
@@ -71,12 +77,11 @@ def slow(population: Population, filters: Filters) -> Sample:
     terms = list(all_terms(from_filters(filters)))
     least = max(map(_least_duration, terms), default=0)
     keys, is_whole = _finishes(population, filters)
-    drawn = _draw(keys, _MOST_SELECTED * (1 if least else _SLOW_ONE_IN))
+    drawn = sorted(_draw(keys, _MOST_SELECTED * (1 if least else _SLOW_ONE_IN)))
     runs: defaultdict[Kind, list[tuple[int, int]]] = defaultdict(list)
-    columns = ("duration_ms", *population.kind_fields)
-    for key, duration_ms, *kind in population.columns("jobs", columns, drawn):
-        if duration_ms is not None and duration_ms >= 0:
-            runs[tuple(kind)].append((duration_ms, key))
+    for key, row in population.table("jobs").read(("duration_ms", *KIND_FIELDS), drawn).items():
+        if row["duration_ms"] is not None and row["duration_ms"] >= 0:
+            runs[kind_of(row)].append((row["duration_ms"], key))
     slow_from_ms = {
         kind: least or sorted(timed)[-1 - len(timed) // _SLOW_ONE_IN][0] + 1
         for kind, timed in runs.items()
@@ -92,23 +97,27 @@ def slow(population: Population, filters: Filters) -> Sample:
 
 def waiting(population: Population, filters: Filters, since_ms: int) -> Sample:
     """A backlog's jobs, of whatever name, against the queue's finishes from before it began."""
-    keys = population.unfinished(Filters(queue=filters.queue), _MOST_UNFINISHED)
-    rows = population.columns("unfinished", ("status", "queue"), _draw(keys, _MOST_SELECTED))
+    keys = _unfinished(population, Filters(queue=filters.queue))
+    drawn = sorted(_draw(keys, _MOST_SELECTED))
     jobs = [
-        Selected("unfinished", key, (queue,), since_ms, "")
-        for key, status, queue in rows
-        if status in ("waiting", "prioritized")
+        Selected("unfinished", key, (row["queue"],), since_ms, "")
+        for key, row in population.table("unfinished").read(("status", "queue"), drawn).items()
+        if row["status"] in ("waiting", "prioritized")
     ]
     return Sample(jobs, len(keys), len(keys) == _MOST_UNFINISHED, AllOf())
+
+
+def _unfinished(population: Population, filters: Filters) -> list[int]:
+    return population.table("unfinished").keys(unfinished_query(filters, None), _MOST_UNFINISHED)
 
 
 def _finishes(population: Population, filters: Filters) -> tuple[Sequence[int], bool]:
     """Failures outlive completed jobs. Such old ones are taken only if there are no later ones."""
     budget = population.budget(_SEARCH_SECONDS)
-    keys, is_whole = population.finishes(budget, from_filters(filters), _MOST_MATCHES)
+    keys = population.table("jobs").keys(from_filters(filters), _MOST_MATCHES, None, budget)
     first_kept = population.first_key(population.completed_expired_to(filters) + 1)
     later = [key for key in keys if key >= first_kept]
-    return later or keys, is_whole and len(keys) < _MOST_MATCHES
+    return later or keys, not budget.stop and len(keys) < _MOST_MATCHES
 
 
 def _draw(items: Sequence[Item], count: int) -> list[Item]:
@@ -123,15 +132,15 @@ def _describe(
     jobs = {}
     for table in TABLES:
         time_column = "finished_at" if table == "jobs" else "status_since"
-        columns = ("id", "created_at", time_column, "worker", "runs", *population.kind_fields)
-        keys = [key for origin, key in rows if origin == table]
-        newest_first = reversed(list(population.columns(table, columns, keys)))
-        for key, id, created_at, time_ms, worker, text, *kind in newest_first:
-            runs = orjson.loads(text)
-            if run := next((run for run in runs if run[3] in outcomes), None):
-                time_ms = run[2] or time_ms
-                worker = run[4] if run[4:] else worker if run is runs[-1] else ""
-            jobs[*kind, id, created_at] = Selected(table, key, tuple(kind), time_ms, worker)
+        fields = ("id", "created_at", time_column, "worker", "runs", *KIND_FIELDS)
+        newest_first = sorted((key for origin, key in rows if origin == table), reverse=True)
+        for key, row in population.table(table).read(fields, newest_first).items():
+            kind, time_ms, worker = kind_of(row), row[time_column], row["worker"]
+            for run in job_details.runs(row["runs"], worker, ""):
+                if run["outcome"] in outcomes:
+                    time_ms, worker = run["ended_at"] or time_ms, run["worker"]
+                    break
+            jobs[kind, row["id"], row["created_at"]] = Selected(table, key, kind, time_ms, worker)
     return _draw(list(jobs.values()), len(jobs))
 
 
@@ -147,8 +156,8 @@ def _shared(population: Population, terms: list[Query], jobs: list[Selected]) ->
 
     Those are terms on the payload or the worker, and words that most selected payloads have.
     """
-    tried = population.payloads([(job.table, job.key) for job in jobs[:_PAYLOADS_TRIED]])
-    texts = [Text(*searchable(data)) for _, data, _ in filter(None, tried) if data]
+    tried = population.read([(job.table, job.key) for job in jobs[:_PAYLOADS_TRIED]], ["data"])
+    texts = [Text(*searchable(row["data"])) for row in tried if row and row["data"]]
 
     def is_shared(term: Query) -> bool:
         match term:

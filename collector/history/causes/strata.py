@@ -9,9 +9,9 @@ from collector.core.clock import SECOND
 from collector.history.budget import Budget
 from collector.history.causes import selection as select
 from collector.history.causes.comparison import ComparedJob, compare
-from collector.history.causes.samples import TABLES, Kind, Population, Sample, Selected
+from collector.history.causes.samples import Kind, Population, Sample, Selected
 from collector.history.causes.traits import read_payload
-from collector.history.suspects import Findings, Selection, Suspects
+from collector.history.suspects import Findings, Selection
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
 
@@ -38,11 +38,17 @@ class _Stratum:
         return random.Random(0).sample(rows, len(rows))
 
 
-class StratifiedSuspects(Suspects):
+class Suspects:
     def __init__(self, population: Population) -> None:
         self._population = population
 
     def find(self, filters: Filters, selection: Selection = "failed") -> Findings:
+        """What sets some of a search's matches apart from jobs of the same queue, name and time.
+
+        `failed` selects the jobs of which a run threw, be they failed, recovered or still
+        retrying. `slow` selects each name's slowest 5%, or all matches if the search sets a
+        least duration.
+        """
         draw = select.slow if selection == "slow" else select.failed
         return self._findings(draw(self._population, filters), selection)
 
@@ -52,7 +58,7 @@ class StratifiedSuspects(Suspects):
 
     def _findings(self, sample: Sample, selection: str) -> Findings:
         strata = self._strata(sample)
-        jobs = list(self._read(strata, self._names(strata) if selection == "waiting" else {}))
+        jobs = list(self._read(strata, with_names=selection == "waiting"))
         selected = sum(job.is_selected for job in jobs)
         in_a_row = sum(len(each.selected) for each in strata if len(each.selected) >= _IN_A_ROW)
         return Findings(
@@ -98,42 +104,30 @@ class StratifiedSuspects(Suspects):
         population, first = self._population, stratum.selected[0]
         query = sample.others_of(first.kind)
         if stratum.others:
-            before = population.first_key(first.time_ms + 1)
-            return population.finishes(budget, query, count, before)[0]
+            return population.finishes_before(first.time_ms + 1, query, count, budget)
         # A search runs from new to old, so it starts ever later until it has found enough.
         keys: Sequence[int] = ()
         span = SECOND
         while len(keys) < count and span < LAST_MS and not budget.is_spent():
-            before = population.first_key(first.time_ms + span)
-            keys = population.finishes(budget, query, _MOST_LATER, before)[0]
+            keys = population.finishes_before(first.time_ms + span, query, _MOST_LATER, budget)
             span *= 8
         return keys[::-1][:count]
 
-    def _names(self, strata: list[_Stratum]) -> dict[tuple[str, int], str]:
-        rows = [row for stratum in strata for row in stratum.rows()]
-        keys = {table: [key for origin, key in rows if origin == table] for table in TABLES}
-        return {
-            (table, key): name
-            for table in TABLES
-            for key, name in self._population.columns(table, ("name",), keys[table])
-        }
-
-    def _read(
-        self, strata: list[_Stratum], names: dict[tuple[str, int], str]
-    ) -> Iterator[ComparedJob]:
+    def _read(self, strata: list[_Stratum], *, with_names: bool) -> Iterator[ComparedJob]:
         """In random order, so that large payloads leave a fair sample when the time is up."""
         budget = self._population.budget(_READING_SECONDS)
         shuffled = random.Random(0).sample(strata, len(strata))
         workers = {(job.table, job.key): job.worker for each in strata for job in each.selected}
         places = [(number, row) for number, each in enumerate(shuffled) for row in each.rows()]
-        stored = self._population.payloads([row for _, row in places])
+        fields = ("worker", "data", "last_error", "name")
+        stored = self._population.read([row for _, row in places], fields)
         for (number, row), found in zip(places, stored, strict=True):
             if found:
-                (worker, data, error), stratum = found, shuffled[number]
-                is_selected = row in workers
+                stratum, is_selected = shuffled[number], row in workers
                 is_nearest = not is_selected and row[1] in stratum.others[:_LEAST_OTHERS]
-                kind, payload = stratum.selected[0].kind, read_payload(data, error)
-                worker, name = workers.get(row, worker), names.get(row, "")
+                kind, worker = stratum.selected[0].kind, workers.get(row, found["worker"])
+                payload = read_payload(found["data"], found["last_error"])
+                name = found["name"] if with_names else ""
                 yield ComparedJob(kind, number, is_selected, is_nearest, worker, payload, name)
             if budget.is_spent():
                 return

@@ -1,6 +1,7 @@
 """`History` on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
 
 from collector.history import History
+from collector.history.causes.strata import Suspects
 from collector.store.actions import SqliteActions
 from collector.store.read import functions
 from collector.store.read.attempts import SqliteAttempts
@@ -13,7 +14,7 @@ from collector.store.read.flows import SqliteFlows
 from collector.store.read.incidents import SqliteIncidents
 from collector.store.read.schedulers import SqliteSchedulers
 from collector.store.read.statistics import SqliteStatistics
-from collector.store.read.suspects import SqliteSuspects
+from collector.store.read.suspects import SqlitePopulation
 from collector.store.read.unfinished import SqliteUnfinishedJobs
 
 
@@ -30,6 +31,6 @@ def sqlite_history(connection: Connection) -> History:
         incidents=SqliteIncidents(connection),
         schedulers=SqliteSchedulers(connection),
         facets=SqliteFacets(connection),
-        suspects=SqliteSuspects(connection),
+        suspects=Suspects(SqlitePopulation(connection)),
         actions=SqliteActions(connection.db),
     )

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from collector.history.actions import Actions
 from collector.history.page import MAX_PAGE_BYTES, Page
 from collector.query.filters import FilterError, Filters
+from collector.store.actions import SqliteActions
 from collector.store.database import as_json
 from collector.store.read import canned
 
@@ -108,6 +110,7 @@ class Topic:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.actions: Actions = SqliteActions(connection.db)
 
 
 def _bound(values: Mapping[str, Any]) -> dict[str, Any]:

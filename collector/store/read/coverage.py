@@ -1,47 +1,38 @@
 """Coverage, from the tables `streams`, `gaps`, `totals` and `meta`."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import cast
 
 import orjson
 
-from collector.core.clock import HOUR
+from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.history.coverage import (
+    ATTEMPTS,
     MAX_GAPS,
     Coverage,
     CutPayloads,
     Expiry,
     GapRow,
     QueueRow,
-    Stored,
+    Recording,
     StoredUnfinished,
 )
-from collector.history.instances import Instances
+from collector.history.instances import Instances, Silence
 from collector.history.page import Page
-from collector.model.keys import LAST_MS, SEQ_BITS, first_seq
+from collector.history.time_ranges import end_of
+from collector.model.keys import SEQ_BITS, first_seq
 from collector.model.queues import MAX_QUEUES
-from collector.model.record import OPEN_STATUSES, PAYLOAD_KEPT
+from collector.model.record import OPEN_STATUSES, PAYLOAD_KEPT, STATES
 from collector.model.shortage import Shortage
 from collector.query.filters import Filters
 from collector.redaction.privacy import MARK
 from collector.store import lifetimes, meta, shortage, swept
 from collector.store.read.connection import Topic
 
-_STORED = f"""
-with parts as materialized (
-  select
-    {{{{part_columns}}}}
-  from json_each(stored_parts(:since_ms, :until_ms))
-),
-counts as (
-  select queue, stored, with_payload
-  {{{{from_totals}}}} iif(:name is null, 'error', 'name')
-  union all
-  select queue, 1, payload in {PAYLOAD_KEPT}
-  {{{{from_rows}}}}
-)
-select queue, sum(stored) as stored, sum(stored - with_payload) as without_payload
-from counts where stored > 0 group by queue order by queue
+_RECORDINGS = """
+select min(recorded_since), queue from streams where {{in_listed_queue}}
+group by queue order by 1, 2
 """
 _NEWEST_UNCHECKED = """
 select seq from jobs where seq >= :low and seq < :high order by seq desc limit 1 offset :rows
@@ -75,13 +66,15 @@ class SqliteCoverage(Topic, Coverage):
     def gaps(self, filters: Filters, limit: int = MAX_GAPS, offset: int = 0) -> Page[GapRow]:
         return self._connection.canned("history_gaps", filters, limit, offset=offset)
 
-    def starts(self, instances: Instances = None) -> dict[str, int]:
-        sql = "select queue, min(recorded_since) from streams group by queue order by 2, 1"
-        return dict(map(tuple, self._connection.select(sql)))
+    def recordings(self, instances: Instances, queues: Collection[str] | None) -> list[Recording]:
+        rows = self._connection.select(_RECORDINGS, queue=list(queues) if queues else None)
+        return [Recording(*row) for row in rows]
 
     def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
-        until = LAST_MS if filters.until_ms is None else filters.until_ms
-        keys = {"low": first_seq(filters.since_ms or 0), "high": first_seq(until)}
+        keys = {
+            "low": first_seq(filters.since_ms or 0),
+            "high": first_seq(end_of(filters.until_ms)),
+        }
         unchecked = self._connection.select(_NEWEST_UNCHECKED, rows=most_rows, **keys).fetchone()
         if unchecked:
             keys["low"] = unchecked["seq"] + 1
@@ -92,17 +85,6 @@ class SqliteCoverage(Topic, Coverage):
     def oldest_count(self, instances: Instances = None) -> int | None:
         sql = "select min(start) from totals where split = 'error' and span = :span"
         return cast(int | None, self._connection.select(sql, span=HOUR).fetchone()[0])
-
-    def attempts_expired_to(self, instances: Instances = None) -> int:
-        return swept.newest(self._connection.db, swept.ATTEMPTS)
-
-    def stored(self, filters: Filters) -> Stored:
-        rows = self._connection.select(_STORED, **vars(filters)).fetchall()
-        return Stored(
-            rows=sum(row["stored"] for row in rows),
-            without_payload=sum(row["without_payload"] for row in rows),
-            queues=[row["queue"] for row in rows],
-        )
 
     def stored_unfinished(self, filters: Filters, most_rows: int) -> StoredUnfinished:
         found = self._connection.select(_UNFINISHED, **vars(filters), rows=most_rows).fetchone()
@@ -116,14 +98,14 @@ class SqliteCoverage(Topic, Coverage):
         (key,) = self._connection.select("select min(seq) from jobs").fetchone()
         return None if key is None else key >> SEQ_BITS
 
-    def expired_to(self, state: str, instances: Instances = None) -> int:
-        return swept.newest(self._connection.db, state)
-
     def shortage(self) -> Shortage | None:
         return shortage.current(self._connection.db)
 
-    def expiries(self, state: str | None, filters: Filters) -> list[Expiry]:
-        db, kind = self._connection.db, state or swept.ATTEMPTS
+    def expiries(self, filters: Filters) -> dict[str, list[Expiry]]:
+        return {kind: self._expiries(kind, filters) for kind in (*STATES, ATTEMPTS)}
+
+    def _expiries(self, kind: str, filters: Filters) -> list[Expiry]:
+        db = self._connection.db
         rules = orjson.loads(meta.get(db, meta.RETENTION_RULES, "[]"))
         if not rules:  # Then no queue is named, and there may be very many.
             to_ms = swept.newest(db, kind, filters.queue)
@@ -136,3 +118,8 @@ class SqliteCoverage(Topic, Coverage):
 
     def complete_to(self, instances: Instances = None) -> int:
         return int(meta.get(self._connection.db, meta.READING_AT))
+
+    def silent(self, filters: Filters) -> list[Silence]:
+        last = self.complete_to()
+        is_lacking = 0 < last < min(now_ms() - MINUTE, end_of(filters.until_ms))
+        return [Silence("", last, "not_reading")] * is_lacking

@@ -9,7 +9,7 @@ import orjson
 
 from collector.history import incidents, replays
 from collector.history.statistics import usual_percentiles
-from collector.history.time_ranges import Timeline, series_span
+from collector.history.time_ranges import Timeline, add_up, series_span
 from collector.model import histogram
 from collector.store.actions import SqliteActions
 from collector.store.database import as_json
@@ -48,15 +48,11 @@ def timeline(db: sqlite3.Connection, *arguments: Any) -> str:
 
 def per_step(steps: str, counts: str | None) -> str:
     """A JSON array with a count for each step of a timeline, from `time,count,time,count…`."""
-    first, until, step = Timeline(**orjson.loads(steps))
-    totals = [0] * len(range(first, until, step))
     numbers = orjson.loads(f"[{counts or ''}]")
     per_time: defaultdict[int, int] = defaultdict(int)  # Most times repeat, once for each name.
     for time_ms, count in zip(numbers[::2], numbers[1::2], strict=True):
         per_time[time_ms] += count
-    for time_ms, count in per_time.items():
-        totals[min(max(time_ms - first, 0) // step, len(totals) - 1)] += count
-    return as_json(totals)
+    return as_json(add_up(range(*Timeline(**orjson.loads(steps))), per_time))
 
 
 def incident_row(*stored: Any) -> str:

@@ -7,17 +7,12 @@ from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.store import meta
-from collector.store.actions import SqliteActions
-from collector.store.read.connection import Connection
+from collector.store.read.connection import Topic
 
 _LAST_ID = 2**63 - 1
 
 
-class SqliteIncidents(Incidents):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.actions = SqliteActions(connection.db)
-
+class SqliteIncidents(Topic, Incidents):
     def stored(
         self,
         filters: Filters,

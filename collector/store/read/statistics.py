@@ -1,6 +1,7 @@
 """Statistics, from the table `totals`, and from the rows at the edges of a time range."""
 
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 from collector.core.clock import HOUR
 from collector.history.page import Page
@@ -13,23 +14,27 @@ from collector.history.statistics import (
     Statistics,
     Step,
 )
+from collector.model.record import PAYLOAD_KEPT
 from collector.query.filters import Filters
 from collector.store.read.connection import Topic
+from collector.store.search.compiler import column_sql
+from collector.store.search.searched_tables import JOBS
 
-_PER_QUEUE = """
+_COUNTS = f"""
 with parts as materialized (
   select
-    {{part_columns}}
-  from json_each(seen_parts(:since_ms, :until_ms, :step_ms))
+    {{{{part_columns}}}}
+  from json_each(iif(
+    :step_ms is null, stored_parts(:since_ms, :until_ms), seen_parts(:since_ms, :until_ms, :step_ms)
+  ))
 ),
 counts as (
-  select queue, state, seen
-  {{from_totals}} iif(:name is null, 'error', 'name')
+  select queue, name, state, seen, stored, with_payload
+  {{{{from_totals}}}} iif(:name is null and not :by_name, 'error', 'name')
   union all
-  select queue, state, 1
-  {{from_rows}}
+  select queue, name, state, 1, 1, payload in {PAYLOAD_KEPT}
+  {{{{from_rows}}}}
 )
-select queue, sum(seen), sum(iif(state = 'Failed', seen, 0)) from counts group by queue
 """
 _FINISHES_PER_STEP = """
 with recursive {{finishes_per_step}}
@@ -43,6 +48,13 @@ from times group by queue
 
 
 class SqliteStatistics(Topic, Statistics):
+    def stored(self, filters: Filters, by: Sequence[str]) -> Sequence[Sequence[Any]]:
+        columns = ", ".join(column_sql(JOBS, name) for name in by)
+        sql = f"""{_COUNTS} select {columns}, sum(stored), sum(with_payload) from counts
+        where stored > 0 group by {columns}"""
+        found = self._connection.select(sql, step_ms=None, by_name="name" in by, **vars(filters))
+        return found.fetchall()
+
     def job_names(self, filters: Filters, limit: int, offset: int = 0) -> Page[NameCount]:
         return self._connection.canned("job_names", filters, limit, offset=offset)
 
@@ -57,7 +69,9 @@ class SqliteStatistics(Topic, Statistics):
         return self._connection.canned("durations", filters, limit, offset=offset)
 
     def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
-        rows = self._connection.select(_PER_QUEUE, step_ms=step_ms, **vars(filters))
+        sql = f"""{_COUNTS} select queue, sum(seen), sum(iif(state = 'Failed', seen, 0))
+        from counts group by queue"""
+        rows = self._connection.select(sql, step_ms=step_ms, by_name=False, **vars(filters))
         return {queue: QueueCount(finished, failed) for queue, finished, failed in rows}
 
     def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:

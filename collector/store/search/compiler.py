@@ -22,6 +22,7 @@ from collector.query.tree import (
     Words,
 )
 from collector.query.words import parse_words
+from collector.store.actions import SqliteActions
 from collector.store.search import lookups, verdicts
 from collector.store.search.row_tests import RowTest
 from collector.store.search.searched_tables import JOBS, SearchedTable
@@ -94,9 +95,7 @@ def _terms(db: sqlite3.Connection, table: SearchedTable, query: Query) -> Iterat
             case OneOf(field) if field == CHOSEN_INSTANCE:
                 pass
             case OneOf("error_group", (str(group),)):
-                # An id that earlier rules gave selects the groups that its errors are in today.
-                sql = "select error_group from earlier_groups where earlier = ?"
-                yield OneOf("error_group", (group, *(id for (id,) in db.execute(sql, (group,)))))
+                yield OneOf("error_group", (group, *SqliteActions(db).successors(group)))
             case _:
                 yield term
 

@@ -91,7 +91,8 @@ def _finishes(site: Site, history: History, here: PageUrl, *, waits: bool) -> Sh
         found["histogram"] = histogram(history, here, window)
         found["columns"] = facets.columns(history, here, keys)
     elif coverage.is_empty:
-        found["suggestion"] = suggest(site, here, coverage.report.followed_queues)
+        queues = history.coverage.followed_queues(filters.instance)
+        found["suggestion"] = suggest(site, here, queues)
         found["looser"] = filters.query and looser(filters.query)
     found["unfinished_url"] = here.at(here.path, *PARAMETERS).replace(
         status="All", state=None, min_duration_ms=None
