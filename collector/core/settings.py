@@ -253,7 +253,8 @@ def load(environment: Mapping[str, str]) -> Settings:
                 "Unset the one that does not hold your queues, or run a collector for each."
             )
     settings = Settings(**parsed)
-    _check_together(settings)
+    if conflict := next(_conflicts(settings), None):
+        raise UsageError(conflict)
     return settings
 
 
@@ -277,42 +278,36 @@ def _parse(name: str, spec: Spec, text: str) -> Any:
         raise UsageError(f"{label} takes {error}{shown}.") from None
 
 
-def _check_together(settings: Settings) -> None:
+def _conflicts(settings: Settings) -> Iterator[str]:
     if settings.postgres_slot and not settings.store_enabled:
-        raise UsageError(
-            "POSTGRES_SLOT needs STORE_ENABLED=true: only what is stored is acknowledged."
-        )
+        yield "POSTGRES_SLOT needs STORE_ENABLED=true: only what is stored is acknowledged."
     if settings.postgres_slot and not settings.postgres_url:
-        raise UsageError("POSTGRES_SLOT needs POSTGRES_URL, the database that has the slot.")
+        yield "POSTGRES_SLOT needs POSTGRES_URL, the database that has the slot."
     if bool(settings.redis_sentinel_master) != bool(settings.redis_sentinel_addrs):
-        raise UsageError("Set both REDIS_SENTINEL_MASTER and REDIS_SENTINEL_ADDRS, or neither.")
+        yield "Set both REDIS_SENTINEL_MASTER and REDIS_SENTINEL_ADDRS, or neither."
     proxies = settings.trusted_proxies
     if settings.auth_user_header and not (proxies and all(each.prefixlen for each in proxies)):
-        raise UsageError(
+        yield (
             "AUTH_USER_HEADER needs TRUSTED_PROXIES to name the sign-on proxy's own addresses. "
             "Whoever connects from one of them can claim to be any user."
         )
     for name in ("NOTIFY_URLS", "NOTIFY_ROUTES", "NOTIFY_HEARTBEAT_URL"):
         if getattr(settings, name.lower()) and not settings.store_enabled:
-            raise UsageError(
-                f"{name} needs STORE_ENABLED=true: incidents are found in the history."
-            )
+            yield f"{name} needs STORE_ENABLED=true: incidents are found in the history."
     url = redis_url.parse(settings.redis_url)
     if settings.redis_password_file and (settings.redis_password or url.password):
         other = "REDIS_PASSWORD" if settings.redis_password else "REDIS_URL"
-        raise UsageError(f"Both REDIS_PASSWORD_FILE and {other} give a password. Keep one.")
+        yield f"Both REDIS_PASSWORD_FILE and {other} give a password. Keep one."
     if url.address and url.address.is_unix_socket and settings.redis_tls:
-        raise UsageError("REDIS_URL names a Unix socket, which has no TLS. Remove REDIS_TLS.")
+        yield "REDIS_URL names a Unix socket, which has no TLS. Remove REDIS_TLS."
     has_cert = url.cert_file or settings.redis_tls_cert_file
     if (url.key_file or settings.redis_tls_key_file) and not has_cert:
-        raise UsageError("REDIS_TLS_KEY_FILE needs its certificate in REDIS_TLS_CERT_FILE.")
+        yield "REDIS_TLS_KEY_FILE needs its certificate in REDIS_TLS_CERT_FILE."
     for name in ("CA_FILE", "CERT_FILE", "SERVER_NAME", "VERIFY"):
         field_name = f"redis_tls_{name.lower()}"
         is_set = getattr(settings, field_name) != getattr(Settings, field_name)
         if is_set and not uses_tls(settings):
-            raise UsageError(
-                f"REDIS_TLS_{name} is set but TLS is off. Set REDIS_TLS=true or use rediss://."
-            )
+            yield f"REDIS_TLS_{name} is set but TLS is off. Set REDIS_TLS=true or use rediss://."
 
 
 def uses_tls(settings: Settings) -> bool:

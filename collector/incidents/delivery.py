@@ -9,8 +9,8 @@ import sqlite3
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -170,52 +170,48 @@ class Delivery:
         self._settings, self._limits, self._metrics = settings, limits, metrics
         self._now, self._stop = now, stop
         self._wakes = {receiver: threading.Event() for receiver in receivers}
-        self._threads: list[threading.Thread] = []
 
-    def start(self, db: sqlite3.Connection, stand_in: _StandIn) -> None:
+    @contextmanager
+    def running(self, db: sqlite3.Connection, stand_in: _StandIn) -> Iterator[None]:
         """`stand_in` gives the history that replaces the file while that takes no writes."""
         # A receiver that is removed and later comes back is not told of all that it missed.
         kept = as_json([HEARD_KEY + receiver.id for receiver in self._wakes])
+        sql = "delete from meta where key glob ? and key not in (select value from json_each(?))"
         with suppress(sqlite3.Error):
-            db.execute(
-                "delete from meta where key glob ? and key not in (select value from json_each(?))",
-                (f"{HEARD_KEY}*", kept),
-            )
-        for receiver, woken in self._wakes.items():
-            arguments = receiver, woken, stand_in
-            thread = threading.Thread(target=self._run, args=arguments, name="notices", daemon=True)
+            db.execute(sql, (f"{HEARD_KEY}*", kept))
+        threads = [
+            threading.Thread(target=self._run, args=(each, stand_in), name="notices", daemon=True)
+            for each in self._wakes
+        ]
+        for thread in threads:
             thread.start()
-            self._threads.append(thread)
+        yield
+        # A notice that is on its way gets a moment to be recorded, so that it is not repeated.
+        self.wake()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
 
     def wake(self) -> None:
         for event in self._wakes.values():
             event.set()
 
-    def finish(self) -> None:
-        """Give a notice that is on its way a moment to be recorded, so that it is not repeated."""
-        self.wake()
-        deadline = time.monotonic() + _STOP_SECONDS
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
-
-    def _run(self, receiver: Receiver, woken: threading.Event, stand_in: _StandIn) -> None:
+    def _run(self, receiver: Receiver, stand_in: _StandIn) -> None:
         while not self._stop.is_set():
             try:
                 with ExitStack() as stack:
-                    self._keep_sending(receiver, woken, stand_in, stack)
+                    self._keep_sending(receiver, stand_in, stack)
             except Exception:
                 log.warning("Cannot send a notice to %s.", receiver.name, exc_info=True)
                 self._stop.wait(_RETRY_SECONDS[-1])
 
-    def _keep_sending(
-        self, receiver: Receiver, woken: threading.Event, stand_in: _StandIn, stack: ExitStack
-    ) -> None:
+    def _keep_sending(self, receiver: Receiver, stand_in: _StandIn, stack: ExitStack) -> None:
         @cache
         def file() -> sqlite3.Connection:
             return stack.enter_context(closing(open_for_writing(self._settings.store_db_path, 1)))
 
         outbox = Outbox(self._settings, self._limits, receiver, self._metrics, stand_in() or file())
-        pauses = iter(_RETRY_SECONDS)
+        woken, pauses = self._wakes[receiver], iter(_RETRY_SECONDS)
         while woken.wait() and not self._stop.is_set():
             woken.clear()
             outbox.db = stand_in() or file()

@@ -7,8 +7,8 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from collector.core.settings import Settings
 from collector.incidents import answers, incidents, judging
-from collector.incidents.answers import Silences
 from collector.incidents.delivery import HEARD_KEY
 from collector.incidents.facts.own import Own
 from collector.incidents.limits import Limits
@@ -24,9 +24,9 @@ _LATEST = "closed_at is null or id in (select id from incidents order by id desc
 
 
 class Itself:
-    def __init__(self, path: Path, source: str, limits: Limits, silences: Silences) -> None:
-        self._path, self._source = path, source
-        self._limits, self._silences = limits, silences
+    def __init__(self, settings: Settings, source: str, limits: Limits) -> None:
+        self._path, self._silences = settings.store_db_path, settings.incidents_silence
+        self._source, self._limits = source, limits
         self.stand_in: sqlite3.Connection | None = None
         self._since: dict[str, int] = {}  # Since when each condition has held.
 

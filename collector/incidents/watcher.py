@@ -66,9 +66,7 @@ class Watcher:
         self._limits = limits.from_environment()
         self._paces = Paces(settings, queues)
         self._causes = Causes(settings.store_db_path, self._limits)
-        self._itself = Itself(
-            settings.store_db_path, source.name, self._limits, settings.incidents_silence
-        )
+        self._itself = Itself(settings, source.name, self._limits)
         self._delivery = Delivery(settings, self._limits, receivers, metrics, reader.now, stop)
         self._heartbeat = Heartbeat(settings.notify_heartbeat_url, self._limits)
         self._states: dict[str, QueueState] = {}
@@ -84,22 +82,16 @@ class Watcher:
                 db.execute("pragma cache_size = -2000")
             self._stop.wait(0 if db else _BUSY_SECONDS)
         if db:
-            with closing(db):
-                self._delivery.start(db, lambda: self._itself.stand_in)
+            with closing(db), self._delivery.running(db, lambda: self._itself.stand_in):
                 self._keep_looking(db)
-                self._delivery.finish()
 
     def run_without_file(self) -> None:
         """After a start on a full disk or a damaged file, tell of that until `stop` is set."""
-        self._look_at_itself(None)
-        stand_in = self._itself.stand_in
-        assert stand_in
-        self._delivery.start(stand_in, lambda: stand_in)
-        while not self._stop.wait(self._limits.look_every / 1000):
-            with _surviving_faults():
-                self._look_at_itself(None)
-            self._delivery.wake()
-        self._delivery.finish()
+        with self._delivery.running(self._look_at_itself(None), lambda: self._itself.stand_in):
+            while not self._stop.wait(self._limits.look_every / 1000):
+                with _surviving_faults():
+                    self._look_at_itself(None)
+                self._delivery.wake()
         path, shortage = self._settings.store_db_path, self._health().shortage
         if shortage and shortage.cause == FULL and not disk.is_full(path):
             with _surviving_faults(), closing(open_for_writing(path, _BUSY_SECONDS)) as db:
@@ -131,12 +123,13 @@ class Watcher:
             self._report(db)
         self._delivery.wake()
 
-    def _look_at_itself(self, db: sqlite3.Connection | None) -> None:
+    def _look_at_itself(self, db: sqlite3.Connection | None) -> sqlite3.Connection:
         answers_polls, shortage = self._health()
         is_down = not (answers_polls and self._reader.is_reading)
         history = self._itself.look(db, self._reader.now(), is_down, shortage)
         heard = incidents.open_incidents(history, "not muted")
         self._metrics.incidents = Counter((each.kind, each.queue, each.severity) for each in heard)
+        return history
 
     def _look_if_reading(self, db: sqlite3.Connection, table: schedulers.Schedulers) -> None:
         try:
