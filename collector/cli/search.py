@@ -101,7 +101,7 @@ def _history(settings: Settings, is_fleet: bool) -> Iterator[History]:
         from collector.fleet.read import clickhouse_history
 
         with closing(ClickHouse(settings)) as store:
-            schema.stored_format(store)  # It refuses a newer one.
+            schema.check_readable(store)
             yield clickhouse_history(store)
     else:
         with closing(open_for_reading(settings.store_db_path)) as db:

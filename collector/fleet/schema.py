@@ -285,6 +285,17 @@ def stored_format(store: ClickHouse) -> int:
     return found
 
 
+def check_readable(store: ClickHouse) -> None:
+    if not (found := stored_format(store)):
+        raise ClickHouseError(
+            f"ClickHouse at {store.address} has no history in the database {store.database} yet. "
+            "It appears when `hoofprint ship` starts with the same database in CLICKHOUSE_URL."
+        )
+    if found < FORMAT:
+        message = f"The tables in ClickHouse have format {found}, which is too old."
+        raise ClickHouseError(f"{message} Upgrade a shipper, which brings them up to date.")
+
+
 def statements(store: ClickHouse) -> Iterator[str]:
     for name, table in TABLES.items():
         yield f"create table if not exists {store.stored(name)} {_definition(store, table)}"

@@ -82,16 +82,7 @@ class FleetHistory(ServedHistory):
             self._thread.store = self._connect()
         store: ClickHouse = self._thread.store
         if time.monotonic() > self._format_checked_until:
-            if not (format := schema.stored_format(store)):
-                raise Refusal(
-                    503,
-                    f"ClickHouse at {store.address} has no history in the database "
-                    f"{store.database} yet. It appears when `hoofprint ship` starts with the "
-                    "same database in CLICKHOUSE_URL.",
-                )
-            if format < schema.FORMAT:
-                message = f"The tables in ClickHouse have format {format}, which is too old."
-                raise Refusal(503, f"{message} Upgrade a shipper, which brings them up to date.")
+            schema.check_readable(store)
             self._format_checked_until = time.monotonic() + _FORMAT_CHECK_SECONDS
         return store
 

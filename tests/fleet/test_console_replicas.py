@@ -84,6 +84,7 @@ def test_tables_of_another_format_are_refused_while_they_are_there(console, tabl
     try:
         wait_for(lambda: console.get("/v1/queues").status_code == 503)
         assert remedy in console.get("/v1/queues").text
+        assert remedy in console.call("search", "--fleet").stderr
     finally:
         tables.store.execute(f"insert into meta values ('format', {FORMAT}, {time_ns()})")
     assert console.json("/v1/queues")
