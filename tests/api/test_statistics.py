@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.grouping import groups as grouping
-from tests.support import Hoofprint
+from tests.support import Console
 from tests.support.history import NAMES, QUEUES, random_finishes, seed, sweep
 
 START = 1_767_225_600_000 + 17 * MINUTE
@@ -43,7 +43,7 @@ def world(request, tmp_path_factory):
             if job.finished_at < NOW - hours_kept(job, has_rules) * HOUR:
                 key = job.queue, job.state
                 swept_to[key] = max(swept_to[key], job.finished_at)
-    with Hoofprint(directory, "serve") as api:
+    with Console(directory) as api:
         yield api, records, swept_to
 
 
