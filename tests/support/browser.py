@@ -9,6 +9,7 @@ from tests.support import program
 from tests.support.waiting import PATIENCE_SECONDS
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+_WINDOW = {"width": 1280, "height": 720}
 
 
 @pytest.fixture(scope="session")
@@ -41,12 +42,24 @@ def context(browser):
 
 @pytest.fixture
 def page(context):
-    """A tab that fails its test if a script throws, or if it asks for anything from outside."""
+    """A tab that fails its test if a script throws, or if it asks for anything from outside.
+
+    A module's tests take turns in it, since a new tab is a new process.
+    """
     problems = []
-    page = context.new_page()
-    page.on("pageerror", problems.append)
-    page.on("dialog", lambda dialog: (problems.append(dialog), dialog.dismiss()))
-    page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or problems.append(r.url))
+    page = context.pages[0] if context.pages else context.new_page()
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "dialog": lambda dialog: (problems.append(dialog), dialog.dismiss()),
+        "request": lambda r: r.url.startswith("http://127.0.0.1:") or problems.append(r.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
     yield page
-    page.close()
+    page.goto("about:blank")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    page.unroute_all(behavior="ignoreErrors")
+    page.set_viewport_size(_WINDOW)
+    page.emulate_media(color_scheme="light")
     assert not problems
