@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from collector.core.errors import SourceDown
@@ -26,12 +25,6 @@ _MOST_KEPT = 32
 _MOST_WAITING = 16
 
 
-@dataclass
-class _Reading:
-    result: Future[Any] = field(init=False)
-    expires: float = float("inf")
-
-
 class Reads:
     def __init__(self, settings: Settings, names: QueueNames) -> None:
         self.names = names
@@ -39,36 +32,34 @@ class Reads:
         self.directory = Directory(settings, names)
         self._source = connect(settings, names)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="live")
-        self._readings: dict[Hashable, _Reading] = {}
+        self._readings: dict[Hashable, asyncio.Task[Any]] = {}
 
     async def read(self, ask: Callable[..., T], *arguments: Hashable) -> T:
         """`ask(source, *arguments)`, or what it gave or raised a moment ago."""
-        now = time.monotonic()
-        self._readings = {key: kept for key, kept in self._readings.items() if kept.expires > now}
-        key = (ask, arguments)
-        if key not in self._readings:
-            done = [old for old, kept in self._readings.items() if kept.result.done()]
+        if (ask, arguments) not in self._readings:
+            done = [key for key, reading in self._readings.items() if reading.done()]
             if len(self._readings) - len(done) >= _MOST_WAITING:
-                raise Refusal(
-                    503, f"Too many live pages are waiting for {self._source.name}. Try again."
-                )
+                source = self._source.name
+                raise Refusal(503, f"Too many live pages are waiting for {source}. Try again.")
             if len(self._readings) >= _MOST_KEPT:
                 del self._readings[done[0]]
-            reading = self._readings[key] = _Reading()
-            reading.result = self._thread.submit(self._run, reading, ask, arguments)
-        result: T = await asyncio.shield(asyncio.wrap_future(self._readings[key].result))
+            self._readings[ask, arguments] = asyncio.create_task(self._run(ask, arguments))
+        result: T = await asyncio.shield(self._readings[ask, arguments])
         return result
 
-    def _run(self, reading: _Reading, ask: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        rest = 0.0
-        try:
+    async def _run(self, ask: Callable[..., T], arguments: tuple[Hashable, ...]) -> T:
+        def timed() -> tuple[T, float]:
             started = time.monotonic()
             self._source.look_again()
-            result = ask(self._source, *arguments)
-            rest = min(_REST_PER_SECOND_READ * (time.monotonic() - started), _MOST_FRESH_SECONDS)
+            return ask(self._source, *arguments), time.monotonic() - started
+
+        loop, seconds = asyncio.get_running_loop(), 0.0
+        try:
+            result, seconds = await loop.run_in_executor(self._thread, timed)
             return result
         finally:
-            reading.expires = time.monotonic() + max(rest, _FRESH_SECONDS)
+            rest = min(max(_REST_PER_SECOND_READ * seconds, _FRESH_SECONDS), _MOST_FRESH_SECONDS)
+            loop.call_later(rest, self._readings.pop, (ask, arguments), None)
 
 
 class Directory:

@@ -4,9 +4,9 @@ A page first counts the matches of its window, which is quick. Where there are m
 itself with `_wait`, and that counts them all or says that it took a sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from collector.history import History
 from collector.history.facets import COLUMNS, Facet, Field, parse_field
@@ -42,8 +42,7 @@ class FacetValue(NamedTuple):
 class FacetList(NamedTuple):
     values: list[FacetValue]
     has_more: bool
-    is_path: bool = False
-    note: str = ""  # Set where the counts are from a sample, and so are lower bounds.
+    note: str  # Set where the counts are from a sample, and so are lower bounds.
 
 
 class Counts(NamedTuple):
@@ -72,30 +71,22 @@ def count(
     asked = [
         field for field in fields if field in paths or (counts_all and field in (*COLUMNS, *always))
     ]
-    found: dict[str, Facet] = {}
-    if asked:
-        also = parse_search(history, here, Filters()) if here.column_filters() else None
-        found = history.facets.count(filters, asked, size, also=also)
-    facets = {}
-    for field in fields:
-        counts: dict[Value, int | None]
-        if field in found:
-            counts = {row["value"]: row["count"] for row in found[field].rows}
-            has_more, note = found[field].has_more, found[field].note
-        else:
-            page = history.finishes.facet(window.keys, field, size)
-            counts, has_more = dict(page.rows), page.has_more
-            note = f"Counted in {len(window.keys):,} of the matches." if counts_all else ""
-            if window.covers != "all":
-                for name in _beyond_window(history, filters, field)[:_QUEUES_OFFERED]:
-                    counts.setdefault(name, None)
-        values = [
-            _of_path(here, field, *item)
-            if field in paths
-            else _of_column(here, filters, field, *item)
-            for item in counts.items()
-        ]
-        facets[field] = FacetList(values, has_more, field in paths, note)
+    also = parse_search(history, here, Filters()) if here.column_filters() else None
+    found = history.facets.count(filters, asked, size, also=also) if asked else {}
+    note = f"Counted in {len(window.keys):,} of the matches." if counts_all else ""
+
+    def of_window(field: str) -> FacetList:
+        page = history.finishes.facet(window.keys, field, size)
+        counts: dict[Value, int | None] = dict(page.rows)
+        if window.covers != "all":
+            for name in _beyond_window(history, filters, field)[:_QUEUES_OFFERED]:
+                counts.setdefault(name, None)
+        return FacetList(_values(here, field, counts), page.has_more, note)
+
+    facets = {
+        field: _listed(here, field, found[field]) if field in found else of_window(field)
+        for field in fields
+    }
     matches = found["state"].matches if counts_all else None
     return Counts(facets, matches, not (is_whole or waits))
 
@@ -103,21 +94,11 @@ def count(
 def count_unfinished(
     history: History, here: PageUrl, statuses: tuple[str, ...] | None, *, is_fleet: bool
 ) -> UnfinishedCounts:
-    filters = here.filters()
     fields = ["instance"] * is_fleet + ["queue", "name", *_added(here, "_facet")]
-    count = partial(history.facets.count_unfinished, filters, seconds=_UNFINISHED_SECONDS)
+    count = partial(history.facets.count_unfinished, here.filters(), seconds=_UNFINISHED_SECONDS)
     found = count(statuses, [*fields, "status"], _size(here))
     every = count(None, ["status"], _SIZE) if statuses else found
-    facets = {}
-    for field in fields:
-        facet, is_path = found[field], "." in field
-        values = [
-            _of_path(here, field, row["value"], row["count"])
-            if is_path
-            else _of_column(here, filters, field, row["value"], row["count"])
-            for row in facet.rows
-        ]
-        facets[field] = FacetList(values, facet.has_more, is_path, facet.note)
+    facets = {field: _listed(here, field, found[field]) for field in fields}
     return UnfinishedCounts(facets, found["status"], every["status"])
 
 
@@ -168,23 +149,30 @@ def _size(here: PageUrl) -> int:
     return WINDOW_SIZE if text == "max" else _SIZE
 
 
-def _of_path(here: PageUrl, field: str, value: Value, jobs: int | None) -> FacetValue:
-    label = str(value)[: payloads.MAX_VALUE_LENGTH] or '""'
-    term = value_term(field, str(value))
+def _listed(here: PageUrl, field: str, facet: Facet) -> FacetList:
+    counts = {row["value"]: row["count"] for row in facet.rows}
+    return FacetList(_values(here, field, counts), facet.has_more, facet.note)
+
+
+def _values(here: PageUrl, field: str, counts: Mapping[Any, int | None]) -> list[FacetValue]:
+    if "." in field:
+        return [_of_path(here, field, str(value), jobs) for value, jobs in counts.items()]
+    in_force = vars(here.filters()).get(field, here.get(field) or None)
+    values = []
+    for value, jobs in counts.items():
+        label = text = str(value)
+        if field == "errored":
+            label, text = ("Yes", "true") if value else ("No", "false")
+        elif field in ("instance", "queue", "name"):
+            text = exact(text)
+        is_selected = in_force in (value, (value,), str(value))
+        toggle = here.replace(**{field: None if is_selected else text})
+        values.append(FacetValue(label, jobs, toggle, is_selected))
+    return values
+
+
+def _of_path(here: PageUrl, field: str, value: str, jobs: int | None) -> FacetValue:
+    label, term = value[: payloads.MAX_VALUE_LENGTH] or '""', value_term(field, value)
     if requires(here, term):
         return FacetValue(label, jobs, without_term(here, term), True)
     return FacetValue(label, jobs, with_term(here, term), False, term)
-
-
-def _of_column(
-    here: PageUrl, filters: Filters, field: str, value: Value, jobs: int | None
-) -> FacetValue:
-    label = text = str(value)
-    if field == "errored":
-        label, text = ("Yes", "true") if value else ("No", "false")
-    elif field in ("instance", "queue", "name"):
-        text = exact(text)
-    in_force = vars(filters).get(field, here.get(field) or None)
-    is_selected = in_force in (value, (value,), str(value))
-    toggle = here.replace(**{field: None if is_selected else text})
-    return FacetValue(label, jobs, toggle, is_selected)

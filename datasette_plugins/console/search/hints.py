@@ -1,7 +1,7 @@
 """/console/hints: the fields, payload paths and values that could complete what is being typed."""
 
 import re
-from typing import TypedDict
+from collections.abc import Sequence
 
 from datasette import Response
 
@@ -29,34 +29,25 @@ _MEANINGS = {
 }
 
 
-class Option(TypedDict):
-    text: str  # One that ends in a colon still needs its value.
-    note: str
-
-
 def hints(site: Site, history: History, here: PageUrl) -> Response:
     """`typed` is the text before the caret. Each option takes the place of its end, `replaces`."""
     typed, filters = storable(here.get("typed")[-MAX_QUERY_LENGTH:]), here.filters()
     last = next((m[0] for m in _TERM.finditer(typed) if m.end() == len(typed)), "")
     last = last.removeprefix("-")
     known = FLEET_FIELDS if site.is_fleet else FIELDS
-    options = [
-        option for option in _options(history, filters, last, known) if option["text"] != last
-    ]
+    notes = _options(history, filters, last, known)
+    options = [{"text": text, "note": note} for text, note in notes.items() if text != last]
     return Response.json({"replaces": last, "options": options})
 
 
-def _options(history: History, filters: Filters, last: str, known: tuple[str, ...]) -> list[Option]:
+def _options(history: History, filters: Filters, last: str, known: Sequence[str]) -> dict[str, str]:
+    """Each with its note. One that ends in a colon still needs its value."""
     if parts := _FIELD_AND_VALUE.fullmatch(last):
         field, start = parts.groups()
-        values = _values(history, filters, field, start)
-        return [Option(text=term(field, value), note="") for value in values]
-    fields = [field for field in known if field.startswith(last.lower())]
-    paths = history.facets.paths(filters, last, _SHOWN)
-    return [
-        *(Option(text=f"{field}:", note=_MEANINGS.get(field, "")) for field in fields),
-        *(Option(text=f"{path.text}:", note="") for path in paths),
-    ]
+        return {term(field, value): "" for value in _values(history, filters, field, start)}
+    names = [field for field in known if field.startswith(last.lower())]
+    names += [path.text for path in history.facets.paths(filters, last, _SHOWN)]
+    return {f"{name}:": _MEANINGS.get(name, "") for name in names}
 
 
 def _values(history: History, filters: Filters, field: str, start: str) -> list[str]:

@@ -1,13 +1,15 @@
 """Plugin: keeps job text from becoming a formula in any CSV reply, Datasette's own included."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from datasette import Request, hookimpl
 
 from datasette_plugins.console.stock import spreadsheet
-from datasette_plugins.history.pools import give_way
+from datasette_plugins.history.pools import REQUEST, give_way
 from datasette_plugins.web.asgi import App, Message, Receive, Scope, Send
 
 _FIELD = re.compile(r'"((?:[^"]++|"")*+)"|[^,\r\n]+')
@@ -15,6 +17,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]", re.ASCII)
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 # Where the list separator is a semicolon or tab, an unquoted one would start a new cell.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_CUT_FILE = b"[Cut here: there are more rows. Narrow the query or page through its JSON.]\r\n"
 _EXPORT = "/console.csv"  # It writes with `safe_csv`, which is far quicker than mending its rows.
 
 
@@ -52,32 +55,35 @@ def _field(value: object, for_spreadsheet: bool) -> str:
 
 @hookimpl  # type: ignore[untyped-decorator]
 def asgi_wrapper() -> Callable[[App], App]:
-    def wrap(app: App) -> App:
-        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["type"] == "http" and scope["path"].endswith(".csv"):
-                if for_spreadsheet := bool(Request(scope, receive).args.get("_spreadsheet")):
-                    send = spreadsheet.as_download(send)
-                if scope["path"] != _EXPORT:
-                    send = _escaping(send, for_spreadsheet)
-            await app(scope, receive, send)
-
-        return guarded
-
-    return wrap
+    return lambda app: partial(_guarded, app)
 
 
-def _escaping(send: Send, for_spreadsheet: bool) -> Send:
-    has_rows = False
+async def _guarded(app: App, scope: Scope, receive: Receive, send: Send) -> None:
+    if not scope["path"].endswith(".csv"):
+        await app(scope, receive, send)
+        return
+    for_spreadsheet = bool(Request(scope, receive).args.get("_spreadsheet"))
+    has_rows = is_download = False
 
-    async def send_escaped(message: Message) -> None:
-        nonlocal has_rows
+    async def send_safely(message: Message) -> None:
+        nonlocal has_rows, is_download
         if message["type"] == "http.response.start":
-            kind = {name.lower(): value for name, value in message["headers"]}.get(b"content-type")
-            has_rows = (kind or b"").startswith((b"text/csv", b"text/plain"))
-        elif has_rows:  # Datasette sends whole rows in each message.
+            headers = {name.lower(): value for name, value in message["headers"]}
+            has_rows = headers.get(b"content-type", b"").startswith((b"text/csv", b"text/plain"))
+            if is_download := for_spreadsheet and message["status"] == 200:
+                headers[b"content-type"] = b"text/csv; charset=utf-8"
+                headers.setdefault(b"content-disposition", b'attachment; filename="history.csv"')
+                await send({**message, "headers": list(headers.items())})
+                # Without this mark, Excel does not read the file as UTF-8.
+                message = {"type": "http.response.body", "body": BOM_UTF8, "more_body": True}
+            await send(message)
+            return
+        body = message.get("body", b"")
+        if has_rows and scope["path"] != _EXPORT:  # Datasette sends whole rows in each message.
             await give_way()
-            body = escape_formulas(message.get("body", b""), for_spreadsheet)
-            message = {**message, "body": body}
-        await send(message)
+            body = escape_formulas(body, for_spreadsheet)
+        if is_download and not message.get("more_body") and REQUEST.get().is_truncated:
+            body += _CUT_FILE
+        await send({**message, "body": body})
 
-    return send_escaped
+    await app(scope, receive, send_safely)

@@ -1,11 +1,7 @@
 """CSV as a spreadsheet needs it, for the links that add `_spreadsheet`. Scripts get exact text."""
 
-import codecs
 import json
 import re
-
-from datasette_plugins.history.pools import REQUEST
-from datasette_plugins.web.asgi import Message, Send
 
 EXACT_BELOW = 10**15  # A spreadsheet keeps 15 digits.
 # An escaped backslash is matched too, so that what follows it is not taken for an escape.
@@ -24,34 +20,6 @@ _NUMBER_OR_DATE = re.compile(
 )
 _LONGEST_CELL = 32_000  # Excel's limit is 32,767, counted in UTF-16.
 _CUT_CELL = " … [cut to fit a cell; JSON has all of it]"
-_CUT_FILE = b"[Cut here: there are more rows. Narrow the query or page through its JSON.]\r\n"
-
-
-def as_download(send: Send) -> Send:
-    """Turn a reply of whole CSV rows into a download. Any other reply is left as it is."""
-    has_rows = False
-
-    async def send_adapted(message: Message) -> None:
-        nonlocal has_rows
-        if message["type"] == "http.response.start":
-            has_rows = message["status"] == 200
-            await send(_with_headers(message) if has_rows else message)
-            if has_rows:  # Without this mark, Excel does not read the file as UTF-8.
-                mark = codecs.BOM_UTF8
-                await send({"type": "http.response.body", "body": mark, "more_body": True})
-            return
-        if has_rows and not message.get("more_body") and REQUEST.get().is_truncated:
-            message = {**message, "body": message.get("body", b"") + _CUT_FILE}
-        await send(message)
-
-    return send_adapted
-
-
-def _with_headers(start: Message) -> Message:
-    headers = {name.lower(): value for name, value in start["headers"]}
-    headers[b"content-type"] = b"text/csv; charset=utf-8"
-    headers.setdefault(b"content-disposition", b'attachment; filename="history.csv"')
-    return {**start, "headers": list(headers.items())}
 
 
 def adapted(text: str) -> str:
