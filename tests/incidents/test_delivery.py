@@ -1,5 +1,7 @@
 """What receivers are sent, as real requests to a stand-in on loopback."""
 
+import functools
+import hashlib
 import json
 import re
 
@@ -32,6 +34,7 @@ CAUSE = {
     "relation": "equals",
     "summary": "data.tenant = acme: inc: 94% of failures, 3% of the rest",
 }
+SLOW_HASH = functools.cache(hashlib.pbkdf2_hmac)  # Each receiver's URL is hashed slowly on purpose.
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +46,7 @@ def service(monkeypatch):
         request.url = f"{service.address}/{request.url.partition('://')[2]}"
         return send(adapter, request, **options | {"proxies": {}})
 
+    monkeypatch.setattr(hashlib, "pbkdf2_hmac", SLOW_HASH)
     monkeypatch.setattr(HTTPAdapter, "send", divert)
     monkeypatch.setattr(URLBase, "throttle", lambda *_, **__: None)
     with Receiver() as service:
