@@ -6,6 +6,7 @@ An endpoint answers both its route under /v1 and its canned query under /history
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, get_args
 
 from collector.core.wording import some_of
@@ -28,7 +29,7 @@ from collector.history.statistics import Durations, NameCount, Step
 from collector.history.suspects import MAX_SUSPECTS, Selection, SuspectRow
 from collector.history.unfinished import UnfinishedRow
 from collector.model.queues import MAX_QUEUES
-from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters
+from collector.query.filters import PARAMETERS, STATUSES, FilterError, Filters, parse_filters
 from collector.redaction.labels import label
 from collector.store.read import canned
 from datasette_plugins.history import parameters
@@ -92,23 +93,23 @@ class Endpoint:
         self.read, ENDPOINTS[self.query] = read, self
         return read
 
-    @property
+    @cached_property
     def takes(self) -> list[str]:
         """A file's SQL has no use for `instance`, which chooses among a fleet's collectors."""
         return [*canned.query(self.query)["params"], "instance"]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Those of its canned query, which runs on a file and so has no instance."""
         (row_type,) = get_args(self.read.__annotations__["return"])
         return [name for name in row_type.__annotations__ if name != "instance"]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The field of the last row that becomes `before`."""
         return "record" if "record" in self.columns else "key"
 
-    @property
+    @cached_property
     def operation(self) -> str:
         return str(canned.query(self.query)["operation"])
 
@@ -121,8 +122,9 @@ class Endpoint:
 
     def parse(self, given: parameters.Given) -> Arguments:
         refuse_others(self.takes, given)
-        parsed = {name: self.value(name, given.get(name, ())) for name in self.takes}
-        filters = Filters(**{name: parsed.pop(name) for name in PARAMETERS if name in parsed})
+        filters = parse_filters({name: given.get(name) for name in self.takes})
+        others = (name for name in self.takes if name not in PARAMETERS)
+        parsed = {name: self.value(name, given.get(name, ())) for name in others}
         return Arguments(filters, **{name: v for name, v in parsed.items() if v is not None})
 
     def next_page(self, arguments: Arguments, page: Page[Any]) -> dict[str, str]:
