@@ -15,8 +15,11 @@ def apply_poll(stream: Stream, poll: Poll | None) -> None:
     if poll and depths and depths.stream:
         stream.exists = True
         stream.note_existed(poll.time_ms)
-        if depths.stream.last_position == stream.last_id and not depths.unfinished:
-            stream.note_quiet()
+        if depths.stream.last_position == stream.last_id:
+            if not depths.unfinished:
+                stream.note_quiet()
+            if poll.time_ms > stream.read_to_ms:  # Or the queue may have been resumed meanwhile.
+                stream.tracker.is_paused = depths.is_paused and not depths.counts.get("active")
         stream.needs_check |= stream.was_emptied(depths.stream.length, depths.stream.last_position)
         # A hash does not say when a retry or a promotion made its job ready, but the events do.
         # They are also timed by the source's clock, and not by a worker's.
@@ -31,7 +34,7 @@ def apply_poll(stream: Stream, poll: Poll | None) -> None:
 
 def apply_listed(stream: Stream, time_ms: int, jobs: list[Listed]) -> None:
     seen = Event("other", None, time_ms, stream.last_id)
-    stream.is_at_rest = False
+    stream.is_empty = False
     for job_id, state, due_ms in jobs:
         job = stream.tracker.note_listed(job_id, state, due_ms, seen, time.monotonic())
         stream.to_save[job_id] = job

@@ -69,7 +69,7 @@ class Stream:
     maybe_vanished: bool = False
     # Until when the reader was away, unless the stream is known to have outlasted that. Else 0.
     unwatched_ms: int = ALWAYS
-    is_at_rest: bool = False  # When it was last seen, no job was about to finish.
+    is_empty: bool = False  # When it was last seen, it had no job, and none had just come.
     poll: Poll | None = None
     _before: Cursor | None = None
 
@@ -92,6 +92,13 @@ class Stream:
         """None until the count has been read since the last gap."""
         return None
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it was read to its end and no job could run, so that deleting it loses none."""
+        # BullMQ also pauses a queue to obliterate it.
+        is_halted = self.tracker.is_paused and not self.tracker.running
+        return (self.is_empty or is_halted) and not (self.unwatched_ms or self.is_behind)
+
     def was_emptied(self, length: int, last_id: bytes) -> bool:
         """Whether a stream of this length and end shows that unread events came and all went."""
         return False
@@ -102,13 +109,11 @@ class Stream:
 
     def note_events(self, last: Event, has_new_jobs: bool) -> None:
         self.note_existed(last.time_ms)
-        is_paused = last.kind == "paused"  # BullMQ pauses a queue to obliterate it.
-        is_empty = not (self.tracker.waiting or has_new_jobs)
-        self.is_at_rest = (is_paused or is_empty) and not self.tracker.running
+        self.is_empty = not (self.tracker.waiting or self.tracker.running or has_new_jobs)
 
     def note_quiet(self) -> None:
         """The stream is still there, and has no new events."""
-        self.is_at_rest |= not (self.tracker.waiting or self.tracker.running)
+        self.is_empty |= not (self.tracker.waiting or self.tracker.running)
 
     def look_ahead(self) -> bool:
         """Learn what follows the cursor, for `comes_back`. True if all of that is now known.

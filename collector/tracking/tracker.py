@@ -82,6 +82,7 @@ class Tracker:
         self.running: dict[bytes, Job] = {}
         self.unsaved: dict[bytes, Unsaved] = {}  # Oldest first.
         self.size = 0
+        self.is_paused = False  # Only if it is known to be.
         self.last_throw_ms = -_WATCH_WORKERS_MS
         self._now = 0.0
         self._retained_in_a_row = 0
@@ -95,6 +96,7 @@ class Tracker:
         for index, event in enumerate(events):
             job_id, kind = event.job_id, event.kind
             if job_id is None:
+                self.is_paused = kind == "paused" or (self.is_paused and kind != "resumed")
                 continue
             if job_id in finished:
                 _note_later_event(finished[job_id], event)
@@ -172,6 +174,7 @@ class Tracker:
 
     def clear(self) -> None:
         self.waiting, self.running, self.unsaved, self.size = {}, {}, {}, 0
+        self.is_paused = False
 
     def _touch(self, job: Job, event: Event) -> None:
         job.seen_ms, job.seen_position = event.time_ms, event.position

@@ -177,7 +177,7 @@ class PollingFeed(Feed):
             if not is_intact:
                 stream.restart()
         elif stream.cursor.anchored and not is_intact:
-            if not extent and stream.is_at_rest and not (stream.unwatched_ms or stream.is_behind):
+            if not extent and stream.is_at_rest:
                 stream.forget_jobs()  # The queue was obliterated after it had been read to its end.
             elif extent and extent.first_id > id_of(stream.last_id):
                 stream.lose(stream.whole_ms, extent.first_ms, "trimmed")

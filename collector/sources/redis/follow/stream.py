@@ -58,6 +58,7 @@ class RedisStream(Stream):
         """Continue from an id that is no entry. Any loss up to now has been noted as a gap."""
         self.move(last_id=last_id.decode(), anchored=False, position=position)
         self.floor_ms, self.position_sample = now, None
+        self.tracker.is_paused = False  # Another queue may take the key.
 
     def lose(
         self, until_ms: int, reason: GapReason, events: int | None = None, since_ms: int = 0
@@ -70,11 +71,10 @@ class RedisStream(Stream):
         self.position_sample = None
 
     def lose_to_deletion(self, until_ms: int) -> None:
-        """Note a gap, unless the queue was at rest and had been read to its end."""
-        if self.unwatched_ms or self.is_behind or not self.is_at_rest:
-            self.lose(until_ms, "reset")
-        else:
+        if self.is_at_rest:
             self.forget_jobs()
+        else:
+            self.lose(until_ms, "reset")
 
     def date_gaps(self, now: int) -> None:
         """Replace times that were taken from ids which lie in the future."""

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from collector.core.settings import load
+from collector.model.depths import Depths, Extent
 from collector.model.queues import Queue
 from collector.model.record import Cursor
 from collector.sources.redis import keys
@@ -13,7 +14,11 @@ from collector.sources.redis.follow import losses
 from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.streams import parse_event
+from collector.tracking.assembler import Assembler
+from collector.tracking.messages import Listed
+from collector.tracking.scan_results import apply_listed, apply_poll
 from collector.tracking.series import QueueMetrics
+from collector.tracking.stream import ALWAYS, Poll
 from tests.support import RedisServer
 
 _names = count()
@@ -31,12 +36,29 @@ class Followed:
         cursor = Cursor(self.key.decode(), "bull", name, name, 0, "0-0", position=0)
         series = QueueMetrics(load({})).series(name)
         self.stream = RedisStream(queue, series, cursor, redis=redis, floor_ms=0)
+        self.assembler = Assembler(redis.settings, None, [], None)
         self.add(1, 10)
         assert self.read() == []
 
     def add(self, first, last):
         for n in range(first, last + 1):
             self.client.xadd(self.key, {"event": "drained"}, id=f"{n}-0")
+
+    def tell(self, *steps):
+        """Each step is an event with its job, which is read at once, or a scan or a poll."""
+        stream = self.stream
+        for step in steps:
+            kind, _, id = step.partition(" ")
+            now = stream.read_to_ms + 5000
+            if kind == "scan":
+                apply_listed(stream, now, [Listed(id.encode(), "waiting", None)])
+            elif kind.endswith("poll"):  # An early one began before the last event.
+                depths = Depths({"paused": 1}, True, 10_000, Extent(1, 1, stream.last_id))
+                apply_poll(stream, Poll(depths, stream.read_to_ms if kind != "poll" else now))
+            else:
+                fields = {"event": kind} | ({"jobId": id} if id else {})
+                self.client.xadd(self.key, fields, id=f"{now}-0")
+                assert self.read() == []
 
     def keep(self, length):
         self.client.xtrim(self.key, length, approximate=False)
@@ -48,7 +70,7 @@ class Followed:
         meanwhile()
         self.missing = losses.check(self.redis, {self.stream: entries})
         if entries:
-            self.stream.advance(list(map(parse_event, entries)))
+            self.assembler.take(self.stream, list(map(parse_event, entries)))
         gaps, self.stream.gaps = self.stream.gaps, []
         return [(gap.reason, gap.from_ms, gap.to_ms, gap.events_lost) for gap in gaps]
 
@@ -101,6 +123,7 @@ def test_entries_that_came_and_went_unread_are_a_loss(followed):
 
 
 def test_a_deleted_stream_is_a_reset(followed):
+    followed.stream.unwatched_ms = ALWAYS
     followed.client.delete(followed.key)
     ((reason, from_ms, _, lost),) = followed.read()
     assert (reason, from_ms, lost, followed.missing) == ("reset", 10, None, [followed.stream])
@@ -115,6 +138,28 @@ def test_an_older_copy_is_a_reset_from_where_it_ends(followed):
 
 
 def test_another_stream_under_the_key_is_a_reset(followed):
+    followed.stream.unwatched_ms = ALWAYS
     followed.client.delete(followed.key)
     followed.add(30, 31)
     assert followed.read() == [("reset", 10, 30, None)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_a_gap"),
+    [
+        ("added 1, paused", False),
+        ("added 1, paused, scan 1", False),
+        ("paused, added 1", False),
+        ("added 1, added 2, active 1, paused, completed 1", False),
+        ("scan 1, poll", False),  # It was paused before the collector started.
+        ("added 1", True),
+        ("scan 1", True),
+        ("added 1, active 1, paused", True),
+        ("added 1, paused, resumed", True),
+        ("added 1, paused, resumed, early-poll", True),
+    ],
+)
+def test_a_deleted_stream_is_a_gap_only_if_a_job_could_run(followed, steps, is_a_gap):
+    followed.tell(*steps.split(", "))
+    followed.client.delete(followed.key)
+    assert [reason for reason, *_ in followed.read()] == ["reset"] * is_a_gap
