@@ -17,6 +17,8 @@ _MAX_PROGRESS_BYTES = 4096
 _RETAINED_FOR_TRUST = 100
 _MAX_PENDING_RUNS = 5000  # More than one read of events brings.
 _ONE_SCRIPT_MS = 10
+# PostgreSQL times an event before it commits, so a later listing may still show the state before.
+_COMMIT_MS = 1000
 # For this long after a throw, the hash is read at every start to learn which worker has the job.
 _WATCH_WORKERS_MS = 600_000
 
@@ -125,7 +127,7 @@ class Tracker:
         if not (job := self.get(job_id)):
             job = self.put(Job(job_id, seen.time_ms))
         # BullMQ 4 lists a job as active a moment before it sends the event, which will follow.
-        if job.seen_ms < seen.time_ms and not (state == "active" and job.since_ms):
+        if job.seen_ms < seen.time_ms - _COMMIT_MS and not (state == "active" and job.since_ms):
             if job.state != state:
                 self._enter_unseen(job, state, seen)
             job.due_ms = due_ms

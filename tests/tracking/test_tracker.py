@@ -182,3 +182,11 @@ def test_the_stall_limit_is_one_stall_on_old_and_new_versions(pairs, stalls):
     failed = parse_event((b"40-0", [b"event", b"failed", b"jobId", b"1", *pairs]))
     update = Tracker().feed([*events(START), failed])
     assert update.stalls == update.fates[0].job.stalls == stalls
+
+
+@pytest.mark.parametrize(("listed_at", "state"), [(80, "active"), (5000, "waiting")])
+def test_a_listing_does_not_undo_an_event_that_had_yet_to_commit(listed_at, state):
+    tracker = Tracker()
+    tracker.feed(events(START))
+    job = tracker.note_listed(b"1", "waiting", None, Event("other", None, listed_at), 0)
+    assert (job.state, job.uncounted) == (state, state == "waiting")
