@@ -17,7 +17,6 @@ from collector.model.events import Event, Kind
 from collector.model.queues import JobKey
 from collector.model.snapshot import whole_number
 from collector.sources.events import order, time_of
-from collector.sources.pace import PAUSE_SECONDS
 from collector.sources.postgres import events
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.decoded import Decoded
@@ -28,6 +27,7 @@ from collector.sources.postgres.slot import read_slot
 from collector.sources.postgres.stream import Mark, PostgresStream
 from collector.sources.postgres.unread import ENDLESS, Horizon, Unread, holds
 from collector.tracking.assembler import Assembler
+from collector.tracking.pace import PAUSE_SECONDS
 from collector.tracking.registry import Registry
 from collector.tracking.status import ReaderStatus
 

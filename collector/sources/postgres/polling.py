@@ -9,7 +9,6 @@ from collector.core.errors import SourceDown
 from collector.model.events import Event
 from collector.model.record import Cursor
 from collector.sources.events import MAX_EVENTS_FIELD, order, time_of
-from collector.sources.pace import PAUSE_SECONDS, SHORT_PAUSE_SECONDS
 from collector.sources.postgres import events
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.events import Row, id_of
@@ -18,6 +17,7 @@ from collector.sources.postgres.unread import ENDLESS, Horizon, Unread, holds, w
 from collector.sources.source import Feed
 from collector.tracking.assembler import Assembler
 from collector.tracking.messages import QueueFound
+from collector.tracking.pace import PAUSE_SECONDS, SHORT_PAUSE_SECONDS
 from collector.tracking.registry import Registry
 from collector.tracking.series import QueueSeries
 from collector.tracking.status import ReaderStatus

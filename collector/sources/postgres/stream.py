@@ -9,10 +9,10 @@ from collector.model.events import Event
 from collector.model.queues import JobKey
 from collector.model.record import Batch, Cursor, Gap, GapReason
 from collector.sources.events import time_of
-from collector.sources.pace import Pace
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.events import id_of, position
 from collector.sources.postgres.unread import ENDLESS, Unread, within
+from collector.tracking.pace import Pace
 from collector.tracking.stream import ALWAYS, Stream
 from collector.tracking.tracker import Finish
 

@@ -7,11 +7,11 @@ from collector.core.clock import SECOND
 from collector.model.events import Event
 from collector.model.record import Batch, Gap, GapReason
 from collector.sources.events import order, time_of
-from collector.sources.pace import Pace
 from collector.sources.redis import keys
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
 from collector.sources.redis.io.client import Redis
+from collector.tracking.pace import Pace
 from collector.tracking.stream import Reading, Stream
 from collector.tracking.tracker import Finish
 

@@ -10,12 +10,12 @@ from collector.core.settings import load
 from collector.model.events import Event
 from collector.model.queues import Queue
 from collector.model.record import Cursor
-from collector.sources.pace import FIRST_EVENTS, SHORT_PAUSE_EVENTS, Pace
 from collector.sources.redis.follow.lane import Lane
 from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.streams import parse_event
 from collector.tracking.job import Job
+from collector.tracking.pace import FIRST_EVENTS, SHORT_PAUSE_EVENTS, Pace
 from collector.tracking.series import QueueMetrics
 from collector.tracking.tracker import Finish
 from tests.support.acl import least_privilege
