@@ -78,7 +78,7 @@ class Fetcher:
                 stream.series.lookup_errors["not_found"] += 1
                 # In a backlog, even a job that BullMQ retained for a while may be gone.
                 if not stream.is_behind:
-                    stream.note_removed(finish)
+                    stream.pace.note_removed(finish)
             return None
         if stream.has_sent(job.id):
             job.is_overtaken = False
@@ -90,8 +90,9 @@ class Fetcher:
             return found
         if stream not in looked_ahead:
             looked_ahead[stream] = stream.look_ahead()
-        came_back, reused = stream.comes_back(job.id)
-        starts_again = stream.starts_again(job.id)
+        reused = stream.comes_later(job.id, "added")
+        starts_again = stream.comes_later(job.id, "active")
+        came_back = starts_again or stream.comes_later(job.id, "waiting")
         if not looked_ahead[stream]:  # The later events are not all known, so compare the times.
             starts_again |= _is_after(found.processed_on, job.seen_ms)
             reused |= is_doubtful and _is_after(found.created_at, job.first_seen_ms)

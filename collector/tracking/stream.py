@@ -9,14 +9,15 @@ from typing import Any, ClassVar, NamedTuple
 
 from collector.core.clock import MINUTE
 from collector.model.depths import Depths
-from collector.model.events import Event
+from collector.model.events import Event, Kind
 from collector.model.queues import Queue
 from collector.model.record import Batch, Cursor, Gap, Gone, Scan, Unfinished
 from collector.redaction.labels import is_redacted
 from collector.tracking.job import Job
+from collector.tracking.pace import Pace
 from collector.tracking.recorder import restored
 from collector.tracking.series import QueueSeries
-from collector.tracking.tracker import Fate, Finish, Tracker
+from collector.tracking.tracker import Fate, Tracker
 
 ALWAYS = 2**53
 _MAX_REPLAYED = 12_000  # A little more than a stream of the default length.
@@ -46,6 +47,8 @@ class Stream:
     # How far events have been read. While `fates` holds any, an earlier cursor is committed.
     cursor: Cursor
     tracker: Tracker = field(default_factory=Tracker)
+    pace: Pace = field(default_factory=Pace)
+    active_at: float = 0  # When a read last brought events, by the monotonic clock.
     read_to_ms: int = 0  # The true time up to which events have been read.
     stored_jobs: list[Unfinished] = field(default_factory=list)  # Until the replay takes them.
     counted_to_ms: int = 0  # An earlier collector has counted the attempts before this time.
@@ -116,26 +119,19 @@ class Stream:
         self.is_empty |= not (self.tracker.waiting or self.tracker.running)
 
     def look_ahead(self) -> bool:
-        """Learn what follows the cursor, for `comes_back`. True if all of that is now known.
+        """Learn what follows the cursor, for `comes_later`. True if all of that is now known.
 
         A source whose snapshots arrive with their events has nothing to learn.
         """
         return True
 
-    def comes_back(self, job_id: bytes) -> tuple[bool, bool]:
-        """Whether, beyond the cursor, this id comes back at all, and whether as another job."""
-        return False, False
-
-    def starts_again(self, job_id: bytes) -> bool:
-        """Whether, beyond the cursor, a worker takes this job."""
+    def comes_later(self, job_id: bytes, kind: Kind) -> bool:
+        """Whether this id is `added` anew, `waiting` for a manual retry or `active` further on."""
         return False
 
     def has_sent(self, job_id: bytes) -> bool:
         """Whether this job's snapshot came with its events, and so is surely its own."""
         return False
-
-    def note_removed(self, finish: Finish) -> None:
-        """The job was gone just after this finish, so a source may want to read sooner."""
 
     def move(self, **changes: Any) -> None:
         """Change fields of the cursor."""
@@ -181,6 +177,7 @@ class Stream:
         self.arrivals += [(n, e.time_ms) for n, e in enumerate(events) if e.kind == "added"]
         self.read_to_ms = events[-1].time_ms
         self.exists = self.unsaved = True
+        self.pace.note_events(len(events))
 
     def hand_over(self, batch: Batch) -> None:
         """Add the cursor to a batch after which no fate of the events read so far is pending."""

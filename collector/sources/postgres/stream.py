@@ -1,27 +1,24 @@
 """What following a queue takes in PostgreSQL: the ids that are unread, and its place in a slot."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import orjson
 
-from collector.model.events import Event
+from collector.model.events import Event, Kind
 from collector.model.queues import JobKey
 from collector.model.record import Batch, Cursor, Gap, GapReason
 from collector.sources.events import time_of
 from collector.sources.postgres.database import Database
 from collector.sources.postgres.events import id_of, position
 from collector.sources.postgres.unread import ENDLESS, Unread, within
-from collector.tracking.pace import Pace
 from collector.tracking.stream import ALWAYS, Stream
-from collector.tracking.tracker import Finish
 
 Mark = tuple[int, int]  # The LSN of a transaction's commit, and an event's place in it.
 
 _LOOKAHEAD_EVENTS = 20_000
-_LATER = f"""select count(*), array_agg(data ->> 'jobId') filter (where event = 'added'),
-  array_agg(data ->> 'jobId') filter (where event in ('waiting', 'active')),
-  array_agg(data ->> 'jobId') filter (where event = 'active')
+_LATER = f"""select count(*), array_agg(event || ' ' || (data ->> 'jobId'))
+  filter (where event in ('added', 'waiting', 'active'))
 from (
   select e.* from jsonb_array_elements(%s::jsonb) r, lateral (
     select event, data from event
@@ -41,8 +38,6 @@ class PostgresStream(Stream):
     mark: Mark | None = None  # Set once the slot has taken over from polling.
     whole_ms: int  # Events that were trimmed can only be missing after this time.
     trimmed_to: int = 0  # The ids before this one are known to be gone, and make no further gap.
-    pace: Pace = field(default_factory=Pace)
-    active_at: float = 0
     polled_ms: int = 0  # The time of the last event that was polled before that.
     decoded: Container[JobKey] = ()
 
@@ -51,7 +46,7 @@ class PostgresStream(Stream):
         self._last_before, self._positions = self.last_id, [self.last_id]
         self._marks: Sequence[Mark] = ()
         self._unread_before = self.unread
-        self._later: list[set[str]] = [set(), set(), set()]
+        self._later: set[str] = set()
         if self.cursor.bookmark:
             unread, mark = orjson.loads(self.cursor.bookmark)
             self.unread, self.mark = list(map(tuple, unread)), mark and tuple(mark)
@@ -76,7 +71,6 @@ class PostgresStream(Stream):
         self._last_before, self._positions = self.last_id, [event.position for event in events]
         super().advance(events)
         self.cursor = self._highest(self.cursor, len(events))
-        self.pace.note_events(len(events))
 
     def _add(self, cursor: Cursor, batch: Batch, up_to: int = ALWAYS) -> None:
         unread, mark = self.unread, self.mark
@@ -94,19 +88,12 @@ class PostgresStream(Stream):
 
     def look_ahead(self) -> bool:
         unread = [(id_of(self.last_id) + 1, ENDLESS)] if self.mark else self.unread
-        [(count, *later)] = self.db.select("events", _LATER, unread, self.queue.name)
-        self._later = [set(ids or ()) for ids in later]
+        [(count, later)] = self.db.select("events", _LATER, unread, self.queue.name)
+        self._later = set(later or ())
         return bool(count < _LOOKAHEAD_EVENTS)
 
-    def comes_back(self, job_id: bytes) -> tuple[bool, bool]:
-        is_added, has_moved, _ = (job_id.decode() in ids for ids in self._later)
-        return is_added or has_moved, is_added
-
-    def starts_again(self, job_id: bytes) -> bool:
-        return job_id.decode() in self._later[2]
+    def comes_later(self, job_id: bytes, kind: Kind) -> bool:
+        return f"{kind} {job_id.decode()}" in self._later
 
     def has_sent(self, job_id: bytes) -> bool:
         return (self.queue, job_id) in self.decoded
-
-    def note_removed(self, finish: Finish) -> None:
-        self.pace.note_removed(finish)

@@ -4,16 +4,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from collector.core.clock import SECOND
-from collector.model.events import Event
+from collector.model.events import Event, Kind
 from collector.model.record import Batch, Gap, GapReason
 from collector.sources.events import order, time_of
 from collector.sources.redis import keys
 from collector.sources.redis.follow.id_counter import IdCounter
 from collector.sources.redis.follow.lookahead import Lookahead
 from collector.sources.redis.io.client import Redis
-from collector.tracking.pace import Pace
 from collector.tracking.stream import Reading, Stream
-from collector.tracking.tracker import Finish
 
 MAX_LEAD_MS = 5 * SECOND  # An id that is further ahead of Redis's clock is not used as a time.
 
@@ -31,12 +29,10 @@ class RedisStream(Stream):
     # Until an entry has been read, trimming after this time counts as a gap.
     floor_ms: int
     lookahead: Lookahead = field(default_factory=Lookahead)
-    pace: Pace = field(default_factory=Pace)
     id_counter: IdCounter = field(default_factory=IdCounter)
     # Entries after the batch in hand were trimmed too, and are already part of a gap.
     lost_ahead: bool = False
     position_sample: PositionSample | None = None
-    active_at: float = 0
     rest_until: float = 0
 
     def __post_init__(self) -> None:
@@ -95,7 +91,6 @@ class RedisStream(Stream):
         super().advance(events)
         self.id_counter.count(events)
         self.lookahead.cursor_moved(len(events))
-        self.pace.note_events(len(events))
 
     def hand_over(self, batch: Batch) -> None:
         if not self.needs_replay and (reading := self.id_counter.before(self.first_unsaved)):
@@ -105,14 +100,8 @@ class RedisStream(Stream):
     def look_ahead(self) -> bool:
         return self.lookahead.refresh(self.redis, self.key, self.last_id)
 
-    def comes_back(self, job_id: bytes) -> tuple[bool, bool]:
-        return self.lookahead.comes_back(job_id, self.last_id)
-
-    def starts_again(self, job_id: bytes) -> bool:
-        return self.lookahead.starts_again(job_id, self.last_id)
-
-    def note_removed(self, finish: Finish) -> None:
-        self.pace.note_removed(finish)
+    def comes_later(self, job_id: bytes, kind: Kind) -> bool:
+        return self.lookahead.latest.get((job_id, kind), (0, 0)) > order(self.last_id)
 
     def _position_before(self, events: list[Event]) -> int | None:
         assert self.position_sample
