@@ -30,6 +30,8 @@ _SWEEP_RETRY_SECONDS = 5
 _SWEEP_PAUSE_WHEN_BEHIND_SECONDS = 2
 _SOURCE_CLOCK_WAIT_SECONDS = 5
 _CAP_TOLERANCE = 1.05
+_PROGRESS_STEPS = 1000  # Of SQLite's virtual machine, which takes a few hundred for a row.
+_PROGRESS_SECONDS = 0.25
 # Trouble with the file, which may pass. Any other error is blamed on a record.
 _FILE_FAULTS = (
     sqlite3.SQLITE_BUSY,
@@ -57,6 +59,8 @@ class Writer:
         self._sweep_at = self._step_at = self._chores_at = self._heartbeat_at = 0.0
         self._wal = WriteAheadLog(db)
         self._failure: Shortage | None = None
+        self._progress_at = 0.0
+        db.set_progress_handler(self._note_progress, _PROGRESS_STEPS)
 
     def run(self) -> None:
         """Write until the buffer is closed and empty."""
@@ -96,7 +100,7 @@ class Writer:
     def _write(self, batch: Batch) -> None:
         started = time.perf_counter()
         try:
-            committed = store.commit(self._db, batch, self._note_progress, self._unfinished_limit)
+            committed = store.commit(self._db, batch, self._unfinished_limit)
         except Exception as error:
             self._set_aside(batch, culprits(self._db, batch.records, error), error)
             self._write(batch)
@@ -105,7 +109,8 @@ class Writer:
 
     def _note_progress(self) -> None:
         """Work that ends in a failed commit is no reason for the reader to wait."""
-        if not self._failure:
+        if (now := time.monotonic()) >= self._progress_at and not self._failure:
+            self._progress_at = now + _PROGRESS_SECONDS
             self._link.note_progress()
 
     def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:

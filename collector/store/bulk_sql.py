@@ -6,7 +6,8 @@ sqlite-utils' `insert_all` is about half as fast here, so it serves only the sma
 
 import sqlite3
 from collections.abc import Sequence
-from itertools import chain
+from functools import reduce
+from operator import iconcat
 from typing import Any
 
 import orjson
@@ -25,7 +26,7 @@ def insert_rows(
         # Powers of two, so that the statement cache holds every size.
         count = 1 << (min(len(rows) - start, _MAX_ROWS).bit_length() - 1)
         marks = ",".join([f"({','.join('?' * width)})"] * count)
-        values = list(chain.from_iterable(rows[start : start + count]))
+        values: list[Any] = reduce(iconcat, rows[start : start + count], [])
         db.execute(f"{head} values {marks} {tail}", values)
         start += count
 

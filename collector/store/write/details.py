@@ -3,9 +3,10 @@
 Two things that most jobs repeat are stored in short: options, and the times of a single run.
 """
 
-import re
 import sqlite3
 from collections import Counter
+
+import orjson
 
 from collector.model.record import Record
 from collector.query.text import needs_folding
@@ -14,14 +15,13 @@ from collector.store.database import as_json
 from collector.store.indexes import GIVEN
 from collector.store.write.more_words import more_words
 
-_INSERT = """insert into job_contents (
+_INSERT = """insert or fail into job_contents (
   seq, needs_folding, more_words, data, shared_opts, opts, result, stacktrace, runs, logs, progress
 )"""
-_ONE_RUN = re.compile(r'\[\[([1-9][0-9]{12}),([1-9][0-9]{12}),([1-9][0-9]{12}),"completed"]]')
 
 
 def add(db: sqlite3.Connection, seqs: list[int], records: list[Record]) -> None:
-    shared = _share(db, Counter(record.opts for record in records))
+    shared = _share(db, Counter([record.opts for record in records]))
     rows = [
         (
             seq,
@@ -86,7 +86,8 @@ def _short_runs(job: Record) -> str:
 
     This saves 47 bytes, which is 3% of a typical row.
     """
-    if not (run := _ONE_RUN.fullmatch(job.runs)):
-        return job.runs
     at = job.finished_at
-    return f" [{at - int(run[1])},{at - int(run[2])},{at - int(run[3])}]"
+    match orjson.loads(job.runs) if job.runs.endswith(',"completed"]]') else None:
+        case [[ready, started, ended, _]] if ready and started and ended:
+            return f" [{at - ready},{at - started},{at - ended}]"
+    return job.runs

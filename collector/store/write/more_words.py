@@ -5,7 +5,7 @@ and a few marks. The views put `¤` before each, so that no phrase spans two of 
 """
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 
 import orjson
 
@@ -15,6 +15,7 @@ from collector.query.text import searchable, tokens
 SIGN = "¤"
 HAS_STACK = "§stack"
 PLAIN_KEY = re.compile(r"[A-Za-z_][0-9A-Za-z_]{0,63}")
+_TOO_LONG = 65
 
 
 def more_words(job: JobFields) -> str:
@@ -22,12 +23,13 @@ def more_words(job: JobFields) -> str:
     texts = searchable(job.result)
     if job.logs:
         texts += searchable(job.logs)
-    for error in run_errors(job.runs):
-        if error != job.last_error:
-            texts.append(error)
+    if errors := run_errors(job.runs):
+        texts += [error for error in errors if error != job.last_error]
     words = tokens(" ".join(texts))
-    if "[" in job.data:
-        words += map(array_mark, _array_keys(job.data))
+    # Every payload passes here, and this is several times as fast as a regular expression.
+    for before in job.data.split("[")[:-1]:
+        if (before := before.rstrip()).endswith(":"):
+            words += _marks(before[:-1].rstrip()[:-1].rstrip("\\").rpartition('"')[2][:_TOO_LONG])
     if job.stacktrace not in ("", "[]"):
         words.append(HAS_STACK)
     return " " + " ".join(dict.fromkeys(words)) if words else ""
@@ -38,13 +40,9 @@ def array_mark(key: str) -> str:
     return "§§" + key.replace("_", "").lower()
 
 
-def _array_keys(data: str) -> Iterator[str]:
-    """Every payload passes here, and this is several times as fast as a regular expression."""
-    for before in data.split("[")[:-1]:
-        if (before := before.rstrip()).endswith(":"):
-            key = before[:-1].rstrip()[:-1].rstrip("\\").rpartition('"')[2]
-            if PLAIN_KEY.fullmatch(key):
-                yield key
+@lru_cache(1024)
+def _marks(key: str) -> tuple[str, ...]:
+    return (array_mark(key),) if PLAIN_KEY.fullmatch(key) else ()
 
 
 def run_errors(runs: str) -> list[str]:

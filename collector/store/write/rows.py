@@ -4,8 +4,9 @@
 """
 
 import sqlite3
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+from collections.abc import Iterable
+from itertools import compress
+from operator import attrgetter, concat
 from typing import NamedTuple
 
 from collector.model.keys import SEQ_BITS
@@ -30,7 +31,8 @@ _JOB_FIELDS = (
     *("worker", "scheduler_id", "source", "root_queue", "root_id", "stream_id", "finished_on"),
     *("last_error", "otel_trace_id", "unknown_runs"),
 )
-_INSERT_JOBS = f"insert into jobs (seq, errored, error_group, {', '.join(_JOB_FIELDS)})"
+# `or fail` spares SQLite a copy of each page to undo the statement with. The caller undoes it all.
+_INSERT_JOBS = f"insert or fail into jobs (seq, errored, error_group, {', '.join(_JOB_FIELDS)})"
 _job_values = attrgetter(*_JOB_FIELDS)
 
 
@@ -42,12 +44,11 @@ class Added(NamedTuple):
     expired: int
 
 
-def add(
-    db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None] = lambda: None
-) -> Added:
+def add(db: sqlite3.Connection, records: list[Record]) -> Added:
     """Store the finishes that have no row yet, and cannot have had one that retention deleted."""
     copied_to = meta.get(db, meta.COPIED_TO) + identity.NEAR_MS
-    spans = {state: refused_spans(db, state, {r.queue for r in records}) for state in STATES}
+    queues = {record.queue for record in records}
+    spans = {state: refused_spans(db, state, queues) for state in STATES}
     forgotten_to = meta.get(db, meta.PURGES_FORGOTTEN_TO, -identity.NEAR_MS) + identity.NEAR_MS
     current = [
         r
@@ -59,7 +60,7 @@ def add(
     new = identity.without_purged_jobs(db, identity.without_known(db, current))
     new = sorted(new, key=attrgetter("finished_at"))
     if new:
-        _insert(db, new, on_progress)
+        _insert(db, new)
     return Added(new, known=len(current) - len(new), expired=len(records) - len(current))
 
 
@@ -69,28 +70,25 @@ def refused_spans(db: sqlite3.Connection, state: str, queues: Iterable[str]) -> 
     return {queue: range(span.start - identity.NEAR_MS, span.stop) for queue, span in spans}
 
 
-def _insert(db: sqlite3.Connection, records: list[Record], on_progress: Callable[[], None]) -> None:
+def _insert(db: sqlite3.Connection, records: list[Record]) -> None:
     seqs = time_keys.allocate(db, "jobs", [record.finished_at for record in records])
     for record, seq in zip(records, seqs, strict=True):
         record.finished_at = seq >> SEQ_BITS
     groups = job_errors.of_finishes(db, records)
-    errored = [record.is_errored for record in records]
-    jobs = zip(seqs, errored, groups, map(_job_values, records), strict=True)
-    insert_rows(db, _INSERT_JOBS, [(seq, int(e), group, *rest) for seq, e, group, rest in jobs])
-    on_progress()
+    errored = [int(record.is_errored) for record in records]
+    heads = zip(seqs, errored, groups, strict=True)
+    insert_rows(db, _INSERT_JOBS, list(map(concat, heads, map(_job_values, records))))
     details.add(db, seqs, records)
-    on_progress()
     totals.count(db, zip(records, errored, groups, strict=True))
     attempts.add_final(db, records, groups)
-    _resolve_failures(db, [r for r, e in zip(records, errored, strict=True) if e])
+    _resolve_failures(db, compress(records, errored))
     replays.resolve(db, records)
     if copies := [record.finished_at for record in records if record.stream_id is None]:
         meta.raise_to(db, meta.COPIED_TO, copies[-1])
-    on_progress()
     indexes.JOBS.add(db, seqs)
 
 
-def _resolve_failures(db: sqlite3.Connection, errored: list[Record]) -> None:
+def _resolve_failures(db: sqlite3.Connection, errored: Iterable[Record]) -> None:
     """Mark the failures of jobs that a manual retry has now completed."""
     # A job that was followed from its `added` event has no earlier finish.
     retried = (r for r in errored if r.state == COMPLETED and r.added_event is None)

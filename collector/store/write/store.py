@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from collector.model.queues import MAX_QUEUES
@@ -12,8 +13,6 @@ from collector.store.bulk_sql import insert_rows
 from collector.store.database import tables, transaction
 from collector.store.write import attempts, job_changes, queue_series, rows, unfinished
 
-# Indexing this much takes about a second at worst, so the reader soon sees progress.
-_GROUP_BYTES = 3 * 2**20
 _NO_LIMIT = unfinished.Usage(float("inf"), float("inf"))
 
 
@@ -28,7 +27,6 @@ class Committed(NamedTuple):
 def commit(
     db: sqlite3.Connection,
     batch: Batch,
-    on_progress: Callable[[], None] = lambda: None,
     limit: unfinished.Usage = _NO_LIMIT,
     on_added: Callable[[list[Record]], None] = lambda _: None,
 ) -> Committed:
@@ -46,37 +44,21 @@ def commit(
         insert_rows(db, "replace into streams", list(batch.cursors.values()))
         jobs = (job for job in (*batch.records, *batch.changes) if isinstance(job, JobFields))
         attempts.add(db, batch.attempts, jobs)
-        for records in _finishes(db, batch, limit):
-            added = rows.add(db, records, on_progress)
+        changed = set(map(id, batch.changes))
+        whole = [record for record in batch.records if id(record) not in changed]
+        slices = job_changes.apply(db, batch.changes, limit) if changed else iter(())
+        # In as few groups as memory allows, since each is a segment of the index.
+        for records in chain([whole + next(slices, [])], slices):
+            added = rows.add(db, records)
             new, known, expired = new + len(added.new), known + added.known, expired + added.expired
             without_payload.update(r.queue for r in added.new if r.payload == "missed")
             on_added(added.new)
-            if batch.changes:
-                on_progress()
         queue_series.add_arrivals(db, batch.added)
         if batch.repair:
             gaps.advance(db, batch.repair, new)
         unfinished.note_scans(db, batch.scans)
         unfinished.note_left_out(db, batch.left_out.items())
     return Committed(new, known, expired, without_payload, batch.checkpoint)
-
-
-def _finishes(
-    db: sqlite3.Connection, batch: Batch, limit: unfinished.Usage
-) -> Iterator[list[Record]]:
-    """Apply the batch's changes, and yield all its finishes in as few groups as memory allows."""
-    changed = set(map(id, batch.changes))
-    group: list[Record] = []
-    size = 0
-    for record in batch.records:
-        if id(record) not in changed:
-            group.append(record)
-            if (size := size + record.size) > _GROUP_BYTES:
-                yield group
-                group, size = [], 0
-    slices = job_changes.apply(db, batch.changes, limit) if changed else iter(())
-    yield group + next(slices, [])
-    yield from slices
 
 
 def refused(

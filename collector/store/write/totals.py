@@ -47,10 +47,10 @@ on conflict do update set
 _EACH_SPAN = f"(select column1 as span from (values {', '.join(f'({span})' for span in SPANS)}))"
 
 Place = tuple[int, str, str, str, str]  # A minute, state, queue, name and error group.
-Finish = tuple[bool, bool, int | None, int | None]  # With payload, errored, run and wait.
+Finish = tuple[bool, int, int | None, int | None]  # With payload, errored, run and wait.
 
 
-def count(db: sqlite3.Connection, rows: Iterable[tuple[Record, bool, str]]) -> None:
+def count(db: sqlite3.Connection, rows: Iterable[tuple[Record, int, str]]) -> None:
     """Add new rows, each with its `errored` flag and error group."""
     places: defaultdict[Place, list[Finish]] = defaultdict(list)
     for job, errored, group in rows:

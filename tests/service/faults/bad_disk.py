@@ -12,7 +12,7 @@ import time
 import psutil
 
 from collector.cli import main
-from collector.store.write import store
+from collector.store.write import rows
 
 _ROOM_FOR_THE_LOG = 16_384
 
@@ -27,18 +27,16 @@ def full():
 
 def frozen():
     ice = []
-    commit = store.commit
+    add = rows.add
 
-    def frozen_commit(db, batch, note=lambda: None, *limit):
-        def after_thaw():
-            # A batch without finishes may come at any time. The tests wait for one that has some.
-            while ice and batch.records:
-                time.sleep(0.02)
-            note()
+    def frozen_add(db, records):
+        added = add(db, records)
+        # A batch without finishes may come at any time. The tests wait for one that has some.
+        while ice and records:
+            time.sleep(0.02)
+        return added
 
-        return commit(db, batch, after_thaw, *limit)
-
-    store.commit = frozen_commit
+    rows.add = frozen_add
     return lambda: ice.append(True), ice.clear
 
 
