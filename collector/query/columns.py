@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from collector.model.record import storable
 from collector.query.filters import MAX_QUERY_LENGTH, PARAMETERS, FilterError
-from collector.query.tree import AllOf, Compare, Not, Operator, Query, StartsWith
+from collector.query.tree import AllOf, Compare, Not, OneOf, Operator, Query
 
 _MOST_DIGITS = 18
 
@@ -62,13 +62,13 @@ def _listed(text: str) -> tuple[str, ...]:
 _TERMS: dict[str, Callable[[str, str], Query]] = {
     "exact": lambda field, text: Compare(field, "exact", text),
     **{operator: _ordered(operator) for operator in ("gt", "gte", "lt", "lte")},
-    "in": lambda field, text: Compare(field, "in", _listed(text)),
+    "in": lambda field, text: OneOf(field, _listed(text)),
     "like": lambda field, text: Compare(field, "like", text),
     "contains": lambda field, text: Compare(field, "like", f"%{text}%"),
     "startswith": lambda field, text: Compare(field, "like", f"{text}%"),
     "endswith": lambda field, text: Compare(field, "like", f"%{text}"),
     "glob": lambda field, text: Compare(field, "glob", text),
-    "date": StartsWith,
+    "date": lambda field, text: Compare(field, "prefix", text),
     "arraycontains": has_element,
     "isnull": lambda field, _: Compare(field, "isnull"),
     "isblank": lambda field, _: Not(is_filled(field)),

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NoReturn
@@ -25,8 +25,9 @@ from collector.query.tree import (
     Not,
     OneOf,
     Query,
-    StartsWith,
     TextField,
+    all_of,
+    any_of,
 )
 from collector.query.words import CURLY_QUOTED, Word, otel_trace_id, plain_terms, text_term
 
@@ -168,24 +169,21 @@ def _query(node: Tree[Token]) -> Query | None:
             parts += plain_terms([_word(*_tokens(text)) for text in run])
         else:
             parts += map(_query, run)
-    terms = tuple(dict.fromkeys(part for part in parts if part))
-    if node.data == "either":
-        terms = _merged(terms)
-    if node.data == "negation" and terms:
+    if not (terms := [part for part in parts if part]):
+        return None
+    if node.data == "negation":
         return Not(terms[0])
-    if len(terms) > 1:
-        return AnyOf(terms) if node.data == "either" else AllOf(terms)
-    return terms[0] if terms else None
+    return any_of(_merged(terms)) if node.data == "either" else all_of(terms)
 
 
-def _merged(alternatives: tuple[Query, ...]) -> tuple[Query, ...]:
+def _merged(alternatives: list[Query]) -> Iterable[Query]:
     """`id:1 OR id:2` is one list of values, which a store looks up at once."""
     merged: dict[object, Query] = {}
     for term in alternatives:
         if isinstance(term, OneOf) and isinstance(earlier := merged.get(term.field), OneOf):
             term = OneOf(term.field, earlier.values + term.values)
         merged[term.field if isinstance(term, OneOf) else term] = term
-    return tuple(merged.values())
+    return merged.values()
 
 
 def _tokens(node: Tree[Token]) -> Iterator[Token]:
@@ -226,8 +224,7 @@ def _field(field: Token, token: Token) -> Query:
         states = {state.lower(): state for state in (*STATES, *STATUSES)}
         return OneOf("state", _choose(field, token, states))
     if name == "is":
-        chosen = _choose(field, token, PROPERTIES)
-        return AnyOf(chosen) if chosen[1:] else chosen[0]
+        return any_of(_choose(field, token, PROPERTIES))
     return _at_path(name, token)
 
 
@@ -240,7 +237,7 @@ def _choose(field: Token, token: Token, choices: dict[str, Any]) -> tuple[Any, .
 
 def _exact(field: str, value: str, is_prefix: bool) -> Query:
     if is_prefix:
-        return StartsWith(field, value) if value else is_filled(field)
+        return Compare(field, "prefix", value) if value else is_filled(field)
     if field == "trace_id" and (trace := otel_trace_id(value)):
         return AnyOf((OneOf(field, (value, trace)), OneOf("otel_trace_id", (trace,))))
     return OneOf(field, (value,))

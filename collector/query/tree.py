@@ -23,8 +23,8 @@ CHOSEN_INSTANCE = "chosen_instance"
 
 TextField = Literal["any", "error", "stack", "log", "result"]
 Value = str | int | float | None
-# `like` and `glob` have SQLite's patterns. columns.py writes other operators in these.
-Operator = Literal["exact", "in", "gt", "gte", "lt", "lte", "like", "glob", "isnull"]
+# `prefix` heeds case, and `like` and `glob` have SQLite's patterns. columns.py has the rest.
+Operator = Literal["exact", "prefix", "gt", "gte", "lt", "lte", "like", "glob", "isnull"]
 SIGNS = {"exact": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 PathOperator = Literal["exact", "startswith", "notnull", "gt", "gte", "lt", "lte"]
 
@@ -56,19 +56,11 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Compare:
-    """The field compares so with the value. `in` takes a tuple."""
+    """The field compares so with the value."""
 
     field: str
     operator: Operator
-    value: Value | tuple[Value, ...] = None
-
-
-@dataclass(frozen=True)
-class StartsWith:
-    """The field starts with exactly this text, in the same case."""
-
-    field: str
-    text: str
+    value: Value = None
 
 
 @dataclass(frozen=True)
@@ -128,7 +120,7 @@ class Not:
     term: "Query"
 
 
-Condition = OneOf | Compare | StartsWith
+Condition = OneOf | Compare
 Term = Condition | Words | WholeValue | AtPath
 Query = Term | AllOf | AnyOf | Not
 EVERY_ROW, NO_ROW = AllOf(), AnyOf()

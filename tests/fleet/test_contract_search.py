@@ -24,7 +24,6 @@ from collector.query.tree import AllOf, AnyOf, OneOf
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
-from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
 
 NOW = now_ms()
@@ -152,9 +151,9 @@ def plain(answer, seq_of):
 
 
 @pytest.fixture(scope="module")
-def shipped(engine, tmp_path_factory):
+def shipped(reused_fleet, tmp_path_factory):
     """The instance `us` has some of the same queues, ids and times as `eu`, for other jobs."""
-    folder, fleet = tmp_path_factory.mktemp("search"), Fleet(engine)
+    folder, fleet = tmp_path_factory.mktemp("search"), reused_fleet
     seed(folder / "eu.db", OLD + RECORDS, (), START, unfinished=UNFINISHED, attempts=ATTEMPTS)
     twin = replace(RETRIED, data='{"try":"abroad"}', created_at=RETRIED.created_at - 1)
     thrown = attempt(twin, 2, START + 50, REFUSED, outcome="failed")
@@ -163,7 +162,7 @@ def shipped(engine, tmp_path_factory):
     for instance in ("eu", "us"):
         fleet.ship(folder / f"{instance}.db", instance)
     yield fleet, folder / "eu.db"
-    fleet.drop()
+    fleet.empty()
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import math
 import random
 from contextlib import closing
 from itertools import count
-from typing import get_args
 
 import pytest
 from datasette.filters import Filters as DatasetteFilters
@@ -14,7 +13,7 @@ from collector.history.budget import Budget
 from collector.history.finishes import WINDOW_SIZE
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from collector.query.tree import AllOf, Compare, OneOf, Operator
+from collector.query.tree import AllOf, Compare, OneOf
 from collector.store.database import open_for_reading
 from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
@@ -110,9 +109,13 @@ def test_the_slowest_are_the_slowest_of_all_matches(db, reader, query, where):
     assert set(found.keys) == set(ranked if found.covers == "all" else ranked[:200])
 
 
-@pytest.mark.parametrize("operator", get_args(Operator))
+OPERATORS = ("exact", "in", "gt", "gte", "lt", "lte", "like", "glob", "isnull")
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
 def test_a_column_filter_selects_what_it_does_in_datasette(db, reader, operator):
     cases = [("duration_ms", "5"), ("duration_ms", "5, 7"), ("id", "012"), ("id", "1%")]
+    cases += [("errored", "0"), ("state", "Completed"), ("queue", "emails,"), ("worker", "[]")]
     cases += [("id", '["1", 2]'), ("finished_at", str(START + 99))]
     for column, text in [("worker", "a")] if "array" in operator else cases:
         pair = (f"{column}__{operator}", text)

@@ -3,29 +3,30 @@
 from collector.fleet.search import patterns
 from collector.fleet.search.bound import Bound
 from collector.query.payloads import NUMBER
-from collector.query.tree import SIGNS, Compare, Value
+from collector.query.tree import SIGNS, Compare, OneOf, Value
 
 _LARGEST = 2**63 - 1
 
 
-def condition(bind: Bound, column: str, is_number: bool, term: Compare) -> str:
+def condition(bind: Bound, column: str, is_number: bool, term: OneOf | Compare) -> str:
     """It is null where the column is null, unless it asks about that."""
-    given = term.value if isinstance(term.value, tuple) else (term.value,)
+    if isinstance(term, OneOf):
+        return _among(bind, column, is_number, term.values)
     text = f"toString({column})" if is_number else column
     match term.operator:
         case "isnull":
             return f"{column} is null"
-        case "in":
-            return _among(bind, column, is_number, given)
+        case "prefix":
+            return f"startsWith({text}, {bind(_text(term.value))})"
         case "glob":
-            return f"match({text}, {bind(patterns.glob(_text(given[0])))})"
+            return f"match({text}, {bind(patterns.glob(_text(term.value)))})"
         case "like":
             # SQLite's `like` has no escape character, and ignores the case of ASCII letters only.
-            pattern = _text(given[0]).replace("\\", "\\\\")
+            pattern = _text(term.value).replace("\\", "\\\\")
             return f"lower({text}) like lower({bind(pattern)})"
     if not is_number:
-        return f"{column} {SIGNS[term.operator]} {bind(_text(given[0]))}"
-    number = _number(given[0])
+        return f"{column} {SIGNS[term.operator]} {bind(_text(term.value))}"
+    number = _number(term.value)
     type = "Int64" if isinstance(number, int) else "Float64"
     return f"{column} {SIGNS[term.operator]} {bind(number, type)}"
 

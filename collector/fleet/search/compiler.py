@@ -3,15 +3,15 @@
 Each term first asks the text index for its words, and then tests the row exactly.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, assert_never
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from collector.fleet.search import comparisons, paths, patterns
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.searched_tables import (
     ATTEMPTS,
+    JOB_OF_ATTEMPT,
     JOBS,
-    JOBS_OF_ATTEMPTS,
     NUMBERS,
     SearchedTable,
 )
@@ -27,11 +27,11 @@ from collector.query.tree import (
     OneOf,
     Phrase,
     Query,
-    StartsWith,
     WholeValue,
     Words,
     all_terms,
     key_phrase,
+    parts,
     value_phrase,
 )
 
@@ -41,6 +41,8 @@ _JOB = "instance, queue, id, created_at"
 
 # Gives the tokens of a table's index that start with a prefix, or None if it cannot list them.
 Speller = Callable[[str, str], Sequence[str] | None]
+# One term, or alternatives that read the same text or path, which is then written and read once.
+_Alike = tuple[Any, ...]
 
 
 class Condition(NamedTuple):
@@ -57,8 +59,7 @@ def compile_query(
     bind: Bound | None = None,
 ) -> Condition:
     bind = bind or Bound()
-    compiler = _Compiler(table, bind, spell)
-    sql = (_AttemptCompiler(compiler, query) if table is ATTEMPTS else compiler).sql(query)
+    sql = (_AttemptCompiler if table is ATTEMPTS else _Compiler)(table, bind, spell).where(query)
     if len(sql) > _MOST_CHARACTERS:
         raise FilterError("This query has too many terms for ClickHouse. Leave some of them out.")
     return Condition(sql, bind.values)
@@ -70,79 +71,73 @@ class _Compiler:
         self.bind = bind
         self.spell = spell
 
-    def sql(self, query: Query) -> str:
-        bind = self.bind
-        match query:
-            case AnyOf() if at_path := _at_one_path(query):
-                return self._at_path(at_path)
-            case AllOf(terms):
-                return _all(map(self.sql, terms))
-            case AnyOf(terms):
-                return _any(map(self.sql, terms))
-            case Not(term):
-                return f"(not ifNull({self.sql(term)}, false))"
-            case Words(field, phrase):
-                test = f"match({self.table.texts[field].folded}, {bind(patterns.phrase(phrase))})"
-                return test if field == "stack" else _all([self._indexed(phrase), test])
-            case WholeValue():
-                return self._whole_value(query)
-            case AtPath():
-                return self._at_path([query])
-            case StartsWith(field, text):
-                test = f"startsWith({self._column(field)}, {bind(text)})"
-                return _all([self._indexed_field(field, text, is_prefix=True), test])
-            case OneOf("error_group", (str(group),)):
-                return self._error_group(group)
-            case OneOf(field, values):
-                narrowing = _any(self._indexed_field(field, str(value)) for value in values)
-                return _all([narrowing, self._comparison(Compare(field, "in", values))])
-            case Compare():
-                return self._comparison(query)
-            case _:
-                assert_never(query)
+    def where(self, query: Query) -> str:
+        return _boolean(query, lambda terms: _all([self.narrowing(terms), self.test(terms)]))
 
-    def _at_path(self, terms: list[AtPath]) -> str:
-        values = _any(self._indexed(value_phrase(term)) for term in terms)
-        test = paths.condition(self.bind, self.table.documents[terms[0].root], terms)
-        return _all([self._indexed(key_phrase(terms[0])), values, test])
+    def narrowing(self, terms: _Alike) -> str:
+        """What the index holds for every row that matches."""
+        match terms[0]:
+            case Words(field) | WholeValue(field) if field != "stack":
+                return self._indexed(*(term.phrase for term in terms))
+            case AtPath() as first:
+                values = self._indexed(*map(value_phrase, terms))
+                return _all([self._indexed(key_phrase(first)), values])
+            case Compare(field, "prefix", str(text)) if field in self.table.indexed:
+                return self._indexed(_phrase(text, is_prefix=True))
+            case OneOf(field, given) if field in self.table.indexed:
+                return self._indexed(*(_phrase(str(value), is_prefix=False) for value in given))
+        return "true"
 
-    def _indexed(self, phrase: Phrase | None) -> str:
-        """What the index must hold for a row that has the phrase."""
-        if not (phrase and phrase.tokens):
+    def _indexed(self, *phrases: Phrase | None) -> str:
+        """What the index must hold for a row that has one of the phrases."""
+        known = [phrase for phrase in phrases if phrase and phrase.tokens]
+        if len(known) < len(phrases):
             return "true"
-        whole = list(phrase.tokens[: -1 if phrase.is_prefix else None])
-        tests = [f"hasAllTokens(terms, {self.bind(whole, 'Array(String)')})"] if whole else []
-        if phrase.is_prefix:
-            spellings = self.spell(self.table.name, phrase.tokens[-1])
-            if spellings is None:  # ClickHouse then reads its index's whole dictionary.
-                tests.append(f"terms like {self.bind(f'%{phrase.tokens[-1]}%')}")
-            elif spellings:
-                tests.append(f"hasAnyTokens(terms, {self.bind(list(spellings), 'Array(String)')})")
-            else:
-                return "false"
-        return _all(tests)
+        if known[1:] and not any(phrase.is_prefix for phrase in known):
+            # Each function takes ClickHouse a millisecond to plan, so one asks for a word of each.
+            return self._has("Any", [max(phrase.tokens[::-1], key=len) for phrase in known])
+        return _any(map(self._has_phrase, known))
 
-    def _indexed_field(self, field: str, text: str, *, is_prefix: bool = False) -> str:
-        is_indexed = field in self.table.indexed and text.isascii()
-        return self._indexed(Phrase(tuple(tokens(text)), is_prefix) if is_indexed else None)
+    def _has_phrase(self, phrase: Phrase) -> str:
+        if not phrase.is_prefix:
+            return self._has("All", phrase.tokens)
+        *whole, prefix = phrase.tokens
+        if (spellings := self.spell(self.table.name, prefix)) is None:
+            last = f"terms like {self.bind(f'%{prefix}%')}"  # It reads the whole dictionary.
+        else:
+            last = self._has("Any", spellings) if spellings else "false"
+        return _all([self._has("All", whole) if whole else "true", last])
 
-    def _whole_value(self, term: WholeValue) -> str:
-        text, words = self.table.texts[term.field], tuple(tokens(term.value))
-        if not words:
-            return "false"
-        tests = [] if term.field == "stack" else [self._indexed(Phrase(words, is_prefix=False))]
-        tests.append(f"match({text.folded}, {self.bind(patterns.whole_value(term))})")
-        if term.kind == "email":  # Folding makes one address of josé@ and jose@.
-            tests.append(f"match({text.stored}, {self.bind(patterns.as_written(term.value))})")
-        return _all(tests)
+    def _has(self, which: Literal["All", "Any"], words: Sequence[str]) -> str:
+        return f"has{which}Tokens(terms, {self.bind(list(words), 'Array(String)')})"
 
-    def _comparison(self, term: Compare) -> str:
+    def test(self, terms: _Alike) -> str:
+        bind, texts = self.bind, self.table.texts
+        match term := terms[0]:
+            case Words(field):
+                pattern = patterns.phrases(each.phrase for each in terms)
+                return f"match({texts[field].folded}, {bind(pattern)})"
+            case WholeValue(field, value, kind):
+                tests = [f"match({texts[field].folded}, {bind(patterns.whole_value(term))})"]
+                if kind == "email":  # Folding makes one address of josé@ and jose@.
+                    tests.append(
+                        f"match({texts[field].stored}, {bind(patterns.as_written(value))})"
+                    )
+                return _all(tests) if term.phrase.tokens else "false"
+            case AtPath(root):
+                return paths.condition(bind, self.table.documents[root], terms)
+            case OneOf("error_group", (str(group),)):
+                later = later_groups(bind(group))
+                return f"(error_group = {bind(group)} or error_group global in ({later}))"
+        return self._comparison(term)
+
+    def _comparison(self, term: OneOf | Compare) -> str:
         match term:
             case Compare(field, "gte" | "lt", int(time_ms)) if field == self.table.time_field:
                 return self._comparison(Compare("seq", term.operator, first_seq(time_ms)))
-            case Compare("resolved_at") if self.table.name == JOBS.name:
+            case OneOf("resolved_at") | Compare("resolved_at") if self.table.name == JOBS.name:
                 rows = "select seq, file from resolutions final"
-                if term.operator == "isnull":
+                if term == Compare("resolved_at", "isnull"):
                     return f"((seq, file) global not in ({rows}))"
                 test = comparisons.condition(self.bind, "resolved_at", True, term)
                 return f"((seq, file) global in ({rows} where {test}))"
@@ -153,10 +148,6 @@ class _Compiler:
         if field not in self.table.fields:
             raise FilterError(f"{field[:80]!r} is no field of {self.table.name}.")
         return self.table.fields[field]
-
-    def _error_group(self, group: str) -> str:
-        id = self.bind(group)
-        return f"(error_group = {id} or error_group global in ({later_groups(id)}))"
 
 
 def later_groups(id: str) -> str:
@@ -175,67 +166,82 @@ def later_groups(id: str) -> str:
 
 
 class _AttemptCompiler(_Compiler):
-    """An attempt holds no payload, so some terms go to its job."""
+    """An attempt holds no payload, so its job answers some terms, all of them in one subquery."""
 
-    def __init__(self, own: _Compiler, query: Query) -> None:
-        super().__init__(own.table, own.bind, own.spell)
-        self._own = own
-        self._jobs = [_Compiler(table, own.bind, own.spell) for table in JOBS_OF_ATTEMPTS]
-        # Only the jobs of the attempts that pass the simple terms are looked at.
-        simple = own.sql(AllOf(tuple(filter(self._is_own_field, all_terms(query)))))
-        self._has_attempt = f"created_at global in (select created_at from attempts where {simple})"
+    def where(self, query: Query) -> str:
+        rest = [term for term in all_terms(query) if any(map(self._asks_job, parts(term)))]
+        own = super().where(AllOf(tuple(term for term in all_terms(query) if term not in rest)))
+        asked: dict[_Alike, int] = {}
 
-    def sql(self, query: Query) -> str:
-        match query:
-            case AnyOf() if _at_one_path(query):
-                return self._of_latest(query)
-            case AllOf() | AnyOf() | Not():
-                return super().sql(query)
-            case Words("any") | WholeValue("any"):
-                return _any([self._own.sql(query), self._of_latest(query)])
-            case Words("error" | "stack") | WholeValue("error" | "stack"):
-                return self._own.sql(query)
-        return self._own.sql(query) if self._is_own_field(query) else self._of_latest(query)
+        def test(terms: _Alike) -> str:
+            if not self._asks_job(term := terms[0]):
+                return self.test(terms)
+            answer = f"answers[{asked.setdefault(terms, len(asked) + 1)}]"
+            is_in_both = isinstance(term, Words | WholeValue) and term.field == "any"
+            return _any([answer, self.test(terms)]) if is_in_both else answer
 
-    def _is_own_field(self, term: Query) -> bool:
-        return isinstance(term, OneOf | Compare | StartsWith) and term.field in self.table.fields
+        if not rest:
+            return own
+        holds = _boolean(AllOf(tuple(rest)), test)
+        return f"""({own} and (seq, file) global in (
+          select seq, file from (select *, words from attempts where {own}) as own
+          global left join ({self._answers(asked, own)}) as job using ({_JOB}) where {holds}))"""
 
-    def _hits(self, term: Query) -> str:
-        """The rows of jobs that match. An unfinished one has the place 0, before every finish."""
-        return " union all ".join(
-            f"select {_JOB}, {'seq' if job.table.time_field else '0'} as place"
-            f" from {job.table.source} where {job.sql(term)} and {self._has_attempt}"
-            for job in self._jobs
-        )
+    def _asks_job(self, term: Query) -> bool:
+        if isinstance(term, Words | WholeValue):
+            return term.field not in ("error", "stack")
+        if isinstance(term, OneOf | Compare):
+            return term.field not in self.table.fields
+        return isinstance(term, AtPath)
 
-    def _of_latest(self, term: Query) -> str:
-        """The term holds for the job's latest finish, or else for the unfinished job."""
-        return f"""(({_JOB}) global in (
-          with hits as ({self._hits(term)})
-          select {_JOB} from (
-            select *, true as is_hit from hits union all
-            select {_JOB}, seq, false from jobs
-            where created_at global in (select created_at from hits)
-          ) group by {_JOB} having argMax(is_hit, (place, is_hit))))"""
+    def _answers(self, asked: Collection[_Alike], attempts: str) -> str:
+        """For the jobs of these attempts, whether each term holds for the latest finish.
 
-
-def _at_one_path(query: AnyOf) -> list[AtPath]:
-    """The terms, if they all compare the value at one path."""
-    terms = [t for t in query.terms if isinstance(t, AtPath) and t.operator != "notnull"]
-    is_one = len(terms) == len(query.terms) and len({(t.root, t.keys) for t in terms}) == 1
-    return terms if is_one else []
+        An unfinished job counts only without one, since its key is smaller than that of any time.
+        """
+        job = _Compiler(JOB_OF_ATTEMPT, self.bind, self.spell)
+        has_attempt = f"created_at global in (select created_at from attempts where {attempts})"
+        narrowing = _any(map(job.narrowing, asked))
+        if narrowing != "true":  # By the job, since a finish that fails may hide one that passes.
+            narrowing = f"""created_at global in (select created_at from unfinished
+              union all select created_at from jobs where {narrowing} and {has_attempt})"""
+        rows = JOB_OF_ATTEMPT.source.format(both=has_attempt, finishes=narrowing)
+        answers = ", ".join(f"ifNull({job.test(terms)}, false)" for terms in asked)
+        return f"select {_JOB}, argMax([{answers}], seq) as answers from {rows} group by {_JOB}"
 
 
-def _all(parts: Iterable[str]) -> str:
-    return _combined(parts, "and", neutral="true", deciding="false")
+def _boolean(query: Query, of_terms: Callable[[_Alike], str]) -> str:
+    match query:
+        case Not(term):
+            return f"(not ifNull({_boolean(term, of_terms)}, false))"
+        case AnyOf(terms) if len(set(map(_subject, terms))) == 1 and terms[1:]:
+            return of_terms(terms)
+        case AllOf(terms) | AnyOf(terms):
+            join = _all if isinstance(query, AllOf) else _any
+            return join(_boolean(term, of_terms) for term in terms)
+    return of_terms((query,))
 
 
-def _any(parts: Iterable[str]) -> str:
-    return _combined(parts, "or", neutral="false", deciding="true")
+def _subject(term: Query) -> object:
+    if isinstance(term, AtPath) and term.operator != "notnull":
+        return term.root, term.keys
+    return term.field if isinstance(term, Words) else object()
 
 
-def _combined(parts: Iterable[str], word: str, neutral: str, deciding: str) -> str:
-    needed = [part for part in dict.fromkeys(parts) if part != neutral]
+def _phrase(value: str, *, is_prefix: bool) -> Phrase | None:
+    return Phrase(tuple(tokens(value)), is_prefix) if value.isascii() else None
+
+
+def _all(tests: Iterable[str]) -> str:
+    return _combined(tests, "and", neutral="true", deciding="false")
+
+
+def _any(tests: Iterable[str]) -> str:
+    return _combined(tests, "or", neutral="false", deciding="true")
+
+
+def _combined(tests: Iterable[str], word: str, neutral: str, deciding: str) -> str:
+    needed = [test for test in dict.fromkeys(tests) if test != neutral]
     if deciding in needed or not needed:
         return deciding if needed else neutral
     return f"({f' {word} '.join(needed)})"

@@ -1,6 +1,7 @@
 """Regular expressions for ClickHouse's `match`, which has no look-around. Job text is escaped."""
 
 import re
+from collections.abc import Iterable
 
 from collector.query.matching import standing_alone
 from collector.query.text import fold
@@ -11,10 +12,13 @@ _INVISIBLE = r"(?:\p{Cf}|\\+u(?:00ad|20[026].|feff))*"
 _GLOB_PART = re.compile(r"\[(\^?)(.[^\]]*)\]|.", re.DOTALL)
 
 
-def phrase(wanted: Phrase) -> str:
-    """For folded text in lower case. A token has no character that needs escaping."""
-    tokens = f"[^{_TOKEN}]+".join(wanted.tokens)
-    return f"(?:^|[^{_TOKEN}]){tokens}" + ("" if wanted.is_prefix else f"(?:$|[^{_TOKEN}])")
+def phrases(wanted: Iterable[Phrase]) -> str:
+    """One of these, in folded text in lower case. A token has no character that needs escaping."""
+    gap = f"[^{_TOKEN}]"
+    each = (
+        f"{gap}+".join(one.tokens) + ("" if one.is_prefix else f"(?:$|{gap})") for one in wanted
+    )
+    return f"(?:^|{gap})(?:{'|'.join(each)})"
 
 
 def whole_value(wanted: WholeValue) -> str:

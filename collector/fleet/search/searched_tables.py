@@ -163,13 +163,17 @@ _WORDS_BUT_ERRORS = _WORDS._replace(
       part -> not has(splitByString('{FIELD_BREAK}', {_ERRORS.folded}), part),
       splitByString('{FIELD_BREAK}', words)), '{FIELD_BREAK}')"""
 )
-# The same two tables as an attempt sees its job in them.
-JOBS_OF_ATTEMPTS = (
-    replace(
-        UNFINISHED,
-        source="(select *, words, terms from unfinished final where not deleted)",
-        fields={**UNFINISHED.fields, "errored": "1"},
-        texts={**UNFINISHED.texts, "any": _joined(_WORDS_BUT_ERRORS, _LOGS)},
-    ),
-    replace(JOBS, texts={**JOBS.texts, "any": _joined(_WORDS_BUT_ERRORS, _LOGS, _RESULT)}),
+_OF_BOTH = """instance, file, seq, queue, id, created_at, name, trace_id, otel_trace_id,
+scheduler_id, payload, data, words, runs, last_error, folded_last_error, logs, folded_logs"""
+# The same two tables as an attempt sees its job in them. The source has places for conditions.
+JOB_OF_ATTEMPT = replace(
+    JOBS,
+    source=f"""(
+      select {_OF_BOTH}, state, errored, unknown_runs, result, folded_result
+      from jobs where {{both}} and {{finishes}}
+      union all
+      select {_OF_BOTH}, status, 1, {UNKNOWN_RUNS}, '', ''
+      from unfinished final where not deleted and {{both}})""",
+    fields={**JOBS.fields, "ran_again": "0"},
+    texts={**JOBS.texts, "any": _joined(_WORDS_BUT_ERRORS, _LOGS, _RESULT)},
 )

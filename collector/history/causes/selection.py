@@ -29,7 +29,6 @@ from collector.query.tree import (
     Not,
     OneOf,
     Query,
-    StartsWith,
     WholeValue,
     Words,
     all_terms,
@@ -171,7 +170,7 @@ def _shared(population: Population, terms: list[Query], jobs: list[Selected]) ->
                 return isinstance(inner, Words | WholeValue) or is_shared(inner)
             case Words() | WholeValue():
                 return is_shared(AnyOf((term,)))
-            case OneOf(name) | StartsWith(name):
+            case OneOf(name) | Compare(name, "prefix"):
                 return name in ("worker", "scheduler_id")
         return isinstance(term, AtPath) and term.root == "data"
 

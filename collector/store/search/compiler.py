@@ -17,7 +17,6 @@ from collector.query.tree import (
     Not,
     OneOf,
     Query,
-    StartsWith,
     Value,
     Words,
 )
@@ -59,7 +58,7 @@ class Compiled:
                 return f"({word.join(self._sql(term, depth + 1) for term in terms)})"
             case Not(term) if depth < _DEEPEST:
                 return f"(not {self._sql(term, depth + 1)})"
-            case OneOf() | Compare() | StartsWith():
+            case OneOf() | Compare():
                 return f"(({self._comparison(query)}) is true)"
         self._is_unsure = True
         if isinstance(query, AtPath):
@@ -71,13 +70,12 @@ class Compiled:
     def _comparison(self, term: Condition) -> str:
         column = column_sql(self.table, term.field)
         match term:
-            case StartsWith(_, text):  # Not `like`, which ignores case.
+            case Compare(_, "prefix", str(text)):  # Not `like`, which ignores case.
                 return f"substr({column}, 1, {len(text)}) = {self._bind(text)}"
-            case OneOf(_, values) | Compare(_, "in", tuple(values)):
+            case OneOf(_, values):
                 return f"{column} in ({', '.join(map(self._bind, values))})"
             case Compare(_, "isnull"):
                 return f"{column} is null"
-        assert not isinstance(term.value, tuple)
         return f"{column} {SIGNS.get(term.operator, term.operator)} {self._bind(term.value)}"
 
     def _bind(self, value: Value) -> str:

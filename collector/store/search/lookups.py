@@ -22,7 +22,6 @@ from collector.query.tree import (
     OneOf,
     Phrase,
     Query,
-    StartsWith,
     Term,
     WholeValue,
     Words,
@@ -75,14 +74,16 @@ def _of_term(table: SearchedTable, term: Term) -> Bounds:
             return Bounds() if table is ATTEMPTS else text_bounds(term)
         case OneOf("id"):
             return text_bounds(term)
-        case StartsWith("id", text):
+        case Compare("id", "prefix", str(text)):
             return Bounds(phrase(tokens(text), is_prefix=True))
         # Not every field has a tag for the empty text.
         case OneOf(field, values) if field in table.tags and all(values):
             return _tagged(table.tags[field] + str(value).encode().hex() for value in values)
-        case StartsWith(field, text) if field in table.tags and text:
+        case Compare(field, "prefix", str(text)) if field in table.tags and text:
             return _tagged([table.tags[field] + text.encode().hex()], is_prefix=True)
-        case OneOf("state" | "errored" as field, values) if table is JOBS:
+        case OneOf("state" as field, values) | OneOf("errored" as field, (bool(),) as values) if (
+            table is JOBS
+        ):
             return _tagged(tag for tag, told in _OUTCOMES.items() if told[field] in values)
         case OneOf("stalled", (is_stalled,)) if table is JOBS:
             stalled = _tagged(["stalled"])
