@@ -18,8 +18,7 @@ from collector.query.search import from_filters
 from datasette_plugins.console.parts.display import is_stack
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import Row, Shown, with_time_range
-from datasette_plugins.console.search import unfinished_rows
-from datasette_plugins.console.search.job_rows import job_rows
+from datasette_plugins.console.search.job_rows import job_rows, unfinished_rows
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -72,7 +71,7 @@ def error_group(site: Site, history: History, here: PageUrl) -> Shown | Response
         sightings=history.error_groups.sightings(id, filters.instance),
         spread=spread,
         stack=_newest_stack(history, attempts.rows, finishes[:_JOBS_SHOWN]),
-        retrying=unfinished_rows.by_status(history, now, RETRY_STATUSES, _JOBS_SHOWN),
+        retrying=unfinished_rows(history, now, RETRY_STATUSES, _JOBS_SHOWN),
         finishes=job_rows(history, finishes[:_JOBS_SHOWN], Filters()),
     )
 

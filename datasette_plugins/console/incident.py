@@ -20,8 +20,7 @@ from datasette_plugins.console.incidents import Watch
 from datasette_plugins.console.parts.display import in_words
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import Row, Shown, link
-from datasette_plugins.console.search import unfinished_rows
-from datasette_plugins.console.search.job_rows import job_rows
+from datasette_plugins.console.search.job_rows import job_rows, unfinished_rows
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -65,7 +64,7 @@ def _jobs(history: History, row: IncidentDetail, jobs: PageUrl) -> dict[str, Any
     keys = [] if statuses else history.finishes.keys(from_filters(filters), _JOBS_SHOWN)
     found: dict[str, Any] = {"finishes": job_rows(history, keys, Filters())}
     if not (row["closed_at"] or filters.min_duration_ms):
-        found["unfinished"] = unfinished_rows.by_status(history, filters, statuses, _JOBS_SHOWN)
+        found["unfinished"] = unfinished_rows(history, filters, statuses, _JOBS_SHOWN)
     return found
 
 

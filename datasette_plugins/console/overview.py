@@ -20,7 +20,7 @@ from datasette_plugins.console.parts.figures import figures
 from datasette_plugins.console.parts.instances import with_silences
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import Row, render, with_time_range
-from datasette_plugins.console.search import unfinished_rows
+from datasette_plugins.console.search.job_rows import unfinished_rows
 from datasette_plugins.site import Site
 
 _RETRYING_SHOWN = 5
@@ -60,9 +60,10 @@ def _activity(history: History, filters: Filters) -> dict[str, Any]:
         "queues": queues,
         "queues_shown": _QUEUES_SHOWN,
         "times": history.statistics.times_per_queue(replace(filters, queue=shown)) if shown else {},
+        "problems": history.unfinished.problems(now),
         "waiting_count": waits.counted,
         "retrying_count": sum(retrying.values()),
-        "retrying": unfinished_rows.by_status(
+        "retrying": unfinished_rows(
             history, replace(now, errored=True), RETRY_STATUSES, _RETRYING_SHOWN
         ),
     }

@@ -3,18 +3,17 @@
 from typing import Any
 
 from collector.history import History
-from collector.history.budget import LONGEST_SECONDS, Budget
-from collector.history.finishes import WINDOW_SIZE, ResultWindow
+from collector.history.budget import ASIDE_SECONDS, LONGEST_SECONDS, Budget
+from collector.history.finishes import WINDOW_SIZE
 from collector.history.statement import read_coverage
 from collector.model.record import COMPLETED
 from collector.query.filters import PARAMETERS, STATUSES, FilterError
 from collector.query.query_text import looser
 from datasette_plugins.console.parts.page_url import PageUrl
 from datasette_plugins.console.parts.pages import Shown
-from datasette_plugins.console.search import facets, result_window, unfinished_rows
+from datasette_plugins.console.search import facets, result_window
 from datasette_plugins.console.search.histogram import histogram
-from datasette_plugins.console.search.job_rows import job_rows
-from datasette_plugins.console.search.result_window import Cursor
+from datasette_plugins.console.search.job_rows import above_finishes, job_rows, unfinished_rows
 from datasette_plugins.console.search.search import id_search, parse_search
 from datasette_plugins.console.search.search_box import requires, with_term, without_term
 from datasette_plugins.console.search.suggestions import suggest
@@ -44,7 +43,8 @@ def _unfinished(site: Site, history: History, here: PageUrl) -> Shown:
     return Shown(
         "jobs_unfinished.html",
         here=here,
-        unfinished=unfinished_rows.by_status(history, filters, statuses, size, before, budget),
+        unfinished=unfinished_rows(history, filters, statuses, size, before, budget),
+        stop=budget.stop,
         coverage=read_coverage(history, filters, "unfinished"),
         counts=facets.count_unfinished(history, here, statuses, is_fleet=site.is_fleet),
         statuses=statuses,
@@ -56,17 +56,19 @@ def _finishes(site: Site, history: History, here: PageUrl, *, waits: bool) -> Sh
     filters, size = here.filters(), page_size(here)
     seconds = LONGEST_SECONDS if waits else result_window.SEARCH_SECONDS
     window = result_window.find(history, here, seconds)
-    keys, next_page = page_of_window(history, here, window, size)
+    keys, next_page = result_window.page_of_window(history, here, window, size)
     by_id = id_search(filters)
     # The job with exactly this id leads the first page, and is left out where it would else stand.
     own = history.finishes.keys(parse_search(history, here, by_id), _OF_ONE_ID) if by_id else []
     if not here.get("_next") or not set(keys) <= set(own):  # No page may end up empty.
         keys = ([] if here.get("_next") else own) + [key for key in keys if key not in own]
+    aside = Budget(ASIDE_SECONDS)
     found: dict[str, Any] = {
         "window": window,
         "rows": job_rows(history, keys, filters),
         "exact_id": by_id and by_id.id,
-        "unfinished": unfinished_rows.above_finishes(history, here),
+        "unfinished": above_finishes(history, here, aside),
+        "unfinished_stop": aside.stop,
         "next_page": next_page,
         "whole_search": PageUrl(here.path, (*here.pairs, ("_wait", "1"))),
     }
@@ -107,30 +109,3 @@ def page_size(here: PageUrl) -> int:
     if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= WINDOW_SIZE):
         raise FilterError(f"_size takes a number of rows from 1 to {WINDOW_SIZE}, or max.")
     return int(text)
-
-
-def page_of_window(
-    history: History, here: PageUrl, window: ResultWindow, size: int
-) -> tuple[list[int], PageUrl | None]:
-    """The keys on this page of the window, and the URL of the next page."""
-    order = result_window.order_of(here)
-
-    def rank(row: Cursor) -> tuple[int, int, int]:
-        """As in SQL, an unknown value is the least. Of equal values, the older row is first."""
-        sign = -1 if order.is_descending else 1
-        return sign * (row.value is not None), sign * (row.value or 0), row.key
-
-    if order.field == "seq":
-        rows = [Cursor(key, key) for key in window.keys]
-    else:
-        numbers = history.finishes.values(window.keys, order.field)
-        rows = [Cursor(value, key) for key, value in numbers.items()]
-    rows.sort(key=rank)
-    if previous := result_window.cursor_of(here):
-        rows = [row for row in rows if rank(row) > rank(previous)]
-    keys = [row.key for row in rows[:size]]
-    window_moves_on = order == ("seq", True) and window.covers != "all" and not window.is_partial
-    if not keys or (len(rows) <= size and not window_moves_on):
-        return keys, None
-    descending = order.field if order.is_descending else None
-    return keys, here.replace(_sort_desc=descending, _next=rows[len(keys) - 1])

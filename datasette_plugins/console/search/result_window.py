@@ -76,3 +76,30 @@ def find(history: History, here: PageUrl, seconds: float = math.inf) -> ResultWi
     # In the default order the window moves along with the pages, so that they reach every match.
     cursor = cursor_of(here) if order == ("seq", True) else None
     return history.finishes.newest_window(query, cursor.value if cursor else None, seconds)
+
+
+def page_of_window(
+    history: History, here: PageUrl, window: ResultWindow, size: int
+) -> tuple[list[int], PageUrl | None]:
+    """The keys on this page of the window, and the URL of the next page."""
+    order = order_of(here)
+
+    def rank(row: Cursor) -> tuple[int, int, int]:
+        """As in SQL, an unknown value is the least. Of equal values, the older row is first."""
+        sign = -1 if order.is_descending else 1
+        return sign * (row.value is not None), sign * (row.value or 0), row.key
+
+    if order.field == "seq":
+        rows = [Cursor(key, key) for key in window.keys]
+    else:
+        numbers = history.finishes.values(window.keys, order.field)
+        rows = [Cursor(value, key) for key, value in numbers.items()]
+    rows.sort(key=rank)
+    if previous := cursor_of(here):
+        rows = [row for row in rows if rank(row) > rank(previous)]
+    keys = [row.key for row in rows[:size]]
+    window_moves_on = order == ("seq", True) and window.covers != "all" and not window.is_partial
+    if not keys or (len(rows) <= size and not window_moves_on):
+        return keys, None
+    descending = order.field if order.is_descending else None
+    return keys, here.replace(_sort_desc=descending, _next=rows[len(keys) - 1])
