@@ -76,20 +76,23 @@ def windows(records, swept_to, count):
 def seen(records, filters, swept_to):
     """The finishes in a window whose edges move out to whole totals where rows are swept."""
     minutes_from = (NOW - int(min(TTL_HOURS.values()) * HOUR)) // HOUR * HOUR
-    for job in records:
-        since, until = filters.get("since_ms", 0), filters.get("until_ms", 2**60)
-        first, last = (HOUR if ms < minutes_from else MINUTE for ms in (since, until))
-        if 0 < (reached := swept_to[job.queue, job.state]) >= since:
-            since -= since % first
-            if until - until % last <= reached:
-                until += -until % last
-        if (
-            since <= job.finished_at < until
-            and job.queue in filters.get("queue", QUEUES)
-            and job.name in filters.get("name", NAMES)
-            and job.state == filters.get("state", job.state)
-        ):
-            yield job
+    window = filters.get("since_ms", 0), filters.get("until_ms", 2**60)
+    first, last = (HOUR if ms < minutes_from else MINUTE for ms in window)
+    edges = {}
+    for queue in filters.get("queue", QUEUES):
+        for state in [filters["state"]] if "state" in filters else TTL_HOURS:
+            since, until = window
+            if 0 < (reached := swept_to[queue, state]) >= since:
+                since -= since % first
+                if until - until % last <= reached:
+                    until += -until % last
+            edges[queue, state] = range(since, until)
+    names = filters.get("name", NAMES)
+    return [
+        job
+        for job in records
+        if job.finished_at in edges.get((job.queue, job.state), ()) and job.name in names
+    ]
 
 
 def grouped(jobs, key):

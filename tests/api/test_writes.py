@@ -8,7 +8,7 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
 from collector.core.errors import UsageError
 from tests.api.guarded import BEARER, BROWSER, PASSWORD, TOKEN, log_in
-from tests.support import Console, Hoofprint, wait_for
+from tests.support import Console, wait_for
 from tests.support.assistant import connect
 from tests.support.history import finish, seed
 from tests.support.watched import incident, seed_watched
@@ -42,7 +42,7 @@ def guarded(tmp_path_factory):
     fill(folder / "history.db")
     settings = {"CONSOLE_PASSWORD": PASSWORD, "API_TOKEN": TOKEN, "API_WRITE_TOKEN": "write-4714"}
     settings |= {"AUTH_USER_HEADER": "X-User", "TRUSTED_PROXIES": "127.0.0.1"}
-    with Hoofprint(folder, "serve", BASE_URL="/ops/", **settings) as server:
+    with Console(folder, BASE_URL="/ops/", **settings) as server:
         yield server
 
 
@@ -65,7 +65,7 @@ def count_actions(server):
     return len(server.rows("select id from actions"))
 
 
-def test_each_write_names_its_author(guarded, local, client):
+def test_each_write_names_its_author(guarded, local, client, caplog):
     logged_in = client(guarded.url)
     log_in(logged_in, page="/ops/-/login")
     authors = {
@@ -79,7 +79,8 @@ def test_each_write_names_its_author(guarded, local, client):
         reply = author.post("/v1/deploys", json={"name": "v1", "at": "2020-01-01T00:00Z"})
         assert (reply.status_code, reply.json()["by"]) == (201, name)
     assert authors["api-write"].get("/v1/queues").status_code == 200
-    assert "write-4714" not in guarded.log + authors["api-write"].get("/-/metadata.json").text
+    assert "Access:" in caplog.text
+    assert "write-4714" not in caplog.text + authors["api-write"].get("/-/metadata.json").text
 
 
 def test_readers_may_not_write_and_see_no_forms(guarded, client, start_console, tmp_path):
