@@ -12,6 +12,7 @@ from collector.core.clock import DAY, now_ms
 from collector.fleet import projections
 from collector.fleet.connection import ClickHouse, ClickHouseError
 from collector.fleet.public_views import PUBLIC_VIEWS
+from collector.fleet.shared_queues import by_source
 from collector.model.record import OPEN_STATUSES
 
 FORMAT = 2  # migrations.py brings the tables of earlier ones here.
@@ -240,17 +241,30 @@ select toInt64(greatest(
   if((argMaxIf(value, version, key = 'ttl_days') as days) > 0, {{now:Int64}} - days * {DAY}, 0)
 )) from meta
 """
-IS_PRESENT = "claim global in (select claim from instances)"
+# The claims of the view `instances`, which takes ClickHouse twice as long to plan.
+IS_PRESENT = """claim global in (
+  select argMax(claim, (generation, claim)) from claims final
+  group by instance having not argMax(is_retired, (generation, claim))
+)"""
+# What a replaced or retired file left open is no longer known to be so.
+_HELD = f"unfinished final where not deleted and (status not in {OPEN_STATUSES} or {IS_PRESENT})"
+# Of the rows that the collectors of one queue have for a job, all but the one with the latest news.
+_TWINS = f"""
+select seq, file from {by_source(f"{_HELD} and queue global in (select queue from shared_queues)")}
+qualify instance != first_value(instance) over (
+  partition by source, queue, id, created_at, status in {OPEN_STATUSES}
+  order by status_since desc, instance
+)
+"""
 VIEWS = {
     "latest_claims": """
         select * from claims final order by instance, generation desc, claim desc
         limit 1 by instance
     """,
     "instances": "select * from latest_claims where not is_retired",
-    # What a replaced or retired file left open is no longer known to be so.
     "present_unfinished": f"""
-        select *, words, terms from unfinished final
-        where not deleted and (status not in {OPEN_STATUSES} or {IS_PRESENT})
+        select *, words, terms from {_HELD}
+          and ((select count() from shared_queues) = 0 or (seq, file) global not in ({_TWINS}))
     """,
     "present_schedulers": f"select * from schedulers final where not deleted and {IS_PRESENT}",
     "present_incidents": f"""

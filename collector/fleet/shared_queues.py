@@ -5,7 +5,7 @@ shipped by both, since it describes what one collector sees now, and is made one
 """
 
 # Each collector of a shared queue, and the first of their names.
-FOLLOWERS = """
+_FOLLOWERS = """
 select queue as shared_queue, arrayJoin([instance, other]) as follower,
   min(least(instance, other)) as first_follower
 from shared_queues group by shared_queue, follower
@@ -18,5 +18,5 @@ def by_source(rows: str) -> str:
       select own.*, notEmpty(follower) as is_shared,
         if(is_shared, first_follower, instance) as source
       from (select * from {rows}) as own
-      global left join ({FOLLOWERS}) as shared on shared_queue = queue and follower = instance
+      global left join ({_FOLLOWERS}) as shared on shared_queue = queue and follower = instance
     )"""

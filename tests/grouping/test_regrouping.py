@@ -10,8 +10,11 @@ from contextlib import closing
 
 import pytest
 
+from collector.query.filters import Filters
 from collector.store.database import add_functions, format_of, open_for_writing, transaction
 from collector.store.migrations.format_2.grouping import groups as format_2
+from collector.store.read import sqlite_history
+from collector.store.read.connection import Connection
 from collector.store.search.searched_tables import ATTEMPTS
 from collector.store.write import rows
 from tests.grouping.test_error_groups import NOW, add, failure, first_seen, in_group, stack
@@ -140,6 +143,17 @@ def test_each_part_of_a_group_that_splits_is_as_old_as_it(tmp_path):
         )
         assert sorted(counted.values()) == [1, 1, 2]
         assert {group: len(in_group(db, group)) for group in counted} == counted
+
+
+def test_an_id_that_is_still_in_use_selects_only_the_rows_that_it_counts(tmp_path):
+    with closing(open_for_writing(tmp_path / "history.db")) as db:
+        kept, other = (throw_again(db, error, {}) for error in ("Disk full", "Card declined"))
+        db.executemany("insert into earlier_groups values (?, ?)", [(kept, other), ("gone", other)])
+        history = sqlite_history(Connection(db))
+        for id, error in ((kept, "Disk full"), ("gone", "Card declined")):
+            [group] = history.error_groups.seen(Filters(error_group=id), 9).rows
+            rows = history.finishes.search(Filters(error_group=id), 9).rows
+            assert (group["count"], [row["last_error"] for row in rows]) == (1, [error])
 
 
 @pytest.mark.parametrize("throws", [MISSING, REFUSED[:1] + MISSING[:1]])

@@ -181,6 +181,12 @@ def test_of_many_queues_that_are_gone_the_latest_and_those_with_rows_are_kept(pa
         db.execute("delete from streams")
         store.commit(db, Batch(cursors=cursors))
         assert store.saved_cursors(db) == list(cursors.values())[10:]
+        kept = {"task-0", "task-5", *list(cursors)[-MAX_VANISHED - 1 :]}
+        # A reader does not wait for the sweep, since all of them might take it too long.
+        history = sqlite_history(Connection(db))
+        assert {row["queue"] for row in history.coverage.queues(Filters()).rows} == kept
+        assert history.coverage.starts().keys() == kept - {"task-5"}
+        assert history.coverage.known_queues(("task-7", "nowhere")) == {"task-7"}
+        assert not [text for text in read_coverage(history, Filters()).texts() if "copied" in text]
     sweep(path, NOW)
-    kept = {"task-0", "task-5", *list(cursors)[-MAX_VANISHED - 1 :]}
     assert set(column(path, "select queue from streams")) == kept

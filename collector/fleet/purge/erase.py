@@ -133,7 +133,7 @@ def _emptied_groups(store: ClickHouse, rows: list[Row]) -> set[tuple[str, str]]:
     doomed = Counter((row.instance, row.error_group) for row in rows if row.error_group)
     tables = " union all ".join(
         f"select instance, error_group from {table}"
-        for table in ("jobs", "attempts", "present_unfinished")
+        for table in ("jobs", "attempts", "unfinished final where not deleted")
     )
     return {
         (instance, group)

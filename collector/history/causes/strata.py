@@ -18,6 +18,7 @@ from collector.query.filters import Filters
 # A few selected jobs need more others each than many do.
 _OTHERS_IN_ALL, _LEAST_OTHERS, _MOST_OTHERS = 1000, 3, 30
 _IN_A_ROW = 10  # So many selected jobs with no other between them take further others.
+_ENOUGH = 200  # With so many selected jobs, a few that have no others before them are left out.
 _MOST_LATER = 20_000
 _MATCHING_SECONDS = 0.35
 _EXTENDING_SECONDS = 0.05
@@ -86,8 +87,10 @@ class Suspects:
             by_kind[job.kind][-1].selected.append(job)
         strata = [stratum for of_kind in by_kind.values() for stratum in of_kind]
         budget = self._population.budget(_EXTENDING_SECONDS)
+        is_small = sum(len(stratum.selected) for stratum in strata if stratum.others) < _ENOUGH
         for stratum in sorted(strata, key=lambda stratum: -len(stratum.selected)):
-            if (len(stratum.selected) >= _IN_A_ROW or not stratum.others) and not budget.is_spent():
+            needs_more = len(stratum.selected) >= _IN_A_ROW or (is_small and not stratum.others)
+            if needs_more and not budget.is_spent():
                 count = each * len(stratum.selected)
                 further = self._further(sample, stratum, count, budget)
                 stratum.others += [key for key in further if key not in taken]
