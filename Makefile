@@ -24,9 +24,8 @@ test: programs
 pytest: .venv/.has-dev
 	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadscope $(ARGS)
 
-# That engine stands in for an old server. With `chdb://`, users get the newer one of the extra.
 test-oldest-engine: .venv/.has-dev $(OLDEST_ENGINE)
-	PYTHONPATH=$(CURDIR)/$(OLDEST_ENGINE) $(BIN)/pytest --quiet -p no:cacheprovider -m each_engine -k "not embedded_engine" tests/fleet
+	PYTHONPATH=$(CURDIR)/$(OLDEST_ENGINE) $(BIN)/pytest --quiet -p no:cacheprovider -m each_engine tests/fleet
 
 .tools/chdb-core-%: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $@.part chdb-core==$*

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -170,11 +170,15 @@ def check_installed(settings: Settings) -> str:
 
 def _client(dsn: str, reply_seconds: int) -> "Client":
     import clickhouse_connect
+    from clickhouse_connect.driver.exceptions import ProgrammingError
 
     for library in ("clickhouse_connect", "urllib3"):  # We report each failure once, ourselves.
         logging.getLogger(library).setLevel(logging.CRITICAL)
     url = urlsplit(dsn)
     if url.scheme == "chdb":
+        # Its start can fail by chance with CANNOT_STATVFS, as it allocates before it reads errno.
+        with suppress(ProgrammingError):
+            return clickhouse_connect.get_client(dsn=dsn)
         return clickhouse_connect.get_client(dsn=dsn)
     return clickhouse_connect.get_client(
         dsn=url._replace(path="").geturl(),  # The database may not exist yet.

@@ -17,6 +17,7 @@ from collector.service.task import Task
 from collector.service.writer import BUSY_SECONDS, culprits
 from collector.sources.retained import RetainedJobs, RetainedPart
 from collector.store import gap_account, gaps, shortage
+from collector.store.checkpoints import WritingConnection
 from collector.store.database import as_json, open_for_writing
 from collector.store.gaps import MARGIN_MS, OpenGap
 from collector.store.search import search
@@ -39,7 +40,7 @@ class _Skew(NamedTuple):
     fast_ms: int
 
 
-def open_beside_writer(settings: Settings) -> sqlite3.Connection:
+def open_beside_writer(settings: Settings) -> WritingConnection:
     db = open_for_writing(settings.store_db_path, BUSY_SECONDS)
     db.execute("pragma cache_size = -2000")  # Memory is better spent on the writer.
     return db

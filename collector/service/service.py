@@ -32,6 +32,7 @@ from collector.service.writer_link import Link
 from collector.service.writer_process import WriterProcess
 from collector.sources.connect import connect
 from collector.store import disk, meta
+from collector.store.checkpoints import WritingConnection
 from collector.store.database import (
     damage_message,
     format_of,
@@ -140,7 +141,7 @@ class Service:
             raise HoofprintError(f"The collector stopped on an internal error: {self._failure!r}")
         return has_room
 
-    def _load(self, db: sqlite3.Connection) -> _Saved | None:
+    def _load(self, db: WritingConnection) -> _Saved | None:
         """What the last run left, or None if the file is too damaged to say."""
         settings = self._settings
         try:
@@ -234,9 +235,9 @@ def _buffer_bytes(settings: Settings) -> int:
     return min(MAX_BYTES, min(room, settings.store_max_bytes or room) // 25)
 
 
-def _empty_log(db: sqlite3.Connection) -> None:
+def _empty_log(db: WritingConnection) -> None:
     with suppress(sqlite3.Error):
-        db.execute("pragma wal_checkpoint(truncate)")
+        db.empty_log(seconds=2)
 
 
 def _tune_interpreter() -> None:

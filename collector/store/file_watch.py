@@ -10,6 +10,7 @@ from pathlib import Path
 from collector.core.clock import now_ms
 from collector.model.record import Gap
 from collector.store import gaps
+from collector.store.checkpoints import WritingConnection
 from collector.store.database import open_for_writing, transaction
 from collector.store.write import store
 
@@ -28,12 +29,12 @@ class FileWatch:
                 return f"{file} was {'replaced' if found else 'deleted'}"
         return None
 
-    def prepare_restart(self, db: sqlite3.Connection) -> None:
+    def prepare_restart(self, db: WritingConnection) -> None:
         """Leave the folder so that a new start finds a sound file, and knows what it lacks."""
         if self._is_ours(self._path):
             # Only a file beside it is gone. We can still read the log, so nothing need be lost.
             with suppress(sqlite3.Error):
-                db.execute("pragma wal_checkpoint(truncate)")
+                db.empty_log(seconds=2)
         lost = [] if self._path.exists() else _covered(db)
         # Applied to another file, or without its index, our log would damage that file.
         for file in filter(self._is_ours, (self._log, self._index)):

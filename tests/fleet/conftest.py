@@ -9,7 +9,9 @@ ONLY_ON_THE_NEWEST = (
 
 
 def pytest_itemcollected(item):
-    if item.path.stem.removeprefix("test_") not in ONLY_ON_THE_NEWEST:
+    """A command that a test starts imports the newest engine, whichever the test itself has."""
+    module = item.path.stem.removeprefix("test_")
+    if "engine" in item.fixturenames and module not in ONLY_ON_THE_NEWEST:
         item.add_marker("each_engine")
 
 

@@ -14,10 +14,9 @@ from collector.fleet.search.searched_tables import ATTEMPTS, JOBS, UNFINISHED
 from collector.fleet.shipping.shipper import connect
 from collector.query.filters import Filters
 from collector.query.search import from_filters
-from tests.support import ROOT, wait_for
+from tests.support import ROOT
 from tests.support.history import finish, seed
 
-TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 FROZEN = ROOT / "tests/frozen"
 
 
@@ -43,6 +42,15 @@ def cut_after(changes):
     return fault
 
 
+def create_released_tables(store, number, rows):
+    store.create_database()
+    for statement in (FROZEN / f"clickhouse-{number}.sql").read_text().splitlines():
+        store.execute(statement)
+    store.execute(f"insert into meta values ('format', {number}, {number})")
+    for table in rows:
+        store.add(table, rows[table])
+
+
 def found(fleet, words):
     rows = clickhouse_history(fleet.store).finishes.search(Filters(q=words), 10).rows
     return sorted(row["id"] for row in rows)
@@ -52,13 +60,7 @@ def found(fleet, words):
 def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
     number, store = int(frozen.stem.removeprefix("clickhouse-")), new_fleet.store
     released = json.loads(frozen.with_suffix(".json").read_text())
-    store.create_database()
-    for statement in frozen.read_text().splitlines():
-        store.execute(statement)
-    store.execute(f"insert into meta values ('format', {number}, {number})")
-    for table, rows in released.items():
-        lines = "\n".join(json.dumps(list(row.values())) for row in rows)
-        store.insert(table, list(rows[0]), lines.encode())
+    create_released_tables(store, number, released)
 
     for changes in (1, 2, 25) if number < schema.FORMAT else ():
         new_fleet.set_fault(cut_after(changes))
@@ -93,28 +95,14 @@ def test_released_tables_migrate_and_serve(frozen, new_fleet, fleet, tmp_path):
     assert found(new_fleet, "creme") == [*ids, "new"]
 
 
-def test_rows_from_a_file_of_format_1_get_their_words_and_trace(new_fleet):
-    store = new_fleet.store
-    store.create_database()
-    for statement in (FROZEN / "clickhouse-1.sql").read_text().splitlines():
-        store.execute(statement)
-    store.execute("insert into meta values ('format', 1, 1)")
-    opts = json.dumps({"tm": json.dumps({"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"})})
-    row = json.loads((FROZEN / "clickhouse-1.json").read_text())["jobs"][0]
-    row |= {"id": "old", "more_words": None, "opts": opts, "result": '"Archived"'}
-    store.insert("jobs", list(row), json.dumps(list(row.values())).encode())
-    connect(new_fleet.settings()).close()
-    wait_for(lambda: found(new_fleet, f"archived {TRACE}") == ["old"])
-
-
-@pytest.mark.parametrize("table", [JOBS, ATTEMPTS, UNFINISHED], ids=lambda table: table.name)
-def test_a_word_search_uses_the_text_index(fleet, table, tmp_path):
+def test_a_word_search_uses_the_text_index(fleet, tmp_path):
     fleet.ship(shutil.copyfile(FROZEN / "format-2.db", tmp_path / "h.db"), CLICKHOUSE_TTL_DAYS=0)
-    query = 'error:"nowhere"' if table is ATTEMPTS else '"nowhere"'  # Or else also in its job.
-    where = Search(fleet.store, table).where(from_filters(Filters(query=query)))
-    sql = f"""select seq from {table.name} where {where.sql}
-    settings force_data_skipping_indices = 'by_term'"""
-    assert fleet.rows(sql, **where.values) == []
+    for table in (JOBS, ATTEMPTS, UNFINISHED):
+        query = 'error:"nowhere"' if table is ATTEMPTS else '"nowhere"'  # Or else also in its job.
+        where = Search(fleet.store, table).where(from_filters(Filters(query=query)))
+        sql = f"""select seq from {table.name} where {where.sql}
+        settings force_data_skipping_indices = 'by_term'"""
+        assert fleet.rows(sql, **where.values) == []
 
 
 def test_make_installs_the_oldest_engine_that_is_accepted():

@@ -1,10 +1,13 @@
 """`hoofprint ship` as a process, beside a real collector."""
 
 import itertools
+from contextlib import closing
 
+import chdb
 import psutil
 import pytest
 
+from collector.fleet.connection import ClickHouse
 from tests.support import free_port, wait_for
 from tests.support.history import finish, seed, unfinished
 
@@ -104,6 +107,18 @@ def test_the_embedded_engine_needs_no_server(make_hoofprint, tmp_path):
 
     assert "Shipped 2 rows" in hoofprint.call("ship", "--once").stdout
     assert "Shipped 0 rows" in hoofprint.call("ship", "--once").stdout
+
+
+def test_an_embedded_engine_that_fails_to_start_by_chance_is_started_again(fleet, monkeypatch):
+    start, settings = chdb.connect, fleet.settings(CLICKHOUSE_URL=f"chdb://{fleet.engine._folder}")
+
+    def fail_once(folder):
+        monkeypatch.setattr(chdb, "connect", start)
+        raise RuntimeError("Could not get disk stat (statvfs): , errno: 22 (CANNOT_STATVFS)")
+
+    monkeypatch.setattr(chdb, "connect", fail_once)
+    with closing(ClickHouse(settings)) as store:
+        assert store.is_embedded and chdb.connect is start
 
 
 @pytest.mark.parametrize(

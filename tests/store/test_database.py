@@ -1,9 +1,10 @@
 """Opening the history file."""
 
-import multiprocessing
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing, suppress
 
@@ -19,16 +20,22 @@ from tests.support import ROOT
 from tests.support.history import finish
 
 WRITERS = 3
+# Forks that open each path together.
+OPENING = f"""
+import multiprocessing, pathlib, sys
+from collector.store.database import open_for_writing
 
-
-def open_each(paths, together):
-    for path in paths:
+def open_each():
+    for path in sys.argv[1:]:
         together.wait(60)
-        try:
-            open_for_writing(path).close()
-        except Exception:
-            together.abort()
-            raise
+        open_for_writing(pathlib.Path(path)).close()
+
+context = multiprocessing.get_context("fork")
+together = context.Barrier({WRITERS})
+for writer in (writers := [context.Process(target=open_each) for _ in range({WRITERS})]):
+    writer.start()
+print([writer.join() or writer.exitcode for writer in writers])
+"""
 
 
 def modes(folder):
@@ -93,14 +100,8 @@ def test_no_checkpoint_copies_a_log_that_restarts_as_it_begins(db, checkpoint, w
 def test_several_writers_may_create_one_file_at_once(tmp_path):
     """As when a first `run` and a `backfill` start together."""
     paths = [tmp_path / f"{n}.db" for n in range(10)]
-    context = multiprocessing.get_context("spawn")
-    together = context.Barrier(WRITERS)
-    writers = [context.Process(target=open_each, args=(paths, together)) for _ in range(WRITERS)]
-    for writer in writers:
-        writer.start()
-    for writer in writers:
-        writer.join()
-    assert [writer.exitcode for writer in writers] == [0] * WRITERS
+    exit_codes = subprocess.check_output([sys.executable, "-c", OPENING, *paths], text=True)
+    assert exit_codes == f"{[0] * WRITERS}\n"
     assert all(map(is_ready, paths))
 
 

@@ -9,8 +9,9 @@ from contextlib import closing
 import pytest
 
 from collector.core.errors import HoofprintError
-from collector.store.database import PAGE_SIZE, open_for_writing
+from collector.store.database import PAGE_SIZE
 from collector.store.purge.scrub import scrub
+from tests.support.history import open_history
 
 SIZES = (1, 10, 100, 250, 500, 1015, 1030, 2100, 4000)  # In words: around each limit of a cell.
 # It has the deleted text in its cache, and writes those pages again when it is told to.
@@ -27,7 +28,7 @@ db.execute("update notes set text = upper(text)")
 def churn(path, seed):
     """Returns the rows that are left, after the others have been moved about and deleted."""
     chance = random.Random(seed)
-    with closing(open_for_writing(path)) as db:
+    with closing(open_history(path)) as db:
         db.execute("create table notes (id integer primary key, text text)")
         db.execute("create index notes_by_text on notes (text)")
         for _ in range(12):
@@ -58,7 +59,7 @@ def test_deleted_text_goes_and_the_rest_stays(tmp_path, monkeypatch, seed, keeps
 
 def test_another_connection_does_not_write_the_text_back(tmp_path):
     path = tmp_path / "history.db"
-    with closing(open_for_writing(path)) as db:
+    with closing(open_history(path)) as db:
         db.execute("create table notes (text text)")
         db.execute("insert into notes values ('a'), ('some DELETED text'), ('b')")
         db.execute("delete from notes where rowid = 2")
@@ -72,7 +73,7 @@ def test_another_connection_does_not_write_the_text_back(tmp_path):
 
 def test_a_file_that_another_program_has_rewritten_is_scrubbed_too(tmp_path):
     path = tmp_path / "history.db"
-    with closing(open_for_writing(path)) as db:
+    with closing(open_history(path)) as db:
         db.executescript("pragma auto_vacuum = none; vacuum")
     churn(path, 0)
     scrub(path)

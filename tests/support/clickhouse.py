@@ -8,9 +8,9 @@ import chdb
 
 from collector.cli.shop.engine import Engine
 from collector.core.settings import load
-from collector.fleet import schema
-from collector.fleet.connection import ClickHouse
-from collector.fleet.shipping.shipper import Shipper, connect
+from collector.fleet import migrations, schema
+from collector.fleet.connection import ClickHouse, for_writing
+from collector.fleet.shipping.shipper import Shipper
 from collector.store.database import open_for_writing
 
 _NUMBERS = itertools.count(1)
@@ -65,8 +65,11 @@ class Fleet:
     def ship(self, path, instance="eu", **settings):
         """What `hoofprint ship --once` does, in this process. Returns the rows sent."""
         loaded = self.settings(INSTANCE_NAME=instance, STORE_DB_PATH=path, **settings)
-        with closing(open_for_writing(path)) as db, closing(connect(loaded)) as store:
-            return Shipper(loaded, db, store).ship()
+        if not hasattr(self._local, "writer"):  # Connecting is a sixth of a small shipment.
+            self._local.writer = for_writing(loaded)
+        migrations.migrate(self._local.writer)
+        with closing(open_for_writing(path)) as db:
+            return Shipper(loaded, db, self._local.writer).ship()
 
     @property
     def store(self):

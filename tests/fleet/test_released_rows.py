@@ -1,4 +1,4 @@
-"""Incidents that a release stored, as a sentence and a URL, read like today's in both stores."""
+"""The incidents, errors and words that a release stored read like today's after the migration."""
 
 import json
 import shutil
@@ -13,9 +13,14 @@ from collector.incidents import incidents
 from collector.model.incident_wording import quotes
 from collector.query.filters import Filters
 from collector.store.database import open_for_writing
-from tests.support import ROOT
+from tests.fleet.test_frozen import create_released_tables, found
+from tests.support import ROOT, wait_for
+from tests.support.clickhouse import Fleet
 
 FROZEN = ROOT / "tests/frozen"
+DECLINED, DECLINED_IN_FORMAT_1 = "23e2845c7b468a47", "3b38472d5f6c"
+TIMED_OUT, TIMED_OUT_IN_FORMAT_1 = "7311fb6b0b1f695c", "ed05bfe5708e"
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 COLUMNS = "id, kind, queue, subject, summary, url, opened_at, closed_at, started_at, seen_at"
 # The kind, the sentence with its job text in braces, its past tense, and the link then and now.
 RELEASED = [
@@ -89,15 +94,50 @@ def test_a_files_incidents_get_their_tense_marks_and_links(from_file):
         assert row["url"] == url or not url
 
 
-def test_a_fleets_incidents_read_the_same(from_file, new_fleet):
-    store = new_fleet.store
-    store.create_database()
-    for statement in (FROZEN / "clickhouse-1.sql").read_text().splitlines():
-        store.execute(statement)
-    store.execute("insert into meta values ('format', 1, 1)")
-    lines = "\n".join(map(json.dumps, released_rows()))
-    store.insert("incidents", COLUMNS.split(", "), lines.encode())
-    connect(new_fleet.settings()).close()
+@pytest.fixture(scope="module")
+def shipped():
+    """One of the two errors is stored as format 1 had grouped it, and so is one job's trace."""
+    text = (FROZEN / "clickhouse-1.json").read_text().replace(DECLINED, DECLINED_IN_FORMAT_1)
+    tables = json.loads(text)
+    links = tables["error_aliases"]
+    tables["error_aliases"] = [row for row in links if row["error_group"] == TIMED_OUT]
+    opts = json.dumps({"tm": json.dumps({"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"})})
+    tables["jobs"][0] |= {"id": "old", "more_words": None, "opts": opts, "result": '"Archived"'}
+    tables["incidents"] = [dict(zip(COLUMNS.split(", "), r, strict=True)) for r in released_rows()]
+    return tables
+
+
+@pytest.fixture(scope="module")
+def upgraded(engine, shipped):
+    fleet = Fleet(engine)
+    create_released_tables(fleet.store, 1, shipped)
+    connect(fleet.settings()).close()
+    yield fleet
+    fleet.drop()
+
+
+def test_rows_from_a_file_of_format_1_get_their_words_and_trace(upgraded):
+    wait_for(lambda: found(upgraded, f"archived {TRACE}") == ["old"])
+
+
+def test_rows_of_format_1_get_todays_group_and_every_earlier_id_selects_them(upgraded, shipped):
+    store = upgraded.store
+    ages = {row["sample"]: row["first_seen"] for row in shipped["error_groups"]}
+    reader = clickhouse_history(store)
+    groups = "select distinct error_group from {} where error_group = '{}'"
+    for table in ("jobs", "attempts"):
+        wait_for(lambda table=table: not store.tuples(groups.format(table, DECLINED_IN_FORMAT_1)))
+    listed = reader.error_groups.seen(Filters(), 10).rows
+    assert {row["error_group"] for row in listed} == {DECLINED, TIMED_OUT}
+    assert {row["sample"]: row["first_seen"] for row in listed} == ages
+    for today, earlier in ((DECLINED, DECLINED_IN_FORMAT_1), (TIMED_OUT, TIMED_OUT_IN_FORMAT_1)):
+        found = [reader.finishes.search(Filters(error_group=id), 9).rows for id in (today, earlier)]
+        assert found[0] == found[1] != []
+        assert reader.error_groups.sightings(today) == reader.error_groups.sightings(earlier) != []
+
+
+def test_a_fleets_incidents_read_the_same(from_file, upgraded):
+    store = upgraded.store
     rows = clickhouse_history(store).incidents.search(Filters(), 10).rows
     for name in ("summary", "severity", "selection"):
         assert [row[name] for row in rows] == [row[name] for row in from_file[0]]
