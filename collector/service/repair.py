@@ -54,8 +54,8 @@ class Repairer(Task):
         self._read_to_end: dict[int, int] = {}
         self._lost_files: list[Gap] | None = None
         self._retained = RetainedJobs(self.source, self.settings, "repair", self._give_way)
-        self.stop.wait(_POLL_SECONDS)  # The reader first has to find the gaps' queues.
         with closing(open_beside_writer(self.settings)) as self._db:
+            self.stop.wait(_POLL_SECONDS)  # The reader first has to find the gaps' queues.
             super().run()
 
     def turn(self) -> None:
