@@ -87,7 +87,7 @@ def _preview(db: sqlite3.Connection, found: Matches) -> None:
     jobs = len(found.seqs)
     if jobs:
         say(f"Found {counted(jobs, 'job')}" + (". The newest:" if jobs > _SHOWN else ":"))
-        Table().print(SqliteFinishes(Connection(db)).page(found.seqs[:_SHOWN], _SHOWN).rows)
+        Table().print(SqliteFinishes(Connection(db)).table.page(found.seqs[:_SHOWN], _SHOWN).rows)
     elif not found.unfinished and not found.attempts:
         say("No stored job matches. Summaries and free space may still hold the text.")
     if found.unfinished:

@@ -1,6 +1,5 @@
 """Failed attempts: the runs that threw or stalled, also of jobs that go on or then completed."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
@@ -32,21 +31,16 @@ class AttemptDetail(AttemptRow):
     stack: str
 
 
-class Attempts(ABC):
-    @property
-    @abstractmethod
-    def table(self) -> Table: ...
+class Attempts:
+    def __init__(self, table: Table) -> None:
+        self.table = table
 
     def search(
         self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
     ) -> Page[AttemptRow]:
         """The newest matches. Words match an attempt's own text, or else that of its job."""
         keys = self.table.keys(from_filters(filters, "ended_at"), limit + 1, before, budget)
-        return self.page(keys, limit)
-
-    @abstractmethod
-    def page(self, keys: Sequence[int], limit: int) -> Page[AttemptRow]:
-        """The first of these attempts, which come newest first."""
+        return self.table.page(keys, limit)
 
     def of_job(
         self, queue: str, id: str, created_at: int, limit: int, instance: str | None = None
@@ -65,7 +59,3 @@ class Attempts(ABC):
 
     def _details(self, keys: Sequence[int]) -> list[AttemptDetail]:
         return list(self.table.read(AttemptDetail.__annotations__, keys).values())
-
-    @abstractmethod
-    def per_queue(self, filters: Filters) -> dict[str, int]:
-        """How many there were. It heeds `queue`, `name`, `since_ms` and `until_ms`."""

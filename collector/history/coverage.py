@@ -105,6 +105,10 @@ class Coverage(ABC):
         """The unfinished jobs of the filters' queues and names that existed in their time range."""
 
     @abstractmethod
+    def unfinished_problems(self, filters: Filters) -> dict[str, list[str]]:
+        """The queues whose unfinished jobs may be incomplete, by problem. It heeds only `queue`."""
+
+    @abstractmethod
     def oldest_count(self, instances: Instances = None) -> int | None:
         """The start of the oldest hour whose finishes are still counted."""
 

@@ -116,18 +116,14 @@ class Finishes(ABC):
         self, filters: Filters, limit: int, before: int | None = None, budget: Budget = ENDLESS
     ) -> Page[SearchRow]:
         """The newest matches. `before` is the previous page's last key."""
-        return self.page(self.keys(from_filters(filters), limit + 1, before, budget), limit)
+        return self.table.page(self.keys(from_filters(filters), limit + 1, before, budget), limit)
 
     def slowest(self, filters: Filters, limit: int, budget: Budget = ENDLESS) -> Page[SearchRow]:
         """Up to SLOWEST_WINDOW_SIZE of the matches that ran longest. No page follows."""
         window = self._slowest_window(from_filters(filters), budget)
         runs = self.values(window.keys, "duration_ms")
         keys = sorted(runs, key=lambda key: (runs[key] is not None, runs[key], key), reverse=True)
-        return Page(self.page(keys, min(limit, SLOWEST_WINDOW_SIZE)).rows)
-
-    @abstractmethod
-    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
-        """The first of these finishes, in the order given."""
+        return Page(self.table.page(keys, min(limit, SLOWEST_WINDOW_SIZE)).rows)
 
     @abstractmethod
     def get(

@@ -225,7 +225,7 @@ def _gaps(all_gaps: list[GapRow], subject: Subject) -> Iterator[Note]:
 
 
 def _unfinished_problems(history: History, filters: Filters) -> Iterator[Note]:
-    for problem, queues in history.unfinished.problems(filters).items():
+    for problem, queues in history.coverage.unfinished_problems(filters).items():
         whose = () if problem == "off" else (" of ", Names("queue", queues))
         yield Note("Unfinished jobs", *whose, f" may be missing: {_UNFINISHED_PROBLEMS[problem]}.")
 
@@ -284,7 +284,7 @@ def _counted(history: History, filters: Filters, subject: Subject) -> int | None
     if not (filters.since_ms or filters.until_ms):
         return None
     if subject == "attempts" and rest.is_empty():
-        return sum(history.attempts.per_queue(filters).values())
+        return history.statistics.failed_attempts(filters)
     rest = replace(rest, name=None, state=None, errored=None, error_group=None)
     if subject != "finishes" or not rest.is_empty():
         return None

@@ -91,6 +91,14 @@ class Statistics(ABC):
         """The queues in which something finished. They add up to a `timeseries` of this step."""
 
     @abstractmethod
+    def failed_attempts(self, filters: Filters) -> int:
+        """How many there were. It does not heed `state`."""
+
+    @abstractmethod
+    def retrying(self, filters: Filters) -> dict[str, int]:
+        """By queue, the jobs that wait for another attempt or are on one. It heeds only `queue`."""
+
+    @abstractmethod
     def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
         """Of the queues in which something finished."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from collector.history.budget import ENDLESS, Budget
+from collector.history.page import Page
 from collector.query.tree import Query
 
 
@@ -18,6 +19,9 @@ class Table(Protocol):
 
         `before` is the previous page's last key.
         """
+
+    def page(self, keys: Sequence[int], limit: int) -> Page[Any]:
+        """The first of these rows, as the API lists them. Only finishes may come in any order."""
 
     def read(
         self, fields: Iterable[str], keys: Sequence[int], data_length: int | None = None

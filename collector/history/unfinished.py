@@ -3,7 +3,7 @@
 A row's key rises in the order in which the jobs were stored. Rows give it as the text `key`.
 """
 
-from abc import ABC, abstractmethod
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -87,12 +87,11 @@ def _dropped(id: str) -> Query:
     return AllOf(tuple(terms))
 
 
-class UnfinishedJobs(ABC):
+class UnfinishedJobs:
     """A time range keeps the jobs that existed in it, so it never hides one that is still open."""
 
-    @property
-    @abstractmethod
-    def table(self) -> Table: ...
+    def __init__(self, table: Table) -> None:
+        self.table = table
 
     def search(
         self,
@@ -103,11 +102,7 @@ class UnfinishedJobs(ABC):
         budget: Budget = ENDLESS,
     ) -> Page[UnfinishedRow]:
         """The matches that were stored last. `before` is the previous page's last key."""
-        return self.page(self.keys(filters, statuses, limit + 1, before, budget), limit)
-
-    @abstractmethod
-    def page(self, keys: Sequence[int], limit: int) -> Page[UnfinishedRow]:
-        """The first of these jobs, which come newest first."""
+        return self.table.page(self.keys(filters, statuses, limit + 1, before, budget), limit)
 
     def keys(
         self,
@@ -131,15 +126,12 @@ class UnfinishedJobs(ABC):
         row["dropped_ids"] = orjson.loads(row["dropped_ids"] or "[]")
         return cast(UnfinishedDetail, decoded(row))
 
-    @abstractmethod
-    def with_kept_ids(self, jobs: Sequence[tuple[str, str]]) -> list[int]:
-        """The keys of the rows of jobs that were dropped in favour of these queues and ids."""
-
     def dropped_for(self, jobs: Sequence[Mapping[str, Any]]) -> list[list[UnfinishedRow]]:
         """For each finish or unfinished job, the rows of those that were dropped in its favour."""
-        keys = self.with_kept_ids(list({(job["queue"], job["id"]) for job in jobs})) if jobs else []
+        ids = OneOf("kept_id", tuple({job["id"] for job in jobs}))
+        kept = AllOf((ids, OneOf("queue", tuple({job["queue"] for job in jobs}))))
         rows = defaultdict(list)
-        for row in self.previews(keys, 0) if keys else ():
+        for row in self.previews(self.table.keys(kept, sys.maxsize)[::-1], 0) if jobs else ():
             rows[row.get("instance"), row["queue"], row["kept_id"]].append(row)
         return [
             [
@@ -149,11 +141,3 @@ class UnfinishedJobs(ABC):
             ]
             for job in jobs
         ]
-
-    @abstractmethod
-    def retrying(self, filters: Filters) -> dict[str, int]:
-        """By queue, the jobs that wait for another attempt or are on one. It heeds only `queue`."""
-
-    @abstractmethod
-    def problems(self, filters: Filters) -> dict[str, list[str]]:
-        """The queues whose jobs may be incomplete, by their problem. It heeds only `queue`."""

@@ -43,7 +43,7 @@ async def overview(site: Site, request: Request) -> Response:
 def _activity(history: History, filters: Filters) -> dict[str, Any]:
     steps = history.statistics.finishes_per_step(filters)
     now = Filters(instance=filters.instance, queue=filters.queue)
-    retrying = history.unfinished.retrying(filters)
+    retrying = history.statistics.retrying(filters)
     [waits] = history.facets.count_unfinished(now, ("waiting",), ["queue"], MAX_QUEUES).values()
     waiting = {str(row["value"]): row["count"] for row in waits.rows}
     counts = history.statistics.per_queue(filters, steps[0]["step_ms"] if steps else HOUR)
@@ -60,7 +60,7 @@ def _activity(history: History, filters: Filters) -> dict[str, Any]:
         "queues": queues,
         "queues_shown": _QUEUES_SHOWN,
         "times": history.statistics.times_per_queue(replace(filters, queue=shown)) if shown else {},
-        "problems": history.unfinished.problems(now),
+        "problems": history.coverage.unfinished_problems(now),
         "waiting_count": waits.counted,
         "retrying_count": sum(retrying.values()),
         "retrying": unfinished_rows(

@@ -42,7 +42,7 @@ class Statistics(Listing):
         names = history.statistics.durations(filters, self.limit, self.offset)
         rows = [pick(step, *_COUNTS, *_FIGURES, starts_at=step["time_ms"]) for step in steps]
         total = {count: sum(row[count] for row in rows) for count in _COUNTS}
-        total["failed_attempts"] = sum(history.attempts.per_queue(filters).values())
+        total["failed_attempts"] = history.statistics.failed_attempts(filters)
         notes = read_coverage(history, filters, is_empty=not names.rows).texts()
         notes += more_rows(names, "names")
         percentiles = ("duration_p50_ms", "duration_p95_ms", "duration_max_ms", "wait_p95_ms")

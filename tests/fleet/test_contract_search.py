@@ -309,7 +309,7 @@ def test_the_attempts_of_a_job_and_of_queues(both):
     own = [row["key"] for row in page["rows"]]
     stacked = both.same(lambda r, key: r.attempts.newest_with_stack(list(map(key, own))))
     assert (len(own), stacked["stack"]) == (2, "at rétry")
-    assert both.same(lambda r, _: r.attempts.per_queue(eu(since_ms=START + 50))) == {"emails": 3}
+    assert both.same(lambda r, _: r.statistics.failed_attempts(eu(since_ms=START + 50))) == 3
 
 
 def test_unfinished_jobs(both):
@@ -329,8 +329,8 @@ def test_unfinished_jobs(both):
         return [row["count"] for rows in reader.unfinished.dropped_for(kept) for row in rows]
 
     assert both.same(lambda r, _: dropped(r)) == [2]
-    assert both.same(lambda r, _: r.unfinished.retrying(eu())) == {"emails": 1}
-    both.same(lambda r, _: r.unfinished.problems(eu()))
+    assert both.same(lambda r, _: r.statistics.retrying(eu())) == {"emails": 1}
+    both.same(lambda r, _: r.coverage.unfinished_problems(eu()))
 
 
 @pytest.mark.parametrize("filters", [{}, {"query": "-tail", "since_ms": START}])
@@ -388,7 +388,7 @@ def test_jobs_of_two_instances_are_kept_apart(both):
         assert [row["instance"] for row in reader.attempts.search(filters, 9).rows] == ["us"]
     waiting = reader.unfinished.search(Filters(id="open", query="-instance:eu"), None, 9).rows
     assert [row["data"] for row in waiting] == ['{"to":"abroad"}']
-    assert reader.unfinished.retrying(Filters()) == {"emails": 2}
+    assert reader.statistics.retrying(Filters()) == {"emails": 2}
     facet = reader.facets.count(failed, ["instance"], 9)["instance"]
     assert [(row["value"], row["count"]) for row in facet.rows] == [("eu", 1), ("us", 1)]
     assert "No other job" in reader.suspects.find(Filters(instance=("us",))).note

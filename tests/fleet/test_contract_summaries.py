@@ -422,7 +422,7 @@ def test_whole_hours_and_days_are_read_from_projections(history, monkeypatch):
         reader.statistics.job_names(hours, 10)
         reader.statistics.durations(hours, 10)
         reader.statistics.per_queue(hours)
-        reader.attempts.per_queue(hours)
+        reader.statistics.failed_attempts(hours)
         reader.statistics.timeseries(replace(hours, instance=None))
         reader.statistics.finishes_per_step(replace(hours, instance=None))
         reader.statistics.durations(replace(hours, instance=None), 10)

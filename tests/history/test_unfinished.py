@@ -96,7 +96,7 @@ def test_counts_of_attempts_are_exact(history, name, length):
         for each, _ in history.attempts
     )
     groups = history.reader.error_groups.seen(filters, 10).rows
-    assert sum(history.reader.attempts.per_queue(filters).values()) == wanted
+    assert history.reader.statistics.failed_attempts(filters) == wanted
     assert sum(group["failed_attempts"] for group in groups) == wanted
     assert sum(sum(group["attempts_trend"]) for group in groups) == wanted
 
@@ -105,7 +105,7 @@ def test_a_job_on_a_later_attempt_counts_as_retrying(history):
     wanted = [
         j for j in history.jobs if j.status == "retrying" or (j.status == "active" and j.attempts)
     ]
-    assert sum(history.reader.unfinished.retrying(Filters()).values()) == len(wanted)
+    assert sum(history.reader.statistics.retrying(Filters()).values()) == len(wanted)
 
 
 def test_statuses_are_read_however_they_are_listed():

@@ -2,7 +2,6 @@
 
 from collector.fleet.connection import ClickHouse
 from collector.fleet.read.actions import ClickHouseActions
-from collector.fleet.read.attempts import ClickHouseAttempts
 from collector.fleet.read.coverage import ClickHouseCoverage
 from collector.fleet.read.error_groups import ClickHouseErrorGroups
 from collector.fleet.read.facets import ClickHouseFacets
@@ -10,18 +9,21 @@ from collector.fleet.read.finishes import ClickHouseFinishes
 from collector.fleet.read.flows import ClickHouseFlows
 from collector.fleet.read.incidents import ClickHouseIncidents
 from collector.fleet.read.schedulers import ClickHouseSchedulers
+from collector.fleet.read.search import Search
 from collector.fleet.read.statistics import ClickHouseStatistics
 from collector.fleet.read.suspects import ClickHousePopulation
-from collector.fleet.read.unfinished import ClickHouseUnfinishedJobs
+from collector.fleet.search.searched_tables import ATTEMPTS, UNFINISHED
 from collector.history import History
+from collector.history.attempts import Attempts
 from collector.history.causes.strata import Suspects
+from collector.history.unfinished import UnfinishedJobs
 
 
 def clickhouse_history(store: ClickHouse) -> History:
     return History(
         finishes=ClickHouseFinishes(store),
-        unfinished=ClickHouseUnfinishedJobs(store),
-        attempts=ClickHouseAttempts(store),
+        unfinished=UnfinishedJobs(Search(store, UNFINISHED)),
+        attempts=Attempts(Search(store, ATTEMPTS)),
         flows=ClickHouseFlows(store),
         statistics=ClickHouseStatistics(store),
         error_groups=ClickHouseErrorGroups(store),

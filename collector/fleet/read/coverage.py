@@ -99,6 +99,13 @@ class ClickHouseCoverage(WithTimes, Coverage):
         [counts] = self._tuples(_UNFINISHED.format(scope(filters, "queue", "name")), filters)
         return StoredUnfinished._make((*counts, None))
 
+    def unfinished_problems(self, filters: Filters) -> dict[str, list[str]]:
+        sql = f"""select unfinished_problem, arraySort(groupUniqArray(queue)) from queues final
+        where {scope(filters, "queue")} and unfinished_problem is not null
+          and claim global in (select claim from instances)
+        group by unfinished_problem order by unfinished_problem"""
+        return dict(self._tuples(sql, filters))
+
     def oldest_finish(self, instances: Instances = None) -> int | None:
         return self._finish_times(Filters(instance=instances))[0]
 

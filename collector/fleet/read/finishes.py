@@ -25,7 +25,6 @@ from collector.history.finishes import (
 )
 from collector.history.instances import Instances
 from collector.history.job_details import DETAILS, decoded
-from collector.history.page import Page
 from collector.history.replays import replayed_as
 from collector.query.filters import Filters
 from collector.query.search import from_filters
@@ -53,9 +52,6 @@ class ClickHouseFinishes(Topic, Finishes):
     @property
     def table(self) -> Search:
         return Search(self._store, JOBS)
-
-    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
-        return self.table.page(SearchRow.__annotations__, keys, limit)
 
     def get(
         self,

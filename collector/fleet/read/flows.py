@@ -39,7 +39,7 @@ class ClickHouseFlows(ClickHouseRows, Flows):
         flow = self._flow(trace_id, root, instance, MAX_TRACE_FINISHES)
         rows = flow("jobs", ["execution_depth"])
         keys = [key for _, key in sorted((depth, key) for _, key, depth in rows)]
-        found = self.table("jobs").page(_FIELDS, keys[offset:], limit)
+        found = self.table("jobs").page(keys[offset:], limit, _FIELDS)
         for row in found.rows:
             queue, id = row.pop("parent_queue"), row.pop("parent_id")
             row["parent"] = {"queue": queue, "id": id} if id else None

@@ -12,9 +12,12 @@ from collector.fleet.read.keys import AMONG_KEYS, KEY_TEXT, MAX_KEYS
 from collector.fleet.search.bound import Bound
 from collector.fleet.search.compiler import Condition, compile_query
 from collector.fleet.search.searched_tables import JOBS, UNKNOWN, SearchedTable
+from collector.history.attempts import AttemptRow
 from collector.history.budget import ENDLESS, Budget, Stop
+from collector.history.finishes import SearchRow
 from collector.history.page import MAX_PAGE_BYTES, Page
 from collector.history.table import Table
+from collector.history.unfinished import UnfinishedRow
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.query.tree import AllOf, AnyOf, Compare, Query, key_range
 
@@ -25,14 +28,13 @@ _GROWTH = 32  # Each statement costs about as much as 30 partitions without a ma
 _RARE = 8  # After periods that filled less than this part of the page, the next hardly will.
 _MOST_SPELLINGS = 200
 _ROWS_PER_READ = 250
+_LISTED = {"jobs": SearchRow, "unfinished": UnfinishedRow, "attempts": AttemptRow}
 _TOKENS = """
 select distinct token from mergeTreeTextIndex(currentDatabase(), {table:String}, 'by_term')
 """
 
 
 class Search(Table):
-    """One question's searches of one table."""
-
     def __init__(self, store: ClickHouse, table: SearchedTable) -> None:
         self._store = store
         self._table = table
@@ -78,6 +80,7 @@ class Search(Table):
 
         They end early once the budget is spent, but the newest is always given.
         """
+        self._spellings.clear()  # They hold for one search, since new rows bring new words.
         self.where(query)  # Reports a fault in the query even if there is no row to try.
         if not self._table.time_field:
             yield AllOf()
@@ -122,8 +125,9 @@ class Search(Table):
         }
         return {key: found[key] for key in keys if key in found}
 
-    def page(self, fields: Iterable[str], keys: Sequence[int], limit: int) -> Page[Any]:
+    def page(self, keys: Sequence[int], limit: int, fields: Iterable[str] = ()) -> Page[Any]:
         """The rows of the first `limit` keys, or fewer if they reach MAX_PAGE_BYTES."""
+        fields = fields or _LISTED[self._table.name].__annotations__
         rows: list[Any] = []
         size = 0
         for start in range(0, limit, _ROWS_PER_READ):

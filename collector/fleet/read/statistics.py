@@ -5,6 +5,7 @@ from typing import Any
 
 from collector.core.clock import HOUR
 from collector.fleet.read.queue_series import QueueSeries
+from collector.fleet.read.topic import scope
 from collector.fleet.read.totals import WithTimes, totals
 from collector.history.page import Page
 from collector.history.statistics import (
@@ -81,6 +82,16 @@ class ClickHouseStatistics(WithTimes, Statistics):
     def per_queue(self, filters: Filters, step_ms: int = HOUR) -> dict[str, QueueCount]:
         rows = self._tuples(totals("jobs", filters, ("queue",), ("seen", "failed")), filters)
         return {queue: QueueCount(*counts) for queue, *counts in rows}
+
+    def failed_attempts(self, filters: Filters) -> int:
+        return sum(n for (n,) in self._tuples(totals("attempts", filters, (), ("seen",)), filters))
+
+    def retrying(self, filters: Filters) -> dict[str, int]:
+        sql = f"""select queue, count() from present_unfinished
+        where {scope(filters, "queue")}
+          and (status = 'retrying' or status = 'active' and attempts > 0)
+        group by queue order by queue"""
+        return dict(self._tuples(sql, filters))
 
     def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
         rows = self._tuples(totals("jobs", filters, ("queue",), (*_BUCKETS, *_LONGEST)), filters)

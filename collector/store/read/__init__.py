@@ -1,10 +1,11 @@
 """`History` on the SQLite file. Its larger queries are the canned ones of metadata.yml."""
 
 from collector.history import History
+from collector.history.attempts import Attempts
 from collector.history.causes.strata import Suspects
+from collector.history.unfinished import UnfinishedJobs
 from collector.store.actions import SqliteActions
 from collector.store.read import functions
-from collector.store.read.attempts import SqliteAttempts
 from collector.store.read.connection import Connection
 from collector.store.read.coverage import SqliteCoverage
 from collector.store.read.error_groups import SqliteErrorGroups
@@ -15,15 +16,16 @@ from collector.store.read.incidents import SqliteIncidents
 from collector.store.read.schedulers import SqliteSchedulers
 from collector.store.read.statistics import SqliteStatistics
 from collector.store.read.suspects import SqlitePopulation
-from collector.store.read.unfinished import SqliteUnfinishedJobs
+from collector.store.read.table import SqliteTable
+from collector.store.search.searched_tables import ATTEMPTS, UNFINISHED
 
 
 def sqlite_history(connection: Connection) -> History:
     functions.register(connection)
     return History(
         finishes=SqliteFinishes(connection),
-        unfinished=SqliteUnfinishedJobs(connection),
-        attempts=SqliteAttempts(connection),
+        unfinished=UnfinishedJobs(SqliteTable(connection, UNFINISHED)),
+        attempts=Attempts(SqliteTable(connection, ATTEMPTS)),
         flows=SqliteFlows(connection),
         statistics=SqliteStatistics(connection),
         error_groups=SqliteErrorGroups(connection),

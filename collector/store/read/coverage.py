@@ -94,6 +94,15 @@ class SqliteCoverage(Topic, Coverage):
             rows, missed, cut, dropped, most_rows if stored > most_rows else None
         )
 
+    def unfinished_problems(self, filters: Filters) -> dict[str, list[str]]:
+        sql = """
+        select problem, json_group_array(queue) from unfinished_coverage
+        where problem is not null and {{in_queue}}
+        group by problem
+        """
+        rows = self._connection.select(sql, queue=filters.queue)
+        return {problem: sorted(orjson.loads(queues)) for problem, queues in rows}
+
     def oldest_finish(self, instances: Instances = None) -> int | None:
         (key,) = self._connection.select("select min(seq) from jobs").fetchone()
         return None if key is None else key >> SEQ_BITS

@@ -14,10 +14,8 @@ from collector.history.finishes import (
     SLOWEST_WINDOW_SIZE,
     Finishes,
     JobDetail,
-    SearchRow,
 )
 from collector.history.instances import Instances
-from collector.history.page import Page
 from collector.query.filters import Filters
 from collector.query.tree import AllOf, Compare, Query
 from collector.store.read.connection import Topic
@@ -34,10 +32,7 @@ from (select *, cast(seq as text) as record from job_records) where {AMONG_KEYS}
 class SqliteFinishes(Topic, Finishes):
     @property
     def table(self) -> SqliteTable:
-        return SqliteTable(self._connection.db, JOBS)
-
-    def page(self, keys: Sequence[int], limit: int) -> Page[SearchRow]:
-        return self._connection.canned("search", Filters(), limit, keys=keys)
+        return SqliteTable(self._connection, JOBS)
 
     def get(
         self,

@@ -22,7 +22,7 @@ class SqliteRows(Topic, Rows):
     payloads_per_read = 50
 
     def table(self, name: str) -> SqliteTable:
-        return SqliteTable(self._connection.db, TABLES[name])
+        return SqliteTable(self._connection, TABLES[name])
 
     def newest(
         self, table: str, query: Query, fields: Sequence[str], limit: int

@@ -45,6 +45,20 @@ with {{times}}
 select queue, {{p95}}
 from times group by queue
 """
+_FAILED_ATTEMPTS = """
+with steps (step_ms) as (select 3600000),
+{{attempt_counts}}
+select coalesce(sum(attempts), 0) from attempt_counts
+"""
+_RETRYING = """
+select queue, sum(iif(status = 'retrying', jobs, (
+  select count(*) from unfinished
+  where queue = counted.queue and status = 'active' and attempts > 0
+)))
+from unfinished_totals as counted
+where status in ('retrying', 'active') and jobs and {{in_queue}}
+group by queue
+"""
 
 
 class SqliteStatistics(Topic, Statistics):
@@ -73,6 +87,13 @@ class SqliteStatistics(Topic, Statistics):
         from counts group by queue"""
         rows = self._connection.select(sql, step_ms=step_ms, by_name=False, **vars(filters))
         return {queue: QueueCount(finished, failed) for queue, finished, failed in rows}
+
+    def failed_attempts(self, filters: Filters) -> int:
+        return int(self._connection.select(_FAILED_ATTEMPTS, **vars(filters)).fetchone()[0])
+
+    def retrying(self, filters: Filters) -> dict[str, int]:
+        rows = self._connection.select(_RETRYING, queue=filters.queue)
+        return {queue: jobs for queue, jobs in rows if jobs}
 
     def times_per_queue(self, filters: Filters) -> dict[str, QueueTimes]:
         rows = self._connection.select(_TIMES_PER_QUEUE, **vars(filters))

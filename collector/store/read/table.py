@@ -1,21 +1,24 @@
 """A searched table of the file, as `History` asks it."""
 
-import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from collector.history.budget import ENDLESS, Budget
+from collector.history.page import Page
 from collector.history.table import Table
+from collector.query.filters import Filters
 from collector.query.tree import Query
-from collector.store.database import as_json
+from collector.store.read.connection import Connection
 from collector.store.search.compiler import column_sql
 from collector.store.search.search import AMONG_KEYS, matches
 from collector.store.search.searched_tables import SearchedTable
 
+_CANNED = {"jobs": "search", "unfinished": "history_unfinished", "attempts": "history_attempts"}
+
 
 class SqliteTable(Table):
-    def __init__(self, db: sqlite3.Connection, table: SearchedTable) -> None:
-        self._db = db
+    def __init__(self, connection: Connection, table: SearchedTable) -> None:
+        self._connection = connection
         self._table = table
 
     def budget(self, seconds: float) -> Budget:
@@ -24,7 +27,10 @@ class SqliteTable(Table):
     def keys(
         self, query: Query, limit: int, before: int | None = None, budget: Budget = ENDLESS
     ) -> list[int]:
-        return list(matches(self._db, self._table, query, limit, before, budget))
+        return list(matches(self._connection.db, self._table, query, limit, before, budget))
+
+    def page(self, keys: Sequence[int], limit: int) -> Page[Any]:
+        return self._connection.canned(_CANNED[self._table.name], Filters(), limit, keys=keys)
 
     def read(
         self, fields: Iterable[str], keys: Sequence[int], data_length: int | None = None
@@ -35,5 +41,5 @@ class SqliteTable(Table):
             columns["data"] = f"substr(data, 1, {data_length:d})"
         sql = f"""select seq, {", ".join(columns.values())}
         from {table.name} {table.joins if table.details else ""} where {AMONG_KEYS}"""
-        found = {seq: row for seq, *row in self._db.execute(sql, {"keys": as_json(list(keys))})}
+        found = {seq: row for seq, *row in self._connection.select(sql, keys=list(keys))}
         return {key: dict(zip(columns, found[key], strict=True)) for key in keys if key in found}

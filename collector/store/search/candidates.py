@@ -18,9 +18,12 @@ from collector.store.search.searched_tables import (
 
 _MANY = 10_000  # So many rows are soon met by reading from the newest one.
 _WANTED = "(select value from json_each(:wanted))"
-_BY_STATUS = f"""select seq from unfinished_totals as totals
-cross join unfinished indexed by unfinished_by_status using (queue, status)
-where totals.status in {_WANTED}"""
+# These indexes begin with the queue, so the totals supply each queue that has such jobs.
+_OF_UNFINISHED = {
+    "status": f"unfinished_by_status using (queue, status) where totals.status in {_WANTED}",
+    "kept_id": f"""unfinished_by_kept_id using (queue)
+      where totals.status = 'deduplicated' and kept_id != '' and kept_id in {_WANTED}""",
+}
 
 
 def candidates(db: sqlite3.Connection, table: SearchedTable, query: Query) -> set[int] | None:
@@ -40,8 +43,9 @@ def candidates(db: sqlite3.Connection, table: SearchedTable, query: Query) -> se
             return union
         case OneOf("id", ids):
             return _few(db, f"select seq from {table.name} where id in {_WANTED}", as_json(ids))
-        case OneOf("status", statuses):
-            return _few(db, _BY_STATUS, as_json(statuses))
+        case OneOf("status" | "kept_id" as field, values):
+            sql = "select seq from unfinished_totals as totals cross join unfinished indexed by"
+            return _few(db, f"{sql} {_OF_UNFINISHED[field]}", as_json(values))
         case Words("stack") | WholeValue("stack"):
             return None
         case Words() | WholeValue() | AtPath() | OneOf("otel_trace_id") if table is ATTEMPTS:

@@ -47,5 +47,5 @@ def _counts(history: History, filters: Filters, steps: Sequence[FinishStep]) -> 
         sum(step["completed"] + step["failed"] for step in steps),
         sum(step["failed"] for step in steps),
         sum(step["recovered"] for step in steps),
-        sum(history.attempts.per_queue(filters).values()),
+        history.statistics.failed_attempts(filters),
     )
