@@ -4,14 +4,14 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-import orjson
+import msgspec
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings, glob_matcher
 from collector.model.record import Payload, storable
 from collector.model.snapshot import Raw
+from collector.model.snapshot import raw as whole_or_size
 from collector.redaction.cutting import MARK, cut_json, cut_text
 from collector.redaction.exact_json import dump, parse
 from collector.redaction.labels import MAX_LABEL_BYTES, decode, label
@@ -33,7 +33,7 @@ MAX_ERROR_BYTES = 4096
 _MAX_STACKS = 100
 
 
-class Cleaned(NamedTuple):
+class Cleaned(msgspec.Struct, frozen=True, gc=False):
     """JSON that is safe to keep, and the values that were taken out of it."""
 
     text: str
@@ -45,6 +45,7 @@ _MISSED = Cleaned("", "missed")
 # Escapes behind which a name or a URL may hide, and quotes, as in a string that holds JSON.
 _BACKSLASH = ord("\\")  # One byte is found far faster than a pattern.
 _ESCAPE = re.compile(rb'\\(?:["/]|u00[2-7])')
+_validate = msgspec.json.Decoder(msgspec.Raw).decode  # It builds no objects.
 
 
 class Privacy:
@@ -99,7 +100,7 @@ class Privacy:
 
     def stacks(self, raw: Raw, secrets: Iterable[str] = ()) -> list[str]:
         """The newest stack traces, which share the field's size limit."""
-        if isinstance(raw, int):
+        if isinstance(raw := whole_or_size(raw), int):
             return [f"[withheld: {raw} bytes of stack traces]"]
         try:
             parsed = json.loads(decode(raw), strict=False) if raw and raw != b"[]" else []
@@ -132,17 +133,17 @@ class Privacy:
     def _redact(self, raw: Raw, known: Sequence[str] = ()) -> Cleaned:
         if not raw:
             return _MISSED
-        size = raw if isinstance(raw, int) else len(raw)
-        if isinstance(raw, int) or size > MAX_READ_BYTES:
+        if type(raw) is not bytes or len(raw) > MAX_READ_BYTES:
+            size = raw if isinstance(raw, int) else getattr(raw, "size", len(raw))
             return _withheld(size, "too large")
-        if not known and self._is_plain(raw):
-            return Cleaned(raw.decode(), "full")
         try:
+            if not known and self._is_plain(raw):
+                return Cleaned(raw.decode("utf-8", "replace"), "full")
             return self._walk(raw, known)
         except RecursionError:
-            return _withheld(size, "nested too deeply")
+            return _withheld(len(raw), "nested too deeply")
         except ValueError:
-            return _withheld(size, "not valid JSON")
+            return _withheld(len(raw), "not valid JSON")
 
     def _walk(self, raw: bytes, known: Sequence[str]) -> Cleaned:
         text = decode(raw)
@@ -160,23 +161,19 @@ class Privacy:
 
     def _is_plain(self, raw: bytes) -> bool:
         """Whether this is valid, shallow JSON in which nothing can need redacting."""
-        if len(raw) > 2 * MAX_DEPTH and _brackets(raw) > MAX_DEPTH:
+        if len(raw) > 2 * MAX_DEPTH and len(raw) - len(raw.translate(None, b"{[")) > MAX_DEPTH:
             return False
         if (_BACKSLASH in raw and _ESCAPE.search(raw)) or self._finder.suspects(raw):
             return False
         try:
-            orjson.loads(raw)
-        except orjson.JSONDecodeError:
+            _validate(raw)
+        except msgspec.DecodeError:
             return False
         return True
 
     def _mask(self, text: str, secrets: Iterable[str]) -> str:
         spans = self._finder.find(text)
         return replace(text, merged(text, [*spans, *quoted(text, secrets)]) if secrets else spans)
-
-
-def _brackets(raw: bytes) -> int:
-    return len(raw) - len(raw.translate(None, b"{["))
 
 
 def _withheld(size: int, reason: str) -> Cleaned:

@@ -156,7 +156,7 @@ class Assembler:
             stream.tracker.drop(job.id)
             return
         if found:
-            stream.tracker.remember(job, found, fetch.lineage)
+            stream.tracker.remember(job, found)
         attempts = self._recorder.review(stream.queue.label, job, found)
         self._add_attempts(stream, attempts, batch)
         # After a crash, a stored attempt needs its job's row, whose options tell later throws.
@@ -167,7 +167,7 @@ class Assembler:
         stream, job = fetch.stream, fetch.job
         stream.tracker.note_removal(fetch.hash is None)
         queue = stream.queue.label
-        record, attempts = self._recorder.finish(queue, finish, fetch.hash, fetch.lineage)
+        record, attempts = self._recorder.finish(queue, finish, fetch.hash)
         batch.records.append(record)
         # A custom id may have a row from an earlier job, which this finish proves to be gone.
         has_custom_id = not job.id.isdigit() or '"jobId"' in record.opts

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from collector.core.errors import Refused
 from collector.model.record import FAILED
-from collector.model.snapshot import JobSnapshot, Lineage, whole_number
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy
 from collector.tracking.job import Job
 from collector.tracking.job_reader import WITHOUT_RESULT, Found, JobReader, Lookup
@@ -29,13 +29,7 @@ class Fetch(Struct, gc=False):
     job: Job
     fate: Fate | None
     needs_hash: bool
-    # The fetcher fills these in.
-    hash: JobSnapshot | None = None
-    lineage: Lineage | None = None
-
-    @property
-    def finish(self) -> Finish | None:
-        return self.fate if type(self.fate) is Finish else None
+    hash: JobSnapshot | None = None  # The fetcher fills this in.
 
 
 class Fetcher:
@@ -55,20 +49,23 @@ class Fetcher:
         for chunk in self._jobs.snapshots(lookups, WITHOUT_RESULT):
             read, places = places[: len(chunk)], places[len(chunk) :]
             looked_ahead: dict[Stream, bool] = {}
-            for place, found in zip(read, chunk, strict=True):
-                fetches[place].hash = self._verified(fetches[place], found, looked_ahead)
-            self._add_logs([fetches[place] for place in read])
+            wanted = [fetches[place] for place in read]
+            for fetch, found in zip(wanted, chunk, strict=True):
+                fetch.hash = self._verified(fetch, found, looked_ahead)
+            self._add_logs(wanted)
+            self._add_lineages(wanted)
             end = read[-1] + 1 if places else len(fetches)
-            yield self._with_lineages(fetches[start:end])
+            yield fetches[start:end]
             start = end
         if not lookups:
-            yield self._with_lineages(fetches)
+            yield fetches
 
     def _verified(
         self, fetch: Fetch, found: Found, looked_ahead: dict[Stream, bool]
     ) -> JobSnapshot | None:
         """The hash, unless it may be another job's. Marks a finish that was since retried."""
-        stream, job, finish = fetch.stream, fetch.job, fetch.finish
+        stream, job = fetch.stream, fetch.job
+        finish = fetch.fate if type(fetch.fate) is Finish else None
         if isinstance(found, Refused):
             stream.series.lookup_errors["wrong_type" if found.is_malformed else "denied"] += 1
             log.warning("%s", found)
@@ -122,21 +119,21 @@ class Fetcher:
             may_err |= has_lasted
         return self._logs.keeps(stream.queue.label, may_err)
 
-    def _with_lineages(self, fetches: list[Fetch]) -> list[Fetch]:
-        """A lineage that was found early is kept, since the ancestors may be gone by the finish."""
-        found = self._ancestry.lineages(None if f.job.lineage else f.hash for f in fetches)
-        for fetch, lineage in zip(fetches, found, strict=True):
-            fetch.lineage = lineage or fetch.job.lineage
-        return fetches
+    def _add_lineages(self, fetches: list[Fetch]) -> None:
+        children = [f for f in fetches if f.hash and f.hash.parent and not f.job.lineage]
+        found = self._ancestry.lineages(child.hash for child in children)
+        for child, lineage in zip(children, found, strict=True):
+            child.job.lineage = lineage
 
 
 def _lookup(fetch: Fetch) -> Lookup:
     """Name as unsized only what may be large and is not known, since measuring has a cost."""
-    queue, job, finish = fetch.stream.queue, fetch.job, fetch.finish
-    is_clean = job.added_ms is not None and not job.has_setbacks and not job.throws
+    queue, job, has_setbacks = fetch.stream.queue, fetch.job, fetch.job.has_setbacks
+    finish = fetch.fate if type(fetch.fate) is Finish else None
+    is_clean = job.added_ms is not None and not has_setbacks and not job.throws
     stack = () if is_clean and not (finish and finish.state == FAILED) else ("stacktrace",)
     # Whether a count of throws includes the latest run matters only if there was an earlier one.
-    asks_if_running = job.has_setbacks or (not finish and not is_clean and bool(job.runs))
+    asks_if_running = has_setbacks or (not finish and not is_clean and bool(job.runs))
     if job.early and isinstance(job.early.data, bytes):
         return Lookup(queue, job.id, stack, job.early.size, asks_if_running)
     return Lookup(queue, job.id, ("data", *stack), 0, asks_if_running)
@@ -156,7 +153,7 @@ def _is_doubtful(job: Job, finish: Finish | None, found: JobSnapshot) -> bool:
         return True
     if finish:
         # A quick manual retry, or a worker with a slow clock, shows only in the count of starts.
-        if not found.finished_on or found.start_count > max(1, job.starts):
+        if not found.finished_on or found.start_count > (job.starts or 1):
             return True
         return _is_after(found.finished_on, finish.event.time_ms)
     return _is_after(found.created_at, job.first_seen_ms)

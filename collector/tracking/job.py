@@ -66,12 +66,15 @@ class Job(Struct, eq=False, gc=False):
     early: JobSnapshot | None = None
     early_starts: int = -1  # The value of `starts` at the last read; -1 if there was none.
     is_overtaken: bool = False  # Without full counts: that read may know of a start that we do not.
-    lineage: Lineage | None = None
+    lineage: Lineage | None = None  # Kept once found, since the ancestors may go first.
     # Kept when `early` is dropped to save memory, because later errors must be masked with them.
     secrets: tuple[str, ...] | None = None
     progress: bytes | int | None = None  # As BullMQ sent it, or only its size.
     logs: str = ""  # Already redacted, as a JSON array.
 
+    # While it has changes that are not stored: the first such event, and when that was read.
+    unsaved_from: bytes = b""
+    unsaved_since: float = 0
     has_row: bool = False  # It has been handed over for the table of unfinished jobs.
     size: int = 0  # Roughly the bytes of memory that it takes.
 
@@ -87,6 +90,6 @@ class Job(Struct, eq=False, gc=False):
     @property
     def has_setbacks(self) -> bool:
         """Whether a run has ended without finishing the job."""
-        return len(self.runs) > 1 or (
-            bool(self.runs) and self.runs[0].outcome not in (None, "completed", "failed")
-        )
+        if len(self.runs) == 1:
+            return self.runs[0].outcome not in (None, "completed", "failed")
+        return bool(self.runs)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from collector.model.queues import JobKey, Queue
-from collector.model.snapshot import JobSnapshot, Lineage, raw
+from collector.model.snapshot import JobSnapshot, Lineage
 from collector.redaction.privacy import Privacy, label
 from collector.tracking.job_reader import WITHOUT_RESULT, JobReader, Lookup
 
@@ -79,7 +79,7 @@ class Ancestry:
             read = chain(self._jobs.peek(links, ("parent",)))
         for (queue, _), found in zip(links, read, strict=True):
             job = found if isinstance(found, JobSnapshot) else JobSnapshot()
-            trace_id = self._privacy.trace_id(queue.label, raw(job.data)) if traces else ""
+            trace_id = self._privacy.trace_id(queue.label, job.data) if traces else ""
             yield self._parent(job), trace_id
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import orjson
 
 from collector.core.settings import Settings
-from collector.model.snapshot import JobSnapshot, raw
+from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import Privacy, Raw
 
 MAX_LINES = 100
@@ -51,9 +51,9 @@ def masked_logs(logs: str, secrets: Sequence[str], privacy: Privacy) -> str:
 
 
 def progress_as_text(progress: Raw, secrets: Sequence[str], privacy: Privacy) -> str:
-    return privacy.json(raw(progress), secrets).text
+    return privacy.json(progress, secrets).text
 
 
 def secrets_of(job: JobSnapshot, privacy: Privacy) -> tuple[str, ...]:
     values = (job.data, job.opts, job.result)
-    return tuple(secret for value in values for secret in privacy.json(raw(value)).secrets)
+    return tuple(secret for value in values for secret in privacy.json(value).secrets)

@@ -61,4 +61,4 @@ def _drop_payloads(tracker: Tracker, goal: int) -> None:
             if tracker.size <= goal:
                 return
             if job.early and job.id not in tracker.unsaved:
-                tracker.remember(job, None, job.lineage)
+                tracker.remember(job, None)

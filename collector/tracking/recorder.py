@@ -7,7 +7,7 @@ from collector.core.clock import MINUTE
 from collector.core.settings import Settings
 from collector.grouping.stacks import BARE_THROW
 from collector.model.record import FAILED, Attempt, JobFields, OpenStatus, Record, Unfinished
-from collector.model.snapshot import JobSnapshot, Lineage, raw, whole_number
+from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
@@ -41,7 +41,7 @@ class Recorder:
         if not job.has_setbacks or not runs.has_new_attempts(job):
             return []
         described = JobFields(queue, label(job.id))
-        self._describe(described, job, replace(found, stacktrace=None), job.lineage, outcome=None)
+        self._describe(described, job, replace(found, stacktrace=None), outcome=None)
         return runs.new_attempts(job, described, self._errors(job, found, counts))
 
     def unfinished(self, queue: str, job: Job) -> Unfinished:
@@ -59,7 +59,7 @@ class Recorder:
             starts=job.starts if job.has_full_counts else None,
             has_custom_id=not job.id.isdigit() or known.has_custom_id,
         )
-        self._describe(row, job, known, job.lineage, outcome=known.failed_reason)
+        self._describe(row, job, known, outcome=known.failed_reason)
         if job.runs:  # The hash may already name the worker of a later run.
             row.worker = job.runs[-1].worker
         # A throw that still waits for its number is not in the row's count, so it stays in doubt.
@@ -97,7 +97,7 @@ class Recorder:
         return row, attempts
 
     def finish(
-        self, queue: str, finish: Finish, final: JobSnapshot | None, lineage: Lineage | None
+        self, queue: str, finish: Finish, final: JobSnapshot | None
     ) -> tuple[Record, list[Attempt]]:
         """`final` is the job's hash as read after the finish, which a retry may have changed."""
         job, event, has_failed = finish.job, finish.event, finish.state == FAILED
@@ -108,8 +108,8 @@ class Recorder:
             if last.ready_ms is not None:
                 record.wait_ms = max(0, last.started_ms - last.ready_ms)
         is_exact = final is not None and _describes(final, finish)
-        counts = None
-        if job.has_setbacks or job.uncounted:
+        counts, has_setbacks = None, job.has_setbacks
+        if has_setbacks or job.uncounted:
             counts = self._judge_finish(finish, final, is_exact)
             record.unknown_runs = max(runs.count_unknown(job.runs), job.uncounted)
         if is_exact or job.has_full_counts or finish.attempts is not None:
@@ -129,7 +129,7 @@ class Recorder:
             if job.added_ms is None and throws.was_reset(final):
                 max_stacks = 0
             known = replace(known, failed_reason=None)
-        self._describe(record, job, known, lineage, outcome=event.outcome, max_stacks=max_stacks)
+        self._describe(record, job, known, outcome=event.outcome, max_stacks=max_stacks)
         record.worker = record.worker or (job.runs[-1].worker if job.runs else "")
         if final and is_exact:
             add_outcome(record, final)
@@ -140,7 +140,7 @@ class Recorder:
             record.has_thrown = False  # That count includes steps and rate limits.
 
         attempts = []
-        if job.has_setbacks:
+        if has_setbacks:
             errors = self._errors(job, final or job.early, counts, finish)
             attempts = runs.new_attempts(job, record, errors)
         if job.retried_from == b"completed":  # BullMQ counts that completion as an attempt.
@@ -152,9 +152,10 @@ class Recorder:
             record.thrown_at = next(thrown, 0)
         if has_failed and self._keeps_attempts and (record.attempts or job.runs):
             record.final_stack = final_stack(record, self._privacy) if final else ""
-        is_errored = has_failed or bool(record.has_thrown or record.last_error or record.stalls)
         record.runs = runs.as_text(job.runs)
-        self._add_logs(record, job, is_errored, None if has_failed else event.outcome)
+        if job.logs or job.progress:
+            is_errored = has_failed or bool(record.has_thrown or record.last_error or record.stalls)
+            self._add_logs(record, job, is_errored, None if has_failed else event.outcome)
         return record, attempts
 
     def _judge_finish(
@@ -234,37 +235,31 @@ class Recorder:
         row: JobFields,
         job: Job,
         known: JobSnapshot,
-        lineage: Lineage | None,
         *,
         outcome: bytes | None,
         max_stacks: int | None = None,
     ) -> None:
-        row.name, row.created_at, row.stalls = label(job.name), job.added_ms or 0, job.stalls
+        row.created_at, row.stalls = job.added_ms or 0, job.stalls
         row.added_event = job.added_position.decode() if job.added_position else None
-        earlier = job.secrets or ()
         secrets = describe(
-            row,
-            known,
-            lineage,
-            self._privacy,
-            outcome=outcome,
-            max_stacks=max_stacks,
-            secrets=earlier,
+            row, known, job.lineage, self._privacy, outcome, max_stacks, job.secrets or ()
         )
-        has_failed = isinstance(row, Record) and row.state == FAILED
-        if job.throws and known.has_only_bare_throws and not has_failed and max_stacks is None:
+        if job.throws and known.has_only_bare_throws and max_stacks is None:
+            has_failed = isinstance(row, Record) and row.state == FAILED
             # The count of throws alone would also take in a completed job that was run again.
-            has_retried = any(run.outcome == "retried" for run in job.runs)
-            row.last_error = BARE_THROW if has_retried else row.last_error
-        if known.name is not None:
+            if not has_failed and any(run.outcome == "retried" for run in job.runs):
+                row.last_error = BARE_THROW
+        if known.name is None:
+            row.name = label(job.name)
+        else:
             job.name, job.secrets = known.name, secrets
         row.has_secrets = None if job.secrets is None else bool(job.secrets)
 
     def _add_logs(
         self, row: JobFields, job: Job, is_errored: bool, result: bytes | None = None
     ) -> None:
-        if (job.logs or job.progress) and self._logs.keeps(row.queue, is_errored):
-            returned = self._privacy.json(raw(result)).secrets
+        if self._logs.keeps(row.queue, is_errored):
+            returned = self._privacy.json(result).secrets
             row.logs = masked_logs(job.logs, returned, self._privacy)
             if job.secrets is not None:  # Otherwise it could not be masked.
                 row.progress = progress_as_text(job.progress, job.secrets + returned, self._privacy)

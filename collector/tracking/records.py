@@ -4,7 +4,7 @@ import orjson
 
 from collector.grouping.stacks import own_stack, read_stack
 from collector.model.record import COMPLETED, JobFields, Record
-from collector.model.snapshot import JobSnapshot, Lineage, raw, scheduler_of, whole_number
+from collector.model.snapshot import JobSnapshot, Lineage, scheduler_of, whole_number
 from collector.redaction.privacy import Privacy, Raw, label
 
 
@@ -13,7 +13,6 @@ def describe(
     job: JobSnapshot,
     lineage: Lineage | None,
     privacy: Privacy,
-    *,
     outcome: Raw,
     max_stacks: int | None = None,
     secrets: tuple[str, ...] = (),
@@ -23,21 +22,23 @@ def describe(
     Returns the secrets of its payload and options, with those that were known before.
     """
     queue = record.queue
-    payload = privacy.payload(queue, raw(job.data))
+    payload = privacy.payload(queue, job.data)
     secrets += payload.secrets
     record.data, record.payload = payload.text, payload.status
     if job.name is not None:
         record.name = label(job.name)
         record.created_at = whole_number(job.created_at) or record.created_at
-        opts = privacy.json(raw(job.opts))
+        opts = privacy.json(job.opts)
         record.opts = opts.text
         secrets += opts.secrets
-        if (trace := job.otel_trace_id) in opts.text:  # Unless redaction has removed it.
+        has_trace = '"tm"' in opts.text or '"telemetry"' in opts.text
+        if has_trace and (trace := job.otel_trace_id) in opts.text:  # Redaction may remove it.
             record.otel_trace_id = trace
     record.worker = label(job.worker)
-    record.scheduler_id = label(job.scheduler) or scheduler_of(record.id)
+    if job.scheduler or not record.id.isdecimal():
+        record.scheduler_id = label(job.scheduler) or scheduler_of(record.id)
 
-    record.trace_id = privacy.trace_id(queue, raw(job.data)) if privacy.traces else ""
+    record.trace_id = privacy.trace_id(queue, job.data) if privacy.traces else ""
     if lineage:
         record.parent_queue, record.parent_id, record.root_queue, record.root_id = lineage[:4]
         record.execution_depth = lineage.depth
@@ -47,11 +48,11 @@ def describe(
     own_secrets = secrets and tuple(dict.fromkeys(secrets))
     error = outcome
     if isinstance(record, Record) and record.state == COMPLETED:
-        result = privacy.payload(queue, raw(outcome), secrets)
+        result = privacy.payload(queue, outcome, secrets)
         record.result = result.text
         secrets += result.secrets
         error = job.failed_reason if max_stacks != 0 else None
-    stacks = privacy.stacks(raw(job.stacktrace), secrets)[:max_stacks] if job.stacktrace else []
+    stacks = privacy.stacks(job.stacktrace, secrets)[:max_stacks] if job.stacktrace else []
     if stacks:
         record.stacktrace = orjson.dumps(stacks).decode()
     if error is None and stacks:  # A manual retry deletes the reason and keeps the stack.
@@ -81,7 +82,8 @@ def add_outcome(record: Record, job: JobSnapshot) -> None:
     record.attempts = whole_number(job.attempts or job.v4_attempts) or 0
     if job.v4_attempts is not None:  # That count includes steps and rate limits.
         record.has_thrown = bool(job.failed_reason or job.stacks)
-    record.stalls = max(record.stalls, whole_number(job.stalls or job.old_stalls) or 0)
+    if stalls := job.stalls or job.old_stalls:
+        record.stalls = max(record.stalls, whole_number(stalls) or 0)
 
 
 def message_of(stack: str) -> str:

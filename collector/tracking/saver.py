@@ -38,7 +38,7 @@ class Saver:
 
     def mark_all_if_full(self, streams: Iterable[Stream]) -> None:
         for stream in streams if self._is_enabled and self._is_full() else ():
-            stream.to_save |= {id: each.job for id, each in stream.tracker.unsaved.items()}
+            stream.to_save |= stream.tracker.unsaved
 
     def save_marked(self, stream: Stream) -> None:
         jobs, stream.to_save = stream.to_save, {}
@@ -50,7 +50,7 @@ class Saver:
             self._send(stream, jobs)
 
     def save_all(self, stream: Stream) -> None:
-        jobs = (each.job for each in stream.tracker.unsaved.values())
+        jobs = stream.tracker.unsaved.values()
         self._save(stream, [job for job in jobs if not job.is_only_listed])
 
     def make_room(self) -> None:
@@ -58,7 +58,7 @@ class Saver:
         if not self._is_full():
             return
         for stream in self._streams:
-            jobs = (each.job for each in stream.tracker.unsaved.values())
+            jobs = stream.tracker.unsaved.values()
             self._save(stream, [job for job in jobs if job.early_starts >= 0])
         trackers = [stream.tracker for stream in self._streams]
         memory.make_room(trackers, now_ms(), jobs_are_stored=self._is_enabled)
@@ -95,7 +95,7 @@ class Saver:
 def _due(stream: Stream, due_at: float) -> Iterator[Job]:
     """In a backlog a job must also be old by its events' times, or slow reading would store it."""
     due_ms = stream.read_to_ms - SAVE_AFTER_SECONDS * SECOND
-    for each in stream.tracker.unsaved.values():
-        if each.since > due_at or (stream.is_behind and each.job.first_seen_ms > due_ms):
+    for job in stream.tracker.unsaved.values():
+        if job.unsaved_since > due_at or (stream.is_behind and job.first_seen_ms > due_ms):
             return
-        yield each.job
+        yield job

@@ -88,7 +88,7 @@ class Stream:
     @property
     def first_unsaved(self) -> bytes | None:
         """The position of the oldest event whose effect on an unfinished job is not stored."""
-        return next((each.position for each in self.tracker.unsaved.values()), None)
+        return next((job.unsaved_from for job in self.tracker.unsaved.values()), None)
 
     @property
     def offers(self) -> Reading | None:
@@ -141,8 +141,7 @@ class Stream:
 
     def forget_jobs(self) -> None:
         """Within a gap a job may have finished, and its id gone to another."""
-        unsaved = (each.job for each in self.tracker.unsaved.values())
-        self.forgotten += [job for job in unsaved if not job.is_only_listed]
+        self.forgotten += [job for job in self.tracker.unsaved.values() if not job.is_only_listed]
         self.tracker.clear()
 
     def replay(self, pages: Iterable[list[Event]], order: Callable[[bytes], Any]) -> None:
@@ -167,7 +166,7 @@ class Stream:
                 self.tracker.clear()
                 break
         self.stored_jobs, self.needs_replay = [], False
-        self.changed.extend(unsaved.job for unsaved in self.tracker.unsaved.values())
+        self.changed.extend(self.tracker.unsaved.values())
 
     def advance(self, events: list[Event]) -> None:
         """Move the cursor past events that the tracker has been fed."""
@@ -210,7 +209,7 @@ class Stream:
         self.gaps = []
         passed = bisect_right(self.arrivals, (up_to, ALWAYS))
         label = self.queue.label
-        batch.added.update((label, ms - ms % MINUTE) for _, ms in self.arrivals[:passed])
+        batch.added.update([(label, ms - ms % MINUTE) for _, ms in self.arrivals[:passed]])
         del self.arrivals[:passed]
 
 

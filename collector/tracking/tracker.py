@@ -1,13 +1,12 @@
 """The job tracker: follows one queue's jobs through their events, from `added` to their fate."""
 
 from collections.abc import Iterable
-from typing import cast
 
 from msgspec import Struct, field
 
 from collector.model.events import Event
 from collector.model.record import COMPLETED, FAILED, MAX_RUNS, EndedStatus
-from collector.model.snapshot import JobSnapshot, Lineage
+from collector.model.snapshot import JobSnapshot
 from collector.tracking.job import Job, Outcome, Run, State
 
 _JOB_BYTES = 700
@@ -70,19 +69,11 @@ class Update(Struct, gc=False):
     stalls: int = 0
 
 
-class Unsaved(Struct, gc=False):
-    """A job that has changed since it was last stored, or that was never stored."""
-
-    job: Job
-    position: bytes  # Of the first event that the stored job lacks.
-    since: float  # By the clock that `feed` was given.
-
-
 class Tracker:
     def __init__(self) -> None:
         self.waiting: dict[bytes, Job] = {}
         self.running: dict[bytes, Job] = {}
-        self.unsaved: dict[bytes, Unsaved] = {}  # Oldest first.
+        self.unsaved: dict[bytes, Job] = {}  # Changed since they were stored, oldest first.
         self.size = 0
         self.is_paused = False  # Only if it is known to be.
         self.last_throw_ms = -_WATCH_WORKERS_MS
@@ -133,7 +124,8 @@ class Tracker:
             job.due_ms = due_ms
             job.seen_ms, job.seen_position = seen.time_ms, seen.position
         job.early_starts = -1
-        self.unsaved.setdefault(job_id, Unsaved(job, seen.position, now))
+        if job_id not in self.unsaved:
+            self.unsaved[job_id], job.unsaved_from, job.unsaved_since = job, seen.position, now
         return job
 
     def get(self, job_id: bytes) -> Job | None:
@@ -154,10 +146,10 @@ class Tracker:
     def note_removal(self, was_removed: bool) -> None:
         self._retained_in_a_row = 0 if was_removed else self._retained_in_a_row + 1
 
-    def remember(self, job: Job, early: JobSnapshot | None, lineage: Lineage | None) -> None:
+    def remember(self, job: Job, early: JobSnapshot | None) -> None:
         """Keep a job's hash, or with None let go of it."""
         if self.holds(job):
-            job.early, job.lineage = early, lineage
+            job.early = early
             self.size -= job.size
             job.size = _size(job)
             self.size += job.size
@@ -181,7 +173,8 @@ class Tracker:
     def _touch(self, job: Job, event: Event) -> None:
         job.seen_ms, job.seen_position = event.time_ms, event.position
         if job.id not in self.unsaved:
-            self.unsaved[job.id] = Unsaved(job, event.position, self._now)
+            self.unsaved[job.id] = job
+            job.unsaved_from, job.unsaved_since = event.position, self._now
 
     def _add(self, job_id: bytes, event: Event, index: int, update: Update) -> None:
         # An earlier job with this id was drained or cleaned, which has no event.
@@ -215,12 +208,13 @@ class Tracker:
         elif not (job := self.waiting.get(job_id)):
             job = update.changed[job_id] = self.put(Job(job_id, now))
             job.retried_from = event.previous if event.reopens_id else None
-        job.state, job.since_ms = cast(State, kind), now
+        job.since_ms = now
         self._touch(job, event)
 
         if kind == "waiting":
             # A delayed job has waited since it was due, however late a worker promoted it.
-            job.ready_ms, job.due_ms = min(now, job.due_ms or now), None
+            job.state, job.ready_ms = kind, min(now, job.due_ms) if job.due_ms else now
+            job.due_ms = None
         elif kind == "active":
             # It may have been promoted before it was due, with no event.
             self._start(job, Run(job.ready_ms or (job.due_ms and min(job.due_ms, now)), now))
@@ -230,16 +224,18 @@ class Tracker:
             if job.early is None or not self.retains_jobs or (may_throw and job.early.may_retry):
                 update.changed[job_id] = job
         elif kind == "delayed":
-            job.ready_ms, job.due_ms = None, max(now, event.due_ms or now)
+            job.state, job.ready_ms, job.due_ms = kind, None, max(now, event.due_ms or now)
         else:
-            job.ready_ms = job.due_ms = None
+            job.state, job.ready_ms, job.due_ms = "waiting-children", None, None
 
     def _start(self, job: Job, run: Run) -> None:
         self.running[job.id] = self.waiting.pop(job.id)
         job.runs.append(run)
-        job.ready_ms = job.due_ms = None
+        job.state, job.ready_ms, job.due_ms = "active", None, None
         job.starts += 1
-        while len(job.runs) > (_MAX_PENDING_RUNS if job.runs[0].is_pending else MAX_RUNS):
+        while len(job.runs) > MAX_RUNS:
+            if job.runs[0].is_pending and len(job.runs) <= _MAX_PENDING_RUNS:
+                break
             job.uncounted += job.runs.pop(0).is_pending
 
     def _enter_unseen(self, job: Job, state: State, seen: Event) -> None:

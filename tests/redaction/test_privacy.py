@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from msgspec.structs import astuple
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import load
@@ -46,7 +47,7 @@ def test_a_secret_never_survives_and_the_result_is_json(text):
     ['{"tokens": 12, "big": 123456789012345678901234567890}', '"a\\nb"', '{"x":"token"}', "1.10"],
 )
 def test_a_payload_without_secrets_is_kept_to_the_letter(text):
-    assert privacy().json(text.encode())[:2] == (text, "full")
+    assert astuple(privacy().json(text.encode()))[:2] == (text, "full")
 
 
 def test_names_can_be_added_or_exempted_and_redaction_turned_off():
@@ -138,7 +139,7 @@ def test_any_value_is_cut_to_the_limit_and_keeps_its_smallest_field(limit):
         big = value(rng.randrange(5))
         for whole in (big, {"big": big, "id": 7}):
             raw = json.dumps(whole, separators=(",", ":")).encode()
-            text, status, _ = guard.json(raw)
+            text, status, _ = astuple(guard.json(raw))
             assert len(text.encode()) <= limit
             assert true_size(json.loads(text)) == (len(raw) if status == "cut" else None)
         assert json.loads(text)["id"] == 7
@@ -183,7 +184,7 @@ def test_what_is_too_large_to_redact_is_withheld():
 def test_a_skipped_queue_keeps_no_payload_but_still_masks():
     guard = privacy(STORE_SKIP_PAYLOAD_QUEUES="pay*", STORE_TRACE_KEYS="ref")
     raw = b'{"token":"hunter22","ref":"r1"}'
-    assert guard.payload("payments", raw) == ("", "skipped", ("hunter22",))
+    assert astuple(guard.payload("payments", raw)) == ("", "skipped", ("hunter22",))
     assert (guard.trace_id("payments", raw), guard.trace_id("mail", raw)) == ("", "r1")
 
 

@@ -5,6 +5,7 @@ import re
 import time
 
 import pytest
+from msgspec.structs import astuple
 
 from collector.core.settings import load
 from collector.model.snapshot import Oversize
@@ -196,7 +197,7 @@ def test_a_secret_in_json_is_taken_out_and_masked_in_errors(text):
     assert (
         GUARD.error(f"{SECRET} was refused".encode(), cleaned.secrets) == "[redacted] was refused"
     )
-    assert OFF.json(raw) == (raw.decode(), "full", ())
+    assert astuple(OFF.json(raw)) == (raw.decode(), "full", ())
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,7 @@ def test_a_secret_in_json_is_taken_out_and_masked_in_errors(text):
     ],
 )
 def test_ordinary_json_is_kept_to_the_letter(text):
-    assert GUARD.json(text.encode()) == (text, "full", ())
+    assert astuple(GUARD.json(text.encode())) == (text, "full", ())
 
 
 @pytest.mark.parametrize(

@@ -248,7 +248,7 @@ class SlotFeed(PollingFeed):
         if not self._resent:
             self._past.append((time.monotonic(), self._lsn))
         unsaved = (next(iter(s.tracker.unsaved.values()), None) for s in self._streams.values())
-        times = [each.since for each in unsaved if each and self._db.settings.store_unfinished]
+        times = [job.unsaved_since for job in unsaved if job and self._db.settings.store_unfinished]
         held_at = min([*times, *self.decoded.logging_since.values(), time.monotonic()])
         held_at = max(held_at, time.monotonic() - _LONGEST_HOLD_SECONDS)
         while len(self._past) > 1 and self._past[1][0] <= held_at:

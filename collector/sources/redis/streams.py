@@ -18,7 +18,7 @@ _OLD_STALL_LIMIT = [b"prev", b"active", b"failedReason", b"job stalled more than
 
 def parse_event(entry: Entry) -> Event:
     entry_id, pairs = entry
-    time_ms = int(entry_id[: entry_id.index(b"-")])
+    time_ms = int(entry_id.partition(b"-")[0])
     # The order of fields varies, but a plain job's events have this one, and need no look-ups.
     match pairs:
         case [b"event", b"waiting", b"jobId", job_id]:
