@@ -9,7 +9,7 @@ from benchmarks.incidents import arrivals
 from benchmarks.incidents.score import score
 from collector.core.clock import DAY
 
-_HALVES = {"tuning": 0, "held-out": 901}  # The first seed of each.
+_HALVES = {"tuning": 0, "held-out": 2001}  # The first seed of each.
 
 
 @click.command()

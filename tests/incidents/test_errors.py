@@ -280,6 +280,20 @@ def test_a_blip_of_five_seconds_is_quiet(replay):
     assert replay.run(2 * MINUTE, busy) == []
 
 
+def test_a_blip_among_many_usual_retries_is_quiet(replay):
+    def step(throws, finishes=40):
+        for n in range(throws):
+            replay.throw("mail", USUAL[0], f"{replay.now}-{n}")
+        for _ in range(finishes):
+            replay.finish("mail")
+
+    replay.run(2 * MINUTE, lambda: step(4), 10 * SECOND)
+    replay.run(5 * SECOND, lambda: step(80, 0))
+    assert (
+        replay.run(10 * SECOND, lambda: step(4)) + replay.run(10 * SECOND, lambda: step(13)) == []
+    )
+
+
 @pytest.mark.parametrize("are_the_same_jobs", [False, True])
 def test_two_blips_are_a_storm_only_if_the_same_jobs_throw_again(replay, are_the_same_jobs):
     def blip(prefix, attempts):

@@ -72,8 +72,8 @@ def test_a_batch_that_takes_three_minutes_to_add_is_healthy_the_first_time(play)
     assert play.run(3 * MINUTE, 6000) + play.run(2 * HOUR) == []
 
 
-def test_a_flood_is_told_in_two_minutes_where_a_day_has_had_no_rush(play):
-    assert play.run(DAY + HOUR) == []
+def test_a_flood_is_told_in_two_minutes_where_a_week_has_had_no_rush(play):
+    assert play.run(7 * DAY + HOUR, 10) == []
     assert play.run(2 * MINUTE, 1500) == ["backlog"]
 
 

@@ -95,10 +95,13 @@ class Series:
             share = latest(during, during[0].end - span).value
             if (1 - share) ** good_runs < _OVER_BY_CHANCE:
                 return False
-        usual, last = Share.of(self._counts[len(since) :]).value, latest(since, now - span)
+        usual, last = self.usual_before(started_at), latest(since, now - span)
         bar = self._bar(usual)
         least = max(_SHARE_TO_GO_ON * bar, (bar + usual) / 2)
         return last.bad >= _LEAST_LATEST and last.value >= least
+
+    def usual_before(self, started_at: int) -> float:
+        return Share.of([count for count in self._counts if count.end <= started_at]).value
 
     def is_silent(self) -> bool:
         since = self._seen.now - self._seen.limits.silence

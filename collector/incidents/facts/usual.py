@@ -78,10 +78,10 @@ class Usual:
         self._silence: tuple[int, int] | None = None
         waits = [hour.oldest_wait_ms for hour in past]
         self.wait_ms = _usual_wait(waits)
-        # What the last week's rushes came to, at any time of day. It takes a day to know.
+        # What the last week's rushes came to, at any time of day. It takes a week to know.
         week = waits[-7 * 24 :]
         peaks = [wait for hour, wait in enumerate(week) if wait == _around(week, hour)]
-        self.rush_wait_ms = _reached(peaks, _OFTEN) if len(week) > 24 else math.inf
+        self.rush_wait_ms = _reached(peaks, _OFTEN) if len(week) == 7 * 24 else math.inf
         self.run_times: dict[str, RunTime] = {}
         for by_name in runs:
             for name, times in run_times(by_name):

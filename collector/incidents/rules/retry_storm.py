@@ -24,24 +24,26 @@ def retry_storm(error: Error) -> Iterator[Symptom]:
         # Jobs in a long backoff throw nothing, and their trouble is not over for that.
         if (error.retrying >= LEAST_JOBS or not series.is_silent()) and series.goes_on(since):
             yield error.rise("retry_storm", since)
-    elif (start := error.rise_start(share, of_retries=True)) and not _is_brief(error, start):
+    elif start := error.rise_start(share, of_retries=True):
+        usual = error.series(share, of_retries=True).usual_before(start)
         is_spike = error.failed_since(start) > error.retrying and any(failure_spike(error))
-        if not is_spike:
+        if not (is_spike or _is_brief(error, start, usual)):
             yield error.rise("retry_storm", start)
 
 
-def _is_brief(error: Error, start: int) -> bool:
+def _is_brief(error: Error, start: int, usual: float) -> bool:
     """Retries get over a brief fault, and over a second one soon after it.
 
     So a storm shows in the last seconds, and just before the time that such a fault would fill.
     Jobs that all back off together throw in waves, but then the same ones throw again.
     """
     now, limits = error.queue.now, error.queue.limits
-    least, brief = _retries(error, start, now).value / 2, limits.errors_last - limits.look_every
+    halfway = (usual + _retries(error, start, now).value) / 2
+    brief = limits.errors_last - limits.look_every
     parts = [_retries(error, now - limits.look_every, now)]
     if error.among(error.queue.retrying_after(2)) < LEAST_JOBS:
         parts.append(_retries(error, max(start, now - 2 * brief), now - brief))
-    return any(part.runs and part.value < least for part in parts)
+    return any(part.runs and part.value < halfway for part in parts)
 
 
 def _retries(error: Error, since: int, until: int) -> Share:
