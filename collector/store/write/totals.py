@@ -1,4 +1,4 @@
-"""Totals per minute, ten minutes and hour, kept in step with the rows. See schema.py."""
+"""Totals per minute, ten minutes and hour, kept in step with the rows. See format_1.py."""
 
 import sqlite3
 from collections import defaultdict
