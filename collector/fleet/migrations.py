@@ -25,7 +25,13 @@ REMOVED = {
 RENAMED = {"incidents": ["summary to wording", "url to selection"]}
 # Rows from a file of format 1 have no `more_words`, and their trace only in the options.
 _TRACE = "substring(JSONExtractString(JSONExtractString(opts, 'tm'), 'traceparent'), 4, 32)"
+# As in the file's migration, a guess of which of their runs threw becomes `unknown`.
+_SETBACK = """'"(?:retried|delayed)"'"""
+_IS_GUESS = f"""(match(runs, '"retried"') and match(runs, '"delayed"')
+or attempts between 2 and countMatches(runs, {_SETBACK}))"""
 _ADD_WORDS = f"""update otel_trace_id = {_TRACE},
+runs = if({_IS_GUESS}, replaceRegexpAll(runs, {_SETBACK}, '"unknown"'), runs),
+unknown_runs = if({_IS_GUESS}, countMatches(runs, {_SETBACK}), 0),
 more_words = {folded("result")} || ' ' || lower({_TRACE}) where more_words is null"""
 
 

@@ -70,7 +70,6 @@ class TimelineRow(TypedDict):
     wait_ms: int | None
     last_error: str  # Its start only.
     errored: int
-    has_attempts: bool
     runs: list[Run]
     instance: NotRequired[str]
 
@@ -219,12 +218,11 @@ class Flows(Rows):
 
     def timelines(self, keys: Sequence[int]) -> list[TimelineRow]:
         """These finishes, in any order."""
-        attempted = {key for key, _ in self.same_jobs("jobs", keys, "attempts")}
-        fields = TimelineRow.__annotations__.keys() - {"seq", "has_attempts"}
+        fields = TimelineRow.__annotations__.keys() - {"seq"}
         rows = self.table("jobs").read((*fields, "worker"), keys)
         for key, row in rows.items():
             row["runs"] = job_details.runs(row["runs"], row.pop("worker"), row["last_error"])
-            row.update(seq=key, has_attempts=key in attempted, last_error=row["last_error"][:200])
+            row.update(seq=key, last_error=row["last_error"][:200])
         return list(rows.values())
 
     def has_children(

@@ -16,7 +16,7 @@ def true_size(document: Any) -> int | None:
     mark = document[0] if type(document) is list and document else document
     if type(mark) is not dict or MARK not in mark:
         return None
-    size = str(mark.get(TRUE_SIZE, mark.get("bytes")))
+    size = str(mark.get(TRUE_SIZE, mark.get("bytes")))  # A withheld value has only the latter.
     return int(size) if size.isdecimal() else None
 
 

@@ -119,15 +119,12 @@ def _typical(children: Family | None) -> dict[str, tuple[float, int]]:
 def _drawn(history: History, tree: Tree, jobs: set[FlowJob]) -> dict[FlowJob, Row]:
     """The jobs on the page with their spans: each one's unfinished row, or its latest finish."""
     wanted = {tree.latest[job]: job for job in jobs if job in tree.latest}
-    drawn: dict[FlowJob, Row] = {}
-    for row in history.flows.timelines(list(wanted)):
-        job = wanted[row["seq"]]
-        has_children = bool(tree.below(job))
-        spans = timeline.spans(row, has_children=has_children, has_attempts=row["has_attempts"])
-        drawn[job] = {**row, "record": row["seq"], "spans": spans}
+    finishes = history.flows.timelines(list(wanted))
+    drawn = {wanted[row["seq"]]: Row(row, record=row["seq"]) for row in finishes}
     for job in jobs.intersection(tree.unfinished):
         if found := history.unfinished.get(tree.unfinished[job].key):
-            spans = timeline.unfinished_spans(found, has_children=bool(tree.below(job)))
             # Hundreds of payloads would take much memory, and none is shown.
-            drawn[job] = {**found, "spans": spans, "data": "", "stacktrace": [], "logs": []}
+            drawn[job] = {**found, "data": "", "stacktrace": [], "logs": []}
+    for job, row in drawn.items():
+        row["spans"] = timeline.spans(row, has_children=bool(tree.below(job)))
     return drawn

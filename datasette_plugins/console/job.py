@@ -79,9 +79,6 @@ def _finished(history: History, job: JobDetail) -> dict[str, Any]:
         found["attempts"] = [each for each in found["attempts"] if each["ended_at"] <= last_ms]
     earlier = (other for other in same_queue if other not in later)
     return found | {
-        "spans": timeline.spans(
-            job, has_children=found["has_children"], has_attempts=bool(found["attempts"])
-        ),
         "others": same_queue,
         "replay": replay_of(history.actions, job),
         "later": next(iter(later), None),
@@ -95,7 +92,6 @@ def _unfinished(history: History, job: UnfinishedDetail) -> dict[str, Any]:
     finish = history.finishes.get(job["id"], (job["queue"],), None, same_job(job).instance)
     others = [finish, *finish["other_finishes"]] if finish else []
     return found | {
-        "spans": timeline.unfinished_spans(job, has_children=found["has_children"]),
         "others": _in_queue(history, others, job),
         "earlier_failure": finish if finish and _is_failure_of(job, finish) else None,
         "is_open": job["status"] in OPEN_STATUSES,
@@ -106,13 +102,13 @@ def _shared(history: History, job: JobDetail | UnfinishedDetail, until_ms: int) 
     queue, id, created_at = job["queue"], job["id"], job["created_at"]
     instance = job.get("instance")
     attempts = history.attempts.of_job(queue, id, created_at, _MOST_ATTEMPTS, instance)
+    has_children = history.flows.has_children(job["trace_id"], (queue, id), until_ms, instance)
     return {
         "job": {**job, **instances_of_relatives(history, job)},
         "attempts": attempts.rows,
         "has_more_attempts": attempts.has_more,
-        "has_children": history.flows.has_children(
-            job["trace_id"], (queue, id), until_ms, instance
-        ),
+        "has_children": has_children,
+        "spans": timeline.spans(job, has_children=has_children),
         "original": original_of(history, job),
         "dropped": history.unfinished.dropped_for([job])[0],
     }

@@ -279,3 +279,10 @@ def test_long_and_coloured_errors_and_a_phones_names_are_readable(console, page)
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(f"{console.url}/names")
     assert page.locator(".table-wrapper").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
+def test_a_step_is_not_drawn_as_a_failure_because_the_job_has_thrown_at_another_time(start_console):
+    console = start_console()
+    runs = json.dumps([[10, 20, 30, "delayed"], [40, 50, 60, "completed"]])
+    seed(console.db_path, [finish("1", runs=runs, attempts=2, last_error="Timed out")])
+    assert "Run 1 Delayed" in words(console.get("/job", id="1").text)

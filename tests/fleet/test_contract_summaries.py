@@ -349,8 +349,6 @@ def test_a_flow_holds_only_the_jobs_of_its_own_instance(history, instance):
     assert sorted(timelines, key=lambda row: row["seq"]) == theirs.timelines(
         [seq for _, seq in expected.finishes()]
     )
-    # The job in `us` has the same queue, id and time of creation as the one that threw.
-    assert any(row["has_attempts"] for row in timelines) == (instance == "eu")
 
 
 def shape(outline, seq):

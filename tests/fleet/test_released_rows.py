@@ -14,6 +14,7 @@ from collector.model.incident_wording import quotes
 from collector.query.filters import Filters
 from collector.store.database import open_for_writing
 from tests.fleet.test_frozen import create_released_tables, found
+from tests.frozen.test_upgrade import RUNS_OF_FORMAT_1
 from tests.support import ROOT, wait_for
 from tests.support.clickhouse import Fleet
 
@@ -94,6 +95,10 @@ def test_a_files_incidents_get_their_tense_marks_and_links(from_file):
         assert row["url"] == url or not url
 
 
+def runs(outcomes):
+    return json.dumps([[1, 2, 3, outcome] for outcome in outcomes.split()])
+
+
 @pytest.fixture(scope="module")
 def shipped():
     """One of the two errors is stored as format 1 had grouped it, and so is one job's trace."""
@@ -103,6 +108,9 @@ def shipped():
     tables["error_aliases"] = [row for row in links if row["error_group"] == TIMED_OUT]
     opts = json.dumps({"tm": json.dumps({"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"})})
     tables["jobs"][0] |= {"id": "old", "more_words": None, "opts": opts, "result": '"Archived"'}
+    for number, (attempts, stored, _) in enumerate(RUNS_OF_FORMAT_1, 1):
+        old = tables["jobs"][0] | {"id": "ran", "opts": "{}", "result": "", "attempts": attempts}
+        tables["jobs"].append(old | {"seq": int(old["seq"]) + 100 + number, "runs": runs(stored)})
     tables["incidents"] = [dict(zip(COLUMNS.split(", "), r, strict=True)) for r in released_rows()]
     return tables
 
@@ -118,6 +126,12 @@ def upgraded(engine, shipped):
 
 def test_rows_from_a_file_of_format_1_get_their_words_and_trace(upgraded):
     wait_for(lambda: found(upgraded, f"archived {TRACE}") == ["old"])
+
+
+def test_a_guess_of_which_runs_threw_becomes_unknown(upgraded):
+    expected = [(runs(after), after.count("unknown")) for *_, after in RUNS_OF_FORMAT_1]
+    select = "select runs, unknown_runs from jobs where id = 'ran' order by seq"
+    wait_for(lambda: upgraded.rows(select) == expected)
 
 
 def test_rows_of_format_1_get_todays_group_and_every_earlier_id_selects_them(upgraded, shipped):

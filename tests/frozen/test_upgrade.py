@@ -20,6 +20,13 @@ from collector.store.read.connection import Connection
 from collector.store.schema import FORMAT
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+# A job's attempts, the outcomes that format 1 stored for its runs, and what they become.
+RUNS_OF_FORMAT_1 = [
+    (3, "retried retried failed", "retried retried failed"),
+    (1, "delayed delayed failed", "delayed delayed failed"),
+    (2, "delayed delayed failed", "unknown unknown failed"),
+    (3, "retried delayed failed", "unknown unknown failed"),
+]
 # Dies at the migration's first report of progress, when its tables are made but not committed.
 KILLED_HALF_WAY = """
 import logging, os, pathlib, signal, sys
@@ -129,3 +136,15 @@ def test_rows_of_format_2_that_stored_their_text_or_hid_an_array_are_indexed_ane
         assert_indexed_as_the_views_say(db)
         assert found(db, "data.body.tags:blue")[0] == [id]
         assert found(db, "outdated") == [[], []]
+
+
+@pytest.mark.parametrize(("attempts", "stored", "expected"), RUNS_OF_FORMAT_1)
+def test_a_guess_of_which_runs_threw_becomes_unknown(path, attempts, stored, expected):
+    runs = json.dumps([[1, 2, 3, outcome] for outcome in stored.split()])
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("update jobs set attempts = ?", (attempts,))
+        db.execute("update job_details set runs = ?", (runs,))
+    with closing(open_for_writing(path)) as db:
+        job = sqlite_history(Connection(db)).finishes.get("declined")
+    assert [run["outcome"] for run in job["runs"]] == expected.split()
+    assert job["unknown_runs"] == expected.count("unknown")

@@ -52,8 +52,7 @@ def json_tree(text: str, root: str | None = None, search: PageUrl | None = None)
 def _without_mark(value: Any) -> Any:
     if isinstance(value, list):
         return value[1:]
-    ours = (MARK, TRUE_SIZE if TRUE_SIZE in value else "bytes")
-    return {key: item for key, item in value.items() if key not in ours}
+    return {key: item for key, item in value.items() if key not in (MARK, TRUE_SIZE)}
 
 
 def _node(label: str, value: Any, depth: int, place: _Place | None) -> str:

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from collector.core.clock import now_ms
-from collector.history.finishes import Run
 
-_SETBACKS = ("retried", "delayed")
 # Producer and source each have a clock, so a few milliseconds between them is no delay.
 _LEAST_PAUSE_MS = 50
 _PAUSES = {
@@ -20,7 +18,6 @@ _OPEN_SPANS = {
     "active": ("Running now", "active"),
     "waiting-children": ("Waiting for children now", "thin waiting-children"),
 }
-_ENDINGS = {"removed": "removed", "vanished": "found to be gone"}
 
 
 class Span(NamedTuple):
@@ -50,45 +47,35 @@ class Axis(NamedTuple):
         return round(100 * left, 2), round(100 * (right - left), 2)
 
 
-def spans(job: Mapping[str, Any], *, has_children: bool, has_attempts: bool) -> list[Span]:
-    """A finish's spans in order, without those whose start or end is unknown."""
-    runs = job["runs"] or _last_run(job)
-    if has_attempts or any(run["error"] and run["outcome"] == "retried" for run in runs):
-        return _run_spans(job, runs, has_children, thrown=("retried",))
-    # A row from before attempts were stored does not tell an error from a rate limit or a step,
-    # but its count of attempts may.
-    setbacks = sum(run["outcome"] in _SETBACKS for run in runs)
-    were_errors = job["last_error"] and setbacks < job["attempts"]
-    return _run_spans(job, runs, has_children, thrown=_SETBACKS if were_errors else ())
+def spans(job: Mapping[str, Any], *, has_children: bool) -> list[Span]:
+    """A job's spans in order, without those whose start or end is unknown.
 
-
-def unfinished_spans(job: Mapping[str, Any], *, has_children: bool) -> list[Span]:
-    """The same for an unfinished job. If that is still open, its last span reaches until now."""
-    found = _run_spans(job, job["runs"], has_children, thrown=("retried",))
+    If the job is still open, the last reaches until now.
+    """
+    if "status" not in job:
+        return _run_spans(job, job["runs"] or _last_run(job), has_children)
+    found = _run_spans(job, job["runs"], has_children)
     status, since = job["status"], job["status_since"]
+    if status == "retrying" and not job["due_at"]:
+        status = "waiting"
     if status in _OPEN_SPANS:
-        label, look = _OPEN_SPANS[
-            "waiting" if status == "retrying" and not job["due_at"] else status
-        ]
-        found.append(Span(label, look, since, max(since, now_ms())))
+        found.append(Span(*_OPEN_SPANS[status], since, max(since, now_ms())))
     elif status != "deduplicated" and (start := found[-1].end if found else job["created_at"]):
-        found.append(
-            Span(f"Until it was {_ENDINGS[status]}", "thin plain", start, max(start, since))
-        )
+        label = "Until it was removed" if status == "removed" else "Until it was found to be gone"
+        found.append(Span(label, "thin plain", start, max(start, since)))
     return found
 
 
 def _run_spans(
-    job: Mapping[str, Any], runs: list[Run], has_children: bool, thrown: tuple[str, ...]
+    job: Mapping[str, Any], runs: list[dict[str, Any]], has_children: bool
 ) -> list[Span]:
-    """`thrown` are the outcomes that mean an error."""
     unseen = max(0, job["attempts"] - len(runs))  # Before a manual retry, or before recording.
     found: list[Span] = []
     since = None if unseen else job["created_at"]
     previous = "waiting-children" if has_children else ""
     for number, run in enumerate(runs, unseen + 1):
         ready, started, ended = run["ready_at"], run["started_at"], run["ended_at"]
-        outcome = "failed" if run["outcome"] in thrown else run["outcome"] or ""
+        outcome = "failed" if run["outcome"] == "retried" else run["outcome"] or ""
         if since and ready and ready - since >= _LEAST_PAUSE_MS:
             found.append(Span(*_PAUSES.get(previous, ("Delay", "thin delayed")), since, ready))
         if ready and started and ready <= started:
@@ -99,7 +86,7 @@ def _run_spans(
     return found
 
 
-def _last_run(job: Mapping[str, Any]) -> list[Run]:
+def _last_run(job: Mapping[str, Any]) -> list[dict[str, Any]]:
     """All that a row copied from a job's hash can tell."""
     if job["duration_ms"] is None:
         return []
@@ -107,8 +94,4 @@ def _last_run(job: Mapping[str, Any]) -> list[Run]:
     started = ended - job["duration_ms"]
     ready = None if job["wait_ms"] is None else started - job["wait_ms"]
     outcome = job["state"].lower()
-    return [
-        Run(
-            ready_at=ready, started_at=started, ended_at=ended, outcome=outcome, worker="", error=""
-        )
-    ]
+    return [{"ready_at": ready, "started_at": started, "ended_at": ended, "outcome": outcome}]

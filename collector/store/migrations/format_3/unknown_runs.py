@@ -5,6 +5,17 @@ from sqlite_utils import Database
 _TABLES = """
 alter table jobs add column unknown_runs integer not null default 0;
 
+-- Format 1 told a retry from a delay by the count of attempts, which fails for a job with some of
+-- each. It then left a guess, where later formats say that they do not know.
+update job_contents
+set runs = replace(replace(runs, '"retried"', '"unknown"'), '"delayed"', '"unknown"')
+where more_words is null and (instr(runs, '"retried"') or instr(runs, '"delayed"')) and (
+  instr(runs, '"retried"') and instr(runs, '"delayed"')
+  or (select attempts from jobs where seq = job_contents.seq) between 2 and (
+    select count(*) from json_each(runs) where value ->> 3 in ('retried', 'delayed')
+  )
+);
+
 update jobs set unknown_runs = found.runs from (
   select seq, (select count(*) from json_each(runs) where value ->> 3 = 'unknown') as runs
   from job_contents where instr(runs, '"unknown"')
