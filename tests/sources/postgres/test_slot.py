@@ -101,6 +101,23 @@ def test_only_what_the_file_has_committed_is_acknowledged(server, bullmq, queue,
     assert hoofprint.count() == 1
 
 
+def test_a_stalled_disk_drops_nothing_and_the_slot_is_still_measured(bullmq, queue, collect, slot):
+    hoofprint = collect(POSTGRES_SLOT=slot, STORE_WRITE_BUFFER=5)
+    bullmq.run(queue, **GONE)
+    wait_for(hoofprint.count)
+    with closing(sqlite3.connect(hoofprint.db_path, timeout=60)) as db:
+        db.execute("begin immediate")
+        for _ in range(5):
+            bullmq.run(queue, count=10, **GONE)
+        # By then the buffer would have run over without a slot.
+        wait_for(lambda: hoofprint.metric("bullderdash_store_write_errors_total") > 1)
+        retained = hoofprint.metric("hoofprint_postgres_slot_retained_bytes")
+        bullmq.run(queue, **GONE)
+        wait_for(lambda: hoofprint.metric("hoofprint_postgres_slot_retained_bytes") != retained)
+    wait_for(lambda: hoofprint.count("payload = 'full'") == 52)
+    assert gaps(hoofprint) == []
+
+
 def test_the_slot_moves_while_the_queues_are_idle(server, decode):
     hoofprint = decode()
     server.sql("create table other as select generate_series(1, 10000)")
