@@ -108,15 +108,13 @@ class Search(Table):
         rows = self.rows(", ".join(f"{sql} as {name}" for name, sql in columns.items()), keys)
         if "resolved_at" in columns and self._table is JOBS:  # It has a table of its own.
             errored = [key for key, row in rows.items() if row.get("errored", True)]
-            for key, resolved in self._select("resolutions final", "resolved_at", errored).items():
+            for key, resolved in self.rows("resolved_at", errored, "resolutions final").items():
                 rows[key] |= resolved
         return rows
 
-    def rows(self, columns: str, keys: Sequence[int]) -> dict[int, Any]:
-        """Like `read`, for columns in SQL."""
-        return self._select(self.source, columns, keys)
-
-    def _select(self, source: str, columns: str, keys: Sequence[int]) -> dict[int, Any]:
+    def rows(self, columns: str, keys: Sequence[int], source: str = "") -> dict[int, Any]:
+        """Like `read`, for columns in SQL, and perhaps of another table with the same keys."""
+        source = source or self.source
         sql = f"select seq as key_seq, file as key_file, {columns} from {source} where {AMONG_KEYS}"
         found = {
             fleet_keys.join(row.pop("key_seq"), row.pop("key_file")): row
@@ -145,9 +143,8 @@ class Search(Table):
             if found is None and prefixes[1:]:
                 self._spell(table, [prefix])
             else:
-                self._spellings[table, prefix] = found and [
-                    t for t in found if t.startswith(prefix)
-                ]
+                words = found and [word for word in found if word.startswith(prefix)]
+                self._spellings[table, prefix] = words
 
     def _look_up(self, table: str, prefixes: list[str]) -> list[str] | None:
         bind, most = Bound(), _MOST_SPELLINGS + len(prefixes)

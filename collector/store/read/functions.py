@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -18,22 +19,16 @@ from collector.store.read.connection import Connection
 
 
 def register(connection: Connection) -> None:
-    for reads in (stored_parts, seen_parts, attempt_parts, replayed_as, timeline):
+    for parts in (time_ranges.stored_parts, time_ranges.seen_parts, time_ranges.attempt_parts):
+        connection.add_function(parts.__name__, partial(_as_objects, parts, connection.db))
+    for reads in (replayed_as, timeline):
         connection.add_function(reads.__name__, partial(reads, connection.db))
     for computes in (per_step, series_span, percentiles, incident_row):
         connection.add_function(computes.__name__, computes)
 
 
-def stored_parts(db: sqlite3.Connection, since: int | None, until: int | None) -> str:
-    return as_json([part._asdict() for part in time_ranges.stored_parts(db, since, until)])
-
-
-def seen_parts(db: sqlite3.Connection, since: int | None, until: int | None, step: int) -> str:
-    return as_json([part._asdict() for part in time_ranges.seen_parts(db, since, until, step)])
-
-
-def attempt_parts(db: sqlite3.Connection, *arguments: Any) -> str:
-    return as_json([part._asdict() for part in time_ranges.attempt_parts(db, *arguments)])
+def _as_objects(read: Callable[..., Iterable[Any]], *arguments: Any) -> str:
+    return as_json([row._asdict() for row in read(*arguments)])
 
 
 def replayed_as(db: sqlite3.Connection, *values: Any) -> str | None:

@@ -41,15 +41,28 @@ class Compiled:
         self.values: dict[str, Value] = {}  # The parameters of all its SQL.
         # Each is true or false where SQL can tell, and null where `test` has to.
         self.conditions: list[str] = []
+        self._is_unsure = False  # Whether the latest condition may be null.
         tested = []
         for term in _terms(db, table, query):
             possible, certain = lookups.bounds(term, table) if uses_index else lookups.Bounds()
             self.lookup = tree.all_of([self.lookup, possible])
             if possible != certain:
-                self._is_unsure = False
                 self.conditions.append(self._sql(term))
-                tested += [term] if self._is_unsure else []
+            if self._is_unsure:
+                tested.append(term)
+                self._is_unsure = False
         self.test = RowTest(AllOf(tuple(tested)), table, self._comparison)
+        self._reads_text_only = bool(tested) and len(tested) == len(self.conditions)
+
+    def source(self, *, from_index: bool) -> str:
+        """What to select from. Its first table is scanned, and SQLite drops an unread left join."""
+        name, details, joins = self.table.name, self.table.details, self.table.joins
+        if details and self._reads_text_only and not from_index:
+            return f"{details} left join {name} using (seq)"
+        hits = f"(select rowid as seq from {name}_fts(:match)) left join {name} using (seq)"
+        # It does not drop those of an attempt, of which one reads the other.
+        is_joined = self.conditions if details else self.test.columns
+        return f"{hits if from_index else name} {joins if is_joined else ''}"
 
     def _sql(self, query: Query, depth: int = 0) -> str:
         match query:

@@ -27,7 +27,8 @@ _FEW_CANDIDATES = 500  # Testing so many rows is quicker than asking the index a
 _BEAT = 251
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
-_ONE_CHARACTER_SHARE = 25  # Such a prefix starts so many terms that one row in 25 is tried.
+_ONE_CHARACTER_SHARE = 3  # Such a prefix costs as much as trying one in so many of all rows.
+_SAMPLE = 32  # This part of the rows that are worth trying tells whether they will fill the page.
 _SCAN_BYTES = 64 * 2**20
 
 
@@ -89,13 +90,12 @@ class _Search:
     def _scan(self, prefixes: Prefixes, limit: int) -> Iterator[int]:
         """Test costly prefixes on the newest rows' text, for as long as that is the quicker way."""
         has_words = predicate(self._compiled.lookup, _phrase_test)
-        least = _SCAN_ROWS
+        worth = _SCAN_ROWS * _SCANS_PER_PREFIX
         if 1 in map(len, prefixes.costly):
-            (rows,) = self._db.execute(
-                f"select count(*) from {self._compiled.table.name}"
-            ).fetchone()
-            least = max(least, rows // _ONE_CHARACTER_SHARE)
-        worth = least * _SCANS_PER_PREFIX * len(prefixes.costly)
+            sql = f"select count(*) from {self._compiled.table.name}"
+            worth = max(worth, self._db.execute(sql).fetchone()[0] // _ONE_CHARACTER_SHARE)
+        worth *= len(prefixes.costly)
+        least = max(_SCAN_ROWS, worth // _SAMPLE)
         scanned = found = size = 0
         for row in self._rows(prefixes.cheap, with_text=True):
             if has_words(row[-1].lower()) and self._passes(row):
@@ -116,13 +116,7 @@ class _Search:
         compiled, table = self._compiled, self._compiled.table
         match = None if lookup == EVERY_ROW else lookups.expression(lookup, table)
         columns = ["seq", " and ".join(compiled.conditions) or "true", *compiled.test.columns]
-        source = table.name
-        if match:  # SQLite drops a left join that nothing reads.
-            source = (
-                f"(select rowid as seq from {source}_fts(:match)) left join {source} using (seq)"
-            )
-        if compiled.test.columns or (compiled.conditions and table.details):
-            source += f" {table.joins}"
+        source = compiled.source(from_index=bool(match))
         if with_text:
             columns.append("cast(text as blob)")
             source += f" cross join {table.name}_text using (seq)"
