@@ -3,13 +3,14 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from datasette import Response
 
 from collector.grouping.stacks import own_stack
 from collector.history import History
 from collector.history.error_groups import is_counted_by_attempts, trend_steps
+from collector.history.page import Page
 from collector.history.statement import read_coverage
 from collector.history.unfinished import RETRY_STATUSES
 from collector.model.record import FAILED
@@ -28,15 +29,6 @@ _VALUES_SHOWN = 8
 _JOBS_SHOWN = 10
 
 
-class Spread(NamedTuple):
-    """The most common names and workers among the newest attempts or finishes."""
-
-    counted: int
-    is_sample: bool
-    names: list[tuple[Any, int]]
-    workers: list[tuple[Any, int]]
-
-
 def error_group(site: Site, history: History, here: PageUrl) -> Shown | Response:
     here = with_time_range(history, here)
     filters = here.filters()
@@ -48,14 +40,7 @@ def error_group(site: Site, history: History, here: PageUrl) -> Shown | Response
     attempts = history.attempts.search(filters, _COUNTED)
     finishes = history.finishes.keys(from_filters(filters), _COUNTED + 1)
     by_attempts = bool(group and is_counted_by_attempts(group))
-    if by_attempts:
-        names, workers = (
-            Counter(row[field] for row in attempts.rows).most_common(_VALUES_SHOWN)
-            for field in ("name", "worker")
-        )
-        spread = Spread(len(attempts.rows), attempts.has_more, names, workers)
-    else:
-        spread = _spread_of_finishes(history, filters, finishes)
+    sample: Page[Any] = attempts if by_attempts else _throws_of_finishes(history, finishes)
     now = replace(filters, since_ms=None, until_ms=None)
     times = history.error_groups.trend_times(filters)
     return Shown(
@@ -69,20 +54,24 @@ def error_group(site: Site, history: History, here: PageUrl) -> Shown | Response
         times=times,
         trend=trend_steps(group, times),
         sightings=history.error_groups.sightings(id, filters.instance),
-        spread=spread,
+        sample=sample,
+        spread={field: _most_common(sample, field) for field in ("name", "worker")},
         stack=_newest_stack(history, attempts.rows, finishes[:_JOBS_SHOWN]),
         retrying=unfinished_rows(history, now, RETRY_STATUSES, _JOBS_SHOWN),
         finishes=job_rows(history, finishes[:_JOBS_SHOWN], Filters()),
     )
 
 
-def _spread_of_finishes(history: History, filters: Filters, keys: list[int]) -> Spread:
-    counted = keys[:_COUNTED]
+def _throws_of_finishes(history: History, keys: list[int]) -> Page[Row]:
+    rows = history.finishes.table.read(("name", "worker", "state"), keys).values()
     # A job that recovered names the worker that completed it, not the one where it threw.
-    failures = history.finishes.keys(from_filters(replace(filters, state=FAILED)), _COUNTED)
-    names = history.finishes.facet(counted, "name", _VALUES_SHOWN).rows
-    workers = history.finishes.facet(sorted({*failures} & {*counted}), "worker", _VALUES_SHOWN).rows
-    return Spread(len(counted), len(keys) > _COUNTED, names, workers)
+    throws = [row if row["state"] == FAILED else row | {"worker": None} for row in rows]
+    return Page.of(throws, _COUNTED)
+
+
+def _most_common(throws: Page[Any], field: str) -> list[tuple[str, int]]:
+    values = (row[field] for row in throws.rows if row[field] is not None)
+    return Counter(values).most_common(_VALUES_SHOWN)
 
 
 def _newest_stack(history: History, attempts: list[Any], finishes: list[int]) -> Row | None:

@@ -19,7 +19,7 @@ from collector.query.filters import Filters
 from datasette_plugins.console.parts.figures import figures
 from datasette_plugins.console.parts.instances import with_silences
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Row, render, with_time_range
+from datasette_plugins.console.parts.pages import Row, Shown, with_time_range
 from datasette_plugins.console.search.job_rows import unfinished_rows
 from datasette_plugins.site import Site
 
@@ -27,7 +27,7 @@ _RETRYING_SHOWN = 5
 _QUEUES_SHOWN = 30
 
 
-async def overview(site: Site, request: Request) -> Response:
+async def overview(site: Site, request: Request) -> Shown | Response:
     if not site.has_history:
         return Response.redirect(site.urls.path("/queues"))
     asked = PageUrl.of("", request)
@@ -37,7 +37,7 @@ async def overview(site: Site, request: Request) -> Response:
     parts = (partial(read, filters=here.filters()) for read in (_activity, _errors, _coverage))
     activity, errors, coverage = await asyncio.gather(*map(site.history.read, parts))
     found = activity | errors | coverage
-    return await render(site, request, "overview.html", here=here, asked=asked, **found)
+    return Shown("overview.html", here=here, asked=asked, **found)
 
 
 def _activity(history: History, filters: Filters) -> dict[str, Any]:

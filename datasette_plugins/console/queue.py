@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote
 
-from datasette import Request, Response
+from datasette import Request
 
 from collector.core.clock import HOUR, MINUTE, now_ms
 from collector.history import History
@@ -14,7 +14,7 @@ from collector.model.record import OPEN_STATUSES, storable
 from collector.query.filters import exact
 from datasette_plugins.console.parts.figures import figures
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import link, render, with_time_range
+from datasette_plugins.console.parts.pages import Shown, link, with_time_range
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
@@ -35,11 +35,11 @@ def queue_name(request: Request) -> str:
     return storable(name)
 
 
-async def queue_of_a_fleet(site: Site, request: Request) -> Response:
+async def queue_of_a_fleet(site: Site, request: Request) -> Shown:
     name = queue_name(request)
     if not (past := await queue_history(site, request, name)):
         raise Refusal(404, f"No queue named {name} is recorded. The overview lists them.")
-    return await render(site, request, "queue.html", name=name, past=past)
+    return Shown("queue.html", name=name, past=past)
 
 
 async def queue_history(site: Site, request: Request, name: str) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
 from collector.model.record import storable
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import render
+from datasette_plugins.console.parts.pages import Shown
 from datasette_plugins.fleet import sql
 from datasette_plugins.history.database import MAX_HTML_CELLS
 from datasette_plugins.history.fleet import FleetHistory
@@ -20,14 +20,14 @@ from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 
 
-async def sql_page(site: Site, request: Request) -> Response | Download:
+async def sql_page(site: Site, request: Request) -> Shown | Response | Download:
     here = PageUrl.of(site.urls.path("/history"), request)
     format, text = request.url_vars.get("format"), storable(here.get("sql")).strip()
     history = cast(FleetHistory, site.history)
     if not site.settings.console_sql_enabled:
         if text or format:
             raise Refusal(403, "Ad-hoc SQL is turned off by CONSOLE_SQL_ENABLED.")
-        return await render(site, request, "fleet_sql.html", is_off=True)
+        return Shown("fleet_sql.html", is_off=True)
     if format:
         if not text:
             raise Refusal(400, "This format needs a query. Give one in the sql parameter.")
@@ -40,13 +40,11 @@ async def sql_page(site: Site, request: Request) -> Response | Download:
             shown = result.rows[: MAX_HTML_CELLS // len(result.columns)]
             context |= {"result": result, "rows": RowsInTurns(map(_cell, row) for row in shown)}
     except Refusal as refusal:  # The query stays in the editor.
-        return await render(
-            site, request, "fleet_sql.html", refusal.status, error=refusal.message, **context
-        )
-    return await render(site, request, "fleet_sql.html", **context)
+        return Shown("fleet_sql.html", refusal.status, error=refusal.message, **context)
+    return Shown("fleet_sql.html", **context)
 
 
-def _download(result: sql.Result, format: str) -> Response | Download:
+def _download(result: sql.Result, format: str) -> Shown | Response | Download:
     REQUEST.get().is_truncated = result.truncated
     if format == "json":
         return Response.json({"ok": True, **result._asdict()})

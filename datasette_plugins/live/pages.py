@@ -16,7 +16,7 @@ from collector.redaction.labels import original
 from collector.sources.source import Source
 from datasette_plugins.console.parts.display import dashed
 from datasette_plugins.console.parts.page_url import PageUrl
-from datasette_plugins.console.parts.pages import Paging, render
+from datasette_plugins.console.parts.pages import Paging, Shown, url_of
 from datasette_plugins.console.queue import queue_history, queue_name
 from datasette_plugins.live.jobs import LiveJob, Span, find_job, list_jobs, read_children
 from datasette_plugins.live.reads import Reads
@@ -25,7 +25,7 @@ from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
 from datasette_plugins.web.asgi import json_response
 
-LiveView = Callable[[Reads, Site, Request], Awaitable[Response]]
+LiveView = Callable[[Reads, Site, Request], Awaitable[Shown | Response]]
 
 _QUEUES_PER_PAGE = 100
 _JOBS_PER_PAGE = 25
@@ -35,21 +35,21 @@ _WAIT_SECONDS = 3
 _SECONDS_BESIDE_HISTORY = 3  # A source that hangs must not keep the charts away.
 
 
-async def answer(view: LiveView, reads: Reads, site: Site, request: Request) -> Response:
+async def answer(view: LiveView, reads: Reads, site: Site, request: Request) -> Shown | Response:
     try:
         return await view(reads, site, request)
     except (SourceDown, Refused) as error:
         if view is job_json:
             return json_response({"error": str(error)}, 503)
-        return await render(site, request, "live_down.html", 503, cause=str(error))
+        return Shown("live_down.html", 503, cause=str(error))
     except Refusal as refusal:
         if view is job_json:
             return json_response({"error": refusal.message}, refusal.status)
         raise
 
 
-async def queues(reads: Reads, site: Site, request: Request) -> Response:
-    here = PageUrl.of(site.urls.path("/queues"), request)
+async def queues(reads: Reads, site: Site, request: Request) -> Shown:
+    here = url_of(site, request)
     known = await reads.directory.queues(
         _WAIT_SECONDS if here.get("_wait") else _FIRST_REPLY_SECONDS
     )
@@ -59,9 +59,7 @@ async def queues(reads: Reads, site: Site, request: Request) -> Response:
     wanted = [queue for queue in known if here.finds(queue.label)]
     paging = Paging.of(here, _QUEUES_PER_PAGE, len(wanted))
     read_at, depths, waits = await reads.read(_depths, *wanted[paging.start : paging.end])
-    return await render(
-        site,
-        request,
+    return Shown(
         "live_queues.html",
         here=here,
         depths=depths,
@@ -74,7 +72,7 @@ async def queues(reads: Reads, site: Site, request: Request) -> Response:
     )
 
 
-async def queue(reads: Reads, site: Site, request: Request) -> Response:
+async def queue(reads: Reads, site: Site, request: Request) -> Shown:
     """With a `state`, it is only the list of that state's jobs."""
     name, here = queue_name(request), PageUrl.of(site.urls.path("/queue/jobs"), request)
     past = no_past = None
@@ -89,8 +87,8 @@ async def queue(reads: Reads, site: Site, request: Request) -> Response:
         if not past:
             raise
         cause = error.message if isinstance(error, Refusal) else str(error) or "It is slow to read."
-        return await render(site, request, "queue.html", name=name, past=past, not_live=cause)
-    return await render(site, request, "live_queue.html", past=past, no_past=no_past, **now)
+        return Shown("queue.html", name=name, past=past, not_live=cause)
+    return Shown("live_queue.html", past=past, no_past=no_past, **now)
 
 
 async def _queue_now(reads: Reads, here: PageUrl, name: str) -> dict[str, Any]:
@@ -131,24 +129,16 @@ def _spans(counts: dict[str, int], paging: Paging) -> Iterator[Span]:
         before += count
 
 
-async def job(reads: Reads, site: Site, request: Request) -> Response:
+async def job(reads: Reads, site: Site, request: Request) -> Shown:
     owner, id, found = await _job(reads, request)
+    context: dict[str, Any] = {"queue": owner, "id": id, "job": found}
     if not found:
-        return await render(site, request, "live_job.html", 404, queue=owner, id=id)
-    children = child_jobs = None
+        return Shown("live_job.html", 404, **context)
     if found.state == "waiting_children":
-        children, child_jobs = await reads.read(read_children, reads.privacy, owner, original(id))
-    return await render(
-        site,
-        request,
-        "live_job.html",
-        queue=owner,
-        id=id,
-        job=found,
-        children=children,
-        child_jobs=child_jobs,
-        parent_queue=found.parent and reads.names.from_any_key(found.parent[0]).label,
-    )
+        read = await reads.read(read_children, reads.privacy, owner, original(id))
+        context["children"], context["child_jobs"] = read
+    parent_queue = found.parent and reads.names.from_any_key(found.parent[0]).label
+    return Shown("live_job.html", parent_queue=parent_queue, **context)
 
 
 async def job_json(reads: Reads, site: Site, request: Request) -> Response:

@@ -11,6 +11,7 @@ from collector.history.instances import Silence
 from collector.query.filters import Filters
 from datasette_plugins.console.parts.display import own_instance
 from datasette_plugins.console.parts.page_url import PageUrl
+from datasette_plugins.console.parts.pages import url_of
 from datasette_plugins.history.pools import REQUEST, RequestContext
 from datasette_plugins.refusal import Refusal
 from datasette_plugins.site import Site
@@ -41,7 +42,7 @@ def page_for_any_instance(site: Site, request: Request) -> PageUrl:
     """Where choosing an instance leads. A job or a flow is not in another, so that is the list."""
     if request.path in _OF_ONE_INSTANCE:
         return PageUrl(site.urls.path("/console"))
-    return PageUrl.of(site.urls.path(request.path), request).replace(offset=None)
+    return url_of(site, request).replace(offset=None)
 
 
 def instances_of_relatives(history: History, job: Mapping[str, Any]) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """Naming one job in a link, and finding it again. An id alone may since have passed to another."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -62,34 +63,24 @@ def find(history: History, address: Address) -> JobDetail | UnfinishedDetail | N
         if not rows or int(rows[0]["key"]) != address.attempt:
             return None
         address = address._replace(created_at=rows[0]["created_at"], at=rows[0]["ended_at"])
-    if address.record is None and (address.created_at or address.at):
-        return _find_by_time(history, address)
-    finish = history.finishes.get(filters.id, filters.queue, address.record, filters.instance)
     if address.record is not None:
-        return finish
-    id, key = filters.id, address.key
-    # The row with that key, or the open one, or else the last to have ended.
-    row = max(
-        _unfinished_rows(history, filters),
-        key=lambda row: (
-            int(row["key"]) == key,
-            row["status"] in OPEN_STATUSES,
-            row["kept_id"] != id,  # A refused repeat of the id must not hide the job that has it.
-            row["status_since"],
-        ),
-        default=None,
-    )
-    if not row or (finish and not _is_shown_instead(row, finish, key)):
-        return finish
-    if job := history.unfinished.get(int(row["key"])):
-        job["id"] = id or ""  # It may be one of those that the row stands for.
-    return job or finish
+        return history.finishes.get(filters.id, filters.queue, address.record, filters.instance)
+    if address.created_at or address.at:
+        return _find_by_time(history, address)
 
+    def rank(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
+        """The row with that key, or the open one, or else the last to have ended."""
+        is_named = "key" in row and int(row["key"]) == address.key
+        # A refused repeat of the id must not hide the job that has it.
+        return is_named, row.get("kept_id") != filters.id, _end(row)
 
-def _is_shown_instead(job: UnfinishedRow, finish: JobDetail, key: int | None) -> bool:
-    if int(job["key"]) == key or job["status"] in OPEN_STATUSES:
-        return True
-    return job["kept_id"] != finish["id"] and job["status_since"] > finish["finished_at"]
+    finish = history.finishes.get(filters.id, filters.queue, None, filters.instance)
+    known: list[Any] = [finish] if finish else []
+    row: Any = max(known + _unfinished_rows(history, filters), key=rank, default=None)
+    if row and row is not finish and (job := history.unfinished.get(int(row["key"]))):
+        job["id"] = filters.id or ""  # It may be one of those that the row stands for.
+        return job
+    return finish
 
 
 def _find_by_time(history: History, address: Address) -> JobDetail | UnfinishedDetail | None:
@@ -98,23 +89,24 @@ def _find_by_time(history: History, address: Address) -> JobDetail | UnfinishedD
     added_by = time_ms if address.created_at else time_ms + _CLOCKS_DIFFER_MS
     filters = replace(address.filters, since_ms=max(0, time_ms - _CLOCKS_DIFFER_MS))
     query = AllOf((from_filters(filters), Compare("created_at", "lte", added_by)))
-    finishes = history.finishes.previews(history.finishes.keys(query, _MOST_FINISHES), 0)
+    rows: list[Any] = history.finishes.previews(history.finishes.keys(query, _MOST_FINISHES), 0)
     unfinished = _unfinished_rows(history, replace(filters, until_ms=added_by + 1))
-    ends: list[tuple[float, Mapping[str, Any]]] = [(row["finished_at"], row) for row in finishes]
-    ends += [
-        (float("inf") if row["status"] in OPEN_STATUSES else row["status_since"], row)
-        for row in unfinished
-        if row["id"] == filters.id != row["kept_id"]
-    ]
-    ends.sort(key=lambda pair: pair[0])
+    rows += [row for row in unfinished if row["id"] == filters.id != row["kept_id"]]
+    rows.sort(key=_end)
     # A job that was retried by hand has several rows, of which the last tells the most.
-    rows = [row for _, row in reversed(ends) if 0 < row["created_at"] == address.created_at]
-    rows += [row for end, row in ends if end >= time_ms]
-    if not rows:
+    found = [row for row in reversed(rows) if 0 < row["created_at"] == address.created_at]
+    found += [row for row in rows if _end(row) >= time_ms]
+    if not found:
         return None
-    if "record" in rows[0]:
-        return history.finishes.get(None, record=int(rows[0]["record"]))
-    return history.unfinished.get(int(rows[0]["key"]))
+    if "record" in found[0]:
+        return history.finishes.get(None, record=int(found[0]["record"]))
+    return history.unfinished.get(int(found[0]["key"]))
+
+
+def _end(row: Mapping[str, Any]) -> float:
+    if row.get("status") in OPEN_STATUSES:
+        return math.inf
+    return float(row["finished_at" if "record" in row else "status_since"])
 
 
 def _unfinished_rows(history: History, filters: Filters) -> list[UnfinishedRow]:

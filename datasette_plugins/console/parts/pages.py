@@ -32,16 +32,12 @@ class Shown:
 def history_page(view: Callable[[History, PageUrl], Shown | Response], *takes: str) -> View:
     """A route for a view that reads only the history. All of it runs on a query thread."""
 
-    async def show(site: Site, request: Request) -> Response:
-        here = PageUrl.of(site.urls.path(request.path), request)
+    async def show(site: Site, request: Request) -> Shown | Response:
+        here = url_of(site, request)
         try:
-            shown = await site.history.read(lambda history: view(history, here))
+            return await site.history.read(lambda history: view(history, here))
         except QueryError as fault:
-            shown = Shown("query_fault.html", 400, fault=fault)
-        if not isinstance(shown, Shown):
-            return shown
-        context: Row = {"here": here} | shown.context
-        return await render(site, request, shown.template, shown.status, **context)
+            return Shown("query_fault.html", 400, fault=fault)
 
     return page(show, *takes)
 
@@ -54,14 +50,21 @@ def page(view: View, *takes: str) -> View:
             raise Refusal(405, "The console only reads. Use GET.")
         if takes and (unknown := [name for name in request.args if name not in takes]):
             raise Refusal(400, f"{unknown[0][:80]!r} is no filter here. Use {', '.join(takes)}.")
-        return await view(datasette, request)
+        if not isinstance(shown := await view(datasette, request), Shown):
+            return shown
+        context = {"here": url_of(datasette, request)} | shown.context
+        html = await datasette.render_template(shown.template, context, request=request)
+        return Response.html(html, shown.status, {"cache-control": "no-cache"})
 
     return route
 
 
+def url_of(site: Site, request: Request) -> PageUrl:
+    return PageUrl.of(site.urls.path(request.path), request)
+
+
 def link(site: Site, path: str, **parameters: Any) -> PageUrl:
     """In a fleet it keeps the chosen instances, unless `instance` is among the parameters."""
-
     request = REQUEST.get(None) if site.is_fleet and "?" not in path else None
     chosen = request.arguments.get("instance", ()) if request else ()
     pairs = tuple(("instance", name) for name in chosen if name)
@@ -84,13 +87,6 @@ def trace_url(site: Site, otel_trace_id: str) -> str | None:
     """Where CONSOLE_TRACE_URL's tool shows this trace."""
     url = site.settings.console_trace_url
     return url and url.replace("{trace_id}", quote(otel_trace_id, safe=""))
-
-
-async def render(
-    site: Site, request: Request, template: str, status: int = 200, **context: Any
-) -> Response:
-    html = await site.render_template(template, context, request=request)
-    return Response.html(html, status, {"cache-control": "no-cache"})
 
 
 def with_time_range(history: History, here: PageUrl) -> PageUrl:

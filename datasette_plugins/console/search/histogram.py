@@ -44,20 +44,14 @@ def histogram(history: History, here: PageUrl, window: ResultWindow) -> Histogra
 def _of_rows(
     history: History, keys: list[int], since: int | None, until: int | None, is_whole: bool
 ) -> list[dict[str, int]]:
-    times, states, errored = (
-        history.finishes.values(keys, field) for field in ("finished_at", "state", "errored")
-    )
-    known = {key: time_ms for key in errored if (time_ms := times.get(key))}
-    if not known:
+    rows = history.finishes.table.read(("finished_at", "state", "errored"), keys).values()
+    if not (times := [row["finished_at"] for row in rows]):
         return []
-    oldest, newest = min(known.values()), max(known.values())
+    oldest, newest = min(times), max(times)
     if is_whole:
         oldest = min(oldest, (until or now_ms()) - _SHORTEST_MS)
     steps = timeline(Extent(None, newest), since or oldest, until, None, _STEPS)
-    counts = Counter(
-        (floor(time_ms, steps.step_ms), outcome({"state": states[key], "errored": errored[key]}))
-        for key, time_ms in known.items()
-    )
+    counts = Counter((floor(row["finished_at"], steps.step_ms), outcome(row)) for row in rows)
     return [
         {"time_ms": at, "step_ms": steps.step_ms}
         | {name: counts[at, name] for name in ("failed", "recovered")}
