@@ -20,6 +20,12 @@ from tests.support.checks import (
 )
 from tests.support.history import sweep
 
+PUSH_IDS = """
+local ids = {}
+for n = 1, 5000 do ids[n] = string.format('%d', ARGV[1] + n - 1) end
+redis.call('LPUSH', KEYS[1], unpack(ids))
+"""
+
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
@@ -164,28 +170,6 @@ def test_a_unique_name_on_every_job(shop):
     assert shop.hoofprint.metric("bullmq_jobs_finished_total", queue="names") == 1000
 
 
-def test_waiting_payloads_that_outweigh_the_cap(shop):
-    (id,) = shop.odd.add("heavy", data={"text": "x" * 200_000})
-    Mould(shop.redis, "heavy", id).cast(shop.redis, "heavy", range(2, 1401))
-    wait_until_read(shop.hoofprint, shop.redis, "heavy")
-    shop.odd.queue("heavy", "drain")
-
-
-def test_a_million_waiting_jobs(shop):
-    """The collector hears of the last 40,000, which is more than it can remember."""
-    (id,) = shop.odd.add("million", data={"report": "monthly"})
-    wait_until_read(shop.hoofprint, shop.redis, "million")
-    mould = Mould(shop.redis, "million", id)
-    mould.cast(shop.redis, "million", range(2, 960_001), max_events=0)
-    shop.redis.hset("bull:million:meta", "opts.maxLenEvents", 100_000)
-    mould.cast(shop.redis, "million", range(960_001, 1_000_001), max_events=100_000)
-    metric = shop.hoofprint.metric
-    shop.hoofprint.wait_until(lambda: metric("bullmq_queue_waiting", queue="million") == 1_000_000)
-    wait_until_read(shop.hoofprint, shop.redis, "million")
-    shop.odd.work("million", limiter={"max": 5, "duration": 3_600_000})
-    assert {row["data"] for row in rows_of(shop, "million", 5)} == {'{"report":"monthly"}'}
-
-
 def test_nothing_is_kept_for_ever(shop, tmp_path):
     copy = tmp_path / "copy.db"
     assert shop.hoofprint.call("backup", copy).returncode == 0
@@ -203,3 +187,28 @@ def test_nothing_is_kept_for_ever(shop, tmp_path):
         "attempt_totals",
     ):
         assert later.rows(f"select * from {table} limit 1") == []
+
+
+def test_waiting_payloads_that_outweigh_the_cap(shop):
+    (id,) = shop.odd.add("heavy", data={"text": "x" * 200_000})
+    Mould(shop.redis, "heavy", id).cast(shop.redis, "heavy", range(2, 1401))
+    wait_until_read(shop.hoofprint, shop.redis, "heavy")
+    shop.odd.queue("heavy", "drain")
+
+
+def test_a_million_waiting_jobs(shop):
+    """The collector hears of the last 40,000, which is more than it can remember."""
+    (id,) = shop.odd.add("million", data={"report": "monthly"})
+    wait_until_read(shop.hoofprint, shop.redis, "million")
+    mould = Mould(shop.redis, "million", id)
+    mould.cast(shop.redis, "million", range(2, 20_001), max_events=0)
+    # The scan lists all of these, but the test ends before it comes to read them.
+    for first in range(20_001, 960_001, 5000):
+        shop.redis.eval(PUSH_IDS, 1, "bull:million:wait", first)
+    shop.redis.hset("bull:million:meta", "opts.maxLenEvents", 100_000)
+    mould.cast(shop.redis, "million", range(960_001, 1_000_001), max_events=100_000)
+    metric = shop.hoofprint.metric
+    shop.hoofprint.wait_until(lambda: metric("bullmq_queue_waiting", queue="million") == 1_000_000)
+    wait_until_read(shop.hoofprint, shop.redis, "million")
+    shop.odd.work("million", limiter={"max": 5, "duration": 3_600_000})
+    assert {row["data"] for row in rows_of(shop, "million", 5)} == {'{"report":"monthly"}'}
