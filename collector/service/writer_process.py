@@ -1,10 +1,10 @@
 """The writer's process, which has a core and a GIL apart from the live reader's."""
 
+import fcntl
 import logging
 import os
 import signal
 import socket
-import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn
@@ -74,7 +74,7 @@ def _live(settings: Settings, channel: Connection, lifeline: socket.socket) -> N
             signal.signal(number, signal.SIG_IGN)
         _, lock, _, _ = socket.recv_fds(lifeline, 16, 1)
         if lock:
-            threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+            _end_with(lifeline)
             _write(settings, remote_link(channel))
     finally:
         os._exit(1)
@@ -97,8 +97,10 @@ def _write(settings: Settings, link: Link) -> None:
 
 
 def _end_with(lifeline: socket.socket) -> None:
-    """However the main process ends, the system closes its end of the lifeline."""
-    try:
-        lifeline.recv(1)
-    finally:
-        os._exit(1)
+    """However the main process ends, the system closes its end of the lifeline, and signals that.
+
+    A thread that waited for it would make every malloc and mutex of SQLite's take a real lock.
+    """
+    signal.signal(signal.SIGIO, lambda *_: os._exit(1))
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
