@@ -1,5 +1,6 @@
 """The bounded hand-over from the live reader to the writer."""
 
+import math
 import threading
 import time
 import zlib
@@ -12,6 +13,8 @@ from collector.model.record import Batch, Gap, Record
 MAX_BYTES = 16 * 2**20
 # The reader waits for room for as long as the writer makes progress, and this long without any.
 STALL_SECONDS = 5
+# A write has a cost of its own and makes a segment of the index, so a flood gets few large ones.
+_REST_SECONDS = 0.1
 _OBJECT_BYTES = 700  # What unpacking adds to a job's size.
 
 
@@ -48,7 +51,7 @@ class Buffer:
         self._changed = threading.Condition()
         self._waiting: deque[PackedBatch] = deque()
         self._bytes = self._counted = 0
-        self._due_at: float | None = None
+        self._due_at, self._rested_at = math.inf, 0.0
         self._progress_at = time.monotonic()
         self.may_drop = True  # False where the source keeps its events for as long as we wait.
         self._dropping = False
@@ -98,8 +101,8 @@ class Buffer:
             last.rest.added.update(batch.added)
             last.rest.checkpoint = batch.checkpoint or last.rest.checkpoint
             last.rest.first_start = last.rest.first_start or batch.first_start
-            if self._due_at is None or self._is_worth_writing():
-                self._due_at = 0 if self._is_worth_writing() else self._flush_time()
+            if (due_at := self._due_time()) < self._due_at:
+                self._due_at = due_at
                 self._changed.notify_all()
         return has_room
 
@@ -108,15 +111,16 @@ class Buffer:
         self.note_progress()  # A writer that asks for work is not stalled.
         end = time.monotonic() + timeout
         with self._changed:
-            while self._due_at is None or (self._due_at > time.monotonic() and not self._closed):
+            while not (self._waiting and (self._closed or self._due_at <= time.monotonic())):
                 if self._closed or time.monotonic() >= end:
                     return None
-                self._changed.wait(min(end, self._due_at or end) - time.monotonic())
+                self._changed.wait(min(end, self._due_at) - time.monotonic())
             taken = self._waiting.popleft()
             taken.was_crowded = self.is_crowded
             self._bytes -= sum(len(jobs) for jobs, _ in taken.jobs)
             self._counted -= taken.counted
-            self._due_at, self._dropping = 0 if self._waiting else None, False
+            self._due_at, self._dropping = 0 if self._waiting else math.inf, False
+            self._rested_at = time.monotonic() + min(_REST_SECONDS, self._flush_seconds)
             self.note_progress()
             self._changed.notify_all()
             return taken
@@ -140,12 +144,13 @@ class Buffer:
             self._waiting.append(PackedBatch())
         return self._waiting[-1]
 
-    def _flush_time(self) -> float:
-        return time.monotonic() + self._flush_seconds
-
-    def _is_worth_writing(self) -> bool:
+    def _due_time(self) -> float:
         first = self._waiting[0]
-        return first.finishes >= self._batch_size or 6 * first.unpacked_size >= self._max_bytes
+        if 6 * first.unpacked_size >= self._max_bytes:
+            return 0
+        if first.finishes >= self._batch_size:
+            return 0 if self.is_crowded else self._rested_at
+        return time.monotonic() + self._flush_seconds
 
     def _has_room(self, count: int, size: int) -> bool:
         # Finishes that wait behind a stored backlog must not stop the reader until that is written.

@@ -34,6 +34,13 @@ def test_a_write_is_due_at_the_batch_size_and_takes_all_that_waits():
     assert (len(buffer), buffer.take(0)) == (0, None)
 
 
+def test_a_flood_gathers_between_writes_until_the_buffer_is_crowded(monkeypatch):
+    monkeypatch.setattr(module, "_REST_SECONDS", NEVER)
+    buffer = Buffer(capacity=10, batch_size=2, flush_seconds=NEVER)
+    taken = [buffer.put(batch(n, n + 1)) and buffer.take(0) for n in (1, 3, 5, 7)]
+    assert [each and each.finishes for each in taken] == [2, None, None, 6]
+
+
 def test_a_few_records_are_due_after_the_flush_time():
     buffer = Buffer(capacity=10, batch_size=3, flush_seconds=0.01)
     buffer.put(batch(1))
