@@ -42,9 +42,11 @@ class Cleaned(msgspec.Struct, frozen=True, gc=False):
 
 
 _MISSED = Cleaned("", "missed")
-# Escapes behind which a name or a URL may hide, and quotes, as in a string that holds JSON.
 _BACKSLASH = ord("\\")  # One byte is found far faster than a pattern.
+# Escapes behind which a name or a URL may hide. The quick test is given simple ones decoded.
 _ESCAPE = re.compile(rb'\\(?:["/]|u00[2-7])')
+_DEEP_ESCAPE = re.compile(rb"\\(?:\\|u00[0-7])")
+_SIMPLE_ESCAPES = {rb"\"": b'"', rb"\/": b"/", rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t"}
 _validate = msgspec.json.Decoder(msgspec.Raw).decode  # It builds no objects.
 
 
@@ -163,7 +165,13 @@ class Privacy:
         """Whether this is valid, shallow JSON in which nothing can need redacting."""
         if len(raw) > 2 * MAX_DEPTH and len(raw) - len(raw.translate(None, b"{[")) > MAX_DEPTH:
             return False
-        if (_BACKSLASH in raw and _ESCAPE.search(raw)) or self._finder.suspects(raw):
+        seen = raw
+        if _BACKSLASH in raw and _ESCAPE.search(raw):
+            if _DEEP_ESCAPE.search(raw):
+                return False
+            for escape, meaning in _SIMPLE_ESCAPES.items():
+                seen = seen.replace(escape, meaning)
+        if self._finder.suspects(seen):
             return False
         try:
             _validate(raw)

@@ -1,6 +1,7 @@
 """What redaction promises for any bytes at all. The fuzzer and the tests both check it."""
 
 import json
+from contextlib import suppress
 
 from collector.core.settings import load
 from collector.redaction.privacy import Privacy
@@ -37,7 +38,8 @@ def check(raw):
     GUARD.stacks(raw, cleaned.secrets)
 
     # The quick tests never change the result.
-    for value in (raw, json.dumps([text]).encode(), json.dumps(text, ensure_ascii=False).encode()):
+    as_php_has_it = json.dumps([text]).replace("/", r"\/").encode()
+    for value in (raw, as_php_has_it, json.dumps(text, ensure_ascii=False).encode()):
         assert meaning(GUARD.json(value)) == meaning(THOROUGH.json(value))
     assert GUARD.error(raw) == THOROUGH.error(raw)
 
@@ -48,4 +50,14 @@ def check(raw):
 
 def meaning(cleaned):
     """A value with a repeated key is written anew on the slow path, so the text may differ."""
-    return json.loads(cleaned.text) if cleaned.text and cleaned.status == "full" else cleaned.status
+    return parsed(cleaned.text) if cleaned.text and cleaned.status == "full" else cleaned.status
+
+
+def parsed(value):
+    """With the JSON that a string holds, whose repeated keys fare the same."""
+    if isinstance(value, list):
+        return [parsed(item) for item in value]
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        with suppress(ValueError, RecursionError):
+            return parsed(json.loads(value, parse_constant=str))
+    return value
