@@ -210,6 +210,16 @@ def test_a_search_that_reads_every_row_ends_early_only_by_saying_where(db):
     assert found(db, "-data.n:>0") == {"0"}
 
 
+def test_a_rare_condition_skips_the_rows_of_a_common_word(db, monkeypatch):
+    monkeypatch.setattr(search, "_BEAT", 3)
+    jobs = [finish(n, NOW + n, data={"tenant": n}, wait_ms=n % 150) for n in range(300)]
+    store.commit(db, Batch(jobs))
+    statements = []
+    db.set_trace_callback(statements.append)
+    assert found(db, "tenant wait:7") == {"7", "157"}
+    assert any("wait_ms" in sql and "jobs_fts" not in sql for sql in statements)
+
+
 @pytest.mark.parametrize(
     "query",
     ["-data.a.n:*", "data.a.n:>1000", "-data.a.n:<1000", "-data.a.kind:x", "-result.ok:true"],

@@ -29,6 +29,7 @@ def test_generated_queries_select_what_plain_python_selects(history, table, is_l
         monkeypatch.setattr(search, "_SCAN_ROWS", 7)
         monkeypatch.setattr(search, "_FEW_CANDIDATES", 2)
         monkeypatch.setattr(search, "_BEAT", 7)
+        monkeypatch.setattr(search, "_PATIENCE", 0.5)
     db, rows = history
     matches = partial(search.matches, db, table)
     check_generated_queries(rows[table.name], matches, f"{table.name} {is_large}", 150)

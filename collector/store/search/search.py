@@ -1,5 +1,6 @@
 """Finding the newest rows that match a query, at a cost that follows the page, not the history."""
 
+import math
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
@@ -25,6 +26,7 @@ _FEW_CANDIDATES = 500  # Testing so many rows is quicker than asking the index a
 # SQLite also returns one in so many of the rows that fail, so that the time can be looked at
 # however few pass. It is a prime, because keys are times.
 _BEAT = 251
+_PATIENCE = 8  # After so many of those in a row, the conditions are taken to be rarely met.
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
 _ONE_CHARACTER_SHARE = 3  # Such a prefix costs as much as trying one in so many of all rows.
@@ -82,10 +84,26 @@ class _Search:
         prefixes = Prefixes(self._db, self._compiled.table, self._compiled.lookup)
         if prefixes.cheap != prefixes.exact:
             yield from self._scan(prefixes, limit)
-        if self._compiled.low < self._high:
+        # Skipping pays only if SQL decides alone, and if the index is quick to start again.
+        patience = math.inf if self._compiled.test.columns or prefixes.costly else _PATIENCE
+        while self._compiled.low < self._high:
+            misses = 0
             for row in self._rows(prefixes.exact):
                 if row[1] or self._passes(row):
+                    misses = 0
                     yield row[0]
+                elif (misses := misses + 1) > patience:
+                    self._skip_below(row[0])
+                    patience *= 2
+                    break
+            else:
+                return
+
+    def _skip_below(self, key: int) -> None:
+        """To the next row that meets the conditions, which a scan finds sooner than the index."""
+        self._high = key
+        after_each = (row[0] + 1 for row in self._rows(EVERY_ROW) if row[1])
+        self._high = next(after_each, self._compiled.low)
 
     def _scan(self, prefixes: Prefixes, limit: int) -> Iterator[int]:
         """Test costly prefixes on the newest rows' text, for as long as that is the quicker way."""
