@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 
 from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
-from collector.history.table import Table
+from collector.history.rows import Table
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import AllOf, OneOf

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.instances import Instances
 from collector.history.page import Page
-from collector.history.table import Table
+from collector.history.rows import Table
 from collector.query.filters import Filters
 from collector.query.search import from_filters
 from collector.query.tree import Query, Value

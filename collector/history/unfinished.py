@@ -15,7 +15,7 @@ from collector.history.budget import ENDLESS, Budget
 from collector.history.finishes import JobRef, Run
 from collector.history.job_details import DETAILS, decoded
 from collector.history.page import Page
-from collector.history.table import Table
+from collector.history.rows import Table
 from collector.query.columns import has_element
 from collector.query.filters import Filters
 from collector.query.search import from_filters

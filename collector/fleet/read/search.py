@@ -16,7 +16,7 @@ from collector.history.attempts import AttemptRow
 from collector.history.budget import ENDLESS, Budget, Stop
 from collector.history.finishes import SearchRow
 from collector.history.page import MAX_PAGE_BYTES, Page
-from collector.history.table import Table
+from collector.history.rows import Table
 from collector.history.unfinished import UnfinishedRow
 from collector.model.keys import SEQ_BITS, first_seq
 from collector.query.tree import AllOf, AnyOf, Compare, Query, key_range

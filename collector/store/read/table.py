@@ -5,7 +5,7 @@ from typing import Any
 
 from collector.history.budget import ENDLESS, Budget
 from collector.history.page import Page
-from collector.history.table import Table
+from collector.history.rows import Table
 from collector.query.filters import Filters
 from collector.query.tree import Query
 from collector.store.read.connection import Connection
