@@ -6,6 +6,7 @@ from tests.support.clickhouse import FaultyEngine, Fleet
 ONLY_ON_THE_NEWEST = (
     *("chart", "console", "dashboards", "demo", "grants", "links", "postgres", "ship_command"),
 )
+_REUSED = []
 
 
 def pytest_itemcollected(item):
@@ -33,7 +34,14 @@ def new_fleet(engine):
 
 @pytest.fixture(scope="session")
 def reused_fleet(engine):
-    return Fleet(engine)
+    _REUSED.append(Fleet(engine))
+    return _REUSED[0]
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Idle tables would take half a percent of a core for the rest of the suite."""
+    if _REUSED and nextitem and nextitem.path.parent != item.path.parent:
+        _REUSED[0].drop()
 
 
 @pytest.fixture

@@ -40,10 +40,10 @@ def mute(reason, **fields):
 
 
 def test_the_consoles_actions_reach_the_collectors_that_they_concern(
-    fleet, tmp_path, cleanup, make_hoofprint
+    fleet, tmp_path, cleanup, start_console
 ):
     eu, us = (Collector(fleet, tmp_path, name, cleanup) for name in ("eu", "us"))
-    console = make_hoofprint("serve", "--fleet", CLICKHOUSE_URL=fleet.url).start()
+    console = start_console("--fleet", CLICKHOUSE_URL=fleet.url)
     [error], [stuck] = console.json("/v1/errors"), console.json("/v1/incidents", instance="eu")
     group = error["error_group"]
     for path, body in (

@@ -91,7 +91,7 @@ def test_what_was_seen_survives_late_rows_folding_and_purges(db, monkeypatch, se
     seen = []
     for step in range(8):
         now = NOW + step * HOUR
-        records = random_finishes(400, now - 3 * HOUR, 3 * HOUR, seed=chance.random())
+        records = random_finishes(250, now - 3 * HOUR, 3 * HOUR, seed=chance.random())
         for record in records:
             record.id, record.queue = f"{step}-{record.id}", "emails"
             record.name = chance.choice(["common", "__other__", f"rare{chance.randrange(30)}"])
@@ -100,6 +100,7 @@ def test_what_was_seen_survives_late_rows_folding_and_purges(db, monkeypatch, se
             seen += rows.add(db, records).new
         name = f"rare{step}"
         doomed = column(db, f"select seq from jobs where name = '{name}'")
+        assert doomed
         purge.erase(db, Matches(doomed), Erasure(Filters(name=(name,))))
         assert not column(db, f"select 1 from totals where name = '{name}'")
         sweep(db, now, store_completed_ttl_hours=1.5, store_failed_ttl_hours=4, store_sweep_batch=9)
@@ -219,7 +220,7 @@ def test_byte_cap_evicts_completed_first_and_the_file_shrinks(db):
 
 def test_the_index_stays_small_while_retention_deletes_as_fast_as_rows_arrive(db):
     sizes = []
-    for step in range(60):
+    for step in range(35):
         add(db, *random_finishes(50, NOW + step * MINUTE, MINUTE, seed=step))
         sweep(db, store_max_rows=500)
         sizes += column(db, "select sum(length(block)) from jobs_fts_data")

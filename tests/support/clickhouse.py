@@ -14,8 +14,9 @@ from collector.fleet.shipping.shipper import Shipper
 from collector.store.database import open_for_writing
 
 _NUMBERS = itertools.count(1)
-# They let a test create users and act as them.
+# They let a test create users and act as them, and keep an idle engine from polling its memory.
 _CONFIG = """<clickhouse>
+  <memory_worker_period_ms>2000</memory_worker_period_ms>
   <users_config>{folder}/users.xml</users_config>
   <user_directories>
     <users_xml><path>{folder}/users.xml</path></users_xml><memory/>
