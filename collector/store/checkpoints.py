@@ -84,7 +84,9 @@ class WritingConnection(sqlite3.Connection):
                 pass
             with self._guarded("deferred"):
                 return bool(self._checkpoint("truncate"))
-        except HeldByReader:
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
             return False
         finally:
             self.execute(f"pragma busy_timeout = {patience}")

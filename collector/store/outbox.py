@@ -63,13 +63,11 @@ def fill(db: sqlite3.Connection) -> Iterator[int]:
     for source, (table, condition) in _STORED.items():
         after = -1
         step = f"select max(seq) from (select seq from {table} where seq > ? order by seq limit ?)"
+        add = f"""{_ADD} select ?1, seq from {table} where {condition} and seq > ?2 and seq <= ?3
+        and seq not in (select seq from outbox where source = ?1 and seq > ?2 and seq <= ?3)"""
         while (last := db.execute(step, (after, _ROWS_PER_STEP)).fetchone()[0]) is not None:
-            db.execute(
-                f"{_ADD} select ?1, seq from {table} where {condition}"
-                " and seq > ?2 and seq <= ?3 and seq not in"
-                " (select seq from outbox where source = ?1 and seq > ?2 and seq <= ?3)",
-                (source, after, last),
-            )
+            with transaction(db):
+                db.execute(add, (source, after, last))
             after = last
             yield 0
 

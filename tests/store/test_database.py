@@ -97,6 +97,13 @@ def test_no_checkpoint_copies_a_log_that_restarts_as_it_begins(db, checkpoint, w
     assert meta.get(db, "commits") == 2
 
 
+def test_a_writer_in_the_way_only_keeps_the_log_from_being_emptied(db):
+    with closing(open_for_writing(db.path, busy_seconds=0)) as other:
+        with transaction(db):
+            assert not other.empty_log(0)
+        assert other.empty_log(0)
+
+
 def test_several_writers_may_create_one_file_at_once(tmp_path):
     """As when a first `run` and a `backfill` start together."""
     paths = [tmp_path / f"{n}.db" for n in range(10)]
