@@ -49,13 +49,14 @@ def open_beside_writer(settings: Settings) -> WritingConnection:
 class Repairer(Task):
     subject = "Gap repair"
 
+    _may_begin = False
+
     def run(self) -> None:
         self._counters: dict[tuple[int, int], Reading] = {}
         self._read_to_end: dict[int, int] = {}
         self._lost_files: list[Gap] | None = None
         self._retained = RetainedJobs(self.source, self.settings, "repair", self._give_way)
         with closing(open_beside_writer(self.settings)) as self._db:
-            self.stop.wait(_POLL_SECONDS)  # The reader first has to find the gaps' queues.
             super().run()
 
     def turn(self) -> None:
@@ -65,6 +66,9 @@ class Repairer(Task):
         self._count_lost_files(still_open)
         if not still_open:
             self._counters, self._read_to_end = {}, {}
+        if not self._may_begin:  # A queue seems gone until a moment after the reader has started.
+            self._may_begin = bool(self.reader.started_at)
+            return
         for gap in still_open:
             self.rest(0)
             try:
