@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, NotRequired, TypedDict
 
-from collector.history.instances import InstanceRow, Instances, Silence
+from collector.history.instances import InstanceRow, Instances, Progress, Silence
 from collector.history.page import Page
+from collector.history.time_ranges import end_of
 from collector.model.queues import MAX_QUEUES
 from collector.model.record import STATES
 from collector.model.shortage import Shortage
@@ -126,20 +127,33 @@ class Coverage(ABC):
         return {state: max(found[state]).to_ms for state in states if found[state]}
 
     @abstractmethod
+    def progress(self, instances: Instances = None) -> list[Progress]:
+        """Of the chosen collectors that are not retired, by name."""
+
     def complete_to(self, instances: Instances = None) -> int:
         """The time up to which the events of every queue have been stored, or 0 if unknown."""
+        return min((p.complete_to for p in self.progress(instances) if p.read_at), default=0)
 
-    @abstractmethod
+    def last_watched_at(self, instances: Instances = None) -> int:
+        """That of the collector which has not looked for incidents for longest, or 0."""
+        return min((each.watched_at for each in self.progress(instances)), default=0)
+
     def silent(self, filters: Filters) -> list[Silence]:
-        """The chosen instances that lack the end of the time range, the earliest first.
+        """The chosen collectors that lack the end of the time range, the earliest first.
 
         That is not yet a gap, since the streams may still hold the events. Until the collector
-        is back, though, the queues would look quiet. A single file's collector has no name.
+        is back, though, the queues would look quiet.
         """
+        found = filter(None, map(Progress.silence, self.progress(filters.instance)))
+        lacking = (each for each in found if each.complete_to < end_of(filters.until_ms))
+        return sorted(lacking, key=lambda each: each.complete_to)
 
     def instances(self) -> list[InstanceRow]:
-        """The collectors of a fleet that are not retired, by name."""
-        return []
+        """Those of a fleet."""
+        found = (each for each in self.progress() if each.instance)
+        return [
+            InstanceRow(instance=p.instance, last_seen=p.last_seen, lag_ms=p.lag_ms) for p in found
+        ]
 
     def shortage(self) -> Shortage | None:
         """Why rows are ending early or not being written. In a fleet, such a loss is a gap."""

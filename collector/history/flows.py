@@ -2,10 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from heapq import nsmallest
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -25,9 +24,9 @@ MAX_TRACE_FINISHES = 200_000
 MAX_FLOWS_LISTED = 100
 _ROWS_BEFORE_PARENT = 1000  # How many rows of a trace `has_children` looks at.
 _PLACE = ("queue", "id", "root_queue", "root_id")
-_OF_A_MEMBER = ("parent_queue", "parent_id", "created_at")
-_OF_A_FINISH = (*_OF_A_MEMBER, "finished_at", "state", "wait_ms", "duration_ms")
-_OF_AN_UNFINISHED = (*_OF_A_MEMBER, "status", "status_since", "due_at")
+_ORIGIN = ("parent_queue", "parent_id", "created_at")
+_OF_A_FINISH = (*_ORIGIN, "finished_at", "state", "wait_ms", "duration_ms")
+_OF_AN_UNFINISHED = ("status_since", *_ORIGIN, "status", "due_at")
 _IGNORING = ("idof", "rdof", "cpof")  # BullMQ's names for ignoreDependencyOnFailure and its like.
 
 FlowJob = tuple[str, str]  # Its queue and id.
@@ -113,6 +112,14 @@ class Outline:
         return sorted(found, key=itemgetter(1))
 
 
+class _Member(NamedTuple):
+    flow: tuple[FlowJob, str | None]  # The root and its instance.
+    job: FlowJob
+    key: int
+    instance: str | None
+    values: Sequence[Any]
+
+
 class Flows(Rows):
     """In a fleet, a flow is named by its root and the `instance` that its FlowSummary has."""
 
@@ -132,35 +139,25 @@ class Flows(Rows):
         `with_unfinished` also takes in as many of its unfinished jobs. `instances` keeps the flows
         that have a job in one of them.
         """
-        home, is_cut = self._home(), False
-        counts: defaultdict[str, Counter[Any]] = defaultdict(Counter)
-        last: dict[Any, int] = {}
-        chosen, with_record = set(), set()
+        home, is_cut, chosen = self._home(), False, set()
+        keys: dict[str, defaultdict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
         for table in ("jobs", "unfinished")[: 1 + with_unfinished]:
-            rows = iter(self.newest(table, _in_trace(table, trace_id), _PLACE, max_finishes + 1))
-            for key, instance, queue, id, root_queue, own_root in islice(rows, max_finishes):
-                root = (root_queue, own_root) if own_root else (queue, id)
-                flow = root, home(instance, queue, root[0])
-                counts[table][flow] += 1
+            members = self._members(table, trace_id, (), max_finishes + 1, home)
+            for flow, _, key, instance, _ in islice(members, max_finishes):
+                keys[table][flow].append(key)
                 if not (instance and instances) or instance in instances:
                     chosen.add(flow)
-                if table == "jobs":
-                    last.setdefault(flow, key)
-                    if key == record:
-                        with_record.add(flow)
-            is_cut |= next(rows, None) is not None
-        flows = [
-            (root, instance)
-            for root, instance in (chosen if record is None else chosen & with_record)
-            if root[0] in (queues or root[:1]) and root_id in (None, root[1])
-        ]
-        first = nsmallest(MAX_FLOWS_LISTED, flows, lambda flow: (-last.get(flow, math.inf), flow))
-        summaries = []
-        for flow in first:
-            key, finishes = last.get(flow), counts["jobs"][flow]
-            at, unfinished = key and key >> self.time_shift, counts["unfinished"][flow]
-            summaries.append(FlowSummary(flow[0], finishes, at, key, unfinished, flow[1]))
-        return Trace(summaries, len(flows), is_cut)
+            is_cut |= any(members)
+        flows = []
+        for root, instance in sorted(chosen):
+            finishes, unfinished = keys["jobs"][root, instance], keys["unfinished"][root, instance]
+            is_named = root[0] in (queues or root[:1]) and root_id in (None, root[1])
+            if is_named and (record is None or record in finishes):
+                last = max(finishes, default=None)
+                at = last and last >> self.time_shift
+                flows.append(FlowSummary(root, len(finishes), at, last, len(unfinished), instance))
+        flows.sort(key=lambda flow: -(flow.record or math.inf))
+        return Trace(flows[:MAX_FLOWS_LISTED], len(flows), is_cut)
 
     @abstractmethod
     def finishes(
@@ -174,47 +171,55 @@ class Flows(Rows):
         """One flow's shape among the trace's newest jobs, or None if it has none there."""
         flow = self._flow(trace_id, root, instance, max_finishes)
         outline = Outline(LAST_MS, time_shift=self.time_shift)
-        families = defaultdict[FlowJob, Family](lambda: Family([], [], []))
-        for job, key, queue, id, created_at, at, state, wait, run in flow("jobs", _OF_A_FINISH):
-            family = families[queue, id]
+        for _, job, key, _, values in flow("jobs", _OF_A_FINISH):
+            queue, id, created_at, finished_at, state, wait_ms, run_ms = values
+            family = outline.families.setdefault((queue, id), Family([], [], []))
             family.finishes.append((job, key))
-            if wait is not None:
-                family.waits.append(wait)
-            if run is not None:
-                family.runs.append(run)
+            if wait_ms is not None:
+                family.waits.append(wait_ms)
+            if run_ms is not None:
+                family.runs.append(run_ms)
             if state == FAILED:
                 outline.failed.add(key)
-            outline.added_at = min(outline.added_at, created_at or at)
-        outline.families.update(families)
+            outline.added_at = min(outline.added_at, created_at or finished_at)
         options = self.table("jobs").read(["opts"], list(outline.failed))
         outline.ignored.update(key for key, row in options.items() if _is_ignored(row["opts"]))
-        nodes = []
-        for job, key, queue, id, created_at, *status in flow("unfinished", _OF_AN_UNFINISHED):
-            nodes.append((job, node := UnfinishedNode(key, (queue, id), *status)))
-            outline.added_at = min(outline.added_at, created_at or node.status_since)
-        outline.unfinished.update(sorted(nodes, key=lambda n: (n[1].status_since, n[1].key)))
-        return outline if families or nodes else None
+        unfinished = flow("unfinished", _OF_AN_UNFINISHED)
+        for _, job, key, _, values in sorted(unfinished, key=lambda m: (m.values[0], m.key)):
+            since, queue, id, created_at, status, due_at = values
+            outline.unfinished[job] = UnfinishedNode(key, (queue, id), status, since, due_at)
+            outline.added_at = min(outline.added_at, created_at or since)
+        return outline if outline.families or outline.unfinished else None
 
     def _flow(
         self, trace_id: str, root: FlowJob, instance: str | None, most: int
-    ) -> Callable[[str, Sequence[str]], Iterator[Sequence[Any]]]:
-        """A function from a table and fields to each member's job, its key and those fields.
+    ) -> Callable[[str, Sequence[str]], Iterator[_Member]]:
+        """A function that reads these fields of the flow's rows in a table.
 
         Without an instance, the flow is the one whose job is met first, which finished last.
         """
         home = self._home()
         wanted = instance and home(instance, root[0], root[0])
 
-        def members(table: str, fields: Sequence[str]) -> Iterator[Sequence[Any]]:
+        def members(table: str, fields: Sequence[str]) -> Iterator[_Member]:
             nonlocal wanted
-            for row in self.newest(table, _in_trace(table, trace_id), (*_PLACE, *fields), most):
-                key, own, queue, id, root_queue, root_id = row[:6]
-                if root == ((root_queue, root_id) if root_id else (queue, id)):
-                    place = home(own, queue, root[0])
-                    if place == (wanted := wanted or place):
-                        yield (queue, id), key, *row[6:]
+            for member in self._members(table, trace_id, fields, most, home):
+                if member.flow[0] == root and member.flow[1] == (
+                    wanted := wanted or member.flow[1]
+                ):
+                    yield member
 
         return members
+
+    def _members(
+        self, table: str, trace_id: str, fields: Sequence[str], most: int, home: Home
+    ) -> Iterator[_Member]:
+        """The trace's newest rows. A job without a parent is its own root."""
+        for row in self.newest(table, _in_trace(table, trace_id), (*_PLACE, *fields), most):
+            key, instance, queue, id, root_queue, root_id = row[:6]
+            root = (root_queue, root_id) if root_id else (queue, id)
+            flow = root, home(instance, queue, root[0])
+            yield _Member(flow, (queue, id), key, instance, row[6:])
 
     def timelines(self, keys: Sequence[int]) -> list[TimelineRow]:
         """These finishes, in any order."""

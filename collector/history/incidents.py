@@ -15,6 +15,8 @@ from collector.history.suspects import Selection, SuspectRow
 from collector.model import incident_wording
 from collector.query.filters import Filters, exact
 
+Kinds = tuple[str, ...] | None  # None is all.
+
 _MOST_OPEN = 100_000  # In a whole fleet.
 _AS_STORED = (
     *("kind", "queue", "subject", "opened_at", "closed_at", "started_at", "seen_at", "jobs"),
@@ -149,7 +151,7 @@ class Incidents(ABC):
         offset: int = 0,
         *,
         is_open: bool | None = None,
-        kinds: tuple[str, ...] | None = None,
+        kinds: Kinds = None,
     ) -> Page[IncidentRow]:
         """Those of the filters' queues that overlap their time range: open ones, then newest."""
         # All that are stored as open, since someone may have closed any of them.
@@ -165,18 +167,6 @@ class Incidents(ABC):
 
     @abstractmethod
     def stored(
-        self,
-        filters: Filters,
-        is_open: bool,
-        kinds: tuple[str, ...] | None,
-        limit: int,
-        offset: int,
+        self, filters: Filters, is_open: bool, kinds: Kinds, limit: int, offset: int
     ) -> Page[IncidentRow]:
         """Those that the collector last left open, or else closed, newest first."""
-
-    @abstractmethod
-    def last_watched_at(self, instances: Instances = None) -> int:
-        """When a collector last looked for incidents and read the schedulers, or 0.
-
-        In a fleet, it is the time of the instance that has not looked for longest.
-        """

@@ -31,7 +31,7 @@ class Watch(NamedTuple):
     def of(cls, history: History, filters: Filters) -> "Watch":
         """It heeds only `instance`."""
         now = Filters(instance=filters.instance)
-        last = history.incidents.last_watched_at(now.instance)
+        last = history.coverage.last_watched_at(now.instance)
         if silent := history.coverage.silent(now):
             return cls(False, min(last, silent[0].complete_to), [s for s in silent if s.instance])
         return cls(last > now_ms() - MINUTE, last, [])

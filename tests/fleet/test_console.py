@@ -14,6 +14,7 @@ from collector.model.record import Gap
 from datasette_plugins.api import ROUTES
 from tests.api.conftest import START, api, history  # noqa: F401
 from tests.api.test_contract import taken
+from tests.fleet.at_rest import at_rest
 from tests.support import Hoofprint, assistant
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
@@ -54,7 +55,8 @@ def shipped(engine, history, tmp_path_factory):  # noqa: F811
             f"insert into claims select * replace (version + 1 as version, {times})"
             f" from latest_claims where instance = '{name}'"
         )
-    yield fleet
+    with at_rest(fleet):
+        yield fleet
     fleet.drop()
 
 

@@ -11,8 +11,9 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE
 from collector.fleet.connection import ClickHouse
 from collector.fleet.public_views import PUBLIC_VIEWS
-from collector.fleet.read import clickhouse_history, coverage, keys
-from collector.history import time_ranges
+from collector.fleet.read import clickhouse_history, keys
+from collector.grouping.groups import group_of
+from collector.history import instances, time_ranges
 from collector.history.statement import read_coverage
 from collector.model.keys import LAST_MS
 from collector.query.filters import Filters
@@ -20,9 +21,11 @@ from collector.store.read import sqlite_history
 from collector.store.read.connection import Connection
 from datasette_plugins.console.parts.flow_tree import Tree
 from tests.fleet import summarized
+from tests.fleet.at_rest import at_rest
 from tests.fleet.summarized import FLOW_AT, NOW, START
 from tests.support import ROOT
 from tests.support.clickhouse import Fleet
+from tests.support.history import finish, seed
 
 ODD_RANGE = Filters(since_ms=START + HOUR + 12_345, until_ms=NOW - 2 * HOUR - 54_321)
 FILTERS = [
@@ -46,8 +49,9 @@ def history(engine, tmp_path_factory):
     with ExitStack() as stack:
         # Otherwise a step could begin between the two answers, or the instances fall silent.
         patch = stack.enter_context(pytest.MonkeyPatch.context())
-        for module in (time_ranges, coverage):
+        for module in (time_ranges, instances):
             patch.setattr(module, "now_ms", lambda: NOW)
+        stack.enter_context(at_rest(fleet))
         store = ClickHouse(fleet.settings(CLICKHOUSE_URL=fleet.reader_url))
         stack.callback(store.close)
         dbs = {name: stack.enter_context(closing(sqlite3.connect(p))) for name, p in paths.items()}
@@ -218,7 +222,7 @@ def test_queues_and_the_history_s_extent(history):
             reader.coverage.oldest_count(chosen),
             reader.coverage.oldest_finish(chosen),
             reader.coverage.complete_to(chosen),
-            reader.incidents.last_watched_at(chosen),
+            reader.coverage.last_watched_at(chosen),
         )
 
     ours, theirs = answers(history, "eu", ODD_RANGE, ask)
@@ -302,7 +306,7 @@ def test_each_instance_has_its_own_incidents_and_schedulers(history):
     assert [row["instance"] for row in incidents] == ["us", "eu"]
     assert len({row["incident_id"] for row in incidents}) == 2
     assert [row["instance"] for row in schedulers] == ["eu", "us"]
-    assert history.reader.incidents.last_watched_at(("eu", "us")) == NOW - 1
+    assert history.reader.coverage.last_watched_at(("eu", "us")) == NOW - 1
 
 
 @pytest.mark.parametrize(
@@ -461,3 +465,17 @@ def test_the_manual_s_examples_for_a_fleet_give_rows(history):
     assert all(f"`{view}`" in section for view in PUBLIC_VIEWS)
     for sql in examples:
         assert history.store.tuples(sql), sql
+
+
+def test_an_id_that_is_still_in_use_selects_only_the_rows_that_it_counts(fleet, tmp_path):
+    errors = ("Disk full", "Card declined")
+    seed(tmp_path / "history.db", [finish(e, state="Failed", last_error=e) for e in errors])
+    fleet.ship(tmp_path / "history.db")
+    kept, other = (group_of(error).id for error in errors)
+    fleet.store.add("earlier_groups", [{"earlier": id, "error_group": other} for id in (kept, "x")])
+    reader = clickhouse_history(fleet.store)
+
+    for id, error in zip((kept, "x"), errors, strict=True):
+        [group] = reader.error_groups.seen(Filters(error_group=id), 9).rows
+        rows = reader.finishes.search(Filters(error_group=id), 9).rows
+        assert (group["count"], [row["last_error"] for row in rows]) == (1, [error])

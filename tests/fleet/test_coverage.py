@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.fleet.read.coverage import ClickHouseCoverage
-from collector.fleet.read.incidents import ClickHouseIncidents
 from collector.fleet.shipping.claim import Claim, retire
 from collector.fleet.shipping.shipper import connect
 from collector.history.instances import Silence
@@ -45,7 +44,7 @@ def test_instances_that_lack_their_latest_history(new_fleet):
     rows = coverage.instances()
     assert [row["instance"] for row in rows] == ["behind", "imported", "silent", "stopped", "well"]
     assert rows[-1] == {"instance": "well", "last_seen": now, "lag_ms": SECOND}
-    watched = ClickHouseIncidents(fleet.store).last_watched_at
+    watched = coverage.last_watched_at
     assert (watched(), watched(("well",))) == (now - HOUR, now)
 
 

@@ -4,13 +4,14 @@ import csv
 import json
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from collector.core.clock import DAY, HOUR, MINUTE, now_ms
+from tests.fleet.at_rest import at_rest
 from tests.support import Hoofprint, assistant
 from tests.support.clickhouse import Fleet
 from tests.support.history import attempt, finish, seed, unfinished
@@ -71,7 +72,7 @@ def _seed(path):
 def console(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("links")
     _seed(folder / "history.db")
-    command = ["serve"]
+    command, resting = ["serve"], nullcontext()
     settings = {"RATE_LIMIT_PER_SECOND": 0, "CONSOLE_TRACE_URL": "https://traces.test/{trace_id}"}
     if request.param == "fleet":
         fleet = Fleet(request.getfixturevalue("engine"))
@@ -81,9 +82,9 @@ def console(request, tmp_path_factory):
             f"insert into claims select * replace (version + 1 as version, {NOW + HOUR} as"
             " last_seen) from latest_claims"
         )
-        command.append("--fleet")
+        command, resting = ["serve", "--fleet"], at_rest(fleet)
         settings["CLICKHOUSE_URL"] = fleet.reader_url
-    with Hoofprint(folder, *command, **settings) as server:
+    with resting, Hoofprint(folder, *command, **settings) as server:
         server.search_flags = command[1:]
         yield server
 

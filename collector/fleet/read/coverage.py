@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.core.clock import HOUR, now_ms
 from collector.fleet import schema
 from collector.fleet.read.topic import scope
 from collector.fleet.read.totals import WithTimes, totals
@@ -17,7 +17,7 @@ from collector.history.coverage import (
     Recording,
     StoredUnfinished,
 )
-from collector.history.instances import InstanceRow, Instances, Silence
+from collector.history.instances import Instances, Progress
 from collector.history.page import Page
 from collector.history.time_ranges import end_of, floor
 from collector.model.keys import first_seq
@@ -25,7 +25,6 @@ from collector.model.queues import MAX_QUEUES
 from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES, PAYLOAD_KEPT
 from collector.query.filters import Filters
 
-_PATIENCE = MINUTE  # Twice the longest pause between a shipper's reports.
 # Of the problems that several instances have with one queue, the most lasting is named.
 _QUEUES = f"""
 select queue, min(since) as recorded_since, sum(seen) as rows, max(newest) as newest_finished_at,
@@ -123,29 +122,9 @@ class ClickHouseCoverage(WithTimes, Coverage):
             for kind, to_ms in zip((COMPLETED, FAILED, ATTEMPTS), reached, strict=True)
         }
 
-    def instances(self) -> list[InstanceRow]:
-        sql = "select instance, last_seen, lag_ms from instances order by instance"
-        return self._rows(sql, Filters())
-
-    def silent(self, filters: Filters) -> list[Silence]:
-        sql = f"select instance, last_seen, lag_ms, read_at from instances where {scope(filters)}"
-        found = filter(None, (_silence(*row) for row in self._tuples(sql, filters)))
-        return sorted(
-            (silence for silence in found if silence.complete_to < end_of(filters.until_ms)),
-            key=lambda silence: (silence.complete_to, silence.instance),
-        )
-
-    def complete_to(self, instances: Instances = None) -> int:
+    def progress(self, instances: Instances = None) -> list[Progress]:
         chosen = Filters(instance=instances)
-        sql = "select minIf(least(read_at, last_seen - lag_ms), read_at > 0) from instances"
-        return int(self._tuples(f"{sql} where {scope(chosen)}", chosen)[0][0])
-
-
-def _silence(instance: str, last_seen: int, lag_ms: int, read_at: int) -> Silence | None:
-    """A `read_at` of 0 is that of a file which no collector has filled, so it awaits nothing."""
-    complete_to = min(last_seen - lag_ms, read_at or last_seen)
-    if last_seen < now_ms() - _PATIENCE:
-        return Silence(instance, complete_to, "silent")
-    if 0 < read_at < last_seen - _PATIENCE:
-        return Silence(instance, complete_to, "not_reading")
-    return Silence(instance, complete_to, "behind") if lag_ms > _PATIENCE else None
+        sql = (
+            f"select {', '.join(Progress._fields)} from instances where {scope(chosen)} order by 1"
+        )
+        return list(map(Progress._make, self._tuples(sql, chosen)))

@@ -38,7 +38,7 @@ class ClickHouseFlows(ClickHouseRows, Flows):
     ) -> Page[FlowRow]:
         flow = self._flow(trace_id, root, instance, MAX_TRACE_FINISHES)
         rows = flow("jobs", ["execution_depth"])
-        keys = [key for _, key in sorted((depth, key) for _, key, depth in rows)]
+        keys = [row.key for row in sorted(rows, key=lambda row: (row.values, row.key))]
         found = self.table("jobs").page(keys[offset:], limit, _FIELDS)
         for row in found.rows:
             queue, id = row.pop("parent_queue"), row.pop("parent_id")

@@ -1,4 +1,4 @@
-"""Incidents, from the views `present_incidents` and `instances`."""
+"""Incidents, from the view `present_incidents`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from collector.fleet.read import keys
 from collector.fleet.read.actions import WithActions
 from collector.fleet.read.topic import scope
 from collector.fleet.shared_queues import by_source
-from collector.history.incidents import STORED, IncidentRow, Incidents, incident_row
+from collector.history.incidents import STORED, IncidentRow, Incidents, Kinds, incident_row
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.model.keys import LAST_MS
@@ -36,12 +36,7 @@ def _row(stored: dict[str, Any]) -> IncidentRow:
 
 class ClickHouseIncidents(WithActions, Incidents):
     def stored(
-        self,
-        filters: Filters,
-        is_open: bool,
-        kinds: tuple[str, ...] | None,
-        limit: int,
-        offset: int,
+        self, filters: Filters, is_open: bool, kinds: Kinds, limit: int, offset: int
     ) -> Page[IncidentRow]:
         sql = _SEARCH.format(scope(filters, "queue"))
         found = self._page(sql, filters, limit, offset=offset, kinds=kinds or (), open=is_open)
@@ -56,8 +51,3 @@ class ClickHouseIncidents(WithActions, Incidents):
         )
         found = self._rows(sql, chosen, id=min(own_id, LAST_MS), file=file)
         return _row(found[0]) if len(found) == 1 else None
-
-    def last_watched_at(self, instances: Instances = None) -> int:
-        chosen = Filters(instance=instances)
-        sql = f"select min(watched_at) from instances where {scope(chosen)}"
-        return int(self._tuples(sql, chosen)[0][0])

@@ -6,7 +6,7 @@ from typing import cast
 
 import orjson
 
-from collector.core.clock import HOUR, MINUTE, now_ms
+from collector.core.clock import HOUR, now_ms
 from collector.history.coverage import (
     ATTEMPTS,
     MAX_GAPS,
@@ -18,7 +18,7 @@ from collector.history.coverage import (
     Recording,
     StoredUnfinished,
 )
-from collector.history.instances import Instances, Silence
+from collector.history.instances import Instances, Progress
 from collector.history.page import Page
 from collector.history.time_ranges import end_of
 from collector.model.keys import SEQ_BITS, first_seq
@@ -125,10 +125,7 @@ class SqliteCoverage(Topic, Coverage):
         found = (Expiry(max(to.values()), sorted(to)) for to in groups.values())
         return sorted(found, reverse=True)
 
-    def complete_to(self, instances: Instances = None) -> int:
-        return int(meta.get(self._connection.db, meta.READING_AT))
-
-    def silent(self, filters: Filters) -> list[Silence]:
-        last = self.complete_to()
-        is_lacking = 0 < last < min(now_ms() - MINUTE, end_of(filters.until_ms))
-        return [Silence("", last, "not_reading")] * is_lacking
+    def progress(self, instances: Instances = None) -> list[Progress]:
+        db = self._connection.db
+        read_at, watched_at = meta.get(db, meta.READING_AT), meta.get(db, meta.WATCHED_AT)
+        return [Progress("", max(now_ms(), read_at), 0, int(read_at), int(watched_at))]

@@ -1,12 +1,11 @@
-"""Incidents, from the tables `incidents` and `meta`."""
+"""Incidents, from the table of that name."""
 
 from typing import Any
 
-from collector.history.incidents import IncidentRow, Incidents
+from collector.history.incidents import IncidentRow, Incidents, Kinds
 from collector.history.instances import Instances
 from collector.history.page import Page
 from collector.query.filters import Filters
-from collector.store import meta
 from collector.store.read.connection import Topic
 
 _LAST_ID = 2**63 - 1
@@ -14,12 +13,7 @@ _LAST_ID = 2**63 - 1
 
 class SqliteIncidents(Topic, Incidents):
     def stored(
-        self,
-        filters: Filters,
-        is_open: bool,
-        kinds: tuple[str, ...] | None,
-        limit: int,
-        offset: int,
+        self, filters: Filters, is_open: bool, kinds: Kinds, limit: int, offset: int
     ) -> Page[IncidentRow]:
         return self._read(
             "history_incidents", filters, limit, offset=offset, open=is_open, kind=kinds
@@ -34,6 +28,3 @@ class SqliteIncidents(Topic, Incidents):
         for row in found.rows:
             row["muted"] = bool(row["muted"])
         return found
-
-    def last_watched_at(self, instances: Instances = None) -> int:
-        return int(meta.get(self._connection.db, meta.WATCHED_AT))
