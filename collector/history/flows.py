@@ -173,7 +173,8 @@ class Flows(Rows):
         outline = Outline(LAST_MS, time_shift=self.time_shift)
         for _, job, key, _, values in flow("jobs", _OF_A_FINISH):
             queue, id, created_at, finished_at, state, wait_ms, run_ms = values
-            family = outline.families.setdefault((queue, id), Family([], [], []))
+            if not (family := outline.families.get((queue, id))):
+                family = outline.families[queue, id] = Family([], [], [])
             family.finishes.append((job, key))
             if wait_ms is not None:
                 family.waits.append(wait_ms)
