@@ -1,5 +1,6 @@
 """Pages that could leave a reader stuck lead on instead."""
 
+import html
 import re
 
 import pytest
@@ -60,11 +61,13 @@ def test_a_guessed_address_does_not_blame_the_database(console, page):
         ("queue=Order", "nearest queue name is orders", ["good"]),
     ],
 )
-def test_an_empty_search_leads_to_the_one_that_was_meant(console, page, query, reason, found):
-    page.goto(f"{console.url}/console?{query}")
-    expect(page.locator(".empty .notice").last).to_contain_text(reason)
-    page.get_by_role("link", name="Try the corrected search").click()
-    expect(page.locator("a[data-row]")).to_have_text(found)
+def test_an_empty_search_leads_to_the_one_that_was_meant(console, query, reason, found):
+    notice = rf'class="notice">[^<]*{reason}[^<]*<a href="([^"]*)">Try the corrected search<'
+    corrected = re.search(notice, console.get(f"/console?{query}").text)[1]
+    assert (
+        re.findall(r'data-row [^>]*title="([^"]*)"', console.get(html.unescape(corrected)).text)
+        == found
+    )
 
 
 @pytest.mark.parametrize(

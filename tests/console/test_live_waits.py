@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import partial
 
 import pytest
 
@@ -47,14 +48,23 @@ def bullmq(redis):
 
 @pytest.fixture(scope="module")
 def live(redis, bullmq, tmp_path_factory):
-    """With a history file that cannot be read, which the live pages must never notice."""
+    """With a history file that cannot be read, which must not keep the live pages away."""
     folder = tmp_path_factory.mktemp("live")
     settings = {"STORE_SKIP_PAYLOAD_QUEUES": "private", "QUEUE_EXCLUDE": "hidden"}
     settings |= {"WORKLOAD_METRICS_POLL_SECONDS": 0.2}
     with Hoofprint(folder, "serve", **least_privilege(redis), **settings) as live:
         live.db_path.write_bytes(b"not a database" * 100)
         yield live
-        assert "bullderdash_store_query_duration_seconds_count" not in live.get("/metrics").text
+
+
+def test_a_page_without_charts_never_asks_the_history(live):
+    queries = partial(live.metric, "bullderdash_store_query_duration_seconds_count")
+    before = queries()
+    for path in ("/queues", "/queue/jobs", "/job/live", "/job/detail"):
+        assert live.get(path, queue="global", state="waiting", id="1").status_code == 200
+    assert queries() == before
+    live.get("/queue/global")
+    assert queries() != before
 
 
 def said(reply, section):

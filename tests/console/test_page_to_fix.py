@@ -14,17 +14,16 @@ from tests.support import free_port, wait_for
 
 
 def test_a_bad_deploy_is_followed_from_its_notice_to_resolved(
-    page, redis_server, start_hoofprint, cleanup
+    page, redis_server, start_hoofprint, start_console, cleanup
 ):
     pager, port = cleanup.enter_context(Receiver()), free_port()
-    hoofprint = start_hoofprint(
-        "run",
-        REDIS_URL=redis_server.url,
-        SERVER_PORT=port,
+    start_hoofprint(
+        "collect",
         CONSOLE_PUBLIC_URL=f"http://127.0.0.1:{port}",
         NOTIFY_ROUTES=f"failure_spike:webhooks={pager.url}",
         **{SPEED_VARIABLE: 10},
     )
+    hoofprint = start_console(REDIS_URL=redis_server.url, SERVER_PORT=port)
     command = [sys.executable, "-m", "collector.cli.shop", redis_server.url]
     shop = subprocess.Popen([*command, "--history", hoofprint.db_path], env={SPEED_VARIABLE: "10"})
     cleanup.enter_context(shop)

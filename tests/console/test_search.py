@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import urlencode
 
 import pytest
 from msgspec.structs import replace
@@ -58,7 +59,7 @@ def console(tmp_path_factory):
 
 
 def visit(page, console, path="/console", **parameters):
-    page.goto(str(console.get(path, **parameters).url))
+    page.goto(f"{console.url}{path}?{urlencode(parameters)}".rstrip("?"))
 
 
 def box(page):

@@ -9,6 +9,12 @@ from tests.support import program
 from tests.support.waiting import PATIENCE_SECONDS
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+# A page lives for a moment, so a frame of its own and optimised scripts would not pay off.
+_THRIFTY = (
+    "--disable-features=RenderDocument,BackForwardCache,PaintHolding",
+    "--disable-gpu",
+    "--js-flags=--no-opt --single-threaded",
+)
 _WINDOW = {"width": 1280, "height": 720}
 
 
@@ -16,7 +22,8 @@ _WINDOW = {"width": 1280, "height": 720}
 def _chromium():
     with sync_playwright() as playwright:
         loop = asyncio.get_running_loop()
-        yield playwright.chromium.launch(executable_path=program("chromium-headless-shell")), loop
+        shell = program("chromium-headless-shell")
+        yield playwright.chromium.launch(executable_path=shell, args=_THRIFTY), loop
         asyncio._set_running_loop(loop)
 
 
