@@ -38,6 +38,7 @@ def reused_fleet(engine):
     return _REUSED[0]
 
 
+@pytest.hookimpl(trylast=True)  # After the fixtures, which end the faults of a test.
 def pytest_runtest_teardown(item, nextitem):
     """Idle tables would take half a percent of a core for the rest of the suite."""
     if _REUSED and nextitem and nextitem.path.parent != item.path.parent:
