@@ -9,17 +9,9 @@ from collector.core.errors import SourceDown
 from collector.core.settings import Settings
 from collector.model.record import Batch
 from collector.sources.source import Source
-from collector.tracking import memory, scan_results
+from collector.tracking import memory
 from collector.tracking.assembler import Assembler
-from collector.tracking.messages import (
-    DepthsPolled,
-    DiscoveryEnded,
-    Inbox,
-    JobsGone,
-    JobsListed,
-    QueueFound,
-    ScanEnded,
-)
+from collector.tracking.messages import DiscoveryEnded, Inbox, JobsGone, QueueFound
 from collector.tracking.registry import Registry
 from collector.tracking.saver import Deliver
 from collector.tracking.status import ReaderStatus
@@ -93,19 +85,11 @@ class Follower:
                         self.status.publish([stream])
                 case DiscoveryEnded(queues):
                     self._registry.mark_missing(queues)
-                case JobsGone(queue, jobs) if queue not in streams:
+                case message if stream := streams.get(message.queue):
+                    message.apply(stream)
+                    self.status.publish([stream])
+                case JobsGone(_, jobs):
                     self._deliver(Batch(changes=list(jobs)))
-                case message if message.queue not in streams:
-                    pass
-                case DepthsPolled(queue, poll):
-                    scan_results.apply_poll(streams[queue], poll)
-                    self.status.publish([streams[queue]])
-                case JobsListed(queue, time_ms, jobs):
-                    scan_results.apply_listed(streams[queue], time_ms, jobs)
-                case JobsGone(queue, jobs):
-                    scan_results.apply_gone(streams[queue], jobs)
-                case ScanEnded(queue, scan):
-                    streams[queue].scan = scan
 
     def _save_jobs(self) -> None:
         """Store the jobs that are due, also of queues in which nothing else is happening."""

@@ -5,15 +5,17 @@ sqlite-utils' `insert_all` is about half as fast here, so it serves only the sma
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import iconcat
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
 # More is no faster, and a cached statement keeps its program and its last values in memory.
 _MAX_ROWS = 64
+
+T = TypeVar("T")
 
 
 def insert_rows(
@@ -38,3 +40,12 @@ def select_rows(
     sql = f"select json_group_array(json_array({columns})) from {source}"
     rows: list[Any] = orjson.loads(db.execute(sql, named or values).fetchone()[0])
     return rows
+
+
+def not_found(
+    db: sqlite3.Connection, items: list[T], values: Callable[[T], object], lookup: str
+) -> list[T]:
+    """The items for which a query finds no row. `value` there is a JSON array of their values."""
+    given = orjson.dumps(list(map(values, items))).decode()
+    found = {place for (place,) in select_rows(db, "key", f"json_each(?) {lookup}", given)}
+    return [item for place, item in enumerate(items) if place not in found]

@@ -13,7 +13,7 @@ from collector.model.keys import SEQ_BITS
 from collector.model.record import Attempt, JobFields, Record
 from collector.query.text import needs_folding
 from collector.store import indexes, swept
-from collector.store.bulk_sql import insert_rows, select_rows
+from collector.store.bulk_sql import insert_rows, not_found
 from collector.store.database import as_json
 from collector.store.write import identity, job_errors, time_keys
 
@@ -27,20 +27,14 @@ def add(db: sqlite3.Connection, attempts: list[Attempt], jobs: Iterable[JobField
     """Store the attempts that are not stored yet. A restart reports the latest ones again."""
     if not attempts:
         return
-    known = select_rows(
-        db,
-        "key",
-        """json_each(?) where exists (
-          select 1 from attempts where id = value ->> 0 and queue = value ->> 1
-            and event_id = value ->> 2
-        ) or value ->> 2 is null and exists (
-          select 1 from attempts where id = value ->> 0 and queue = value ->> 1
-            and started_at = value ->> 3 and (attempt = value ->> 4 or ended_at = value ->> 5)
-        )""",
-        as_json(list(map(_identity, attempts))),
-    )
-    places = {place for (place,) in known}
-    unknown = {_identity(each): each for at, each in enumerate(attempts) if at not in places}
+    stored = """where exists (
+      select 1 from attempts where id = value ->> 0 and queue = value ->> 1
+        and event_id = value ->> 2
+    ) or value ->> 2 is null and exists (
+      select 1 from attempts where id = value ->> 0 and queue = value ->> 1
+        and started_at = value ->> 3 and (attempt = value ->> 4 or ended_at = value ->> 5)
+    )"""
+    unknown = {_identity(each): each for each in not_found(db, attempts, _identity, stored)}
     gone = swept.spans(db, swept.ATTEMPTS, {attempt.queue for attempt in attempts})
     new = [each for each in unknown.values() if each.ended_at not in gone.get(each.queue, ())]
     new = identity.without_purged_jobs(db, new)

@@ -6,11 +6,12 @@ tracking/merge.py says what a row becomes. This module finds the rows and writes
 import functools
 import sqlite3
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from collector.model.record import OPEN_STATUSES, Attempt, Change, Gone, Record, Unfinished
-from collector.store.bulk_sql import select_rows
+from collector.store.bulk_sql import not_found, select_rows
 from collector.store.database import as_json
 from collector.store.write import attempts, identity, job_errors, unfinished
 from collector.store.write.unfinished import IS_OPEN, Usage
@@ -206,13 +207,7 @@ def _without_ended(db: sqlite3.Connection, new: list[Unfinished]) -> list[Unfini
     """Leave out jobs that are stored as vanished. A restart reads their last events again."""
     if not new or not unfinished.usage(db, unfinished.IS_ENDED).jobs:
         return new
-    stale = select_rows(
-        db,
-        "key",
-        """json_each(?) cross join unfinished indexed by unfinished_by_id
-          on unfinished.id = value ->> 0 and queue = value ->> 1
-        where status = 'vanished' and coalesce(added_event = value ->> 2, seen_at > value ->> 3)""",
-        as_json([(job.id, job.queue, job.added_event, job.seen_at) for job in new]),
-    )
-    places = {place for (place,) in stale}
-    return [job for place, job in enumerate(new) if place not in places]
+    vanished = """cross join unfinished indexed by unfinished_by_id
+      on unfinished.id = value ->> 0 and queue = value ->> 1
+    where status = 'vanished' and coalesce(added_event = value ->> 2, seen_at > value ->> 3)"""
+    return not_found(db, new, attrgetter("id", "queue", "added_event", "seen_at"), vanished)

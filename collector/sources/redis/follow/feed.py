@@ -155,6 +155,7 @@ class RedisFeed(Feed):
         losses.check(self._redis, {stream: entries for stream, entries, _ in doubtful})
         for stream, entries, _ in reads:
             events, now = list(map(parse_event, entries)), self._status.now()
+            entries.clear()  # The jobs that are read next then take the same memory.
             # After Redis's clock has been ahead, ids stay at that time until the clock reaches it.
             if events[-1].time_ms > now + MAX_LEAD_MS:
                 for event in events:

@@ -15,8 +15,7 @@ from collector.sources.redis.follow.stream import RedisStream
 from collector.sources.redis.io.client import Redis
 from collector.sources.redis.streams import parse_event
 from collector.tracking.assembler import Assembler
-from collector.tracking.messages import Listed
-from collector.tracking.scan_results import apply_listed, apply_poll
+from collector.tracking.messages import DepthsPolled, JobsListed, Listed
 from collector.tracking.series import QueueMetrics
 from collector.tracking.stream import ALWAYS, Poll
 from tests.support import RedisServer
@@ -51,10 +50,11 @@ class Followed:
             kind, _, id = step.partition(" ")
             now = stream.read_to_ms + 5000
             if kind == "scan":
-                apply_listed(stream, now, [Listed(id.encode(), "waiting", None)])
+                JobsListed(stream.queue, now, [Listed(id.encode(), "waiting", None)]).apply(stream)
             elif kind.endswith("poll"):  # An early one began before the last event.
                 depths = Depths({"paused": 1}, True, 10_000, Extent(1, 1, stream.last_id))
-                apply_poll(stream, Poll(depths, stream.read_to_ms if kind != "poll" else now))
+                poll = Poll(depths, stream.read_to_ms if kind != "poll" else now)
+                DepthsPolled(stream.queue, poll).apply(stream)
             else:
                 fields = {"event": kind} | ({"jobId": id} if id else {})
                 self.client.xadd(self.key, fields, id=f"{now}-0")
