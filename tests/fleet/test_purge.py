@@ -49,6 +49,11 @@ def fill(path, at):
             " cause) values ('job_stuck', 'emails', ?1, '⟦' || ?1 || '⟧', '{}', ?2, ?2, ?3)",
             (f"send to {ANN}", at, json.dumps({"field": "data.to", "value": ANN})),
         )
+        db.execute(
+            "insert into schedulers (queue, scheduler_id, name, status, first_seen)"
+            " values ('emails', ?, 'digest', 'ok', 1)",
+            (f"digest:{ANN}",),
+        )
 
 
 def test_it_erases_this_instances_rows_and_quotes_and_fleet_erases_the_rest(
@@ -61,7 +66,8 @@ def test_it_erases_this_instances_rows_and_quotes_and_fleet_erases_the_rest(
     assert hoofprint.count() == 0
     seed(tmp_path / "us.db", [finish("abroad", data={"to": ANN})])
     fleet.ship(tmp_path / "us.db", "us")
-    assert {"error_groups", "incidents", "unfinished"} < set(tables_holding(fleet, ANN))
+    quoting = {"error_groups", "incidents", "schedulers", "unfinished"}
+    assert quoting < set(tables_holding(fleet, ANN))
 
     result = hoofprint.call("purge", "--query", ANN, "--yes")
 
@@ -70,6 +76,7 @@ def test_it_erases_this_instances_rows_and_quotes_and_fleet_erases_the_rest(
     assert fleet.rows("select id from jobs order by id") == [("abroad",), ("other",)]
     assert tables_holding(fleet, ANN) == ["jobs"]
     assert tables_holding(fleet, "invoice of Lee") == []
+    assert fleet.rows("select kind, wording from incidents") == [("job_stuck", "⟦(purged)⟧")]
 
     assert "Erased 1 job" in hoofprint.call("purge", "--fleet", "--query", ANN, "--yes").stdout
     assert tables_holding(fleet, ANN) == []

@@ -41,11 +41,13 @@ def carry_out(settings: Settings, purge: Purge) -> int:
     """Returns the jobs erased. They go last, so that a purge that fails can find them again."""
     with closing(connect(settings)) as store:
         found = find(store, purge)
-        _delete(store, list(_replace_quotes(store, found)))
-        _delete(store, list(_of_jobs(found)))
-        # Until a merge, these tables also hold the earlier versions of their rows.
+        outdated = list(_replace_quotes(store, found))
+        # Until a merge, these tables also hold the earlier versions of their rows, of which one
+        # would count again if the latest were deleted.
         for table in ("unfinished", *_QUOTING):
             _await(partial(_is_merged, store, table))
+        _delete(store, outdated)
+        _delete(store, list(_of_jobs(found)))
     return len(found.jobs) + len(found.unfinished)
 
 
