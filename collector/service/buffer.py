@@ -15,7 +15,7 @@ MAX_BYTES = 16 * 2**20
 STALL_SECONDS = 5
 # A write has a cost of its own and makes a segment of the index, so a flood gets few large ones.
 _REST_SECONDS = 0.1
-_OBJECT_BYTES = 700  # What unpacking adds to a job's size.
+_OBJECT_BYTES = 1000  # What unpacking adds to a job's size.
 
 
 @dataclass
@@ -146,10 +146,8 @@ class Buffer:
 
     def _due_time(self) -> float:
         first = self._waiting[0]
-        if 6 * first.unpacked_size >= self._max_bytes:
-            return 0
-        if first.finishes >= self._batch_size:
-            return 0 if self.is_crowded else self._rested_at
+        if first.finishes >= self._batch_size or 6 * first.unpacked_size >= self._max_bytes:
+            return 0 if self.is_crowded or len(self._waiting) > 1 else self._rested_at
         return time.monotonic() + self._flush_seconds
 
     def _has_room(self, count: int, size: int) -> bool:

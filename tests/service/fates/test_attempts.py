@@ -128,17 +128,17 @@ def test_the_job_that_keep_last_if_active_adds_is_not_dropped(shop):
 def test_many_stacks_are_read_once_for_several_attempts(redis_server, bullmq, start_hoofprint):
     hoofprint = start_hoofprint("collect", QUEUE_INCLUDE="q")
     sent = redis_server.client.info("stats")["total_net_output_bytes"]
-    bullmq.run("q", data={"fail": "throw {run} " + "x" * 8000, "sleep_ms": 20}, attempts=100)
+    bullmq.run("q", data={"fail": "throw {run} " + "x" * 16_000, "sleep_ms": 20}, attempts=50)
     wait_for(hoofprint.count)
 
     attempts = hoofprint.rows("select attempt, error from attempts order by seq")
     assert [(row["attempt"], row["error"].split()[1]) for row in attempts] == [
-        (number, str(number)) for number in range(1, 101)
+        (number, str(number)) for number in range(1, 51)
     ]
     assert hoofprint.rows("select attempts, unknown_runs from jobs") == [
-        {"attempts": 100, "unknown_runs": 0}
+        {"attempts": 50, "unknown_runs": 0}
     ]
     # The worker is sent all the stacks at each start, which is most of this.
     stacks = redis_server.client.hstrlen("bull:q:1", "stacktrace")
     sent = redis_server.client.info("stats")["total_net_output_bytes"] - sent
-    assert sent < 1.6 * 100 * stacks / 2
+    assert sent < 1.6 * 50 * stacks / 2

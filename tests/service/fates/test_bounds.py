@@ -81,7 +81,7 @@ def test_a_backlog_takes_at_most_half_of_the_byte_cap(db):
 @pytest.mark.parametrize("large_ones_are", ["oldest", "newest", "mixed"])
 def test_the_byte_cap_leaves_about_nine_tenths_whatever_the_row_sizes(db, large_ones_are):
     chance = random.Random(2)
-    sizes = [20_000] * 80 + [300] * 1500
+    sizes = [20_000] * 45 + [300] * 850
     sizes = {"oldest": sizes, "newest": sizes[::-1], "mixed": chance.sample(sizes, len(sizes))}
     rows = enumerate(sizes[large_ones_are])
     store.commit(

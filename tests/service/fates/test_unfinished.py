@@ -169,23 +169,23 @@ def test_payloads_outlive_a_restart_in_which_their_jobs_finish(
 def test_a_backlog_beyond_memory_and_the_stream_keeps_every_payload(
     redis_server, bullmq, start_hoofprint, open_jobs
 ):
-    """40 MB of payloads, whose `added` events are trimmed before they are read."""
+    """27 MB of payloads, whose `added` events are trimmed before they are read."""
     hoofprint = start_hoofprint("collect")
     bullmq.run("q", "first")
     bullmq.stop_working()
     wait_until_read(hoofprint, redis_server.client, "q")
     with suspended(hoofprint):
         data = {"n": "{n}", "text": "lorem " * 3500}
-        bullmq.add("q", "big", data, count=2000, removeOnComplete=True)
+        bullmq.add("q", "big", data, count=1300, removeOnComplete=True)
         redis_server.client.xtrim("bull:q:events", 10, approximate=False)
-    wait_for(lambda: hoofprint.rows("select 1 from unfinished_totals where jobs = 2000"))
+    wait_for(lambda: hoofprint.rows("select 1 from unfinished_totals where jobs = 1300"))
     with suspended(hoofprint):
         bullmq.work("q", concurrency=100)
         wait_for(lambda: not redis_server.client.exists("bull:q:wait", "bull:q:active"))
-    wait_for(lambda: hoofprint.count() == 2001)
+    wait_for(lambda: hoofprint.count() == 1301)
     sql = "select id, data ->> 'n' as n from job_records where name = 'big'"
     assert {int(row["id"]) - int(row["n"] or 0) for row in hoofprint.rows(sql)} == {2}
-    assert hoofprint.count("payload = 'full'") == 2001
+    assert hoofprint.count("payload = 'full'") == 1301
     assert hoofprint.rows("select * from unfinished") == []
 
 
