@@ -1,5 +1,6 @@
 """What mutes, resolves, deploys and closing by hand do to the incidents."""
 
+import itertools
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
 from collector.core.errors import UsageError
 from collector.core.settings import load
+from collector.core.values import RISE_KINDS
 from collector.incidents import incidents
 from collector.incidents.limits import SPEED_VARIABLE
 from collector.model import action as kinds
@@ -225,3 +227,19 @@ def test_a_mute_reaches_the_gauge_and_the_notices_of_a_running_collector(
     assert [("quiet" in each["title"], each["type"]) for each in receiver.notices[1:]] == [
         (True, "warning")
     ]
+
+
+@pytest.mark.parametrize("muted", ["failure_spike", "retry_storm"])
+def test_a_rise_that_is_muted_as_one_kind_stays_open_as_the_other(mail, muted):
+    ids = itertools.count()
+
+    def outage():
+        for _ in range(30):
+            mail.throw("mail", REFUSED, f"job-{next(ids)}")
+        for _ in range(20):
+            mail.fail(REFUSED)
+
+    mail.act(kinds.MUTE, queue="mail", kind=muted)
+    rows = mail.run(4 * MINUTE, outage, 10 * SECOND)
+    heard = [(row["kind"], row["closed_at"]) for row in rows if not row["muted"]]
+    assert heard == [(other, None) for other in RISE_KINDS if other != muted]

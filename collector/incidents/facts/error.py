@@ -19,8 +19,10 @@ class Error:
     def __init__(self, queue: Errors, pattern: str, groups: set[str]) -> None:
         self.queue, self.pattern, self.groups, self.topic = queue, pattern, groups, topic(pattern)
         self.retrying = self.among(queue.retrying)
-        self.incident = found = queue.open.get(self.topic + _ASIDE) or queue.open.get(self.topic)
-        self.open_rise = found if found and found.kind in RISE_KINDS else None
+        own, aside = queue.open.get(self.topic), queue.open.get(self.topic + _ASIDE)
+        self.incident = own or aside
+        # Both open at once if one kind is muted. The rise that people have heard of must go on.
+        self.open_rise = own if own and own.kind in RISE_KINDS else aside
 
     def among(self, by_group: Mapping[str, int]) -> int:
         return sum(by_group[group] for group in by_group.keys() & self.groups) if by_group else 0
