@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import NoReturn
 
 from collector.core.errors import HoofprintError
@@ -101,6 +101,11 @@ def _end_with(lifeline: socket.socket) -> None:
 
     A thread that waited for it would make every malloc and mutex of SQLite's take a real lock.
     """
-    signal.signal(signal.SIGIO, lambda *_: os._exit(1))
+
+    def end_if_closed(*_: object) -> None:
+        if lifeline in wait([lifeline], timeout=0):  # The start's own signal may come late.
+            os._exit(1)
+
+    signal.signal(signal.SIGIO, end_if_closed)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -316,6 +316,17 @@ def test_killing_either_process_in_a_write_ends_both(bullmq, start_on_bad_disk, 
     assert gaps(hoofprint) == []
 
 
+def test_the_writer_outlives_a_signal_of_its_lifeline_that_is_not_its_end(bullmq, start_hoofprint):
+    """The system may signal the message that starts the writer after that has been read."""
+    hoofprint = start_hoofprint("collect")
+    assert_recorded(hoofprint, bullmq.run("orders"))
+    (writer,) = hoofprint.children()
+    os.kill(writer, signal.SIGIO)
+    bullmq.run("orders")
+    assert_recorded(hoofprint, bullmq.finishes())
+    assert hoofprint.stop() == 0
+
+
 def test_a_second_collector_is_refused(bullmq, start_hoofprint, make_hoofprint):
     first = start_hoofprint("collect")
     second = make_hoofprint().call("collect")
