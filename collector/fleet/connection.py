@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from clickhouse_connect.driver import Client
 
 T = TypeVar("T")
+Reply = tuple[Sequence[str], Sequence[Sequence[Any]]]  # The names of the columns, and the rows.
 
 DEFAULT_DATABASE = "hoofprint"
+_MOST_REMEMBERED = 1000  # Rows of one reply.
 _CONNECT_SECONDS = 5
 _NO_TABLES = "Start `hoofprint ship`, which creates the tables, or check CLICKHOUSE_URL's database."
 _REMEDIES = {
@@ -68,6 +70,7 @@ class ClickHouse:
         self.database = "" if self.is_embedded else url.path.strip("/")
         self.database = self.database or DEFAULT_DATABASE
         self.cluster = settings.clickhouse_cluster
+        self._replies: dict[object, Reply] | None = None
         with self.explained():
             self.client = _client(dsn, reply_seconds)
             self.client.database = self.database
@@ -78,12 +81,31 @@ class ClickHouse:
                     self.client.set_client_setting(name, value)
 
     def rows(self, sql: str, /, **values: object) -> list[dict[str, Any]]:
-        with self.explained():
-            return list(self.client.query(sql, values).named_results())
+        names, rows = self._query(sql, values)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def tuples(self, sql: str, /, **values: object) -> Sequence[Sequence[Any]]:
+        return self._query(sql, values)[1]
+
+    def _query(self, sql: str, values: dict[str, object]) -> Reply:
+        key = sql, repr(values)
+        if self._replies and key in self._replies:
+            return self._replies[key]
         with self.explained():
-            return self.client.query(sql, values).result_rows
+            result = self.client.query(sql, values)
+            reply = result.column_names, result.result_rows
+        if self._replies is not None and len(reply[1]) <= _MOST_REMEMBERED:
+            self._replies[key] = reply
+        return reply
+
+    @contextmanager
+    def remembering(self, replies: dict[object, Reply] | None) -> Iterator[None]:
+        """Keep short replies there, and take them from there. Even the least costs milliseconds."""
+        self._replies = replies
+        try:
+            yield
+        finally:
+            self._replies = None
 
     def stream(self, sql: str, /, **values: object) -> Iterator[Sequence[Any]]:
         """For more rows than memory should hold. Ask nothing else until they are read."""

@@ -46,7 +46,15 @@ class FleetHistory(ServedHistory):
         self._action_threads = ThreadPoolExecutor(2, thread_name_prefix="actions")
 
     async def read(self, ask: Callable[[History], T], operation: str = "console") -> T:
-        return await self.run(lambda store: ask(clickhouse_history(store)), operation)
+        """The parts of a page ask much the same, so a request runs each statement once."""
+        context = REQUEST.get()
+        replies = context.replies if context.pool is self.main_pool else None
+
+        def work(store: ClickHouse) -> T:
+            with store.remembering(replies):
+                return ask(clickhouse_history(store))
+
+        return await self.run(work, operation)
 
     async def run(self, work: Callable[[ClickHouse], T], operation: str) -> T:
         """Do some work in the request's pool, timed under the metrics label `operation`."""
@@ -65,6 +73,8 @@ class FleetHistory(ServedHistory):
                 actions.add(store, action)
 
         await self._wait_for(asyncio.wrap_future(self._action_threads.submit(write)))
+        if context := REQUEST.get(None):
+            context.replies.clear()
 
     async def _wait_for(self, answer: Awaitable[T]) -> T:
         try:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from collector.core.settings import Settings
 from collector.history import History
@@ -90,6 +90,7 @@ class RequestContext:
     next_page: dict[str, str] = field(default_factory=dict)
     is_truncated: bool = False
     turn_ends_at: float = 0
+    replies: dict[object, Any] = field(default_factory=dict)  # What ClickHouse has told it so far.
 
 
 REQUEST: ContextVar[RequestContext] = ContextVar("request")

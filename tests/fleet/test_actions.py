@@ -53,7 +53,8 @@ def test_the_consoles_actions_reach_the_collectors_that_they_concern(
         (f"errors/{group}/resolve", {}),
         (f"incidents/{stuck['incident_id']}/acknowledge", {}),
     ):
-        assert console.http.post(f"/v1/{path}", json=body).is_success, path
+        assert (reply := console.http.post(f"/v1/{path}", json=body)).is_success, path
+    assert reply.json()["acknowledged_by"] == "localhost"  # Not what it read before it wrote.
     assert (
         console.http.post("/v1/deploys", json={"name": "a", "instance": "eu1"}).status_code == 400
     )

@@ -64,6 +64,16 @@ def test_without_tables_it_says_so_and_recovers(console):
     assert [row["queue"] for row in console.json("/v1/queues")] == ["emails"]
 
 
+def test_a_page_asks_each_thing_once_and_the_next_asks_again(console, tables):
+    asked = []
+    tables.set_fault(lambda statement, run: asked.append(statement) or run())
+    try:
+        assert [console.get("/schedulers").status_code for _ in range(2)] == [200, 200]
+    finally:
+        tables.set_fault(None)
+    assert sum(b"watched_at from instances" in statement for statement in asked) == 2
+
+
 def test_an_outage_is_a_503_that_fails_no_probe_and_recovers(console, tables):
     tables.set_fault(hang_up)
     try:

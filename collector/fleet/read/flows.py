@@ -10,7 +10,6 @@ from collections import defaultdict
 from functools import cache
 
 from collector.fleet.read.rows import ClickHouseRows
-from collector.fleet.shared_queues import by_source
 from collector.history.finishes import SearchRow
 from collector.history.flows import MAX_TRACE_FINISHES, FlowJob, FlowRow, Flows, Home
 from collector.history.job_details import runs
@@ -22,7 +21,7 @@ _FIELDS = (*SearchRow.__annotations__, "parent_queue", "parent_id", "runs")
 class ClickHouseFlows(ClickHouseRows, Flows):
     def _home(self) -> Home:
         sources: defaultdict[str, dict[str | None, str]] = defaultdict(dict)
-        sql = f"select distinct queue, instance, source from {by_source('queues')}"
+        sql = f"select distinct queue, instance, source from {self._by_source('queues')}"
         for queue, instance, source in self._store.tuples(sql):
             sources[queue][instance] = source
 

@@ -5,7 +5,6 @@ from typing import Any
 from collector.fleet.read import keys
 from collector.fleet.read.actions import WithActions
 from collector.fleet.read.topic import scope
-from collector.fleet.shared_queues import by_source
 from collector.history.incidents import STORED, IncidentRow, Incidents, Kinds, incident_row
 from collector.history.instances import Instances
 from collector.history.page import Page
@@ -18,7 +17,7 @@ where {} and (empty(:kinds) or has(:kinds, kind)) and (closed_at is null) = :ope
   and (closed_at is null or closed_at >= :since_ms) and :until_ms > greatest(started_at, :since_ms)
 """
 # Two collectors of one queue both see its trouble, so the incident that opened first stands for it.
-_SEARCH = f"""{_SELECT} {by_source(_CHOSEN)}
+_SEARCH = f"""{_SELECT} {{}}
 qualify not is_shared or opened_at > max(ifNull(closed_at, {LAST_MS})) over (
   partition by source, queue, kind, subject order by opened_at, instance
   rows between unbounded preceding and 1 preceding
@@ -38,7 +37,7 @@ class ClickHouseIncidents(WithActions, Incidents):
     def stored(
         self, filters: Filters, is_open: bool, kinds: Kinds, limit: int, offset: int
     ) -> Page[IncidentRow]:
-        sql = _SEARCH.format(scope(filters, "queue"))
+        sql = _SEARCH.format(self._by_source(_CHOSEN.format(scope(filters, "queue"))))
         found = self._page(sql, filters, limit, offset=offset, kinds=kinds or (), open=is_open)
         return Page(list(map(_row, found.rows)), found.has_more)
 

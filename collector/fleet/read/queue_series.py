@@ -4,17 +4,17 @@ from typing import Any
 
 from collector.core.clock import HOUR
 from collector.fleet.read.topic import Topic, scope
-from collector.fleet.shared_queues import by_source
 from collector.history.time_ranges import Timeline, floor, series_span
 from collector.query.filters import Filters
 
 _UNKNOWN = dict.fromkeys(("added", "waiting", "oldest_wait_ms"))
-_PERIODS = f"""
+_CHOSEN = """queue_series final
+where span = :span and start between :low and :high and ({} or queue = '' and {})"""
+_PERIODS = """
 select start, sum(most_added), sum(most_waiting), max(oldest), max(seen) from (
   select start, max(added) as most_added, max(waiting) as most_waiting,
     max(oldest_wait_ms) as oldest, empty(queue) as seen
-  from {by_source("queue_series final where span = :span and start between :low and :high and {}")}
-  group by start, queue, source
+  from {} group by start, queue, source
 ) group by start
 """
 
@@ -27,7 +27,8 @@ class QueueSeries(Topic):
         if first is None or filters.name or filters.state or filters.error_group:
             return [_UNKNOWN for _ in range(*steps)]
         spans = {time_ms: series_span(time_ms, steps.step_ms) for time_ms in range(*steps)}
-        sql = _PERIODS.format(f"({scope(filters, 'queue')} or queue = '' and {scope(filters)})")
+        chosen = _CHOSEN.format(scope(filters, "queue"), scope(filters))
+        sql = _PERIODS.format(self._by_source(chosen))
         periods = {}
         for span in set(spans.values()):
             times = [time_ms for time_ms in spans if spans[time_ms] == span]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from collector.fleet.connection import ClickHouse
+from collector.fleet.shared_queues import by_source
 from collector.history.page import Page
 from collector.history.time_ranges import end_of
 from collector.query.filters import Filters
@@ -37,6 +38,12 @@ class Topic:
         """A page of an ordered select's rows, from the value `offset` on."""
         sql += " limit :limit offset :offset"
         return Page.of(self._rows(sql, filters, limit=limit + 1, **values), limit)
+
+    def _by_source(self, rows: str) -> str:
+        """The join takes longer to plan than to ask whether any queue is shared, as few are."""
+        if self._store.tuples("select 1 from shared_queues limit 1"):
+            return by_source(rows)
+        return f"(select *, false as is_shared, instance as source from {rows})"
 
 
 def _bound(sql: str, filters: Filters, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:
