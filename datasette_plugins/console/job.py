@@ -1,6 +1,6 @@
 """/job: one job, finished or not, opening on its error."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -8,13 +8,14 @@ from datasette import Request
 
 from collector.core.clock import now_ms
 from collector.history import History
-from collector.history.finishes import JobDetail, Preview, SearchRow
+from collector.history.finishes import JobDetail, SearchRow
 from collector.history.replays import original_of, replay_of
 from collector.history.statement import read_coverage
 from collector.history.unfinished import UnfinishedDetail
 from collector.model.record import FAILED, OPEN_STATUSES, storable
 from collector.query.filters import PARAMETERS, Filters
 from collector.query.query_text import bare_id
+from collector.query.search import from_filters
 from datasette_plugins.console.parts import timeline
 from datasette_plugins.console.parts.instances import instances_of_relatives
 from datasette_plugins.console.parts.job_address import Address, find
@@ -23,6 +24,7 @@ from datasette_plugins.console.parts.pages import Row, Shown
 from datasette_plugins.site import Site
 
 _MOST_ATTEMPTS = 100
+_MOST_FINISHES = 51  # Its own, and as many others as /v1 lists.
 _MOST_ROWS = 1000
 
 
@@ -44,10 +46,9 @@ def job(history: History, here: PageUrl) -> Shown:
     may_be_several = "instance" in found and address.record is None and address.key is None
     if may_be_several and len(choices := instances_with(history, address.filters)) > 1:
         return Shown("job_choices.html", choices=choices)
+    template = "job_unfinished.html" if "status" in found else "job.html"
     is_guess = address.record is None and not address.filters.queue
-    if "status" in found:
-        return Shown("job_unfinished.html", is_guess=is_guess, **_unfinished(history, found))
-    return Shown("job.html", is_guess=is_guess, **_finished(history, found))
+    return Shown(template, is_guess=is_guess, **_story(history, found))
 
 
 def instances_with(history: History, filters: Filters) -> dict[str, Row]:
@@ -68,48 +69,35 @@ def list_before(site: Site, request: Request, id: str) -> PageUrl:
     return search.replace(query=None) if bare_id(search.get("query")) == id else search
 
 
-def _finished(history: History, job: JobDetail) -> dict[str, Any]:
-    found = _shared(history, job, job["finished_at"])
-    same_queue = _in_queue(history, job["other_finishes"], job)
-    open_keys = history.unfinished.keys(same_job(job), OPEN_STATUSES, 1)
-    later = [other for other in same_queue if other["finished_at"] > job["finished_at"]]
-    if job["state"] == FAILED and (later or open_keys):
-        # The attempts of a manual retry belong on its own page.
-        last_ms = job["finished_at"] + 1
-        found["attempts"] = [each for each in found["attempts"] if each["ended_at"] <= last_ms]
-    earlier = (other for other in same_queue if other not in later)
-    return found | {
-        "others": same_queue,
-        "replay": replay_of(history.actions, job),
-        "later": next(iter(later), None),
-        "reopened": next(iter(history.unfinished.previews(open_keys, 0)), None),
-        "earlier_failure": next((other for other in earlier if _is_failure_of(job, other)), None),
-    }
-
-
-def _unfinished(history: History, job: UnfinishedDetail) -> dict[str, Any]:
-    found = _shared(history, job, now_ms())
-    finish = history.finishes.get(job["id"], (job["queue"],), None, same_job(job).instance)
-    others = [finish, *finish["other_finishes"]] if finish else []
-    return found | {
-        "others": _in_queue(history, others, job),
-        "earlier_failure": finish if finish and _is_failure_of(job, finish) else None,
-        "is_open": job["status"] in OPEN_STATUSES,
-    }
-
-
-def _shared(history: History, job: JobDetail | UnfinishedDetail, until_ms: int) -> dict[str, Any]:
-    queue, id, created_at = job["queue"], job["id"], job["created_at"]
-    instance = job.get("instance")
-    attempts = history.attempts.of_job(queue, id, created_at, _MOST_ATTEMPTS, instance)
+def _story(history: History, job: Any) -> dict[str, Any]:
+    """What else the history knows of a JobDetail or an UnfinishedDetail."""
+    queue, id, instance = job["queue"], job["id"], job.get("instance")
+    is_finish, ended_at = "record" in job, job.get("finished_at", math.inf)
+    keys = history.finishes.keys(from_filters(same_job(job)), _MOST_FINISHES)
+    others = [
+        row for row in history.finishes.previews(keys, 0) if row["record"] != job.get("record")
+    ]
+    later = [row for row in others if row["finished_at"] > ended_at]
+    failures = (row for row in others if row not in later and _is_failure_of(job, row))
+    open_keys = history.unfinished.keys(same_job(job), OPEN_STATUSES, 1) if is_finish else []
+    attempts = history.attempts.of_job(queue, id, job["created_at"], _MOST_ATTEMPTS, instance)
+    # The attempts of a manual retry belong on its own page.
+    last_ms = ended_at + 1 if job.get("state") == FAILED and (later or open_keys) else math.inf
+    until_ms = job.get("finished_at") or now_ms()
     has_children = history.flows.has_children(job["trace_id"], (queue, id), until_ms, instance)
     return {
         "job": {**job, **instances_of_relatives(history, job)},
-        "attempts": attempts.rows,
+        "is_open": job.get("status") in OPEN_STATUSES,
+        "attempts": [row for row in attempts.rows if row["ended_at"] <= last_ms],
         "has_more_attempts": attempts.has_more,
         "has_children": has_children,
         "spans": timeline.spans(job, has_children=has_children),
+        "others": others,
+        "later": next(iter(later), None),
+        "earlier_failure": next(failures, None),
+        "reopened": next(iter(history.unfinished.previews(open_keys, 0)), None),
         "original": original_of(history, job),
+        "replay": is_finish and replay_of(history.actions, job),
         "dropped": history.unfinished.dropped_for([job])[0],
     }
 
@@ -118,14 +106,6 @@ def same_job(job: JobDetail | UnfinishedDetail) -> Filters:
     """The search for this job's rows. Other queues and instances have unrelated jobs of its id."""
     instance = job.get("instance")
     return Filters(id=job["id"], queue=(job["queue"],), instance=(instance,) if instance else None)
-
-
-def _in_queue(
-    history: History, finishes: Sequence[SearchRow], job: JobDetail | UnfinishedDetail
-) -> list[Preview]:
-    place = job["queue"], job.get("instance")
-    keys = [int(row["record"]) for row in finishes if (row["queue"], row.get("instance")) == place]
-    return history.finishes.previews(keys, 0)
 
 
 def _is_failure_of(job: JobDetail | UnfinishedDetail, finish: SearchRow) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -45,8 +45,8 @@ class LiveJob:
     started_at: int | None
     due_at: int | None
     priority: int | None
+    parent: tuple[str, str] | None
     progress: str = ""
-    parent: tuple[str, str] | None = None
     logs: list[str] = field(default_factory=list)
 
     @property
@@ -105,15 +105,13 @@ def _previews(source: Source, privacy: Privacy, places: Sequence[Place]) -> list
     for place in places:
         found = next(hashes) if budget > 0 else JobSnapshot()
         if isinstance(found, JobSnapshot):
-            budget -= sum(
-                len(value) for value in structs.astuple(found) if isinstance(value, bytes)
-            )
+            budget -= sum(len(each) for each in structs.astuple(found) if isinstance(each, bytes))
             job = _clean(privacy, place, found)
             preview = readable(job.record.data[:_PREVIEW_LENGTH])
             job.record = structs.replace(
                 job.record, data=preview, opts="", result="", stacktrace="[]"
             )
-            jobs.append(replace(job, progress=""))
+            jobs.append(job)
     return jobs
 
 
@@ -123,7 +121,8 @@ def find_job(source: Source, privacy: Privacy, queue: Queue, id: bytes) -> LiveJ
         return None
     [place] = source.locate(queue, [id])
     job = _clean(privacy, place, found)
-    if not privacy.skips(job.record.queue):  # Logs often quote the payload.
+    if not privacy.skips(job.record.queue):  # Logs and progress often quote the payload.
+        job.progress = progress_as_text(found.progress, secrets_of(found, privacy), privacy)
         [lines] = source.logs([(queue, id)], LINES_TO_READ)
         job.logs = orjson.loads(logs_as_text(lines, found, privacy) or "[]")
     return job
@@ -142,18 +141,8 @@ def _clean(privacy: Privacy, place: Place, found: JobSnapshot) -> LiveJob:
     outcome = found.result if record.state == COMPLETED else found.failed_reason
     describe(record, found, None, privacy, outcome=outcome)
     add_outcome(record, found)
-    return LiveJob(
-        record,
-        queue.label,
-        state,
-        started_at=whole_number(found.processed_on),
-        due_at=due_at,
-        priority=priority,
-        progress=""
-        if privacy.skips(record.queue)
-        else progress_as_text(found.progress, secrets_of(found, privacy), privacy),
-        parent=found.parent_link(),
-    )
+    started_at = whole_number(found.processed_on)
+    return LiveJob(record, queue.label, state, started_at, due_at, priority, found.parent_link())
 
 
 def _strictest(privacy: Privacy, queue: Queue, id: str) -> str:

@@ -36,17 +36,12 @@ class Matcher:
         return bool(self._patterns)
 
     def mark(self, text: str) -> Markup:
-        merged: list[tuple[int, int]] = []
-        for start, end in self._spans(text):
-            if merged and start <= merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-            else:
-                merged.append((start, end))
         marked, done = Markup(), 0
-        for start, end in merged:
+        for start, end in self._spans(text):
+            start, end = max(start, done), max(end, done)  # Matches may overlap.
             marked += Markup("%s<mark>%s</mark>") % (text[done:start], text[start:end])
             done = end
-        return marked + text[done:]
+        return marked.replace(Markup("</mark><mark>"), "") + text[done:]
 
     def excerpt(self, text: str) -> Markup | None:
         """The first match with its surroundings, or None without one."""
