@@ -51,5 +51,5 @@ class Rows(ABC):
         """Each match's key, its instance or None, and these fields, the newest first."""
 
     @abstractmethod
-    def same_jobs(self, table: str, keys: Sequence[int], other: str) -> list[tuple[int, int]]:
-        """Each of these keys, with the key of each row that its job has in another table."""
+    def jobs_of(self, attempts: Sequence[int], table: str) -> list[int]:
+        """The keys of the rows that these attempts' jobs have in a table."""

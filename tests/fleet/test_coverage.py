@@ -1,5 +1,6 @@
 """What only a fleet can lack: an instance's latest history, and what ClickHouse has expired."""
 
+from contextlib import closing
 from dataclasses import replace
 
 from collector.core.clock import DAY, HOUR, MINUTE, SECOND, now_ms
@@ -7,7 +8,10 @@ from collector.fleet.read.coverage import ClickHouseCoverage
 from collector.fleet.shipping.claim import Claim, retire
 from collector.fleet.shipping.shipper import connect
 from collector.history.instances import Silence
+from collector.model.record import Batch, Cursor
 from collector.query.filters import Filters
+from collector.store.database import open_for_writing
+from collector.store.write import store
 from tests.support.history import finish, seed, sweep
 
 
@@ -70,3 +74,24 @@ def test_what_expired_before_shipping_and_in_clickhouse(new_fleet, tmp_path):
     fleet.ship(old, "old", CLICKHOUSE_TTL_DAYS=0)  # Keeping rows for ever brings none back.
 
     assert now <= coverage.expired(Filters())["Failed"] + 30 * DAY <= now_ms()
+
+
+def test_of_many_queues_that_are_gone_only_the_first_and_the_latest_are_listed(fleet, tmp_path):
+    seed(tmp_path / "eu.db", [finish(1), finish(2, queue="task-5")], recorded_since=5000)
+    with closing(open_for_writing(tmp_path / "eu.db")) as db:
+        gone = [
+            Cursor(name, "bull", name, name, 1000 + 10 * n, "0-0", vanished_at=1 + n)
+            for n in range(1010)
+            for name in [f"task-{n}"]
+        ]
+        db.execute("delete from streams where queue = 'task-5'")
+        store.commit(db, Batch(cursors={each.key: each for each in gone}))
+    fleet.ship(tmp_path / "eu.db")
+    coverage = ClickHouseCoverage(fleet.store)
+
+    kept = {"emails", "task-0", *(each.queue for each in gone[-1000:])}
+    assert coverage.starts().keys() == kept
+    listed = {row["queue"]: row["recorded_since"] for row in coverage.queues(Filters()).rows}
+    assert (listed.keys(), listed["task-5"]) == (kept | {"task-5"}, 1050)
+    assert coverage.starts(None, ["task-7", "nowhere"]) == {"task-7": 1070}
+    assert len(coverage.queues(Filters(queue=("task-7",))).rows) == 1

@@ -1,9 +1,12 @@
 """Coverage, from `queues`, `gaps`, the claims and the projections of `jobs`."""
 
 from collections.abc import Collection
+from itertools import chain
+from zlib import crc32
 
 from collector.core.clock import HOUR, now_ms
 from collector.fleet import schema
+from collector.fleet.connection import in_parameters
 from collector.fleet.read.topic import scope
 from collector.fleet.read.totals import WithTimes, totals
 from collector.history.coverage import (
@@ -25,19 +28,33 @@ from collector.model.queues import MAX_QUEUES
 from collector.model.record import COMPLETED, FAILED, OPEN_STATUSES, PAYLOAD_KEPT
 from collector.query.filters import Filters
 
+# Some applications make a queue for each task. As in a file, those that are gone are listed only if
+# they are the first or among the last. A queue that is followed has a scan's time or a problem.
+_IS_FOLLOWED = "(scanned_at is not null or unfinished_problem is not null)"
+_IS_LISTED = """is_kept or start = min(start) over ()
+  or row_number() over (partition by is_kept order by start desc) <= 1000"""
+_RECORDINGS = f"""
+select start, queue, instance from (
+  select min(recorded_since) as start, queue, instance, :is_named or max({_IS_FOLLOWED}) as is_kept
+  from queues final where {{}} and (not :is_named or CRC32(queue) in :sums) group by queue, instance
+) qualify {_IS_LISTED}
+"""
 # Of the problems that several instances have with one queue, the most lasting is named.
 _QUEUES = f"""
-select queue, min(since) as recorded_since, sum(seen) as rows, max(newest) as newest_finished_at,
+with min(since) as start, :is_named or rows > 0 or max(is_followed) as is_kept
+select queue, start as recorded_since, sum(seen) as rows, max(newest) as newest_finished_at,
   sum(with_payload) / nullIf(rows, 0) as payload_share,
   argMin(problem, indexOf(['off', 'refused', 'left_out', 'reading'], problem)) as unfinished_problem
 from (
-  select toString(queue) as queue, null as since, seen, with_payload, newest, null as problem
+  select toString(queue) as queue, null as since, seen, with_payload, newest, null as problem,
+    false as is_followed
   from ({{stored}})
   union all
-  select queue, recorded_since, 0, 0, null, if({schema.IS_PRESENT}, unfinished_problem, null)
+  select queue, recorded_since, 0, 0, null, if({schema.IS_PRESENT}, unfinished_problem, null),
+    {_IS_FOLLOWED}
   from queues final where {{chosen}}
 )
-group by queue order by queue
+group by queue qualify {_IS_LISTED} order by queue
 """
 _GAPS = """
 select queue, from_ms, to_ms, reason, status, events_lost, jobs_recovered, jobs_missing, instance
@@ -74,18 +91,19 @@ class ClickHouseCoverage(WithTimes, Coverage):
         ever = Filters(instance=filters.instance, queue=filters.queue)
         stored = totals("jobs", ever, ("queue",), ("seen", "with_payload", "newest"))
         sql = _QUEUES.format(stored=stored, chosen=scope(ever, "queue"))
-        return self._page(sql, ever, limit, offset=offset)
+        return self._page(sql, ever, limit, offset=offset, is_named=bool(ever.queue))
 
     def gaps(self, filters: Filters, limit: int = MAX_GAPS, offset: int = 0) -> Page[GapRow]:
         return self._page(_GAPS.format(scope(filters, "queue")), filters, limit, offset=offset)
 
     def recordings(self, instances: Instances, queues: Collection[str] | None) -> list[Recording]:
-        """The queues are chosen here, since their names may not fit a parameter."""
-        chosen, wanted = Filters(instance=instances), set(queues or ())
-        sql = f"""select min(recorded_since), queue, instance from queues final
-        where {scope(chosen)} group by queue, instance order by all"""
-        found = map(Recording._make, self._tuples(sql, chosen))
-        return [each for each in found if not wanted or each.queue in wanted]
+        chosen, named = Filters(instance=instances), set(queues or ())
+        sql = _RECORDINGS.format(scope(chosen))
+        # As numbers, since the names may not fit a parameter.
+        parts = in_parameters(list({crc32(name.encode()) for name in named}) or [0])
+        rows = (self._tuples(sql, chosen, is_named=bool(named), sums=sums) for sums in parts)
+        found = map(Recording._make, chain.from_iterable(rows))
+        return sorted(each for each in found if not named or each.queue in named)
 
     def cut_payloads(self, filters: Filters, most_rows: int) -> CutPayloads:
         sql = _CUT_PAYLOADS.format(scope(filters, "queue", "name", "state"), scope(filters))

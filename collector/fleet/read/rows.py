@@ -1,6 +1,5 @@
 """Many rows at once, from ClickHouse."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,11 +31,9 @@ class ClickHouseRows(Topic, Rows):
         where {where.sql} order by seq desc, file desc limit {limit:d}"""
         return ((join(*row[:2]), *row[2:]) for row in self._store.tuples(sql, **where.values))
 
-    def same_jobs(self, table: str, keys: Sequence[int], other: str) -> list[tuple[int, int]]:
-        own = defaultdict(list)
-        for key, row in self.table(table).read(_JOB, keys).items():
-            own[tuple(row.values())].append(key)
+    def jobs_of(self, attempts: Sequence[int], table: str) -> list[int]:
+        jobs = {tuple(row.values()) for row in self.table("attempts").read(_JOB, attempts).values()}
         # The times take less room in a parameter than the ids, and they have an index.
-        created = OneOf("created_at", tuple({job[-1] for job in own}))
-        found = self.newest(other, created, _JOB[1:], _NO_LIMIT) if own else ()
-        return [(key, row[0]) for row in found for key in own.get(tuple(row[1:]), ())]
+        created = OneOf("created_at", tuple({job[-1] for job in jobs}))
+        found = self.newest(table, created, _JOB[1:], _NO_LIMIT) if jobs else ()
+        return [key for key, *job in found if tuple(job) in jobs]

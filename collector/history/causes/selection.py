@@ -61,7 +61,7 @@ def failed(population: Population, filters: Filters) -> Sample:
         thrown = (from_filters(replace(filters, errored=None), "ended_at"), Not(_STALLED))
         attempts = population.table("attempts").keys(AllOf(thrown), _MOST_ATTEMPTS)
         for table in TABLES:
-            keys[table].update(key for _, key in population.same_jobs("attempts", attempts, table))
+            keys[table].update(population.jobs_of(attempts, table))
     everything = [(table, key) for table, found in keys.items() for key in sorted(found)]
     drawn = _draw(everything, _MOST_SELECTED)
     outcomes = ("stalled",) if is_stalls else ("retried", "failed")

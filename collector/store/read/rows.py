@@ -32,11 +32,11 @@ class SqliteRows(Topic, Rows):
             some = keys[start : start + _ROWS_PER_READ]
             yield from sorted(self._among(some, columns, table), reverse=True)
 
-    def same_jobs(self, table: str, keys: Sequence[int], other: str) -> list[tuple[int, int]]:
-        own = f"(select seq, id, queue, created_at from {table} where {AMONG_KEYS})"
-        sql = f"""select own.seq, other.seq
-        from {own} as own cross join {other} as other using (id, queue, created_at)"""
-        return list(map(tuple, self._connection.select(sql, keys=keys)))
+    def jobs_of(self, attempts: Sequence[int], table: str) -> list[int]:
+        sql = f"""select job.seq
+        from attempts cross join {table} as job using (id, queue, created_at)
+        where attempts.{AMONG_KEYS}"""
+        return [key for (key,) in self._connection.select(sql, keys=attempts)]
 
     def _among(self, keys: Sequence[int], columns: str, source: str) -> list[Any]:
         where = f"{source} where {AMONG_KEYS}"
