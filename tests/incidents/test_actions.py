@@ -243,3 +243,24 @@ def test_a_rise_that_is_muted_as_one_kind_stays_open_as_the_other(mail, muted):
     rows = mail.run(4 * MINUTE, outage, 10 * SECOND)
     heard = [(row["kind"], row["closed_at"]) for row in rows if not row["muted"]]
     assert heard == [(other, None) for other in RISE_KINDS if other != muted]
+
+
+@pytest.mark.parametrize("is_spike_muted", [False, True])
+def test_a_muted_kind_of_storm_does_not_hide_the_failures_that_follow(mail, is_spike_muted):
+    ids = itertools.count()
+    for kind in ["retry_storm"] + ["failure_spike"] * is_spike_muted:
+        mail.act(kinds.MUTE, queue="mail", kind=kind)
+    mail.run(MINUTE, lambda: [mail.throw("mail", REFUSED, f"job-{next(ids)}") for _ in range(20)])
+
+    rises = [each for each in mail.go(4 * MINUTE, {REFUSED: 0.8}) if each[0] in RISE_KINDS]
+
+    told = [("retry_storm", "closed"), ("failure_spike", "open")]
+    assert rises == ([("retry_storm", "muted")] if is_spike_muted else told)
+
+
+def test_a_rise_that_opened_muted_is_told_once_when_the_mute_ends(mail):
+    mute = mail.act(kinds.MUTE, queue="mail", kind="failure_spike")
+    assert mail.go(MINUTE, {BUG: 0.8})[0] == ("failure_spike", "muted")
+    mail.act(kinds.UNMUTE, mute.id)
+    found = mail.go(10 * SECOND, {BUG: 0.8})
+    assert [each for each in found if each[0] in RISE_KINDS] == [("failure_spike", "open")]

@@ -6,7 +6,7 @@ from collector.core.values import RISE_KINDS
 from collector.incidents.facts import rise
 from collector.incidents.facts.errors import Errors, topic
 from collector.incidents.facts.rise import Count, Series
-from collector.incidents.observation import Symptom
+from collector.incidents.observation import OpenIncident, Symptom
 from collector.model.incident_wording import jobs_that, quoted
 
 # Ends the topic of a rise whose kind is muted. The error's own topic stays free to tell it as new.
@@ -19,10 +19,18 @@ class Error:
     def __init__(self, queue: Errors, pattern: str, groups: set[str]) -> None:
         self.queue, self.pattern, self.groups, self.topic = queue, pattern, groups, topic(pattern)
         self.retrying = self.among(queue.retrying)
-        own, aside = queue.open.get(self.topic), queue.open.get(self.topic + _ASIDE)
-        self.incident = own or aside
-        # Both open at once if one kind is muted. The rise that people have heard of must go on.
-        self.open_rise = own if own and own.kind in RISE_KINDS else aside
+        self.incident = queue.open.get(self.topic) or queue.open.get(self.topic + _ASIDE)
+
+    def open_rise(self, kind: str) -> OpenIncident | None:
+        """The incident that this kind of rise is part of. A mute of the other must not hide it."""
+        if self.incident and self.incident.topic == self.topic and self.incident.kind in RISE_KINDS:
+            return self.incident
+        aside = self.queue.open.get(self.topic + _ASIDE)
+        would_hide = aside and aside.muted and aside.kind != kind and not self._is_muted(kind)
+        return None if would_hide else aside
+
+    def _is_muted(self, kind: str) -> bool:
+        return kind in self.queue.muted("kind", without="error_group")
 
     def among(self, by_group: Mapping[str, int]) -> int:
         return sum(by_group[group] for group in by_group.keys() & self.groups) if by_group else 0
@@ -62,9 +70,9 @@ class Error:
         parts += [jobs_that(failed, "has failed", "have failed")] if failed or not retrying else []
         what = quoted(self.pattern) if self.pattern else "various errors"
         about = self.topic
-        if self.open_rise:
-            kind, about = self.open_rise.kind, self.open_rise.topic
-        elif self.pattern and kind in self.queue.muted("kind", without="error_group"):
+        if incident := self.open_rise(kind):
+            kind, about = incident.kind, incident.topic
+        elif self.pattern and self._is_muted(kind):
             about += _ASIDE
         text = f"{' and '.join(parts)} on {what}"
         found = self.symptom(kind, text, started_at, retrying + failed)

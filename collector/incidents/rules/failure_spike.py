@@ -8,8 +8,8 @@ from collector.incidents.observation import Symptom
 
 
 def failure_spike(error: Error) -> Iterator[Symptom]:
-    if error.open_rise:
-        series, start = error.series(LEAST_SHARE, of_retries=False), error.open_rise.started_at
+    if incident := error.open_rise("failure_spike"):
+        series, start = error.series(LEAST_SHARE, of_retries=False), incident.started_at
         if not series.is_silent() and series.goes_on(start):
             yield error.rise("failure_spike", start)
     elif risen_at := error.rise_start(LEAST_SHARE, of_retries=False):

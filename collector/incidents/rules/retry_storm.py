@@ -16,11 +16,12 @@ _MOST_AT_ONCE = 0.02  # The share of polling jobs that may complete on their fir
 
 
 def retry_storm(error: Error) -> Iterator[Symptom]:
-    if error.retrying < (1 if error.open_rise else LEAST_JOBS) or is_polling(error):
+    incident = error.open_rise("retry_storm")
+    if error.retrying < (1 if incident else LEAST_JOBS) or is_polling(error):
         return
     share = _SHARE_WITH_MANY if error.retrying >= MANY_RETRYING else LEAST_SHARE
-    if error.open_rise:
-        series, since = error.series(share, of_retries=True), error.open_rise.started_at
+    if incident:
+        series, since = error.series(share, of_retries=True), incident.started_at
         # Jobs in a long backoff throw nothing, and their trouble is not over for that.
         if (error.retrying >= LEAST_JOBS or not series.is_silent()) and series.goes_on(since):
             yield error.rise("retry_storm", since)
