@@ -57,8 +57,14 @@ class Privacy:
         self._short_json = functools.lru_cache(maxsize=256)(self._json)
         self._max_bytes = settings.store_max_field_bytes
         self._trace_keys = settings.store_trace_keys
+        self._whose_logs = settings.store_logs if settings.store_enabled else "none"
         self.traces = bool(self._trace_keys)
         self.skips = functools.lru_cache(1024)(glob_matcher(settings.store_skip_payload_queues))
+
+    def keeps_logs(self, queue: str, is_errored: bool) -> bool:
+        """STORE_LOGS, which also decides on a job's last progress."""
+        is_wanted = self._whose_logs == "all" or (self._whose_logs == "errored" and is_errored)
+        return is_wanted and not self.skips(queue)  # Logs often quote the payload.
 
     def payload(self, queue: str, raw: Raw, secrets: Sequence[str] = ()) -> Cleaned:
         """A job's payload or result. A skipped one still yields its secrets, to mask errors."""

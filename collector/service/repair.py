@@ -14,14 +14,14 @@ from collector.model.queues import Queue
 from collector.model.record import COMPLETED, FAILED, Batch, Gap, Repair
 from collector.query.filters import Filters
 from collector.service.task import Task
-from collector.service.writer import BUSY_SECONDS, culprits
+from collector.service.writer import BUSY_SECONDS
 from collector.sources.retained import RetainedJobs, RetainedPart
 from collector.store import gap_account, gaps, shortage
 from collector.store.checkpoints import WritingConnection
 from collector.store.database import as_json, open_for_writing
 from collector.store.gaps import MARGIN_MS, OpenGap
 from collector.store.search import search
-from collector.store.write import identity, store
+from collector.store.write import identity, refusals, store
 from collector.tracking.recorder import MAX_CLOCK_SKEW_MS
 from collector.tracking.saver import SAVED_WITHIN_MS
 from collector.tracking.stream import Reading
@@ -174,10 +174,8 @@ class Repairer(Task):
         try:
             added = store.commit(self._db, batch).new
         except Exception as error:
-            refused = set(map(id, culprits(self._db, page.records, error)))
-            log.warning("%d finishes of %r cannot be stored: %r", len(refused), gap.queue, error)
-            others = [record for record in page.records if id(record) not in refused]
-            self._store(gap, state, page._replace(records=others))
+            refusals.take_out(self._db, batch, error)
+            self._store(gap, state, page._replace(records=batch.records))
         else:
             self.metrics.note_recovered(gap.queue, added)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from collector.core.clock import MINUTE, SteadyClock, now_ms
 from collector.core.errors import HoofprintError
 from collector.core.settings import Settings
-from collector.model.record import Batch, Record
+from collector.model.record import Batch
 from collector.model.shortage import FAULT, FULL, READER, Shortage
 from collector.service.writer_link import Link
 from collector.store import disk, lock, meta, outbox, shortage
@@ -17,7 +17,7 @@ from collector.store.checkpoints import HeldByReader, WritingConnection
 from collector.store.database import bytes_in_use, damage_message, is_damage
 from collector.store.retention import Retention
 from collector.store.wal import WriteAheadLog
-from collector.store.write import store, unfinished
+from collector.store.write import refusals, store, unfinished
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +32,6 @@ _SOURCE_CLOCK_WAIT_SECONDS = 5
 _CAP_TOLERANCE = 1.05
 _PROGRESS_STEPS = 1000  # Of SQLite's virtual machine, which takes a few hundred for a row.
 _PROGRESS_SECONDS = 0.25
-# Trouble with the file, which may pass. Any other error is blamed on a record.
-_FILE_FAULTS = (
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_LOCKED,
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_PROTOCOL,
-    sqlite3.SQLITE_NOMEM,
-)
 
 
 class Writer:
@@ -102,7 +91,9 @@ class Writer:
         try:
             committed = store.commit(self._db, batch, self._unfinished_limit)
         except Exception as error:
-            self._set_aside(batch, culprits(self._db, batch.records, error), error)
+            gaps = Batch(refusals.take_out(self._db, batch, error)).gaps_if_lost("write_failed")
+            self._link.note_write_error(gaps)
+            batch.gaps += gaps
             self._write(batch)
             return
         self._link.note_write(committed, time.perf_counter() - started)
@@ -113,21 +104,12 @@ class Writer:
             self._progress_at = now + _PROGRESS_SECONDS
             self._link.note_progress()
 
-    def _set_aside(self, batch: Batch, refused: list[Record], error: Exception) -> None:
-        log.warning("%d finishes cannot be stored and become a gap: %r", len(refused), error)
-        gaps = Batch(refused).gaps_if_lost("write_failed")
-        self._link.note_write_error(gaps)
-        left_out = set(map(id, refused))
-        batch.records = [record for record in batch.records if id(record) not in left_out]
-        batch.changes = [change for change in batch.changes if id(change) not in left_out]
-        batch.gaps += gaps
-
     def _note_failure(self, error: sqlite3.Error) -> None:
         path = self._settings.store_db_path
         cause, text = FAULT, f"Cannot write {path}: {error}. Check its disk and other writers."
         if is_damage(error):  # The process goes on, since metrics matter most at such a time.
             text = damage_message(path, error)
-        elif _code(error) not in _FILE_FAULTS:
+        elif not refusals.is_about_the_file(error):
             raise HoofprintError(
                 f"{path} is damaged: {error}. Restore a backup, or move the file away and "
                 "run `hoofprint backfill`."
@@ -231,18 +213,3 @@ class Writer:
     def _bound_wal(self) -> None:
         if self._wal.bound():
             self._note_progress()
-
-
-def culprits(db: sqlite3.Connection, records: list[Record], error: Exception) -> list[Record]:
-    """The records that made a write fail. Raises the error again if none is to blame."""
-    if _blames_record(error) and records and (found := store.refused(db, records, _blames_record)):
-        return found
-    raise error
-
-
-def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _blames_record(error: Exception) -> bool:
-    return _code(error) not in _FILE_FAULTS and not is_damage(error)

@@ -15,13 +15,7 @@ from collector.redaction.privacy import Privacy, label
 from collector.sources.source import Pause, Source
 from collector.tracking.job_reader import ALL_FIELDS, Lookup
 from collector.tracking.lineage import Ancestry
-from collector.tracking.logs import (
-    LINES_TO_READ,
-    LogPolicy,
-    logs_as_text,
-    progress_as_text,
-    secrets_of,
-)
+from collector.tracking.logs import LINES_TO_READ, logs_as_text, progress_as_text, secrets_of
 from collector.tracking.records import add_outcome, describe, final_stack
 
 JOBS_PER_SECOND = 4000  # About a twentieth of one Redis core.
@@ -40,7 +34,6 @@ class RetainedJobs:
     def __init__(self, source: Source, settings: Settings, origin: Origin, pause: Pause) -> None:
         self._source = source
         self._privacy = privacy = Privacy(settings)
-        self._logs = LogPolicy(settings, privacy)
         self._keeps_attempts = settings.store_unfinished
         self._ancestry = Ancestry(source, privacy)
         self._origin = origin
@@ -96,7 +89,7 @@ class RetainedJobs:
         wanted = [
             (record, job, (lookup.queue, lookup.id))
             for record, job, lookup in zip(records, jobs, lookups, strict=True)
-            if record.opts and self._logs.keeps(record.queue, record.is_errored)
+            if record.opts and self._privacy.keeps_logs(record.queue, record.is_errored)
         ]
         found = self._source.logs([key for *_, key in wanted], LINES_TO_READ)
         for (record, job, _), lines in zip(wanted, found, strict=True):

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import orjson
 
 # More is no faster, and a cached statement keeps its program and its last values in memory.
-_MAX_ROWS = 64
+_MAX_ROWS = 16
 
 T = TypeVar("T")
 

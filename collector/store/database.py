@@ -139,7 +139,7 @@ def open_for_writing(path: Path, busy_seconds: float = 60) -> WritingConnection:
         db.use_log(busy_seconds)
         # A power cut may undo the last commits, but their cursors go with them.
         db.executescript("""
-            pragma synchronous = normal; pragma cache_size = -12000;
+            pragma synchronous = normal; pragma cache_size = -6000;
             pragma secure_delete = off; pragma temp_store = memory;
         """)
     except (OSError, sqlite3.Error) as error:

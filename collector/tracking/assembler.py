@@ -11,7 +11,6 @@ from collector.tracking.fetcher import Fetch, Fetcher
 from collector.tracking.job import Job
 from collector.tracking.job_reader import JobReader
 from collector.tracking.lineage import Ancestry
-from collector.tracking.logs import LogPolicy
 from collector.tracking.recorder import Recorder
 from collector.tracking.saver import Deliver, Saver
 from collector.tracking.stream import Stream
@@ -26,9 +25,8 @@ class Assembler:
     ) -> None:
         privacy = Privacy(settings)
         self._ancestry = Ancestry(jobs, privacy)
-        logs = LogPolicy(settings, privacy)
-        self._recorder = Recorder(settings, privacy, logs)
-        self._fetcher = Fetcher(jobs, self._ancestry, privacy, logs)
+        self._recorder = Recorder(settings, privacy)
+        self._fetcher = Fetcher(jobs, self._ancestry, privacy)
         self._streams = streams
         self._keeps_history = settings.store_enabled
         self._keeps_unfinished = settings.store_enabled and settings.store_unfinished

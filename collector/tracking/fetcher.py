@@ -13,7 +13,7 @@ from collector.redaction.privacy import Privacy
 from collector.tracking.job import Job
 from collector.tracking.job_reader import WITHOUT_RESULT, Found, JobReader, Lookup
 from collector.tracking.lineage import Ancestry
-from collector.tracking.logs import LINES_TO_READ, LogPolicy, logs_as_text
+from collector.tracking.logs import LINES_TO_READ, logs_as_text
 from collector.tracking.stream import Stream
 from collector.tracking.tracker import Fate, Finish
 
@@ -33,13 +33,10 @@ class Fetch(Struct, gc=False):
 
 
 class Fetcher:
-    def __init__(
-        self, jobs: JobReader, ancestry: Ancestry, privacy: Privacy, logs: LogPolicy
-    ) -> None:
+    def __init__(self, jobs: JobReader, ancestry: Ancestry, privacy: Privacy) -> None:
         self._jobs = jobs
         self._ancestry = ancestry
         self._privacy = privacy
-        self._logs = logs
 
     def fetch(self, fetches: list[Fetch]) -> Iterator[list[Fetch]]:
         """Fill in the fetches, and yield them in order, one read's worth at a time."""
@@ -117,7 +114,7 @@ class Fetcher:
             if not (has_lasted or job.has_setbacks or found.failed_reason):
                 return False
             may_err |= has_lasted
-        return self._logs.keeps(stream.queue.label, may_err)
+        return self._privacy.keeps_logs(stream.queue.label, may_err)
 
     def _add_lineages(self, fetches: list[Fetch]) -> None:
         children = [f for f in fetches if f.hash and f.hash.parent and not f.job.lineage]

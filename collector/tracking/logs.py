@@ -1,28 +1,15 @@
-"""The lines of `job.log()`: whose are kept, and making them safe to keep."""
+"""The lines of `job.log()` and a last progress, made safe to keep."""
 
 from collections.abc import Sequence
 
 import orjson
 
-from collector.core.settings import Settings
 from collector.model.snapshot import JobSnapshot
 from collector.redaction.privacy import Privacy, Raw
 
 MAX_LINES = 100
 LINES_TO_READ = MAX_LINES + 1  # One more than is kept shows that there were earlier ones.
 MAX_CHARACTERS = 32_000
-
-
-class LogPolicy:
-    """STORE_LOGS, which also decides on a job's last progress."""
-
-    def __init__(self, settings: Settings, privacy: Privacy) -> None:
-        self._whose = settings.store_logs if settings.store_enabled else "none"
-        self._skips = privacy.skips
-
-    def keeps(self, queue: str, is_errored: bool) -> bool:
-        is_wanted = self._whose == "all" or (self._whose == "errored" and is_errored)
-        return is_wanted and not self._skips(queue)  # Logs often quote the payload.
 
 
 def logs_as_text(lines: Sequence[bytes], job: JobSnapshot, privacy: Privacy) -> str:

@@ -11,7 +11,7 @@ from collector.model.snapshot import JobSnapshot, whole_number
 from collector.redaction.privacy import Privacy, label
 from collector.tracking import runs, throws
 from collector.tracking.job import Job
-from collector.tracking.logs import LogPolicy, masked_logs, progress_as_text
+from collector.tracking.logs import masked_logs, progress_as_text
 from collector.tracking.records import add_outcome, describe, final_stack
 from collector.tracking.tracker import Ending, Finish
 
@@ -20,9 +20,8 @@ _NO_HASH = JobSnapshot()
 
 
 class Recorder:
-    def __init__(self, settings: Settings, privacy: Privacy, logs: LogPolicy) -> None:
+    def __init__(self, settings: Settings, privacy: Privacy) -> None:
         self._privacy = privacy
-        self._logs = logs
         self._keeps_attempts = settings.store_unfinished
 
     def review(self, queue: str, job: Job, found: JobSnapshot | None) -> list[Attempt]:
@@ -258,7 +257,7 @@ class Recorder:
     def _add_logs(
         self, row: JobFields, job: Job, is_errored: bool, result: bytes | None = None
     ) -> None:
-        if self._logs.keeps(row.queue, is_errored):
+        if self._privacy.keeps_logs(row.queue, is_errored):
             returned = self._privacy.json(result).secrets
             row.logs = masked_logs(job.logs, returned, self._privacy)
             if job.secrets is not None:  # Otherwise it could not be masked.

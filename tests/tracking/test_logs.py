@@ -35,6 +35,6 @@ def test_the_newest_lines_are_kept_and_a_cut_is_said(count, length, kept):
 )
 def test_whose_logs_are_kept(whose, expected):
     settings = load({"STORE_LOGS": whose, "STORE_SKIP_PAYLOAD_QUEUES": "private"})
-    policy = logs.LogPolicy(settings, Privacy(settings))
-    assert [policy.keeps("q", is_errored) for is_errored in (True, False)] == expected
-    assert not policy.keeps("private", True)
+    policy = Privacy(settings)
+    assert [policy.keeps_logs("q", is_errored) for is_errored in (True, False)] == expected
+    assert not policy.keeps_logs("private", True)

@@ -61,25 +61,6 @@ def commit(
     return Committed(new, known, expired, without_payload, batch.checkpoint)
 
 
-def refused(
-    db: sqlite3.Connection, records: list[Record], is_about_a_record: Callable[[Exception], bool]
-) -> list[Record]:
-    """The records that cannot be stored, found by halving, so that one does not cost its batch."""
-    db.execute("begin immediate")
-    try:
-        rows.add(db, records)
-        return []
-    except Exception as error:
-        if not is_about_a_record(error):
-            raise
-    finally:
-        db.rollback()
-    if len(records) == 1:
-        return records
-    halves = records[: len(records) // 2], records[len(records) // 2 :]
-    return [record for half in halves for record in refused(db, half, is_about_a_record)]
-
-
 def saved_cursors(db: sqlite3.Connection) -> list[Cursor]:
     """Those of the queues that exist, and of as many of the last to vanish, which come first."""
     rows = tables(db).table("streams").rows_where
