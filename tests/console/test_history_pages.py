@@ -410,3 +410,11 @@ def test_a_browser_keeps_a_style_sheet_only_under_its_own_version(console):
     assert current.headers["content-type"] == "text/css" and current.text == other.text
     assert "immutable" in current.headers["cache-control"]
     assert other.headers["cache-control"] == "no-cache"
+
+
+def test_namesakes_in_other_queues_do_not_hide_that_a_job_finished_again(start_console):
+    console = start_console()
+    own = [finish("7", START, state="Failed"), finish("7", START + 1)]
+    seed(console.db_path, own + [finish("7", START + 2 + n, queue=f"q{n}") for n in range(60)])
+    [failure] = keys(console, "state = 'Failed'")
+    assert "This id finished again" in console.get("/job", record=failure).text
