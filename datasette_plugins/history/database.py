@@ -65,7 +65,9 @@ class HistoryDatabase(Database):  # type: ignore[misc]
 
     async def _answer(self, endpoint: Endpoint) -> Results:
         """A canned query of the API has its route's checks and pages, and nested values as text."""
-        arguments, columns = endpoint.parse(REQUEST.get().arguments), endpoint.columns
+        # Datasette's own parameters begin with an underscore, and are no slips for ours.
+        ours = {k: texts for k, texts in REQUEST.get().arguments.items() if not k.startswith("_")}
+        arguments, columns = endpoint.parse(ours), endpoint.columns
         page = await self._file.run(
             lambda session: endpoint.read(session.history, arguments), endpoint.operation
         )

@@ -98,6 +98,14 @@ def test_a_canned_query_refuses_them_too(api):
     assert "does not take query" in api.get("/history/job_names.json", query="x").text
 
 
+@pytest.mark.parametrize("name", ["search", "flow", "history_facets", "history_attempts"])
+def test_a_canned_query_passes_over_the_parameters_of_datasette(api, name):
+    given = {"trace_id": "7", "queue": "orders"}
+    own = dict.fromkeys(("_search", "_sort", "_sort_desc", "_trace", "_filters", "_dl"), "0")
+    path = f"/history/{name}.json"
+    assert api.json(path, **given, **own)["rows"] == api.json(path, **given)["rows"]
+
+
 def test_unrelated_flows_are_a_conflict_under_history_too(api):
     assert api.get("/history/flow.json", trace_id="7").status_code == 409
 
