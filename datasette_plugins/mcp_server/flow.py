@@ -47,7 +47,10 @@ class Flow(Tool):
         )
         url = link("/flow", filters, trace_id=trace_id, root_id=root_id)
         if trace.flow_count > 1:
-            choices = [pick(flow, *flow) for flow in flow_choices(trace)[:_MOST_CHOICES]]
+            choices = [
+                pick(flow, "instance", "finished_at", "queue", "root_id", finishes=flow["count"])
+                for flow in flow_choices(trace)[:_MOST_CHOICES]
+            ]
             note = f"{trace.flow_count:,} flows share this trace id. {how_to_choose(trace)}"
             return Reply(url, {"newest_flows": choices}, [note])
         flow = next(iter(trace.flows), None)

@@ -214,6 +214,7 @@ def test_a_flow_names_the_child_that_blocks_it(assistant):
 def test_flows_that_share_a_trace_id_are_offered_as_choices(assistant):
     choices = assistant.data("flow", trace_id="7")["newest_flows"]
     assert {choice["queue"] for choice in choices} == {"emails", "orders"}
+    assert choices[-1].keys() == {"queue", "root_id", "finishes", "finished_at"}
     assert assistant.data("flow", trace_id="7", queue="orders")["counts"] == {"completed": 1}
 
 
