@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from urllib.parse import urlencode
 
 import pytest
@@ -140,6 +141,19 @@ def test_negative_numbers_stay_numbers():
 )
 def test_a_match_is_marked_where_the_index_found_it(query, data, excerpt):
     assert Matcher(query).excerpt(readable(data)) == excerpt
+
+
+@pytest.mark.parametrize(
+    ("stored", "keys"),
+    [
+        ('{"_hoofprint":"cut","_hoofprint_bytes":900,"bytes":3}', ["bytes"]),
+        ('{"_hoofprint":"cut","bytes":900,"head":"{"}', ["head"]),  # As 0.2.0 stored it.
+    ],
+)
+def test_a_cut_payload_shows_no_field_of_its_mark(stored, keys):
+    shown = json_tree(stored)
+    assert "Cut from 900 bytes" in shown
+    assert re.findall("<b>(.*?)</b>", shown) == keys
 
 
 def test_json_is_shown_as_it_was_written():

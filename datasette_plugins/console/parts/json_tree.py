@@ -53,7 +53,8 @@ def json_tree(text: str, root: str | None = None, search: PageUrl | None = None)
 def _without_mark(value: Any) -> Any:
     if isinstance(value, list):
         return value[1:]
-    return {key: item for key, item in value.items() if key not in (MARK, TRUE_SIZE)}
+    ours = (MARK, TRUE_SIZE if TRUE_SIZE in value else "bytes")  # 0.2.0 stored the latter.
+    return {key: item for key, item in value.items() if key not in ours}
 
 
 def _node(label: str, value: Any, depth: int, keys: Keys, leaf: Callable[[Any, Keys], str]) -> str:
