@@ -286,3 +286,10 @@ def test_a_step_is_not_drawn_as_a_failure_because_the_job_has_thrown_at_another_
     runs = json.dumps([[10, 20, 30, "delayed"], [40, 50, 60, "completed"]])
     seed(console.db_path, [finish("1", runs=runs, attempts=2, last_error="Timed out")])
     assert "Run 1 Delayed" in words(console.get("/job", id="1").text)
+
+
+def test_of_several_open_jobs_with_an_id_the_last_to_have_moved_is_shown(start_console):
+    console = start_console()
+    jobs = [unfinished(1, since=ms, queue=f"q{ms}", name=f"of-{ms}") for ms in (1000, 3000, 2000)]
+    seed(console.db_path, unfinished=jobs)
+    assert "<h1>of-3000</h1>" in console.get("/job", id="1").text

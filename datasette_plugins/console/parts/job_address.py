@@ -68,11 +68,12 @@ def find(history: History, address: Address) -> JobDetail | UnfinishedDetail | N
     if address.created_at or address.at:
         return _find_by_time(history, address)
 
-    def rank(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
-        """The row with that key, or the open one, or else the last to have ended."""
+    def rank(row: Mapping[str, Any]) -> tuple[bool, bool, float, float]:
+        """The row with that key, or the last open one to move, or else the last to have ended."""
         is_named = "key" in row and int(row["key"]) == address.key
+        moved_at = row.get("status_since", math.inf)  # In a tie, a finish comes first.
         # A refused repeat of the id must not hide the job that has it.
-        return is_named, row.get("kept_id") != filters.id, _end(row)
+        return is_named, row.get("kept_id") != filters.id, _end(row), moved_at
 
     finish = history.finishes.get(filters.id, filters.queue, None, filters.instance)
     known: list[Any] = [finish] if finish else []
