@@ -46,10 +46,10 @@ def wrap(site: Site, app: App) -> App:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         request = with_visit(site, Request(scope, receive))
         send = asgi.on_start(send, partial(log.write, request))
+        send = asgi.on_start(send, partial(_hardened, site.settings, request))
         if reply := await _turn_away(site, request) or malformed.reply_to(request):
             await reply.asgi_send(send)
         else:
-            send = asgi.on_start(send, partial(_hardened, site.settings, request))
             await app(_for_datasette(request), receive, send)
 
     return guarded

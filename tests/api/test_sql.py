@@ -156,6 +156,7 @@ def test_a_mistaken_url_is_told_why_and_logs_no_traceback(api, path, status, cau
     logged = len(api.log)
     reply = api.get(path)
     assert (reply.status_code, cause in reply.text) == (status, True)
+    assert reply.headers["x-content-type-options"] == "nosniff"
     assert "Traceback" not in api.log[logged:]
 
 
