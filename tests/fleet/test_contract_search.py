@@ -297,6 +297,13 @@ def test_a_search_that_runs_out_of_time_says_so(both):
         ({"query": "zeituberschreitung OR data.try:early OR data.try:abroad"}, ["twice"]),
         ({"query": "data.try:early OR data.try:late OR data.try:>5"}, ["twice", "twice"]),
         ({"query": "-data.to:* -duration:5", "since_ms": START + 40}, ["expired"]),
+        ({"state": "Completed"}, ["twice", "twice"]),
+        ({"errored": False}, []),
+        ({"errored": True}, ["open", "twice", "twice"]),
+        ({"stalled": True}, ["expired"]),
+        ({"stalled": False}, ["open", "twice", "twice"]),
+        ({"min_duration_ms": 5}, ["open", "twice", "twice"]),
+        ({"min_duration_ms": 6}, []),
     ],
 )
 def test_attempts(both, filters, expected):
