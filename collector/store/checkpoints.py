@@ -60,8 +60,11 @@ class WritingConnection(sqlite3.Connection):
         super().close()
 
     def copy_log(self) -> None:
-        """As far as readers allow, and without waiting. The next write then restarts it."""
-        with suppress(sqlite3.OperationalError), self._guarded("deferred"):
+        """As far as readers allow, and without waiting. The next write then restarts it.
+
+        It never fails, since the caller of a commit would then write the same rows again.
+        """
+        with suppress(sqlite3.DatabaseError), self._guarded("deferred"):
             self._checkpoint("passive")
 
     @contextmanager

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from collector.model.record import Batch
-from collector.store import meta
+from collector.store import checkpoints, meta
 from collector.store.database import is_ready, open_for_writing, transaction
 from collector.store.lock import collector_lock, shipper_lock
 from collector.store.prefix import recorded_prefix
@@ -102,6 +102,18 @@ def test_a_writer_in_the_way_only_keeps_the_log_from_being_emptied(db):
         with transaction(db):
             assert not other.empty_log(0)
         assert other.empty_log(0)
+
+
+def test_a_commit_that_was_made_does_not_fail_with_the_checkpoint_after_it(db, monkeypatch):
+    """Its batch would be written again. SQLite refuses to checkpoint a file that was cut short."""
+    db.execute("create table pad as select zeroblob(1000000)")
+    assert db.empty_log(0)
+    meta.increase(db, "commits", 1)
+    os.truncate(db.path, db.path.stat().st_size // 2)
+    monkeypatch.setattr(checkpoints, "_USUAL_LOG_BYTES", 0)
+    with transaction(db):
+        meta.increase(db, "commits", 1)
+    assert meta.get(db, "commits") == 2
 
 
 def test_several_writers_may_create_one_file_at_once(tmp_path):
