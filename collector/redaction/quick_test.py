@@ -12,7 +12,8 @@ import re2
 from collector.redaction.secret_names import CARD, ENDINGS, FORMS, GENERAL, HARMLESS, SecretNames
 from collector.redaction.secret_shapes import SHAPES
 
-_GAP = r"[^a-z0-9\"':=,]*"  # Between the words of a name, which may be anywhere in its letters.
+_BREAK = r"[^a-z0-9]*"  # Between the words of a name, which may be anywhere in its letters.
+_GAP = r"[^a-z0-9\"':=,]*"  # After a name, but not as far as its value.
 _CLOSING = r"[^a-z:=,]*"
 # After a key, a parameter, a tag, an item of a list, or a word in a sentence.
 _SEPARATOR = rf"{_CLOSING}(?:[:=>]|%3d|%5d|[\"']\s*[,}}]| is[ :])"
@@ -58,7 +59,7 @@ def _name_hints(listed: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _spaced(name: str) -> str:
-    return _GAP.join(map(re.escape, name))
+    return _BREAK.join(map(re.escape, name))
 
 
 def _any_of(patterns: Iterable[str]) -> str:

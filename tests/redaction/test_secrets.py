@@ -184,6 +184,8 @@ JSON_TEXTS = [
     '{"password_confirmation":"§","apiKeys":["§"],"tokens":["§"],"secrets":{"a":"§"}}',
     '{"credentials":{"user":"ann","key":"§"},"encryptionKey":"§","privateKeyPem":"§","otp":"§"}',
     '{"encryption":{"mode":"gcm","key":"§"},"magicLink":"https://host/m/§"}',
+    """{"api:key":"§","config['access']['key']":"§"}""",
+    '{"config[\\"api\\"][\\"key\\"]":"§"}',
     '{"url":"https:\\/\\/ann:§@host"}',
     '{"url":"https://host?a=1\\u0026token\\u003d§"}',
 ]

@@ -33,7 +33,7 @@ def test_it_compares_the_bytes_that_the_payload_had(db, query, expected):
 @pytest.mark.parametrize("wrap", [lambda value: value, lambda value: [value]])
 def test_a_cut_payload_is_found_by_its_size_and_its_small_fields(db, wrap):
     payload = {"file": {"type": "Buffer", "data": [255] * 120_000}, "customerId": "c7", "bytes": 1}
-    data, status, _ = Privacy(load({})).json(json.dumps(wrap(payload)).encode())
-    store.commit(db, Batch([finish("cut", data=data, payload=status)]))
+    cleaned = Privacy(load({})).json(json.dumps(wrap(payload)).encode())
+    store.commit(db, Batch([finish("cut", data=cleaned.text, payload=cleaned.status)]))
     for query in ("size:>500kb", "data.customerId:c7", "c7"):
         assert len(search.newest(db, parse_filters({"query": query}), 10)) == 1, query
