@@ -3,9 +3,11 @@
 import functools
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 import msgspec
+import orjson
 
 from collector.core.limits import MAX_READ_BYTES
 from collector.core.settings import Settings, glob_matcher
@@ -179,9 +181,9 @@ class Privacy:
                 seen = seen.replace(escape, meaning)
         if self._finder.suspects(seen):
             return False
-        try:
-            _validate(raw)
-        except msgspec.DecodeError:
+        try:  # Only orjson refuses a number of more digits than Python reads.
+            (_validate if len(raw) <= sys.int_info.default_max_str_digits else orjson.loads)(raw)
+        except (msgspec.DecodeError, orjson.JSONDecodeError):
             return False
         return True
 

@@ -181,6 +181,14 @@ def test_what_is_too_large_to_redact_is_withheld():
     assert json.loads(privacy().json(b"1" * size).text) == expected
 
 
+@pytest.mark.parametrize("keys", ["", "none"])
+def test_a_number_that_python_cannot_read_is_withheld(keys):
+    guard = privacy(STORE_REDACT_KEYS=keys, STORE_TRACE_KEYS="ref")
+    raw = b'{"ref":%s}' % (b"9" * 5000)
+    assert json.loads(guard.json(raw).text)["_hoofprint"] == "withheld"
+    assert guard.trace_id("mail", raw) == ""
+
+
 def test_a_skipped_queue_keeps_no_payload_but_still_masks():
     guard = privacy(STORE_SKIP_PAYLOAD_QUEUES="pay*", STORE_TRACE_KEYS="ref")
     raw = b'{"token":"hunter22","ref":"r1"}'
