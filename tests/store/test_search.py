@@ -240,3 +240,24 @@ def test_one_instance_may_come_in_braces():
 def test_a_malformed_filter_is_named(name, value):
     with pytest.raises(FilterError, match=f"^{name} takes"):
         parse_filters({name: value})
+
+
+@pytest.mark.parametrize(
+    ("text", "found", "is_looked_up"), [("ord_1", 5, False), ("ord_3", 0, True)]
+)
+def test_a_common_prefix_is_looked_up_only_if_a_sample_lacks_it(
+    db, monkeypatch, text, found, is_looked_up
+):
+    monkeypatch.setattr(prefixes, "_CHEAP_MATCHES", 5)
+    monkeypatch.setattr(search, "_SCAN_ROWS", 20)
+    monkeypatch.setattr(search, "_BEAT", 7)
+    # Order numbers passed 2000 some time ago.
+    orders = ({"id": f"ord_{1800 + n}", "box": 3000 + n} for n in range(260))
+    store.commit(
+        db, Batch([finish(f"a{n}", START + n, data=data) for n, data in enumerate(orders)])
+    )
+    statements = []
+    db.set_trace_callback(statements.append)
+
+    assert len(search.newest(db, Filters(q=text), 5)) == found
+    assert any(f'"ord {text[-1]}"*' in sql for sql in statements) == is_looked_up

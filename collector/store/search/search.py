@@ -30,7 +30,6 @@ _PATIENCE = 8  # After so many of those in a row, the conditions are taken to be
 _SCAN_ROWS = 2000  # Tried before a costly prefix is looked up, since they often fill a page.
 _SCANS_PER_PREFIX = 8  # About so many times that number of rows cost as much as looking one up.
 _ONE_CHARACTER_SHARE = 3  # Such a prefix costs as much as trying one in so many of all rows.
-_SAMPLE = 32  # This part of the rows that are worth trying tells whether they will fill the page.
 _SCAN_BYTES = 64 * 2**20
 
 
@@ -108,28 +107,46 @@ class _Search:
     def _scan(self, prefixes: Prefixes, limit: int) -> Iterator[int]:
         """Test costly prefixes on the newest rows' text, for as long as that is the quicker way."""
         has_words = predicate(self._compiled.lookup, _phrase_test)
-        worth = _SCAN_ROWS * _SCANS_PER_PREFIX
-        if 1 in map(len, prefixes.costly):
-            sql = f"select count(*) from {self._compiled.table.name}"
-            worth = max(worth, self._db.execute(sql).fetchone()[0] // _ONE_CHARACTER_SHARE)
-        worth *= len(prefixes.costly)
-        least = max(_SCAN_ROWS, worth // _SAMPLE)
-        scanned = found = size = 0
+
+        def is_match(row: Sequence[Any]) -> object:
+            return has_words(row[-1].lower()) and self._passes(row)
+
+        most, scanned, found, size = _SCAN_ROWS, 0, 0, 0
         for row in self._rows(prefixes.cheap, with_text=True):
-            if has_words(row[-1].lower()) and self._passes(row):
+            if is_match(row):
                 found += 1
                 yield row[0]
             scanned += self._beat if row[1] == 0 else 1
             size += len(row[-1])
-            if (scanned >= least and scanned * limit > worth * found) or size > _SCAN_BYTES:
-                self._high = row[0]
+            if scanned < most and size < _SCAN_BYTES:
+                continue
+            self._high = row[0]
+            if most > _SCAN_ROWS or size >= _SCAN_BYTES:
                 return
+            most = min(self._rows_worth(prefixes), scanned * _SCAN_BYTES // size)
+            if most * found < scanned * limit:
+                # The matches may begin further back, as when order numbers have moved on.
+                # A sample tells, if it has one more of them than it needs: one may be chance.
+                sample = self._rows(prefixes.cheap, with_text=True, is_sample=True)
+                hits = filter(is_match, islice(sample, most // _BEAT))
+                if next(islice(hits, 1 + (limit - found) // _BEAT, None), None) is None:
+                    return
         self._high = self._compiled.low
+
+    def _rows_worth(self, prefixes: Prefixes) -> int:
+        """Trying so many rows costs about as much as looking the costly prefixes up."""
+        rows = _SCAN_ROWS * _SCANS_PER_PREFIX
+        if 1 in map(len, prefixes.costly):
+            sql = f"select count(*) from {self._compiled.table.name}"
+            rows = max(rows, self._db.execute(sql).fetchone()[0] // _ONE_CHARACTER_SHARE)
+        return rows * len(prefixes.costly)
 
     def _passes(self, row: Sequence[Any]) -> object:
         return self._compiled.test(row[2:]) if row[1] is None else row[1]
 
-    def _rows(self, lookup: Query, *, with_text: bool = False) -> Iterator[Sequence[Any]]:
+    def _rows(
+        self, lookup: Query, *, with_text: bool = False, is_sample: bool = False
+    ) -> Iterator[Sequence[Any]]:
         """Each has its key, what SQL makes of it, the columns of the test, and perhaps its text."""
         compiled, table = self._compiled, self._compiled.table
         match = None if lookup == EVERY_ROW else lookups.expression(lookup, table)
@@ -138,7 +155,7 @@ class _Search:
         if with_text:
             columns.append("cast(text as blob)")
             source += f" cross join {table.name}_text using (seq)"
-        where = ["seq >= :low", "seq < :high"]
+        where = ["seq >= :low", "seq < :high", *[f"seq % {_BEAT} = 0"] * is_sample]
         if self._among is not None:  # The plus keeps SQLite from asking FTS5 once for each key.
             where.append(f"+{AMONG_KEYS}" if match else AMONG_KEYS)
         where += [f"(seq % {self._beat} = 0 or {sql} is not false)" for sql in compiled.conditions]
@@ -149,7 +166,7 @@ class _Search:
         with closing(self._db.execute(sql, compiled.values | values)) as rows:
             for row in rows:
                 yield row
-                if (seq := row[0]) % self._beat == 0 and self._budget.is_spent():
+                if not is_sample and (seq := row[0]) % self._beat == 0 and self._budget.is_spent():
                     self._budget.stop = Stop(seq, seq >> SEQ_BITS if table.time_field else None)
                     return
 
