@@ -18,7 +18,7 @@ from collector.store.migrations.format_3.incidents import reworded
 
 # What a release had and today's tables have not: "index …", "projection …" or "column …".
 REMOVED = {
-    "jobs": ["column released_group", "index by_word"],
+    "jobs": ["column released_group", "index by_word", "projection hours"],
     "attempts": ["column released_group", "index by_word"],
     "unfinished": ["column released_group", "index by_word"],
 }

@@ -60,7 +60,7 @@ def _projection(name: str, table: str, span: int, columns: str, figures: Iterabl
 OF_JOBS = ", ".join(
     _projection(name, "jobs", span, columns, figures)
     for name, span, columns, figures in (
-        ("hours", HOUR, "queue, state, error_group", SUMS),
+        ("hours_with_times", HOUR, "queue, state, error_group", FIGURES),
         ("days_by_name", DAY, "queue, state, name", FIGURES),
         ("instance_hours", HOUR, "instance, queue, state, error_group", SUMS),
         ("instance_days_by_name", DAY, "instance, queue, state, name", FIGURES),

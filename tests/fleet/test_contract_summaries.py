@@ -435,8 +435,16 @@ def test_whole_hours_and_days_are_read_from_projections(history, monkeypatch):
     plan = plans(history, monkeypatch, ask)
 
     read = set(re.findall(r"ReadFromMergeTree \((?:\w+\.)?(\w+)", plan))
-    assert read >= {"hours", "days_by_name", "instance_hours", "instance_days_by_name"}
+    assert read >= {"hours_with_times", "days_by_name", "instance_hours", "instance_days_by_name"}
     assert not read & {"jobs", "attempts"}
+
+
+def test_the_whole_fleet_s_percentiles_are_read_without_names(history, monkeypatch):
+    hours = Filters(since_ms=START, until_ms=NOW // HOUR * HOUR)
+
+    plan = plans(history, monkeypatch, lambda reader: reader.statistics.timeseries(hours, HOUR))
+
+    assert "hours_with_times" in plan and "by_name" not in plan
 
 
 def test_a_flow_s_jobs_are_found_by_an_index(history, monkeypatch):
