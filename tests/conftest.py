@@ -17,24 +17,26 @@ from tests.support.browser import _chromium, browser, context, page  # noqa: E40
 from tests.support.history import make_history, open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
-# These take the longest. They start first, so that no process is left with one at the end.
-_SLOWEST = (
+# Those that mostly wait start first, while `make test` keeps a core busy with its other steps. Then
+# come the longest, so that no process is left with one at the end.
+_FIRST = (
+    "console/test_page_to_fix.py",
+    "incidents/",
     "cli/test_demo.py",
-    "service/faults/",
-    "fleet/",
-    "console/",
-    "grafana/test_against_the_demo.py",
+    "sources/postgres/",
+    "service/gaps/",
+    "grafana/",
+    "service/",
     "test_wheel.py",
     "helm/",
-    "sources/postgres/",
-    "incidents/",
-    "service/",
     "sources/",
-    "api/",
+    "fleet/",
+    "console/",
     "frozen/",
-    "store/",
-    "cli/",
+    "api/",
     "test_benchmarks.py",
+    "cli/",
+    "store/",
 )
 
 Hoofprint.may_fork = True
@@ -126,8 +128,8 @@ def hoofprint(start_hoofprint):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def rank(item):
-        places = (n for n, path in enumerate(_SLOWEST) if item.nodeid.startswith(f"tests/{path}"))
-        return next(places, len(_SLOWEST))
+        places = (n for n, path in enumerate(_FIRST) if item.nodeid.startswith(f"tests/{path}"))
+        return next(places, len(_FIRST))
 
     items.sort(key=rank)
 
