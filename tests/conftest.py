@@ -17,26 +17,24 @@ from tests.support.browser import _chromium, browser, context, page  # noqa: E40
 from tests.support.history import make_history, open_history  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
-# Those that mostly wait start first, while `make test` keeps a core busy with its other steps. Then
-# come the longest, so that no process is left with one at the end.
-_FIRST = (
-    "console/test_page_to_fix.py",
-    "incidents/",
+# These take the longest. They start first, so that no process is left with one at the end.
+_SLOWEST = (
     "cli/test_demo.py",
-    "sources/postgres/",
-    "service/gaps/",
-    "grafana/",
-    "service/",
-    "test_wheel.py",
-    "helm/",
-    "sources/",
+    "service/faults/",
     "fleet/",
     "console/",
-    "frozen/",
+    "grafana/test_against_the_demo.py",
+    "test_wheel.py",
+    "helm/",
+    "sources/postgres/",
+    "incidents/",
+    "service/",
+    "sources/",
     "api/",
-    "test_benchmarks.py",
-    "cli/",
+    "frozen/",
     "store/",
+    "cli/",
+    "test_benchmarks.py",
 )
 
 Hoofprint.may_fork = True
@@ -128,8 +126,8 @@ def hoofprint(start_hoofprint):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     def rank(item):
-        places = (n for n, path in enumerate(_FIRST) if item.nodeid.startswith(f"tests/{path}"))
-        return next(places, len(_FIRST))
+        places = (n for n, path in enumerate(_SLOWEST) if item.nodeid.startswith(f"tests/{path}"))
+        return next(places, len(_SLOWEST))
 
     items.sort(key=rank)
 
